@@ -1,0 +1,40 @@
+# sunward_layer(<name> [USES <layer>...] [LINKS <target>...])
+#
+# Makes the library sunward_<name> of the sources in the calling folder, and the test program
+# test_<name> of those in tests/<name>. A layer can use only layers declared before it.
+function(sunward_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;LINKS")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(sunward_${name} STATIC ${sources})
+  target_include_directories(sunward_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+  target_compile_options(sunward_${name} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+  target_link_libraries(sunward_${name} PRIVATE ${layer_LINKS})
+  foreach(used IN LISTS layer_USES)
+    if(NOT TARGET sunward_${used})
+      message(FATAL_ERROR "Layer ${name} cannot use ${used}, which comes after it")
+    endif()
+    target_link_libraries(sunward_${name} PUBLIC sunward_${used})
+  endforeach()
+
+  file(GLOB_RECURSE tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
+  if(SUNWARD_BUILD_TESTS AND tests)
+    add_executable(test_${name} ${tests})
+    target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+    target_link_libraries(test_${name} PRIVATE sunward_${name} GTest::gmock GTest::gtest_main)
+    add_test(NAME ${name} COMMAND test_${name})
+  endif()
+endfunction()
+
+# sunward_embed(<layer> <file>...)
+#
+# Lets the layer's sources write `#include "<file>.text"` for a string literal of that file.
+function(sunward_embed layer)
+  foreach(file IN LISTS ARGN)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(READ ${file} text)
+    get_filename_component(name ${file} NAME)
+    file(CONFIGURE OUTPUT embedded/${name}.text CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  endforeach()
+  target_include_directories(sunward_${layer} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+endfunction()

@@ -1,0 +1,3 @@
+sunward_layer(base)
+target_link_libraries(sunward_base PUBLIC fmt::fmt Threads::Threads)
+target_compile_definitions(sunward_base PUBLIC SUNWARD_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,98 @@
+#include "sunward/base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <optional>
+
+#include "sunward/base/error.h"
+
+namespace sunward {
+namespace {
+
+std::optional<Path> path_from_environment(const char* variable) {
+  const char* value = std::getenv(variable);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return std::filesystem::absolute(value);
+}
+
+Path cache_location() {
+  if (auto home = path_from_environment("SUNWARD_HOME")) return *home / "cache";
+  if (auto cache = path_from_environment("XDG_CACHE_HOME")) return *cache / "sunward";
+  if (auto home = path_from_environment("HOME")) return *home / ".cache" / "sunward";
+  throw Error("there is no home folder to keep compiled kernels in; set SUNWARD_HOME");
+}
+
+}  // namespace
+
+std::string_view MappedFile::text() const {
+  return {reinterpret_cast<const char*>(data.get()), static_cast<size_t>(size)};
+}
+
+MappedFile map_file(const Path& path) {
+  const auto unreadable = [&](const char* cause) {
+    return InputError("cannot read {}: {}", quote(path.string()), cause);
+  };
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) throw unreadable(std::strerror(errno));
+  if (S_ISDIR(status.st_mode)) throw unreadable("it is a folder, not a file");
+  if (!S_ISREG(status.st_mode)) throw unreadable("it is not a regular file");
+  const int64_t size = status.st_size;
+  if (size == 0) return {};
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) throw unreadable(std::strerror(errno));
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  const int cause = errno;
+  close(file);
+  if (data == MAP_FAILED) throw unreadable(std::strerror(cause));
+  return {{static_cast<std::byte*>(data), [size](std::byte* start) { munmap(start, size); }}, size};
+}
+
+std::string read_file(const Path& path) { return std::string(map_file(path).text()); }
+
+void write_file(const Path& path, const std::vector<std::string_view>& parts) {
+  const TemporaryFolder staging(std::filesystem::absolute(path).parent_path());
+  const Path staged = staging.path() / "file";
+  std::ofstream out(staged, std::ios::binary);
+  for (const std::string_view part : parts) out.write(part.data(), std::ssize(part));
+  out.close();
+  if (!out || std::rename(staged.c_str(), path.c_str()) != 0) {
+    throw Error("cannot write {}: {}", quote(path.string()), std::strerror(errno));
+  }
+}
+
+void write_file(const Path& path, std::string_view contents) {
+  write_file(path, std::vector{contents});
+}
+
+TemporaryFolder::TemporaryFolder(const Path& parent) {
+  std::string pattern = (parent / ".sunward-XXXXXX").string();
+  if (mkdtemp(pattern.data()) == nullptr) {
+    throw Error("cannot write in {}: {}", quote(parent.string()), std::strerror(errno));
+  }
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+Path cache_folder() {
+  Path folder = cache_location();
+  std::error_code failure;
+  std::filesystem::create_directories(folder, failure);
+  if (failure) {
+    throw Error("cannot make the cache folder {}: {}; set SUNWARD_HOME to a writable folder",
+                quote(folder.string()), failure.message());
+  }
+  return folder;
+}
+
+}  // namespace sunward

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sunward/base/files.h"
+
+namespace sunward {
+
+// Children get their own process group, so that Ctrl-C reaches only us, and they die with us.
+
+/// The program's full path, looked up on PATH unless `name` has a slash.
+std::optional<Path> find_program(const std::string& name);
+
+struct CommandResult {
+  int status = 0;      ///< The exit status, or 128 plus the signal.
+  std::string output;  ///< Standard output and standard error together.
+};
+
+/// Runs a program with no shell and no standard input. Throws Error if it cannot be started.
+CommandResult run_command(const std::vector<std::string>& arguments);
+
+struct ChildResult {
+  enum class End : uint8_t { returned, crashed, timed_out, stopped };
+  End end = End::returned;
+  std::string text;  ///< What the job returned; for a crash, the signal's name.
+};
+
+/// Runs `job` in a forked copy of this process, so that a crash or a hang costs only the copy.
+/// An InputError, VerificationError or other exception of the job is thrown again here, the last
+/// as Error. `should_stop`, if given, is polled several times a second.
+ChildResult run_in_child(const std::function<std::string()>& job, double timeout_seconds,
+                         const std::function<bool()>& should_stop = {});
+
+}  // namespace sunward

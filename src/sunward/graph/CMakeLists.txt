@@ -1,0 +1,1 @@
+sunward_layer(graph USES base)
