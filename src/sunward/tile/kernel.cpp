@@ -1,0 +1,83 @@
+#include "sunward/tile/kernel.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace sunward::tile {
+namespace {
+
+/// Each call gives what one statement becomes.
+struct Substituter {
+  const Substitution& values;
+
+  Block operator()(const For& loop) const {
+    For changed{loop.variable, loop.begin.substitute(values), loop.end.substitute(values),
+                loop.unrolled};
+    if ((changed.begin - changed.end).never_negative()) return {};
+    Substitution inner = values;
+    inner[loop.variable] = changed.index();  // Its range may have narrowed.
+    changed.body = substitute(loop.body, inner);
+    return {std::move(changed)};
+  }
+
+  Block operator()(const If& branch) const {
+    const Predicate condition = branch.condition.substitute(values);
+    if (condition.always()) return substitute(branch.then, values);
+    if (condition.never()) return substitute(branch.otherwise, values);
+    return {If{condition, substitute(branch.then, values), substitute(branch.otherwise, values)}};
+  }
+
+  Block operator()(Operation operation) const {
+    operation.domain = operation.domain.substitute(values);
+    if (operation.domain.never()) return {};
+    for (TileAxes* axes : {&operation.axes, &operation.reduce_axes}) {
+      for (TileAxis& own : *axes) own.axis.extent = own.axis.extent.substitute(values);
+    }
+    return {map_expressions(std::move(operation),
+                            [&](const Expr& expr) { return substitute(expr, values); })};
+  }
+
+  Block operator()(const Prefetch& hint) const {
+    return {Prefetch{substitute(hint.element, values)}};
+  }
+  Block operator()(const Alloc& alloc) const { return {alloc}; }
+  Block operator()(const Sort& sort) const { return {sort}; }
+};
+
+}  // namespace
+
+size_t Kernel::parameter_count() const {
+  return std::ranges::count_if(buffers, &Buffer::is_parameter);
+}
+
+Operation store(const Expr& target, const Expr& value) { return {.target = target, .value = value}; }
+
+Operation map_expressions(Operation operation, const std::function<Expr(const Expr&)>& change) {
+  operation.target = change(operation.target);
+  operation.value = change(operation.value);
+  for (Expr& element : operation.prefetches) element = change(element);
+  return operation;
+}
+
+Block substitute(const Block& block, const Substitution& values) {
+  Block result;
+  for (const Statement& statement : block) {
+    append(result, std::visit(Substituter{values}, statement));
+  }
+  return result;
+}
+
+void for_each_statement(Block& block, const std::function<void(Statement&)>& visit) {
+  for (Statement& statement : block) {
+    visit(statement);
+    if (auto* loop = std::get_if<For>(&statement)) for_each_statement(loop->body, visit);
+    if (auto* branch = std::get_if<If>(&statement)) {
+      for_each_statement(branch->then, visit);
+      for_each_statement(branch->otherwise, visit);
+    }
+  }
+}
+
+void append(Block& block, Block more) { std::ranges::move(more, std::back_inserter(block)); }
+
+}  // namespace sunward::tile

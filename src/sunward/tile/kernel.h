@@ -1,0 +1,132 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "sunward/graph/expr.h"
+
+// The tile IR. Schedules write it, lowering rewrites it, and targets print it. The comment on each
+// statement shows its `.tile` syntax.
+
+namespace sunward::tile {
+
+/// A place in Kernel::buffers.
+using BufferId = SourceId;
+
+enum class Scope : uint8_t {
+  input,      ///< A parameter that is only read.
+  output,     ///< A parameter that is written, and may be read back by the same task.
+  local,      ///< A task's own memory.
+  registers,  ///< Indexed by constants and the vector axis, once lowered. Rows start a new vector.
+};
+
+/// Dense and row-major.
+struct Buffer {
+  std::string name;
+  DType type = DType::f32;
+  Shape shape;
+  Scope scope = Scope::input;
+
+  bool is_parameter() const { return scope <= Scope::output; }
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+/// `alloc acc: f32[6, 64] in registers`. It holds nothing yet, and lives to the end of the block.
+struct Alloc {
+  BufferId buffer = 0;
+};
+
+/// `for k in 2..min(n, 9):` or `unrolled for ...`. `begin` is never negative.
+struct For {
+  std::string variable;
+  Index begin;
+  Index end;
+  bool unrolled = false;
+  Block body;
+
+  Index index() const { return Index::axis(variable, end.range().max); }
+};
+
+/// `if i - 1 >= 0:`, with an optional `else:`.
+struct If {
+  Predicate condition;
+  Block then;
+  Block otherwise;
+};
+
+enum class Mode : uint8_t { serial, unrolled, vector };
+
+/// `k < 64`, `m < 6 unrolled` or `n < 64 vector`. Only a serial axis may have a variable extent.
+struct TileAxis {
+  Axis axis;
+  Mode mode = Mode::serial;
+};
+using TileAxes = std::vector<TileAxis>;
+
+/// One operation on a whole tile, with at most one vector axis:
+///
+///     map (m < 6, n < 64 vector): y[64 * m + n] = max(acc[m, n], 0.0)
+///     copy (k < 32, n < 64 vector): panel[k, n] = x[k + 32 * n]
+///     reduce max (m < 6) over (k < 128 vector) where k - 1 >= 0: top[m] <- x[128 * m + k]
+///     mma (m < 6 unrolled, n < 64 vector) over (r < 3, k < 192): acc[m, n] <- x[...] * w[...]
+///
+/// A reduction joins `value` to what the target already holds, in any order. `copy` is a map of one
+/// load and `mma` a sum of a product; both are found from the form, not declared. Once lowered, an
+/// operation has no axis, or only a vector axis that fits one register.
+struct Operation {
+  TileAxes axes;
+  TileAxes reduce_axes;
+  std::optional<Reducer> reducer;
+  Predicate domain;  ///< Points outside it do nothing.
+  Expr target;       ///< A load without a guard, naming the element that is written.
+  Expr value;
+  std::vector<Expr> prefetches;  ///< `... prefetch w[k + 4096]`: Prefetch statements in its loops.
+};
+
+/// `prefetch w[k + 4096]`. A hint that has no effect on results, and may lie outside the buffer.
+struct Prefetch {
+  Expr element;
+};
+
+/// `sort order by keys`, with an optional `descending`. Fills the one-dimensional i64 buffer with
+/// the positions that put `keys` in order, stably and with NaN largest.
+struct Sort {
+  BufferId order = 0;
+  BufferId keys = 0;
+  bool descending = false;
+};
+
+struct Statement : std::variant<Alloc, For, If, Operation, Prefetch, Sort> {
+  using variant::variant;
+};
+
+///     kernel (x: f32[4096], out y: f32[4096]):
+///       grid (i < 4, j < 2):
+///         ...
+///
+/// Each point of the grid is a task. Tasks run in any order, or at once.
+struct Kernel {
+  std::vector<Buffer> buffers;  ///< The parameters come first.
+  Axes grid;
+  Block body;
+
+  size_t parameter_count() const;
+  int64_t task_count() const { return product(extents_of(grid)).value(); }
+};
+
+/// A statement without axes: `map (): target = value`.
+Operation store(const Expr& target, const Expr& value);
+
+/// Applies `change` to the operation's target, value and prefetches.
+Operation map_expressions(Operation operation, const std::function<Expr(const Expr&)>& change);
+/// Replaces variables. What that decides goes away: dead branches, empty loops and domains.
+Block substitute(const Block& block, const Substitution& values);
+/// Visits every statement, outer ones first.
+void for_each_statement(Block& block, const std::function<void(Statement&)>& visit);
+void append(Block& block, Block more);
+
+}  // namespace sunward::tile
