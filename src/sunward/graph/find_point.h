@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "sunward/graph/index.h"
+
+namespace sunward {
+
+struct PointSearch {
+  enum class Outcome : uint8_t { found, none, gave_up };
+  Outcome outcome = Outcome::found;
+  std::map<std::string, int64_t> point;  ///< The values of the axes that matter.
+};
+
+/// Looks for values of the axes at which all of `conditions` are zero or more, by halving ranges.
+/// The answer is exact unless `effort`, which it lowers by the steps that it takes, runs out.
+/// It gives up on conditions that involve size symbols.
+PointSearch find_point(const Axes& axes, const Indices& conditions, int64_t& effort);
+
+}  // namespace sunward
