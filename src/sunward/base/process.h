@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -9,7 +10,7 @@
 
 namespace sunward {
 
-// Children get their own process group, so that Ctrl-C reaches only us, and they die with us.
+// Children get their own process group, so that Ctrl-C reaches only us. Any thread may start one.
 
 /// The program's full path, looked up on PATH unless `name` has a slash.
 std::optional<Path> find_program(const std::string& name);
@@ -20,6 +21,7 @@ struct CommandResult {
 };
 
 /// Runs a program with no shell and no standard input. Throws Error if it cannot be started.
+/// Starting costs the same however much memory we have mapped. It outlives us if we are killed.
 CommandResult run_command(const std::vector<std::string>& arguments);
 
 struct ChildResult {
@@ -31,6 +33,8 @@ struct ChildResult {
 /// Runs `job` in a forked copy of this process, so that a crash or a hang costs only the copy.
 /// An InputError, VerificationError or other exception of the job is thrown again here, the last
 /// as Error. `should_stop`, if given, is polled several times a second.
+/// The copy dies with us. It has only the calling thread, so `job` must not need a thread pool
+/// (OpenMP's included) that this thread has started, or a lock that another may hold.
 ChildResult run_in_child(const std::function<std::string()>& job, double timeout_seconds,
                          const std::function<bool()>& should_stop = {});
 
