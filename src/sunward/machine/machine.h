@@ -29,6 +29,9 @@ struct Memory {
   int64_t bytes = 0;  ///< Of one of `count` equal ones.
   int count = 1;
   double bytes_per_second = 0;  ///< To all engines together: the best ever seen.
+  /// The same for reading alone, which may be less than reads and writes together; 0 if unknown.
+  double read_bytes_per_second = 0;
+  bool size_assumed = false;  ///< The system did not report this level.
 };
 
 /// The part of a machine that a model may use.

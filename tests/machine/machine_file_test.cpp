@@ -1,0 +1,79 @@
+#include "sunward/machine/machine_file.h"
+
+#include <gmock/gmock.h>
+
+#include "sunward/base/error.h"
+
+namespace sunward {
+namespace {
+
+constexpr std::string_view kExample = R"(version = 1
+name = "Example"
+isa = "x86-64-v3"
+[[engine]]
+name = "core"
+count = 2
+[[engine.rate]]
+type = "f32"
+flops_per_second = 1e11
+operations_per_second = 50000000000
+[[memory]]
+name = "DRAM"
+bytes = 1024
+bytes_per_second = 4e10
+)";
+
+Machine read(std::string_view text) {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "m.toml", text);
+  return read_machine(folder.path() / "m.toml");
+}
+
+std::string example_with(std::string_view old, std::string_view replacement) {
+  return std::string(kExample).replace(kExample.find(old), old.size(), replacement);
+}
+
+TEST(MachineFile, ReadsWhatAWindowsEditorSaves) {
+  std::string text = "\xef\xbb\xbf";
+  for (const char c : kExample) text += c == '\n' ? "\r\n" : std::string(1, c);
+  const Machine machine = read(text);
+  EXPECT_EQ(machine.threads, 1);
+  EXPECT_EQ(machine.engines.at(0).count, 2);
+  EXPECT_EQ(machine.engines.at(0).rates.at(0).operations_per_second, 5e10);
+  EXPECT_EQ(machine.memories.at(0).bytes, 1024);
+}
+
+TEST(MachineFile, ComesBackExactly) {
+  Machine machine = read(kExample);
+  machine.name = "a \"quoted\"\\\nname\x1b";
+  machine.memories[0].read_bytes_per_second = 1e10 / 3;
+  machine.memories[0].size_assumed = true;
+  const Machine back = read(machine_text(machine));
+  EXPECT_EQ(back.name, machine.name);
+  EXPECT_EQ(back.memories[0].read_bytes_per_second, 1e10 / 3);
+  EXPECT_EQ(machine_text(back), machine_text(machine));
+}
+
+TEST(MachineFile, NamesTheLineAndTheCause) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "version is missing"},
+      {std::string(1 << 20, '#'), "past the limit"},
+      {example_with("version = 1", "version = 2\nnew_key = 1"), "line 1: version must be 1"},
+      {example_with("x86-64-v3", "z80"), "line 3: isa must be one of"},
+      {example_with("count", "cuont"), "line 6: 'cuont' is not a known key"},
+      {example_with("count = 2", "count = 2.5"), "line 6: count must be a whole number"},
+      {example_with("count = 2", "count ="), "line 6: this is not TOML"},
+      {example_with("f32", "f33"), "line 8: type must be"},
+      {example_with("1e11", "nan"), "line 9: flops_per_second must be a finite number"},
+      {example_with("[[memory]]", "[memory]"), "line 11: memory must be one or more sections"},
+      {example_with("bytes = 1024", ""), "line 11: bytes is missing"},
+      {example_with("4e10", "0"), "line 14: bytes_per_second must be"},
+  };
+  for (const auto& bad : cases) {
+    EXPECT_THAT([&] { read(bad.first); },
+                testing::ThrowsMessage<InputError>(testing::HasSubstr(bad.second)));
+  }
+}
+
+}  // namespace
+}  // namespace sunward
