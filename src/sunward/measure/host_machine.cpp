@@ -1,0 +1,90 @@
+#include "sunward/measure/host_machine.h"
+
+#include <algorithm>
+#include <cctype>
+#include <optional>
+
+#include "sunward/base/error.h"
+#include "sunward/machine/isa.h"
+#include "sunward/machine/machine_file.h"
+#include "sunward/machine/topology.h"
+#include "sunward/measure/probe.h"
+#include "sunward/measure/timing.h"
+
+namespace sunward {
+namespace {
+
+/// The file can be made again, so a damaged one counts as missing.
+std::optional<Machine> stored_machine(int threads) {
+  try {
+    Machine machine = read_machine(host_machine_file(threads));
+    machine.threads = std::max(threads, 1);
+    return machine;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+Machine store_best(Machine machine, int threads) {
+  if (const auto earlier = stored_machine(threads)) machine = best_of(std::move(machine), *earlier);
+  write_file(host_machine_file(threads), machine_text(machine));
+  return machine;
+}
+
+void raise_to(double& rate, double seen) { rate = std::max(rate, seen); }
+
+void raise_to(Engine& engine, const Engine& earlier) {
+  for (Engine::Rate& rate : engine.rates) {
+    const auto seen = std::ranges::find(earlier.rates, rate.type, &Engine::Rate::type);
+    if (seen == earlier.rates.end()) continue;
+    raise_to(rate.flops_per_second, seen->flops_per_second);
+    raise_to(rate.operations_per_second, seen->operations_per_second);
+  }
+}
+
+void raise_to(Memory& memory, const Memory& earlier) {
+  raise_to(memory.bytes_per_second, earlier.bytes_per_second);
+  raise_to(memory.read_bytes_per_second, earlier.read_bytes_per_second);
+}
+
+template <class Part>
+void raise_to(std::vector<Part>& parts, const std::vector<Part>& earlier) {
+  for (Part& part : parts) {
+    const auto seen = std::ranges::find(earlier, part.name, &Part::name);
+    if (seen != earlier.end()) raise_to(part, *seen);
+  }
+}
+
+}  // namespace
+
+Machine host_machine(int threads) {
+  if (auto stored = stored_machine(threads)) return *std::move(stored);
+  return store_best(measure_ceilings(threads), threads);
+}
+
+Machine probe_machine(int threads, double seconds) {
+  const double deadline = now() + seconds;
+  Machine best = measure_ceilings(threads);
+  while (now() < deadline) best = best_of(measure_ceilings(threads), best);
+  return store_best(std::move(best), threads);
+}
+
+Path host_machine_file(int threads) {
+  const Topology& host = host_topology();
+  const int cores = host.usable_cores(threads);
+  // Virtual machines give one name to several generations of CPU, which their caches tell apart.
+  std::string name = fmt::format(
+      "machine {:.80} {} {}k {}x{}k {}x{}k {} cores {} cpus", host.cpu_name, host_isa().name,
+      host.l1_bytes >> 10, std::min(host.l2_count, cores), host.l2_bytes >> 10,
+      std::min(host.l3_count, cores), host.l3_bytes >> 10, cores, host.usable_cpus(threads));
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
+  return cache_folder() / (name + ".toml");
+}
+
+Machine best_of(Machine fresh, const Machine& earlier) {
+  raise_to(fresh.engines, earlier.engines);
+  raise_to(fresh.memories, earlier.memories);
+  return fresh;
+}
+
+}  // namespace sunward
