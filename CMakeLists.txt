@@ -2,12 +2,21 @@ cmake_minimum_required(VERSION 3.25)
 project(sunward VERSION 0.1.0 LANGUAGES CXX)
 
 option(SUNWARD_BUILD_TESTS "Build the C++ tests" OFF)
+option(SUNWARD_BUILD_PYTHON "Build the Python package's extension module" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The hot loops are in generated code, so -O3 would only lengthen the build.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+find_program(SUNWARD_CCACHE ccache)
+if(SUNWARD_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${SUNWARD_CCACHE})
+endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
@@ -21,9 +30,21 @@ endif()
 include(cmake/Layers.cmake)
 
 # In order: a layer may use only those before it.
-foreach(layer base graph import machine bound rewrite tile schedule lower target runtime measure
-              judge optimize report cli)
+set(SUNWARD_LAYERS base graph import machine bound rewrite tile schedule lower target runtime
+                   measure judge optimize report cli)
+foreach(layer IN LISTS SUNWARD_LAYERS)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/sunward/${layer}/CMakeLists.txt)
     add_subdirectory(src/sunward/${layer})
   endif()
 endforeach()
+
+if(SUNWARD_BUILD_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE
+                  COMMAND_ERROR_IS_FATAL ANY)
+  find_package(nanobind CONFIG REQUIRED)
+  add_subdirectory(python)
+endif()
+
+include(cmake/Install.cmake)

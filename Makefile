@@ -1,0 +1,83 @@
+# Each target installs what it needs. CONTRIBUTING.md says what they do.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+export ORT_DISABLE_TELEMETRY := 1
+
+BIN := .venv/bin
+OTHER_ARCHITECTURE := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86-64)
+
+BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev python3-venv \
+  libcli11-dev libfmt-dev libhwloc-dev libprotobuf-dev libtomlplusplus-dev libzip-dev \
+  nlohmann-json3-dev protobuf-compiler
+TEST_PACKAGES := libgmock-dev libgtest-dev qemu-user g++-$(OTHER_ARCHITECTURE)-linux-gnu
+
+# Folders are listed too, so that removing a file counts as a change.
+INSTALLED_FROM := CMakeLists.txt pyproject.toml \
+  $(shell find $(wildcard cmake python src) -name __pycache__ -prune -o -print)
+CODE_FOLDERS := $(wildcard examples python src tests)
+FORMATTED = $(shell find $(CODE_FOLDERS) -name '*.cpp' -o -name '*.h' -o -name '*.c')
+TIDIED = $(shell find $(filter-out examples,$(CODE_FOLDERS)) -name '*.cpp')
+
+.PHONY: all demo test test-full lint format sanitize bench clean build-packages test-packages
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+
+all: .venv/installed
+
+demo: all
+	$(BIN)/sunward optimize examples/demo.graph -o build/demo --budget 10
+
+test-full: export SUNWARD_TEST_FULL := 1
+test test-full: all .venv/test.txt | test-packages
+	cmake --preset release
+	cmake --build --preset release
+	ctest --preset release --parallel $(JOBS)
+	SUNWARD_HOME="$(CURDIR)/build/release/home" $(BIN)/python -m pytest
+
+lint: all .venv/lint.txt | test-packages
+	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	cmake --preset release
+	@echo $(TIDIED) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/release
+
+format: .venv/lint.txt
+	@$(BIN)/clang-format -i $(FORMATTED)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+sanitize: .venv/build.txt | test-packages
+	cmake --preset asan
+	cmake --build --preset asan
+	ctest --preset asan --parallel $(JOBS)
+
+bench: all .venv/bench.txt
+	$(BIN)/python bench/race.py $(ARGS)
+
+clean:
+	rm -rf build .venv
+
+build-packages:
+	@scripts/install-packages $(BUILD_PACKAGES)
+
+test-packages:
+	@scripts/install-packages $(TEST_PACKAGES)
+
+# An environment that was left half made has no pip.
+$(BIN)/pip: | build-packages
+	$(PYTHON) -m venv .venv
+
+.venv/%.txt: pyproject.toml | $(BIN)/pip
+	$(BIN)/python scripts/requirements.py $* > $@
+	$(BIN)/python -m pip install --quiet --requirement $@
+
+# pip builds in the release preset's folder, so the C++ tests link the same objects.
+.venv/installed: .venv/build.txt $(INSTALLED_FROM)
+	$(BIN)/python -m pip install --verbose --no-build-isolation --no-deps \
+	  --config-settings=build-dir=build/release --config-settings=logging.level=ERROR \
+	  --config-settings=cmake.define.CMAKE_INSTALL_MESSAGE=NEVER .
+	@touch $@
