@@ -1,0 +1,220 @@
+"""The benchmark's models, at fp32 and batch 1, as PyTorch modules and as ONNX files.
+
+`python bench/models.py [NAME ...]` prepares the files and prints their paths.
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Inputs = dict[str, NDArray[Any]]
+
+TOKENS = 128
+EXPORT_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Model:
+    title: str
+    make_module: Callable[[], Any]
+    make_inputs: Callable[[], Inputs]
+    published_in: str | None = None  # The Hugging Face repository that has its ONNX file.
+    dims: dict[str, int] = field(default_factory=dict)
+
+
+def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The largest difference, as a share of the largest expected value."""
+    if actual.shape != expected.shape:
+        raise ValueError(f"an output has the shape {actual.shape}, not {expected.shape}")
+    exact = expected.astype(np.float64)
+    largest = np.abs(exact).max(initial=np.finfo(np.float32).tiny)
+    return float(np.abs(actual - exact).max(initial=0) / largest)
+
+
+def _image() -> Inputs:
+    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+
+
+def _tokens() -> Inputs:
+    return {"input_ids": np.random.default_rng(0).integers(1000, 30000, (1, TOKENS), np.int64)}
+
+
+def _sentence() -> Inputs:
+    return _tokens() | {
+        "attention_mask": np.ones((1, TOKENS), np.int64),
+        "token_type_ids": np.zeros((1, TOKENS), np.int64),
+    }
+
+
+def _pretrained(kind: str, repository: str, names: list[str], **options: Any) -> Any:
+    """A transformers model as a plain function from the inputs `names` to its first output."""
+    import torch
+    import transformers
+
+    class FirstOutput(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = getattr(transformers, kind).from_pretrained(repository)
+
+        def forward(self, *inputs: Any) -> Any:
+            return self.model(**dict(zip(names, inputs, strict=True)), **options)[0]
+
+    return FirstOutput().float().eval()
+
+
+def _minilm() -> Any:
+    module = _pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2", list(_sentence()))
+    module.model.pooler = None  # The published ONNX file has none.
+    return module
+
+
+def _resnet50() -> Any:
+    return _pretrained("AutoModelForImageClassification", "microsoft/resnet-50", list(_image()))
+
+
+def _gpt2() -> Any:
+    return _pretrained(
+        "AutoModelForCausalLM", "openai-community/gpt2", list(_tokens()), use_cache=False
+    )
+
+
+def _mobilenetv2() -> Any:
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    module = torchvision.models.mobilenet_v2().train()
+    # With the initial statistics each layer shrinks its input, and the outputs end near 1e-9.
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        module(torch.randn(8, 3, 224, 224))
+    return module.eval()
+
+
+MODELS = {
+    "minilm": Model(
+        "MiniLM-L6, 128 tokens",
+        _minilm,
+        _sentence,
+        published_in="Xenova/all-MiniLM-L6-v2",
+        dims={"batch_size": 1, "sequence_length": TOKENS},
+    ),
+    "resnet50": Model("ResNet-50", _resnet50, _image),
+    "gpt2": Model("GPT-2, 128 tokens", _gpt2, _tokens),
+    "mobilenetv2": Model("MobileNetV2", _mobilenetv2, _image),
+}
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sunward-bench"
+
+
+def open_session(path: Path, threads: int = 0) -> Any:
+    """The file in ONNX Runtime, with all graph optimisations."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def made_up_inputs(path: Path, dims: dict[str, int]) -> Inputs:
+    """Random floats, and ones for the rest, which suit both masks and indices."""
+    import onnx
+
+    graph = onnx.load(path, load_external_data=False).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    random = np.random.default_rng(0)
+    inputs = {}
+    for value in graph.input:
+        if value.name in weights:
+            continue
+        tensor = value.type.tensor_type
+        if unfixed := {d.dim_param for d in tensor.shape.dim if d.dim_param} - set(dims):
+            raise SystemExit(f"{path}: fix {', '.join(sorted(unfixed))} with --dim NAME=SIZE")
+        shape = [dims[d.dim_param] if d.dim_param else d.dim_value for d in tensor.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        values = random.standard_normal(shape) if dtype.kind == "f" else np.ones(shape)
+        inputs[value.name] = values.astype(dtype)
+    return inputs
+
+
+def named_dims(path: Path) -> set[str]:
+    import onnx
+
+    inputs = onnx.load(path, load_external_data=False).graph.input
+    return {d.dim_param for value in inputs for d in value.type.tensor_type.shape.dim} - {""}
+
+
+def export_error(path: Path, module: Any, inputs: Inputs) -> float:
+    """How far ONNX Runtime's result for the file is from PyTorch's for the module."""
+    import torch
+
+    with torch.no_grad():
+        expected = module(*map(torch.from_numpy, inputs.values())).numpy()
+    return relative_error(open_session(path).run(None, inputs)[0], expected)
+
+
+def _write_onnx(model: Model, module: Any, path: Path) -> None:
+    import huggingface_hub
+    import torch
+
+    if model.published_in:
+        published = huggingface_hub.hf_hub_download(model.published_in, "onnx/model.onnx")
+        shutil.copyfile(published, path)
+        return
+    inputs = model.make_inputs()
+    torch.onnx.export(
+        module,
+        tuple(map(torch.from_numpy, inputs.values())),
+        path,
+        input_names=list(inputs),
+        output_names=["logits"],
+        external_data=False,
+        verbose=False,
+    )
+
+
+def prepare(name: str, folder: Path) -> Path:
+    """The model's ONNX file in `folder`: fetched or exported once, and checked against PyTorch."""
+    path = folder / f"{name}.onnx"
+    if path.exists():
+        return path
+    folder.mkdir(parents=True, exist_ok=True)
+    model = MODELS[name]
+    module = model.make_module()
+    with tempfile.TemporaryDirectory(dir=folder) as staging:
+        staged = Path(staging) / path.name
+        _write_onnx(model, module, staged)
+        error = export_error(staged, module, model.make_inputs())
+        if not error <= EXPORT_TOLERANCE:
+            raise SystemExit(f"{name}: the ONNX file differs from PyTorch by {error:.1e}")
+        staged.replace(path)
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MODELS)}")
+    parser.add_argument("--folder", type=Path, default=default_folder())
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(MODELS):
+        parser.error(f"no model is called {', '.join(sorted(unknown))}")
+    for name in options.names or MODELS:
+        print(prepare(name, options.folder), flush=True)
+
+
+if __name__ == "__main__":
+    main()
