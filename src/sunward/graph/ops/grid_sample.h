@@ -1,0 +1,20 @@
+#pragma once
+
+#include "sunward/graph/ops/resize.h"
+
+namespace sunward::ops {
+
+/// What a sample outside the input reads.
+enum class Outside : uint8_t { zeros, border, reflection };
+
+struct GridOptions {
+  Interpolation interpolation = Interpolation::linear;
+  Outside outside = Outside::zeros;
+  bool align_corners = false;
+};
+
+/// Samples `x`, [batch, channels, spatial...], at the points of `grid`, [batch, points...,
+/// coordinates]. Coordinates run from -1 to 1, and the first is for the last dimension.
+TensorId grid_sample(Builder& b, TensorId x, TensorId grid, const GridOptions& options);
+
+}  // namespace sunward::ops

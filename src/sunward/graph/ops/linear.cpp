@@ -1,0 +1,70 @@
+#include "sunward/graph/ops/linear.h"
+
+#include "sunward/base/error.h"
+#include "sunward/graph/ops/elementwise.h"
+#include "sunward/graph/ops/formulas.h"
+#include "sunward/graph/ops/shapes.h"
+
+namespace sunward::ops {
+namespace {
+
+void expect_same_depth(const Builder& b, TensorId left, TensorId right, const Size& left_depth,
+                       const Size& right_depth) {
+  if (left_depth == right_depth) return;
+  throw InputError("matmul expects equal inner dimensions, found {} times {}",
+                   text_of(b, b.shape(left)), text_of(b, b.shape(right)));
+}
+
+Shape batch_of(const Shape& shape) {
+  return shape.size() > 2 ? part(shape, 0, shape.size() - 2) : Shape{};
+}
+
+Indices matrix_indices(const Index& row, const Index& column, bool transposed) {
+  return transposed ? Indices{column, row} : Indices{row, column};
+}
+
+}  // namespace
+
+TensorId matmul(Builder& b, TensorId left, TensorId right) {
+  const Shape l = expect_min_rank(b, "matmul", left, 1);
+  const Shape r = expect_min_rank(b, "matmul", right, 1);
+  const bool has_rows = l.size() > 1;
+  const bool has_columns = r.size() > 1;
+  expect_same_depth(b, left, right, l.back(), r[has_columns ? r.size() - 2 : 0]);
+  Shape shape = broadcast_shapes(b, batch_of(l), batch_of(r));
+  const size_t batch_rank = shape.size();
+  if (has_rows) shape.push_back(l[l.size() - 2]);
+  if (has_columns) shape.push_back(r.back());
+  return b.reduce(Reducer::sum, shape, {l.back()}, [&](const Indices& at, const Indices& over) {
+    const Indices batch = part(at, 0, batch_rank);
+    Indices in_left = broadcast_indices(batch_of(l), batch);
+    if (has_rows) in_left.push_back(at[batch_rank]);
+    Indices in_right = joined(broadcast_indices(batch_of(r), batch), over);
+    if (has_columns) in_right.push_back(at.back());
+    return Builder::Term{b.at(left, joined(in_left, over)) * b.at(right, in_right)};
+  });
+}
+
+TensorId gemm(Builder& b, TensorId left, TensorId right, std::optional<TensorId> bias,
+              const GemmOptions& options) {
+  const Shape l = expect_rank(b, "gemm", left, 2);
+  const Shape r = expect_rank(b, "gemm", right, 2);
+  const Size& depth = l[options.transpose_left ? 0 : 1];
+  expect_same_depth(b, left, right, depth, r[options.transpose_right ? 1 : 0]);
+  const Shape shape = {l[options.transpose_left ? 1 : 0], r[options.transpose_right ? 0 : 1]};
+  const TensorId sum =
+      b.reduce(Reducer::sum, shape, {depth}, [&](const Indices& at, const Indices& over) {
+        return Builder::Term{b.at(left, matrix_indices(at[0], over[0], options.transpose_left)) *
+                             b.at(right, matrix_indices(over[0], at[1], options.transpose_right))};
+      });
+  if (bias && options.beta != 0) {
+    expect_broadcast(b, "gemm", b.shape(*bias), shape);
+    return binary(b, sum, *bias, [&](const Expr& x, const Expr& c) {
+      return scaled(x, options.alpha) + scaled(c, options.beta);
+    });
+  }
+  if (options.alpha == 1) return sum;
+  return unary(b, sum, [&](const Expr& x) { return scaled(x, options.alpha); });
+}
+
+}  // namespace sunward::ops

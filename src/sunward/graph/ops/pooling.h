@@ -1,0 +1,22 @@
+#pragma once
+
+#include "sunward/graph/ops/window.h"
+
+// Inputs and results are [batch, channels, spatial...]. Padding is the domain of the reduction.
+
+namespace sunward::ops {
+
+/// The sum or the maximum of each window.
+TensorId pool(Builder& b, TensorId x, Reducer reducer, const Window& window, Overhang overhang);
+
+/// Whether padding counts in an average's divisor. What hangs over the padding never does.
+enum class Divisor : uint8_t { input_only, with_padding };
+
+TensorId average_pool(Builder& b, TensorId x, const Window& window, Overhang overhang,
+                      Divisor divisor);
+
+/// Where each window's maximum is: the sum of its indices in `x` times `strides`.
+TensorId max_pool_positions(Builder& b, TensorId x, const Window& window, Overhang overhang,
+                            const Shape& strides);
+
+}  // namespace sunward::ops
