@@ -1,0 +1,240 @@
+#include "sunward/graph/ops/elementwise.h"
+
+#include <limits>
+
+#include "sunward/graph/ops/formulas.h"
+#include "sunward/import/onnx/operators.h"
+
+namespace sunward::onnx {
+namespace {
+
+using ops::like;
+
+/// Reads the node's attributes and gives the formula for one element.
+using Activation = Expr (*)(Call& call, const Expr& x);
+
+Operator activation(Activation formula) {
+  return [formula](Call& call) {
+    return ops::unary(call.builder(), call.input(0),
+                      [&](const Expr& x) { return formula(call, x); });
+  };
+}
+
+Operator unary(const ops::UnaryFormula& formula) {
+  return [formula](Call& call) { return ops::unary(call.builder(), call.input(0), formula); };
+}
+
+Operator unary(Op op) {
+  return unary([op](const Expr& x) { return apply(op, x); });
+}
+
+Operator binary(const ops::BinaryFormula& formula) {
+  return [formula](Call& call) {
+    return ops::binary(call.builder(), call.input(0), call.input(1), formula);
+  };
+}
+
+Operator binary(Op op) {
+  return binary([op](const Expr& x, const Expr& y) { return apply(op, x, y); });
+}
+
+Operator mirrored(Op op) {
+  return binary([op](const Expr& x, const Expr& y) { return apply(op, y, x); });
+}
+
+TensorId combine_inputs(Call& call, Op op) {
+  const std::vector<TensorId> inputs = call.inputs();
+  TensorId result = inputs[0];
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    result = ops::binary(call.builder(), result, inputs[i], op);
+  }
+  return result;
+}
+
+Operator variadic(Op op) {
+  return [op](Call& call) { return combine_inputs(call, op); };
+}
+
+TensorId mean(Call& call) {
+  const auto count = static_cast<double>(call.inputs().size());
+  return ops::unary(call.builder(), combine_inputs(call, Op::add),
+                    [&](const Expr& sum) { return sum / like(sum, count); });
+}
+
+TensorId mod(Call& call) {
+  Builder& b = call.builder();
+  if (call.get_flag("fmod")) return ops::binary(b, call.input(0), call.input(1), Op::rem);
+  return ops::binary(b, call.input(0), call.input(1), ops::floor_remainder);
+}
+
+TensorId bit_shift(Call& call) {
+  const Op op =
+      call.choose<Op>("direction", {{"LEFT", Op::shift_left}, {"RIGHT", Op::shift_right}});
+  return ops::binary(call.builder(), call.input(0), call.input(1), op);
+}
+
+TensorId cast_input(Call& call, DType type) {
+  call.ignore({"saturate", "round_mode"});  // They concern only 8-bit floats.
+  return ops::cast_to(call.builder(), call.input(0), type);
+}
+
+TensorId where(Call& call) {
+  return ops::where(call.builder(), call.input(0), call.input(1), call.input(2));
+}
+
+Results dropout(Call& call) {
+  call.ignore({"seed", "ratio", "is_test"});
+  const bool training = call.has_input(2) && call.real(2) != 0;
+  if (training && (!call.has_input(1) || call.real(1) != 0)) {
+    throw InputError("dropout in training mode is random; export the model in evaluation mode");
+  }
+  if (!call.wants_output(1)) return call.input(0);
+  const DType mask_type = call.opset() < 10 ? call.type(0) : DType::boolean;
+  return std::vector{call.input(0),
+                     ops::full(call.builder(), call.shape(0), constant(mask_type, 1.0))};
+}
+
+Expr clip(Call& call, const Expr& x) {
+  const auto limit = [&](const Expr& value, Op op, std::string_view name, size_t input) {
+    if (call.has_input(input)) return apply(op, value, call.scalar(input));
+    const std::optional<double> bound = call.find<double>(name);
+    return bound ? apply(op, value, like(x, *bound)) : value;
+  };
+  return limit(limit(x, Op::max, "min", 1), Op::min, "max", 2);
+}
+
+Expr is_inf(Call& call, const Expr& x) {
+  const auto equals = [&](std::string_view flag, double value) {
+    return call.get_flag(flag, true) ? apply(Op::equal, x, like(x, value))
+                                     : constant(DType::boolean, 0.0);
+  };
+  const double infinity = std::numeric_limits<double>::infinity();
+  return apply(Op::bit_or, equals("detect_negative", -infinity),
+               equals("detect_positive", infinity));
+}
+
+Expr gelu(Call& call, const Expr& x) {
+  const bool by_tanh = call.choose<bool>("approximate", {{"none", false}, {"tanh", true}});
+  return by_tanh ? ops::tanh_gelu(x) : ops::gelu(x);
+}
+
+Expr selu(Call& call, const Expr& x) {
+  return ops::scaled(ops::elu(x, call.get_real("alpha", 1.6732632423543772)),
+                     call.get_real("gamma", 1.0507009873554805));
+}
+
+Expr shrink(Call& call, const Expr& x) {
+  const Expr real = is_float(x.type()) ? x : cast(x, DType::f64);
+  const Expr limit = like(real, call.get_real("lambd", 0.5));
+  const Expr bias = like(real, call.get_real("bias", 0));
+  const Expr above = select(apply(Op::less, limit, real), real - bias, like(real, 0));
+  return cast(select(apply(Op::less, real, -limit), real + bias, above), x.type());
+}
+
+Expr thresholded_relu(Call& call, const Expr& x) {
+  return select(apply(Op::less, like(x, call.get_real("alpha", 1)), x), x, like(x, 0));
+}
+
+Expr hard_sigmoid(Call& call, const Expr& x) {
+  return ops::hard_sigmoid(x, call.get_real("alpha", 0.2), call.get_real("beta", 0.5));
+}
+
+Expr leaky_relu(Call& call, const Expr& x) {
+  return ops::leaky_relu(x, like(x, call.get_real("alpha", 0.01)));
+}
+
+Expr elu(Call& call, const Expr& x) { return ops::elu(x, call.get_real("alpha", 1)); }
+Expr celu(Call& call, const Expr& x) { return ops::celu(x, call.get_real("alpha", 1)); }
+Expr swish(Call& call, const Expr& x) { return ops::swish(x, call.get_real("alpha", 1)); }
+
+/// The activation of the first input, times the second.
+Operator gated(Activation formula) {
+  return [formula](Call& call) {
+    return ops::binary(call.builder(), call.input(0), call.input(1),
+                       [&](const Expr& gate, const Expr& x) { return formula(call, gate) * x; });
+  };
+}
+
+}  // namespace
+
+OperatorTable elementwise_operators() {
+  return {
+      {"Abs", unary(Op::abs)},
+      {"Acos", unary(Op::acos)},
+      {"Acosh", unary(Op::acosh)},
+      {"Add", binary(Op::add)},
+      {"And", binary(Op::bit_and)},
+      {"Asin", unary(Op::asin)},
+      {"Asinh", unary(Op::asinh)},
+      {"Atan", unary(Op::atan)},
+      {"Atanh", unary(Op::atanh)},
+      {"BitShift", bit_shift},
+      {"BitwiseAnd", binary(Op::bit_and)},
+      {"BitwiseNot", unary(Op::bit_not)},
+      {"BitwiseOr", binary(Op::bit_or)},
+      {"BitwiseXor", binary(Op::bit_xor)},
+      {"Cast", [](Call& call) { return cast_input(call, element_type(call.get<int64_t>("to"))); }},
+      {"CastLike", [](Call& call) { return cast_input(call, call.type(1)); }},
+      {"Ceil", unary(Op::ceil)},
+      {"Celu", activation(celu)},
+      {"Clip", activation(clip)},
+      {"Cos", unary(Op::cos)},
+      {"Cosh", unary(Op::cosh)},
+      {"Div", binary(Op::div)},
+      {"Dropout", dropout},
+      {"Elu", activation(elu)},
+      {"Equal", binary(Op::equal)},
+      {"Erf", unary(Op::erf)},
+      {"Exp", unary(Op::exp)},
+      {"Expm1", unary(Op::expm1)},
+      {"Floor", unary(Op::floor)},
+      {"GeGLU", gated(gelu)},
+      {"Gelu", activation(gelu)},
+      {"Greater", mirrored(Op::less)},
+      {"GreaterOrEqual", mirrored(Op::less_equal)},
+      {"HardSigmoid", activation(hard_sigmoid)},
+      {"HardSwish", unary(ops::hard_swish)},
+      {"Identity", [](Call& call) { return call.value(0); }},
+      {"IsInf", activation(is_inf)},
+      {"IsNaN", unary(ops::is_nan)},
+      {"LeakyRelu", activation(leaky_relu)},
+      {"Less", binary(Op::less)},
+      {"LessOrEqual", binary(Op::less_equal)},
+      {"Log", unary(Op::log)},
+      {"Log1p", unary(Op::log1p)},
+      {"Max", variadic(Op::max)},
+      {"Mean", mean},
+      {"Min", variadic(Op::min)},
+      {"Mish", unary(ops::mish)},
+      {"Mod", mod},
+      {"Mul", binary(Op::mul)},
+      {"Neg", unary(Op::neg)},
+      {"Not", unary(Op::bit_not)},
+      {"Or", binary(Op::bit_or)},
+      {"PRelu", binary(ops::leaky_relu)},
+      {"Pow", binary(ops::power)},
+      {"Reciprocal", unary(ops::reciprocal)},
+      {"Relu", unary(ops::relu)},
+      {"Round", unary(Op::round)},
+      {"Selu", activation(selu)},
+      {"Shrink", activation(shrink)},
+      {"Sigmoid", unary(ops::sigmoid)},
+      {"Sign", unary(ops::sign)},
+      {"Sin", unary(Op::sin)},
+      {"Sinh", unary(Op::sinh)},
+      {"Softplus", unary(ops::softplus)},
+      {"Softsign", unary(ops::softsign)},
+      {"Sqrt", unary(Op::sqrt)},
+      {"Sub", binary(Op::sub)},
+      {"Sum", variadic(Op::add)},
+      {"SwiGLU", gated(swish)},
+      {"Swish", activation(swish)},
+      {"Tan", unary(Op::tan)},
+      {"Tanh", unary(Op::tanh)},
+      {"ThresholdedRelu", activation(thresholded_relu)},
+      {"Where", where},
+      {"Xor", binary(Op::bit_xor)},
+  };
+}
+
+}  // namespace sunward::onnx
