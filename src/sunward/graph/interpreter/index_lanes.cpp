@@ -19,6 +19,21 @@ void lanes_changed(IndexLanes::Column& column) {
   column.stale = true;
 }
 
+/// Replaces each part by the quotient or the remainder of `residue + part`.
+void divide_lanes(std::vector<int64_t>& parts, int64_t residue, int64_t divisor, bool is_quotient) {
+  // Neighbours mostly share a quotient, which saves dividing.
+  int64_t quotient = 0;
+  for (int64_t& part : parts) {
+    const int64_t dividend = wrapping_add(residue, part);
+    int64_t remainder = wrapping_add(dividend, wrapping_multiply(quotient, -divisor));
+    if (remainder < 0 || remainder >= divisor) {
+      quotient = floor_div(dividend, divisor);
+      remainder = floor_mod(dividend, divisor);
+    }
+    part = is_quotient ? quotient : remainder;
+  }
+}
+
 }  // namespace
 
 FlatIndices::Slot IndexLanes::add(const Index& index) {
@@ -78,23 +93,24 @@ void IndexLanes::update_sum(const Step& step, Column& result) const {
   lanes_changed(result);
 }
 
-// With base = q * d + r: (base + part) / d is q + (r + part) / d, so the lanes depend on r alone.
+// With base = q * d + r: (base + part) / d is q + (r + part) / d, so the lanes depend on r alone,
+// and not even on that while no r + part reaches d.
 void IndexLanes::update_division(const Step& step, Column& result) const {
   const Column& a = columns_[step.operands[0].slot];
   const int64_t divisor = step.constant;
   const int64_t residue = floor_mod(a.base, divisor);
   const bool is_quotient = step.kind == Step::Kind::quotient;
-  if (is_quotient) {
-    result.base = floor_div(a.base, divisor);
-  } else {
-    result.base = a.lanes.empty() ? residue : 0;
-  }
-  if (!a.stale && (a.lanes.empty() || result.made_for.min == residue)) return;
-  result.made_for.min = residue;
-  result.lanes.resize(a.lanes.size());
-  for (size_t i = 0; i < a.lanes.size(); ++i) {
-    const int64_t dividend = wrapping_add(residue, a.lanes[i]);
-    result.lanes[i] = is_quotient ? floor_div(dividend, divisor) : floor_mod(dividend, divisor);
+  const bool carries = a.spread.min < -residue || a.spread.max >= divisor - residue;
+  const int64_t kept_residue = carries ? 0 : residue;
+  result.base = is_quotient ? floor_div(a.base, divisor) : kept_residue;
+  const int64_t key = carries ? residue : -1;
+  if (!a.stale && result.made_for.min == key) return;
+  result.made_for.min = key;
+  result.lanes = a.lanes;
+  if (carries) {
+    divide_lanes(result.lanes, residue, divisor, is_quotient);
+  } else if (is_quotient) {
+    result.lanes.clear();
   }
   lanes_changed(result);
 }
