@@ -61,10 +61,10 @@ PointSearch find_point(const Axes& axes, const Indices& conditions, int64_t& eff
   PointSearch result;
   for (const CoupledAxes& group : couple_axes(axes, conditions)) {
     const Outcome outcome = has_symbols(group, conditions)
-                                ? Outcome::gave_up
+                                ? Outcome::depends_on_sizes
                                 : search(group, conditions, effort, result.point);
     if (outcome == Outcome::none) return {Outcome::none};
-    if (outcome == Outcome::gave_up) result.outcome = outcome;
+    result.outcome = std::max(result.outcome, outcome);
   }
   return result;
 }

@@ -204,8 +204,9 @@ void Validator::check_load(const ExprNode& load, const Axes& axes, const Predica
       violation.push_back(-margin - 1);
       const PointSearch search = find_point(axes, violation, effort_);
       if (search.outcome == PointSearch::Outcome::none) continue;
+      // `specialize` looks again.
+      if (search.outcome == PointSearch::Outcome::depends_on_sizes) continue;
       const bool found = search.outcome == PointSearch::Outcome::found;
-      if (!found && !graph_->symbols.empty()) continue;  // `specialize` looks again.
       throw InputError(
           "the index {} {} outside dimension {} of {}, of size {}{}; correct it, or guard the load "
           "with 0 <= {} < {}",
