@@ -1,0 +1,1 @@
+sunward_layer(bound USES graph machine)

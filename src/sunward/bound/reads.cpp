@@ -1,0 +1,129 @@
+#include "sunward/bound/reads.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "sunward/base/error.h"
+#include "sunward/graph/interpreter.h"
+
+namespace sunward::bound {
+namespace {
+
+constexpr int64_t kMostPaths = 100'000;
+constexpr int64_t kMostKnownPositions = int64_t{1} << 16;
+
+int64_t point_count(const Axes& axes) { return element_count(to_dims(extents_of(axes))); }
+
+}  // namespace
+
+/// A load at all points of some axes that meet its guard and a domain.
+struct ReadFinder::Access {
+  Expr load;
+  Axes axes;
+  Predicate domain;
+  bool data_decides = false;  ///< It stands for an indirect load of a view, at position 0.
+};
+
+std::vector<Read> ReadFinder::reads_of(const Node& node) {
+  std::vector<Access> accesses;
+  const Predicate domain = node.reduce() != nullptr ? node.reduce()->domain : Predicate();
+  for (const Expr& expression : node.expressions()) {
+    for (const Expr& load : loads_in(expression))
+      accesses.push_back({load, node.all_axes(), domain});
+  }
+  std::vector<Read> reads = follow(std::move(accesses));
+
+  if (const auto* scatter = std::get_if<Scatter>(&node.kind)) {
+    const Graph& graph = roles_->graph();
+    const Axes all = make_axes("i", graph.tensor(scatter->base).shape);
+    const int64_t replaced = scatter->combine ? 0 : point_count(node.axes);
+    for (Read& read : follow({{graph.at(scatter->base, indices_of(all)), all}})) {
+      if (replaced > 0) read.footprint = {std::max<int64_t>(read.footprint.count - replaced, 0)};
+      reads.push_back(std::move(read));
+    }
+  }
+  return reads;
+}
+
+std::vector<Read> ReadFinder::follow(std::vector<Access> pending) {
+  std::vector<Read> reads;
+  std::set<TensorId> read_whole;
+  for (int64_t paths = 0; !pending.empty(); ++paths) {
+    if (paths > kMostPaths) throw InputError("it reads through over {} views", kMostPaths);
+    const Access access = std::move(pending.back());
+    pending.pop_back();
+    const TensorId id = access.load->source;
+    if (read_whole.contains(id)) continue;
+    Footprint touched = footprint(access);
+    if (touched.count == 0) continue;
+    const bool whole = touched.count == product(roles_->graph().tensor(id).shape).value();
+    if (whole) read_whole.insert(id);
+
+    if (!roles_->is_view(id)) {
+      reads.push_back({id, std::move(touched)});
+    } else if (whole) {  // The view's own indices are simpler than the two composed.
+      const Node& view = *roles_->producer(id);
+      for (const Expr& load : loads_in(view.body)) pending.push_back({load, view.axes});
+    } else {
+      const bool data_decides = access.data_decides || !access.load->operands.empty();
+      for (const Expr& load : roles_->loads_behind(access.load)) {
+        pending.push_back({load, access.axes, access.domain, data_decides});
+      }
+    }
+  }
+  return reads;
+}
+
+Footprint ReadFinder::footprint(const Access& access) {
+  const ExprNode& load = *access.load;
+  // An indirect index is 0 in `indices`, which counts the least: every position the same.
+  Footprint result =
+      footprint_of(to_dims(roles_->graph().tensor(load.source).shape), load.indices, access.axes,
+                   (load.guard & access.domain).non_negatives(), *counter_);
+  const bool is_placed = load.operands.empty() || place_known_positions(access, result);
+  if (!is_placed || access.data_decides) result.factors.reset();
+  return result;
+}
+
+/// Corrects the footprint of a gather whose positions are constants, with axes of their own.
+bool ReadFinder::place_known_positions(const Access& access, Footprint& footprint) {
+  const ExprNode& load = *access.load;
+  if (load.operands.size() != 1 || footprint.count == 0 || !footprint.factors) return false;
+  const Expr& position = load.operands[0];
+  const auto is_known = [&](const Expr& part) { return roles_->is_constant(part->source); };
+  if (!std::ranges::all_of(loads_in(position), is_known)) return false;
+
+  Axes own = access.axes;
+  std::erase_if(own, [&](const Axis& axis) { return !uses(position, axis.name); });
+  const auto is_shared = [&](const Axis& axis) {
+    return load.guard.uses(axis.name) || access.domain.uses(axis.name) ||
+           std::ranges::any_of(load.indices, [&](const Index& i) { return i.uses(axis.name); });
+  };
+  if (std::ranges::any_of(own, is_shared) || point_count(own) > kMostKnownPositions) return false;
+
+  const size_t dim = load.indirect_dims[0];
+  const Dims dims = to_dims(roles_->graph().tensor(load.source).shape);
+  Progressions offsets{.step = std::max<int64_t>(row_major_strides(dims)[dim], 1)};
+  for (const Scalar value : evaluate(own, position)) {
+    if (value.integer < 0 || value.integer >= dims[dim]) return false;
+    offsets.runs.push_back({value.integer * offsets.step, value.integer * offsets.step});
+  }
+  offsets.normalize();
+  footprint.count *= offsets.count();
+  for (Footprint::Factor& factor : *footprint.factors) {
+    if (factor.dims == uint64_t{1} << dim) factor.offsets = offsets;
+  }
+  return true;
+}
+
+std::vector<Scalar> ReadFinder::evaluate(const Axes& axes, const Expr& constant) {
+  Graph& graph = scratch_ ? *scratch_ : scratch_.emplace(roles_->graph());
+  const TensorId id = graph.add_tensor({.type = constant.type(), .shape = extents_of(axes)});
+  graph.nodes.push_back({.output = id, .axes = axes, .body = constant});
+  std::vector<int64_t> all(point_count(axes));
+  std::iota(all.begin(), all.end(), 0);
+  return interpret_elements(graph, id, all, {});
+}
+
+}  // namespace sunward::bound

@@ -1,0 +1,60 @@
+#include "sunward/bound/roles.h"
+
+#include <algorithm>
+
+namespace sunward::bound {
+namespace {
+
+bool only_moves_values(const Expr& expr) {
+  switch (expr->kind) {
+    case ExprNode::Kind::constant: return true;
+    case ExprNode::Kind::load: return expr->operands.empty();
+    case ExprNode::Kind::select:
+      return expr->operands[0]->kind == ExprNode::Kind::test &&
+             only_moves_values(expr->operands[1]) && only_moves_values(expr->operands[2]);
+    default: return false;
+  }
+}
+
+}  // namespace
+
+Roles::Roles(const Graph& graph)
+    : graph_(&graph),
+      producers_(producers_of(graph)),
+      needed_(graph.tensors.size()),
+      constant_(graph.tensors.size()),
+      view_(graph.tensors.size()) {
+  for (size_t id = 0; id < constant_.size(); ++id)
+    constant_[id] = graph.tensors[id].data.has_value();
+  std::vector<std::vector<TensorId>> inputs;
+  inputs.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    inputs.push_back(node.inputs());
+    constant_[node.output] =
+        std::ranges::all_of(inputs.back(), [&](TensorId id) { return is_constant(id); });
+    view_[node.output] = node.is_map() && only_moves_values(node.body);
+  }
+  for (const TensorId id : graph.outputs) needed_[id] = true;
+  for (size_t place = graph.nodes.size(); place-- > 0;) {
+    if (!needed_[graph.nodes[place].output]) continue;
+    for (const TensorId id : inputs[place]) needed_[id] = true;
+  }
+}
+
+const Node* Roles::producer(TensorId id) const {
+  return producers_[id] < 0 ? nullptr : &graph_->nodes[producers_[id]];
+}
+
+std::vector<Expr> Roles::loads_behind(const Expr& load) const {
+  const Node& node = *producer(load->source);
+  const Substitution values = assign(node.axes, load->indices);
+  std::vector<Expr> loads;
+  for (const Expr& inner : loads_in(node.body)) {
+    const Predicate guard = load->guard & inner->guard.substitute(values);
+    if (guard.never()) continue;
+    loads.push_back(graph_->at(inner->source, substitute(inner->indices, values), guard));
+  }
+  return loads;
+}
+
+}  // namespace sunward::bound
