@@ -1,0 +1,116 @@
+#include "sunward/tile/printer.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "sunward/graph/syntax/formulas.h"
+
+namespace sunward::tile {
+namespace {
+
+std::string axes_text(const TileAxes& axes) {
+  std::vector<std::string> texts;
+  for (const auto& [axis, mode] : axes) {
+    texts.push_back(syntax::axis_text(axis));
+    if (mode != Mode::serial) texts.back() += mode == Mode::vector ? " vector" : " unrolled";
+  }
+  return fmt::format("({})", fmt::join(texts, ", "));
+}
+
+std::string verb_of(const Operation& operation) {
+  if (!operation.reducer) return operation.value->is_load() ? "copy" : "map";
+  if (operation.reducer == Reducer::sum && operation.value->is(Op::mul)) return "mma";
+  return fmt::format("reduce {}", name_of(*operation.reducer));
+}
+
+class Printer {
+ public:
+  explicit Printer(const Kernel& kernel) : kernel_(&kernel) {
+    std::set<std::string> taken;
+    for (const Buffer& buffer : kernel.buffers) {
+      names_.push_back(buffer.name);
+      while (!taken.insert(names_.back()).second) names_.back() += '_';
+    }
+  }
+
+  std::string print() && {
+    std::vector<std::string> parameters;
+    for (BufferId id = 0; id < std::ssize(kernel_->buffers); ++id) {
+      const Buffer& buffer = kernel_->buffers[id];
+      if (!buffer.is_parameter()) continue;
+      parameters.push_back((buffer.scope == Scope::output ? "out " : "") + declaration(id));
+    }
+    line(fmt::format("sunward tile {}", kTileTextVersion));
+    line(fmt::format("kernel ({}):", fmt::join(parameters, ", ")));
+    ++depth_;
+    block(fmt::format("grid ({})", syntax::axes_text(kernel_->grid)), kernel_->body);
+    return std::move(text_);
+  }
+
+  void operator()(const Alloc& alloc) {
+    const bool is_local = kernel_->buffers.at(alloc.buffer).scope == Scope::local;
+    line(
+        fmt::format("alloc {} in {}", declaration(alloc.buffer), is_local ? "local" : "registers"));
+  }
+
+  void operator()(const For& loop) {
+    block(fmt::format("{}for {} in {}..{}", loop.unrolled ? "unrolled " : "", loop.variable,
+                      loop.begin.text(), loop.end.text()),
+          loop.body);
+  }
+
+  void operator()(const If& branch) {
+    block("if " + branch.condition.text(), branch.then);
+    if (!branch.otherwise.empty()) block("else", branch.otherwise);
+  }
+
+  void operator()(const Operation& operation) {
+    std::string text = verb_of(operation) + " " + axes_text(operation.axes);
+    if (operation.reducer) text += " over " + axes_text(operation.reduce_axes);
+    if (!operation.domain.always()) text += " where " + operation.domain.text();
+    text += fmt::format(": {} {} {}", text_of(operation.target), operation.reducer ? "<-" : "=",
+                        text_of(operation.value));
+    for (const Expr& element : operation.prefetches) text += " prefetch " + text_of(element);
+    line(text);
+  }
+
+  void operator()(const Prefetch& hint) { line("prefetch " + text_of(hint.element)); }
+
+  void operator()(const Sort& sort) {
+    line(fmt::format("sort {} by {}{}", names_.at(sort.order), names_.at(sort.keys),
+                     sort.descending ? " descending" : ""));
+  }
+
+ private:
+  void line(const std::string& text) { text_ += std::string(2 * depth_, ' ') + text + '\n'; }
+
+  void block(const std::string& head, const Block& body) {
+    line(head + ":");
+    ++depth_;
+    if (body.empty()) line("pass");
+    for (const Statement& statement : body) std::visit(*this, statement);
+    --depth_;
+  }
+
+  std::string declaration(BufferId id) const {
+    const Buffer& buffer = kernel_->buffers.at(id);
+    return fmt::format("{}: {}[{}]", names_[id], name_of(buffer.type),
+                       syntax::indices_text(buffer.shape));
+  }
+
+  std::string text_of(const Expr& expr) const {
+    return syntax::expr_text(expr, [&](BufferId id) { return names_.at(id); });
+  }
+
+  const Kernel* kernel_;
+  std::vector<std::string> names_;
+  std::string text_;
+  size_t depth_ = 0;
+};
+
+}  // namespace
+
+std::string print_kernel(const Kernel& kernel) { return Printer(kernel).print(); }
+
+}  // namespace sunward::tile
