@@ -144,6 +144,12 @@ TEST(GraphText, ErrorsGiveTheLineAndTheCause) {
   EXPECT_THAT(complaint(kHeader), HasSubstr("no output"));
 }
 
+TEST(GraphText, ReadsFormulasNestedAlmostToTheLimit) {
+  std::string formula = "index(i)";
+  for (int i = 0; i < 990; ++i) formula = "abs(" + formula + ")";
+  EXPECT_THAT(result_of("y: i64[i < 2] = " + formula), ElementsAre(0, 1));
+}
+
 TEST(GraphText, RefusesIndicesThatMultiplyOutWithoutEnd) {
   std::string index = "1";
   for (int i = 0; i < 200; ++i) index += " * (a + b + c + d)";
