@@ -56,6 +56,17 @@ void check_shape(const Builder& b, TensorId id) {
   element_count(least);
 }
 
+/// The index algebra knows size symbols only by their variables. This gives the model's names for
+/// those in `message`.
+std::string symbol_legend(const Graph& graph, std::string_view message) {
+  std::string legend;
+  for (const SizeSymbol& symbol : graph.symbols) {
+    if (message.find(symbol.variable) == std::string_view::npos) continue;
+    legend += fmt::format("; {} is {}", symbol.variable, quote(symbol.name));
+  }
+  return legend;
+}
+
 class Importer {
  public:
   explicit Importer(const Model& model) : model_(&model) {}
@@ -64,7 +75,12 @@ class Importer {
     const std::vector<TensorId> inputs = add_inputs(builder_, model_->inputs, options);
     for (const TensorId id : inputs) check_shape(builder_, id);
     const Body& body = model_->body;
-    const Values results = run(body, {inputs.begin(), inputs.end()}, {.opset = model_->opset});
+    Values results;
+    try {
+      results = run(body, {inputs.begin(), inputs.end()}, {.opset = model_->opset});
+    } catch (const InputError& error) {
+      throw InputError("{}{}", error.what(), symbol_legend(builder_.graph(), error.what()));
+    }
     if (results.empty()) throw InputError("the model has no outputs; export it again");
     for (size_t i = 0; i < results.size(); ++i) add_output(results[i], body.outputs[i]);
     return std::move(builder_).finish();
@@ -164,7 +180,7 @@ class Importer {
 }  // namespace onnx
 
 Graph import_onnx(const Path& path, const ImportOptions& options) {
-  const onnx::Model model = onnx::read_model(path);
+  const onnx::Model model = onnx::read_model(path, options.weights_in_place);
   onnx::check_limits(model);
   onnx::check_operators(model, model.body);
   Graph graph = remove_dead_nodes(onnx::Importer(model).import(options));

@@ -9,7 +9,6 @@
 
 namespace sunward {
 
-/// What decides the dimensions that a model leaves open.
 struct ImportOptions {
   /// From --dim. One value fixes the dimension, and more make it a size symbol. Dimension 0 of the
   /// input "x" is called "x.0" if the model gives it no name.
@@ -19,6 +18,9 @@ struct ImportOptions {
   std::map<std::string, Dims> input_dims;
   /// The same, in the order of the inputs.
   std::vector<Dims> positional_input_dims;
+  /// Leaves the weights inside a model file where they are, mapped and perhaps unaligned. For
+  /// callers that read few of them or none, and only through Array::at.
+  bool weights_in_place = false;
 };
 
 }  // namespace sunward

@@ -11,10 +11,20 @@ using Known = std::optional<SymbolicValue>;
 /// The largest denominator. With it, sizes times ratios stay exact in f32 for real models.
 constexpr int64_t kFinestFraction = 1024;
 
+/// Repeated products would otherwise double a formula at every node.
+constexpr size_t kMaxFactors = 64;
+
+size_t factor_count(const Size& size) {
+  size_t count = 0;
+  for (const Index::Term& term : size.terms()) count += term.factors.size();
+  return count;
+}
+
 Scalar truth(bool holds) { return {.integer = holds ? 1 : 0}; }
 
 Known from_ratio(const Ratio& ratio, DType type) {
   if (ratio.denominator > kFinestFraction || type == DType::boolean) return std::nullopt;
+  if (factor_count(ratio.numerator) > kMaxFactors) return std::nullopt;
   if (!ratio.numerator.is_constant()) return ratio;
   const int64_t top = ratio.numerator.value();
   if (!is_float(type)) return convert({.integer = top}, DType::i64, type);

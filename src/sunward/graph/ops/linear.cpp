@@ -19,10 +19,6 @@ Shape batch_of(const Shape& shape) {
   return shape.size() > 2 ? part(shape, 0, shape.size() - 2) : Shape{};
 }
 
-Indices matrix_indices(const Index& row, const Index& column, bool transposed) {
-  return transposed ? Indices{column, row} : Indices{row, column};
-}
-
 }  // namespace
 
 TensorId matmul(Builder& b, TensorId left, TensorId right) {
@@ -47,15 +43,19 @@ TensorId matmul(Builder& b, TensorId left, TensorId right) {
 
 TensorId gemm(Builder& b, TensorId left, TensorId right, std::optional<TensorId> bias,
               const GemmOptions& options) {
-  const Shape l = expect_rank(b, "gemm", left, 2);
+  const Shape l = expect_min_rank(b, "gemm", left, 1);
   const Shape r = expect_rank(b, "gemm", right, 2);
-  const Size& depth = l[options.transpose_left ? 0 : 1];
-  expect_same_depth(b, left, right, depth, r[options.transpose_right ? 1 : 0]);
-  const Shape shape = {l[options.transpose_left ? 1 : 0], r[options.transpose_right ? 0 : 1]};
+  const size_t inner = l.size() - (options.transpose_left && l.size() > 1 ? 2 : 1);
+  expect_same_depth(b, left, right, l[inner], r[options.transpose_right ? 1 : 0]);
+  const Shape shape =
+      joined(joined(part(l, 0, inner), part(l, inner + 1)), {r[options.transpose_right ? 0 : 1]});
   const TensorId sum =
-      b.reduce(Reducer::sum, shape, {depth}, [&](const Indices& at, const Indices& over) {
-        return Builder::Term{b.at(left, matrix_indices(at[0], over[0], options.transpose_left)) *
-                             b.at(right, matrix_indices(over[0], at[1], options.transpose_right))};
+      b.reduce(Reducer::sum, shape, {l[inner]}, [&](const Indices& at, const Indices& over) {
+        const Indices in_left =
+            joined(joined(part(at, 0, inner), over), part(at, inner, l.size() - 1));
+        const Indices in_right =
+            options.transpose_right ? Indices{at.back(), over[0]} : Indices{over[0], at.back()};
+        return Builder::Term{b.at(left, in_left) * b.at(right, in_right)};
       });
   if (bias && options.beta != 0) {
     expect_broadcast(b, "gemm", b.shape(*bias), shape);

@@ -20,7 +20,7 @@ struct GemmOptions {
   double beta = 1;
 };
 
-/// alpha * left @ right + beta * bias, on matrices.
+/// alpha * left @ right + beta * bias. `right` is a matrix, and `left` has any rank.
 TensorId gemm(Builder& b, TensorId left, TensorId right, std::optional<TensorId> bias,
               const GemmOptions& options);
 

@@ -26,6 +26,7 @@ struct Resampling {
   double coordinate(int64_t output) const {
     const auto x = static_cast<double>(output);
     const auto length = static_cast<double>(from);
+    const auto last = static_cast<double>(to - 1);
     const double exact_extent = target.scale * length;
     const double centred = ((x + 0.5) / target.scale) - 0.5;
     switch (options.alignment) {
@@ -33,12 +34,12 @@ struct Resampling {
       case Alignment::half_pixel_symmetric:
         return centred + (length / 2 * (1 - (static_cast<double>(to) / exact_extent)));
       case Alignment::pytorch_half_pixel: return to > 1 ? centred : 0;
-      case Alignment::align_corners: return to > 1 ? x * (length - 1) / (exact_extent - 1) : 0;
+      case Alignment::align_corners: return to > 1 ? x * (length - 1) / last : 0;
       case Alignment::asymmetric: return x / target.scale;
       case Alignment::tf_half_pixel_for_nn: return centred + 0.5;
       case Alignment::crop: break;
     }
-    const double along = to > 1 ? x / (exact_extent - 1) : 0.5;
+    const double along = to > 1 ? x / last : 0.5;
     return (target.start + (along * (target.end - target.start))) * (length - 1);
   }
 

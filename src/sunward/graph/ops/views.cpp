@@ -91,7 +91,8 @@ Index reflected(const Index& place, const Size& extent) {
 
 Index padded_source(const Index& place, const Size& extent, PadMode mode) {
   if (Predicate::inside(place, extent).always()) return place;
-  if (extent == 0) throw InputError("pad expects elements to repeat, found an empty dimension");
+  if (extent.range().max <= 0)
+    throw InputError("pad expects elements to repeat, found an empty dimension");
   if (mode == PadMode::wrap) return place % extent;
   // Clamping a reflection changes no value, and lets ranges prove that it stays inside.
   return min(max(mode == PadMode::reflect ? reflected(place, extent) : place, 0), extent - 1);
@@ -248,7 +249,9 @@ TensorId pad(Builder& b, TensorId x, const Shape& before, const Shape& after, Pa
       if (mode == PadMode::constant) {
         inside = inside & Predicate::inside(at[i], from[i]);
       } else {
-        at[i] = padded_source(at[i], from[i], mode);
+        // Cropping comes first, so only what is left repeats.
+        const Size first = max(-before[i], 0);
+        at[i] = first + padded_source(at[i] - first, from[i] - first + min(after[i], 0), mode);
       }
     }
     return mode == PadMode::constant ? guarded(inside, b.at(x, at), fill) : b.at(x, at);

@@ -67,7 +67,8 @@ struct Model {
   int64_t opset = 0;
 };
 
-Model read_model(const Path& path);
+/// See ImportOptions for `weights_in_place`.
+Model read_model(const Path& path, bool weights_in_place);
 
 /// Orders and prunes the operations as Body promises, and finds the captures. Refuses a cycle and
 /// a name that is defined twice.

@@ -1,10 +1,9 @@
-#include <climits>
 #include <set>
 
 #include "sunward/base/error.h"
 #include "sunward/import/onnx/model.h"
+#include "sunward/import/onnx/parse.h"
 #include "sunward/import/onnx/read_tensor.h"
-#include "sunward_onnx.pb.h"
 
 namespace sunward::onnx {
 namespace {
@@ -28,45 +27,6 @@ int64_t standard_opset(const Repeated<proto::OperatorSetIdProto>& imports, int64
                      kNewestOpset);
   }
   return otherwise;
-}
-
-[[noreturn]] void refuse_unparsed(const MappedFile& file, const Path& path) {
-  const std::string name = quote(path.string());
-  const std::string_view text = file.text();
-  if (text.starts_with("PK\3\4") || text.starts_with('\x80')) {
-    throw InputError(
-        "{} is not an ONNX model but a zip or pickle file; if it is a PyTorch "
-        "checkpoint, export the model with torch.onnx.export",
-        name);
-  }
-  // Writers put the one-byte field ir_version first.
-  if (text.starts_with('\x08')) {
-    throw InputError(
-        "{} starts like an ONNX model, but is truncated or damaged, or nests past the "
-        "limit of {} levels; download or export it again",
-        name, kMaxNesting);
-  }
-  throw InputError("{} is not an ONNX model; give the binary .onnx file that an exporter wrote",
-                   name);
-}
-
-proto::ModelProto parse(const Path& path) {
-  const MappedFile file = map_file(path);
-  if (file.size == 0) {
-    throw InputError("{} is empty; download or export the model again", quote(path.string()));
-  }
-  if (file.size > INT_MAX) {
-    throw InputError("{} is past ONNX's limit of 2 GiB; save its weights as external data",
-                     quote(path.string()));
-  }
-  refuse_lfs_pointer(file, path);
-  proto::ModelProto model;
-  // The opsets come after the graph, so a file that was cut between fields lacks them.
-  if (!model.ParseFromArray(file.data.get(), static_cast<int>(file.size)) || !model.has_graph() ||
-      model.opset_import().empty()) {
-    refuse_unparsed(file, path);
-  }
-  return model;
 }
 
 DeclaredDim read_dim(const proto::TensorShapeProto::Dimension& dim, const std::string& input,
@@ -95,10 +55,11 @@ class Reader {
  public:
   explicit Reader(const Path& path) : external_(path) {}
 
-  Body read_graph(proto::GraphProto& graph) {
+  Body read_graph(proto::GraphProto& graph, const std::vector<RawData>& raw_weights = {}) {
     Body body;
     for (proto::TensorProto& tensor : *graph.mutable_initializer()) {
-      body.constants.emplace_back(tensor.name(), read_tensor(tensor, external_));
+      const RawData raw = raw_weights.empty() ? RawData() : raw_weights.at(body.constants.size());
+      body.constants.emplace_back(tensor.name(), read_tensor(tensor, external_, raw));
     }
     for (proto::SparseTensorProto& tensor : *graph.mutable_sparse_initializer()) {
       body.constants.emplace_back(tensor.values().name(), read_tensor(tensor, external_));
@@ -167,10 +128,15 @@ class Reader {
 
 }  // namespace
 
-Model read_model(const Path& path) {
-  proto::ModelProto source = parse(path);
+Model read_model(const Path& path, bool weights_in_place) {
+  const MappedFile file = map_file(path);
+  auto [source, spans] = parse_model(file, path);
+  std::vector<RawData> raw_weights;
+  for (const std::string_view bytes : spans) {
+    raw_weights.push_back({bytes, weights_in_place ? file.data : nullptr});
+  }
   Reader reader(path);
-  Model model{.body = reader.read_graph(*source.mutable_graph()),
+  Model model{.body = reader.read_graph(*source.mutable_graph(), raw_weights),
               .opset = standard_opset(source.opset_import(), kNewestOpset)};
   const std::set<std::string_view> inputs(model.body.inputs.begin(), model.body.inputs.end());
   for (const proto::ValueInfoProto& input : source.graph().input()) {

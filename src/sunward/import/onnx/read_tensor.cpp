@@ -25,18 +25,20 @@ void expect_amount(int64_t found, int64_t needed, const char* unit, DType type, 
                    describe(type, dims), needed);
 }
 
-/// A view of `data` where that is aligned and needs no repair, else a copy.
-Array from_bytes(DType type, const Dims& dims, const std::shared_ptr<std::byte>& data) {
-  Array view(type, dims, data);
-  if (view.size() == 0) return {type, dims};
-  const bool aligned = reinterpret_cast<uintptr_t>(data.get()) % size_of(type) == 0;
-  if (aligned && type != DType::boolean) return view;
+Array copy_of(DType type, const Dims& dims, const void* data) {
   Array copy(type, dims);
-  std::memcpy(copy.data(), view.data(), view.byte_size());
+  if (copy.size() > 0) std::memcpy(copy.data(), data, copy.byte_size());
   if (type == DType::boolean) {
     for (std::byte& byte : copy.bytes()) byte = std::min(byte, std::byte{1});
   }
   return copy;
+}
+
+/// A view of `data` where that is aligned and needs no repair, else a copy.
+Array from_bytes(DType type, const Dims& dims, const std::shared_ptr<std::byte>& data) {
+  const bool aligned = reinterpret_cast<uintptr_t>(data.get()) % size_of(type) == 0;
+  const bool usable = aligned && type != DType::boolean && element_count(dims) > 0;
+  return usable ? Array(type, dims, data) : copy_of(type, dims, data.get());
 }
 
 /// Values narrower than their field are in its low bytes; for 16-bit floats, as their bits.
@@ -84,17 +86,21 @@ Array from_external(const TensorProto& tensor, DType type, const Dims& dims,
   return from_bytes(type, dims, external.bytes(location, offset, size));
 }
 
-Array read_dense(TensorProto& tensor, ExternalData& external) {
+Array read_dense(TensorProto& tensor, ExternalData& external, const RawData& raw) {
   const DType type = element_type(tensor.data_type());
   const Dims dims(tensor.dims().begin(), tensor.dims().end());
   if (tensor.has_segment()) throw InputError("it is stored in segments; export it whole");
   if (tensor.data_location() == TensorProto::EXTERNAL) {
     return from_external(tensor, type, dims, external);
   }
-  if (tensor.raw_data().empty()) return from_typed_fields(tensor, type, dims);
-  const std::shared_ptr<std::string> raw(tensor.release_raw_data());
-  expect_amount(std::ssize(*raw), element_count(dims) * size_of(type), "bytes", type, dims);
-  return from_bytes(type, dims, {raw, reinterpret_cast<std::byte*>(raw->data())});
+  const std::shared_ptr<std::string> owned(tensor.release_raw_data());
+  const std::string_view bytes = owned ? *owned : raw.bytes;
+  if (bytes.empty()) return from_typed_fields(tensor, type, dims);
+  expect_amount(std::ssize(bytes), element_count(dims) * size_of(type), "bytes", type, dims);
+  auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(bytes.data()));
+  if (owned) return from_bytes(type, dims, {owned, start});
+  if (raw.file && type != DType::boolean) return {type, dims, {raw.file, start}};
+  return copy_of(type, dims, start);
 }
 
 /// Each row of `indices` is one row-major offset, or one index for each dimension.
@@ -140,9 +146,9 @@ DType element_type(int64_t code) {
           : std::to_string(code));
 }
 
-Array read_tensor(TensorProto& tensor, ExternalData& external) {
+Array read_tensor(TensorProto& tensor, ExternalData& external, const RawData& raw) {
   try {
-    return read_dense(tensor, external);
+    return read_dense(tensor, external, raw);
   } catch (const InputError& error) {
     throw InputError("tensor {}: {}", quote(tensor.name()), error.what());
   }
