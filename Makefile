@@ -10,8 +10,8 @@ BIN := .venv/bin
 OTHER_ARCHITECTURE := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86-64)
 
 BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev python3-venv \
-  libcli11-dev libfmt-dev libhwloc-dev libprotobuf-dev libtomlplusplus-dev libzip-dev \
-  nlohmann-json3-dev protobuf-compiler
+  libcli11-dev libfmt-dev libhwloc-dev libprotobuf-dev libtomlplusplus-dev libxxhash-dev \
+  libzip-dev nlohmann-json3-dev protobuf-compiler
 TEST_PACKAGES := libgmock-dev libgtest-dev qemu-user g++-$(OTHER_ARCHITECTURE)-linux-gnu
 
 # Folders are listed too, so that removing a file counts as a change.

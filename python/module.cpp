@@ -1,0 +1,171 @@
+// sunward._core. The package around it checks and converts Python's values; sunward/_core.pyi has
+// the signatures.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "artifact_snapshot.h"
+#include "python_observer.h"
+#include "sunward/cli/requests.h"
+#include "sunward/report/json.h"
+#include "sunward/runtime/model.h"
+
+namespace sunward::python {
+namespace {
+
+namespace nb = nanobind;
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+std::vector<Array> views_of(const std::vector<InputArray>& arrays) {
+  std::vector<Array> views;
+  views.reserve(arrays.size());
+  for (const InputArray& array : arrays) views.push_back(view_of(array));
+  return views;
+}
+
+/// A model, and the files that it was made from. It needs no folder.
+struct Artifact {
+  Artifact(const Path& folder, int threads) : files(folder), model(folder, threads) {
+    if (files.is_current(folder)) return;
+    throw Error("{} was replaced while it was being loaded; load it again", quote(folder.string()));
+  }
+
+  ArtifactSnapshot files;
+  Model model;
+};
+
+std::unique_ptr<Artifact> load(const Path& folder, std::optional<int> threads) {
+  if (threads) check_thread_count(*threads);
+  return std::make_unique<Artifact>(folder, threads.value_or(0));
+}
+
+nb::object run(const Artifact& artifact, const std::vector<InputArray>& inputs) {
+  const std::vector<Array> views = views_of(inputs);
+  std::vector<Array> outputs = without_gil([&] { return artifact.model.run(views); });
+  if (outputs.size() == 1) return nb::cast(to_numpy(std::move(outputs[0])));
+  nb::list results;
+  for (Array& output : outputs) results.append(to_numpy(std::move(output)));
+  return nb::tuple(results);
+}
+
+auto describe_ports(const std::vector<Port>& ports) {
+  std::vector<std::tuple<std::string, std::string, Dims>> described;
+  described.reserve(ports.size());
+  for (const Port& port : ports) {
+    described.emplace_back(port.name, numpy_name_of(port.type), port.dims);
+  }
+  return described;
+}
+
+/// The file, the range of each dimension, and inputs in order and by name. It keeps those alive.
+using Request = std::tuple<Path, std::map<std::string, std::pair<int64_t, int64_t>>,
+                           std::vector<InputArray>, std::map<std::string, InputArray>>;
+
+cli::ModelRequest model_request(const Request& given) {
+  const auto& [file, dims, positional, named] = given;
+  cli::ModelRequest request{.file = file, .positional_inputs = views_of(positional)};
+  for (const auto& [name, range] : dims) request.dims[name] = {range.first, range.second};
+  for (const auto& [name, array] : named) request.named_inputs.emplace(name, view_of(array));
+  return request;
+}
+
+/// The model and its JSON document.
+using Optimized = std::pair<std::unique_ptr<Artifact>, std::string>;
+
+Optimized optimize_and_load(const cli::ModelRequest& request, const cli::OptimizeSettings& settings,
+                            const cli::Observer& observer) {
+  if (const Isa& isa = find_isa(settings.cpu); !host_runs(isa)) {
+    throw InputError("this CPU cannot run {0}; build for it with `sunward optimize --cpu {0}`",
+                     isa.name);
+  }
+  const TemporaryFolder parent;
+  const Path folder = parent.path() / "artifact";
+  StagedArtifact staged(folder);
+  const OptimizeReport report = cli::optimize_model(request, settings, observer, staged);
+  return {load(folder, report.result.threads), json_text(report)};
+}
+
+Optimized optimize_request(const Request& given, const std::string& target, double budget,
+                           std::optional<int> threads, const std::string& cpu,
+                           const std::optional<std::string>& prefix, bool progress) {
+  const cli::ModelRequest request = model_request(given);
+  PythonObserver python;
+  const cli::Observer observer{.progress =
+                                   [&](const std::string& step) {
+                                     if (progress) python.show(step);
+                                   },
+                               .should_stop = [&] { return python.should_stop(); }};
+  try {
+    Optimized optimized = without_gil([&] {
+      return optimize_and_load(request, {target, budget, threads, cpu, prefix}, observer);
+    });
+    python.raise_unless_one_interrupt();
+    return optimized;
+  } catch (const Interrupted&) {
+    python.raise_held();
+    throw;
+  }
+}
+
+std::string bound_request(const Request& given, const Path& machine, const std::string& cache,
+                          std::optional<int> threads) {
+  const cli::ModelRequest request = model_request(given);
+  return without_gil(
+      [&] { return json_text(cli::bound_model(request, {machine.string(), cache, threads})); });
+}
+
+void set_error(const char* type, const std::exception& error) {
+  const nb::object python_type = nb::module_::import_("sunward._errors").attr(type);
+  PyErr_SetObject(python_type.ptr(), to_text(error.what()).ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const InputError& error) {
+    set_error("InputError", error);
+  } catch (const VerificationError& error) {
+    set_error("VerificationError", error);
+  } catch (const std::exception& error) {
+    set_error("Error", error);
+  }
+}
+
+void bind(nb::module_& module) {
+  using ReleasesGil = nb::call_guard<nb::gil_scoped_release>;
+  // A model that a daemon thread or a traceback holds at exit is no leak to warn users of.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.attr("version") = SUNWARD_VERSION;
+  nb::class_<Artifact>(module, "Artifact")
+      .def("run", run)
+      .def(
+          "save", [](const Artifact& self, const Path& to) { self.files.save(to); }, ReleasesGil())
+      .def("inputs",
+           [](const Artifact& self) { return describe_ports(self.model.manifest().inputs); })
+      .def("outputs",
+           [](const Artifact& self) { return describe_ports(self.model.manifest().outputs); })
+      .def("threads", [](const Artifact& self) { return self.model.threads(); });
+  module.def("load", load, nb::arg(), nb::arg().none(), ReleasesGil());
+  module.def("optimize", optimize_request, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg(), nb::arg().none(), nb::arg());
+  module.def("bound", bound_request, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace
+}  // namespace sunward::python
+
+NB_MODULE(_core, module) { sunward::python::bind(module); }

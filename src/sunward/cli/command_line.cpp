@@ -1,0 +1,145 @@
+// The only file that includes CLI11, which is slow to compile.
+
+#include <CLI/CLI.hpp>
+
+#include "sunward/base/error.h"
+#include "sunward/cli/commands.h"
+
+namespace sunward::cli {
+namespace {
+
+constexpr const char* kFooter = R"(Examples:
+  sunward bound model.onnx --dim batch=1
+  sunward optimize model.onnx --dim batch=1 -o fast
+  sunward run fast --input image=cat.npy -o scores.npy
+
+`sunward COMMAND --help` lists a command's options.
+Exit status: 0 done, 1 generated code was wrong, 2 unusable input or options,
+3 a fault of Sunward or its environment, 130 interrupted with no result.)";
+
+void add_repeated(CLI::App& app, const char* flag, std::vector<std::string>& values,
+                  const char* form, const char* help) {
+  app.add_option(flag, values, help)->option_text(form)->allow_extra_args(false);
+}
+
+void add_threads(CLI::App& app, std::optional<int>& threads,
+                 const char* help = "Default: one for each usable core") {
+  app.add_option("--threads", threads, help)->option_text("N");
+}
+
+void add_json(CLI::App& app, bool& json) {
+  app.add_flag("--json", json, "Print one JSON document");
+}
+
+void add_model(CLI::App& app, ModelFlags& model) {
+  app.add_option("MODEL", model.file, "An .onnx or .graph file")->required()->option_text(" ");
+  add_repeated(app, "--dim", model.dims, "NAME=SIZE", "Fix a named dimension; repeat for others");
+  add_repeated(app, "--input", model.inputs, "NAME=FILE.npy",
+               "A real input, whose shape fixes dimensions; repeat for others");
+}
+
+/// A subcommand whose options fill `command`, which becomes `chosen` if the user names it.
+template <class Kind>
+CLI::App& add_command(CLI::App& app, const char* name, const char* help, Kind& command,
+                      Command& chosen) {
+  return *app.add_subcommand(name, help)->group("Commands")->callback([&] { chosen = command; });
+}
+
+void describe(CLI::App& app, OptimizeCommand& command) {
+  OptimizeSettings& settings = command.settings;
+  app.add_option("-o,--output", command.output, "The artifact's folder (required)")
+      ->required()
+      ->option_text("DIR");
+  add_model(app, command.model);
+  app.add_option("--budget", settings.budget,
+                 fmt::format("Time for tuning; 0 tunes nothing. Default: {:g}", settings.budget))
+      ->option_text("SECONDS");
+  add_threads(app, settings.threads);
+  app.add_option("--target", settings.target, "Only cpu so far")->option_text("TARGET");
+  app.add_option("--cpu", settings.cpu, "x86-64-v2, -v3, -v4 or armv8-a. Default: this CPU's")
+      ->option_text("LEVEL");
+  app.add_option("--prefix", settings.prefix, "Of the C functions. Default: the model file's name")
+      ->option_text("NAME");
+  add_json(app, command.json);
+  app.footer("Ctrl-C ends tuning and keeps the best verified result. A second one leaves at once.");
+}
+
+void describe(CLI::App& app, RunCommand& command) {
+  app.add_option("DIR", command.artifact, "An artifact")->required()->option_text(" ");
+  add_repeated(app, "--input", command.inputs, "NAME=FILE.npy",
+               "A real input; repeat for others. The rest are made up");
+  app.add_option("-o,--output", command.output, "Write one output to .npy, or any number to .npz")
+      ->option_text("FILE");
+  add_threads(app, command.threads, "Default: as it was built, or the usable cores if fewer");
+  add_json(app, command.json);
+}
+
+void describe(CLI::App& app, BoundCommand& command) {
+  add_model(app, command.model);
+  app.add_option("--machine", command.settings.machine,
+                 "host (the default) or a .toml machine file")
+      ->option_text("NAME");
+  app.add_option("--cache", command.settings.cache,
+                 "cold for a first call, or warm (the default) for repeated ones")
+      ->option_text("STATE");
+  add_threads(app, command.settings.threads);
+  app.add_flag("--all", command.all_layers, "List every layer, not only the largest");
+  add_json(app, command.json);
+  app.footer("With --dim NAME=MIN:MAX, the bound is that of MAX.");
+}
+
+void describe(CLI::App& app, MachineCommand& command) {
+  app.add_option("ACTION", command.action, "show (the default), probe to measure again, or list")
+      ->option_text(" ");
+  app.add_option("NAME", command.name, "For show: host (the default) or a .toml machine file")
+      ->option_text(" ");
+  add_threads(app, command.threads);
+  app.add_flag("--toml", command.toml, "Print a machine file, for `bound --machine`");
+  add_json(app, command.json);
+}
+
+[[noreturn]] void refuse_usage(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<CLI::App*> named = app.get_subcommands();
+  if (!named.empty()) {
+    throw InputError("{}; see `sunward {} --help`", printable(error.what()), named[0]->get_name());
+  }
+  const std::vector<std::string> unknown = app.remaining();
+  throw InputError(
+      "{}; use optimize, run, bound or machine, or see `sunward --help`",
+      unknown.empty() ? "no command was given" : quote(unknown[0]) + " is not a command");
+}
+
+}  // namespace
+
+Command parse_command_line(int argc, const char* const* argv) {
+  CLI::App app("Sunward finds how fast a neural network could run, and compiles it to get close.",
+               "sunward");
+  app.set_version_flag("--version", "sunward " SUNWARD_VERSION, "Print the version and exit");
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.require_subcommand(1);
+
+  Command chosen;
+  OptimizeCommand optimize;
+  RunCommand run;
+  BoundCommand bound;
+  MachineCommand machine;
+  describe(add_command(app, "optimize", "Compile, verify and tune a model", optimize, chosen),
+           optimize);
+  describe(add_command(app, "run", "Run and time an artifact", run, chosen), run);
+  describe(add_command(app, "bound", "Say how fast a model could be", bound, chosen), bound);
+  describe(add_command(app, "machine", "Say what this hardware can do", machine, chosen), machine);
+  app.footer(kFooter);  // Last, so that the commands do not inherit it.
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return PrintCommand{app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return PrintCommand{fmt::format("{}\n", version.what())};
+  } catch (const CLI::ParseError& error) {
+    refuse_usage(app, error);
+  }
+  return chosen;
+}
+
+}  // namespace sunward::cli

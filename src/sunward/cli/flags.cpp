@@ -1,0 +1,78 @@
+#include "sunward/cli/flags.h"
+
+#include <charconv>
+
+#include "sunward/base/error.h"
+#include "sunward/base/npy.h"
+
+namespace sunward::cli {
+namespace {
+
+constexpr size_t kNowhere = std::string::npos;
+
+std::optional<int64_t> parse_size(std::string_view text) {
+  int64_t size = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (failure != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return size;
+}
+
+std::optional<Range> parse_range(std::string_view text) {
+  const size_t colon = text.find(':');
+  const auto least = parse_size(text.substr(0, colon));
+  const auto most = colon == kNowhere ? least : parse_size(text.substr(colon + 1));
+  if (!least || !most) return std::nullopt;
+  return Range{*least, *most};
+}
+
+std::map<std::string, Range> parse_dims(const std::vector<std::string>& flags) {
+  std::map<std::string, Range> dims;
+  for (const std::string& flag : flags) {
+    const size_t equals = flag.rfind('=');
+    const auto range = equals == kNowhere ? std::nullopt : parse_range(flag.substr(equals + 1));
+    if (!range) {
+      throw InputError("--dim takes NAME=SIZE or NAME=MIN:MAX, such as seq=128, not {}",
+                       quote(flag));
+    }
+    if (!dims.emplace(flag.substr(0, equals), *range).second) {
+      throw InputError("--dim gives {} twice; give it once", quote(flag.substr(0, equals)));
+    }
+  }
+  return dims;
+}
+
+/// Names and paths may both hold an equals sign, so this prefers one that a file follows.
+size_t end_of_name(const std::string& flag) {
+  for (size_t at = flag.find('='); at != kNowhere; at = flag.find('=', at + 1)) {
+    if (std::error_code ignored; std::filesystem::exists(flag.substr(at + 1), ignored)) return at;
+  }
+  return flag.find('=');
+}
+
+}  // namespace
+
+std::map<std::string, Path> input_files(const std::vector<std::string>& flags) {
+  std::map<std::string, Path> files;
+  for (const std::string& flag : flags) {
+    const size_t equals = end_of_name(flag);
+    if (equals == kNowhere) throw InputError("--input takes NAME=FILE.npy, not {}", quote(flag));
+    if (!files.emplace(flag.substr(0, equals), flag.substr(equals + 1)).second) {
+      throw InputError("--input gives {} twice; give it once", quote(flag.substr(0, equals)));
+    }
+  }
+  return files;
+}
+
+std::map<std::string, Array> read_inputs(const std::map<std::string, Path>& files) {
+  std::map<std::string, Array> inputs;
+  for (const auto& [name, file] : files) inputs.emplace(name, read_npy(file));
+  return inputs;
+}
+
+ModelRequest request_from(const ModelFlags& flags) {
+  return {.file = flags.file,
+          .dims = parse_dims(flags.dims),
+          .named_inputs = read_inputs(input_files(flags.inputs))};
+}
+
+}  // namespace sunward::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "sunward/base/files.h"
+#include "sunward/graph/graph.h"
+
+namespace sunward::cli {
+
+/// A model as a user names it, on the command line or in Python.
+struct ModelRequest {
+  Path file;
+  std::map<std::string, Range> dims;
+  /// Real inputs, whose shapes fix the dimensions that `dims` does not.
+  std::vector<Array> positional_inputs;
+  std::map<std::string, Array> named_inputs;
+};
+
+/// What becomes of a dimension that has a range of sizes.
+enum class Ranges : uint8_t { refuse, take_maximum };
+
+struct LoadedModel {
+  Graph graph;                          ///< With every size fixed.
+  std::map<std::string, Array> inputs;  ///< The real ones, checked against the graph.
+  std::map<std::string, int64_t> dims_at_maximum;
+};
+
+/// Reads an .onnx or .graph file. Throws InputError.
+LoadedModel load_model(const ModelRequest& request, Ranges ranges);
+
+}  // namespace sunward::cli

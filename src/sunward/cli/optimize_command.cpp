@@ -1,0 +1,22 @@
+#include "sunward/cli/commands.h"
+#include "sunward/cli/console.h"
+#include "sunward/cli/stop_signals.h"
+#include "sunward/report/json.h"
+#include "sunward/report/terminal.h"
+
+namespace sunward::cli {
+
+std::string execute(const OptimizeCommand& command) {
+  const ModelRequest request = request_from(command.model);
+  block_stop_signals();
+  StagedArtifact staged(command.output);
+  const StopSignals signals(staged.path().parent_path());
+  const Progress progress;
+  const Observer observer{.progress = [&](const std::string& step) { progress.show(step); },
+                          .should_stop = [&] { return signals.received(); }};
+  OptimizeReport report = optimize_model(request, command.settings, observer, staged);
+  report.artifact = command.output;
+  return command.json ? json_text(report) : terminal_text(report);
+}
+
+}  // namespace sunward::cli

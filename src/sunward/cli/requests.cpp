@@ -1,0 +1,90 @@
+#include "sunward/cli/requests.h"
+
+#include <cmath>
+
+#include "sunward/cli/file_ending.h"
+#include "sunward/machine/machine_file.h"
+#include "sunward/measure/host_machine.h"
+#include "sunward/report/html.h"
+#include "sunward/runtime/model.h"
+
+namespace sunward::cli {
+namespace {
+
+void check_target(const std::string& target) {
+  if (target == "cpu") return;
+  const bool planned = target == "cuda" || target == "opencl" || target == "rvv";
+  throw InputError("the target {} is {}; use cpu", quote(target),
+                   planned ? "not supported yet" : "unknown");
+}
+
+OptimizeOptions checked_options(const Path& model, const OptimizeSettings& settings) {
+  check_target(settings.target);
+  if (!std::isfinite(settings.budget) || settings.budget < 0) {
+    throw InputError("the budget must be 0 or more seconds, not {:g}", settings.budget);
+  }
+  const std::string prefix = settings.prefix.value_or(prefix_from(model.stem().string()));
+  check_prefix(prefix);
+  if (settings.threads) check_thread_count(*settings.threads);
+  return {.budget = settings.budget,
+          .threads = settings.threads.value_or(0),
+          .cpu = std::string(find_isa(settings.cpu).name),
+          .prefix = prefix};
+}
+
+CacheState cache_state(const std::string& name) {
+  if (name == "warm") return CacheState::warm;
+  if (name == "cold") return CacheState::cold;
+  throw InputError("the cache must be cold or warm, not {}", quote(name));
+}
+
+}  // namespace
+
+int threads_or_default(std::optional<int> threads) {
+  if (!threads) return default_threads();
+  check_thread_count(*threads);
+  return *threads;
+}
+
+MachineReport find_machine(const std::string& name, std::optional<int> threads) {
+  if (name == "host") {
+    const int count = threads_or_default(threads);
+    return {host_machine(count), host_topology(), host_machine_file(count)};
+  }
+  if (ending_of(name) != ".toml") {
+    throw InputError(
+        "there is no machine {}; give host, or a .toml file such as `sunward machine show --toml` "
+        "prints",
+        quote(name));
+  }
+  if (threads) {
+    throw InputError("{} states its own threads; leave that option out, or edit the file",
+                     quote(name));
+  }
+  return {.machine = read_machine(name), .file = name};
+}
+
+OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSettings& settings,
+                              const Observer& observer, StagedArtifact& staged) {
+  OptimizeOptions options = checked_options(request.file, settings);
+  LoadedModel model = load_model(request, Ranges::refuse);
+  options.inputs = std::move(model.inputs);
+  options.progress = observer.progress;
+  options.should_stop = observer.should_stop;
+  OptimizeReport report{.model = request.file,
+                        .prefix = options.prefix,
+                        .result = optimize(model.graph, options, staged.path())};
+  write_file(staged.path() / "report.html", html_text(report));
+  staged.publish();
+  return report;
+}
+
+BoundReport bound_model(const ModelRequest& request, const BoundSettings& settings) {
+  const CacheState cache = cache_state(settings.cache);
+  const Machine machine = find_machine(settings.machine, settings.threads).machine;
+  const LoadedModel model = load_model(request, Ranges::take_maximum);
+  return {request.file, machine, cache, model.dims_at_maximum,
+          compute_bound(model.graph, machine, cache)};
+}
+
+}  // namespace sunward::cli

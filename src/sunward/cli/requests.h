@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "sunward/cli/load_model.h"
+#include "sunward/report/reports.h"
+#include "sunward/runtime/artifact.h"
+
+// The work behind the commands, which the Python package shares. Nothing here prints, and every
+// option is checked before the model is read.
+
+namespace sunward::cli {
+
+struct OptimizeSettings {
+  std::string target = "cpu";
+  double budget = OptimizeOptions().budget;
+  std::optional<int> threads;
+  std::string cpu = "native";
+  std::optional<std::string> prefix;  ///< By default, after the model's file.
+};
+
+struct BoundSettings {
+  std::string machine = "host";
+  std::string cache = "warm";
+  std::optional<int> threads;
+};
+
+/// As in OptimizeOptions, but both are required.
+struct Observer {
+  std::function<void(const std::string&)> progress;
+  std::function<bool()> should_stop;
+};
+
+/// Fills `staged` with the optimized model and its report, and publishes it.
+OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSettings& settings,
+                              const Observer& observer, StagedArtifact& staged);
+
+BoundReport bound_model(const ModelRequest& request, const BoundSettings& settings);
+
+/// `name` is "host" or a machine file.
+MachineReport find_machine(const std::string& name, std::optional<int> threads);
+
+/// `threads` once it is checked, or one for each usable core.
+int threads_or_default(std::optional<int> threads);
+
+}  // namespace sunward::cli

@@ -1,0 +1,69 @@
+#include "sunward/cli/stop_signals.h"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "sunward/cli/commands.h"
+#include "sunward/cli/console.h"
+#include "sunward/measure/timing.h"
+
+namespace sunward::cli {
+namespace {
+
+/// `timeout` signals both the program and its group, which is one request.
+constexpr double kEchoSeconds = 0.1;
+
+sigset_t stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  return signals;
+}
+
+/// The main thread is still at work, and must not publish a folder that is half removed.
+void discard(const Path& staging) {
+  const Path aside = staging.string() + "-discarded";
+  std::error_code ignored;
+  std::filesystem::rename(staging, aside, ignored);
+  std::filesystem::remove_all(aside, ignored);
+}
+
+}  // namespace
+
+void block_stop_signals() {
+  const sigset_t signals = stop_signals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+StopSignals::StopSignals(Path staging)
+    : staging_(std::move(staging)), watcher_(&StopSignals::watch, this) {}
+
+StopSignals::~StopSignals() {
+  closing_ = true;
+  pthread_kill(watcher_.native_handle(), SIGINT);
+  watcher_.join();
+}
+
+bool StopSignals::wait_for_signal() const {
+  const sigset_t signals = stop_signals();
+  int signal = 0;
+  sigwait(&signals, &signal);
+  return !closing_;
+}
+
+void StopSignals::watch() {
+  if (!wait_for_signal()) return;
+  received_ = true;
+  print_message("stopping with the best verified result, if any; Ctrl-C again leaves at once");
+  for (const double first = now(); now() < first + kEchoSeconds;) {
+    if (!wait_for_signal()) return;
+  }
+  discard(staging_);
+  print_message("interrupted");
+  std::_Exit(kInterrupted);
+}
+
+}  // namespace sunward::cli

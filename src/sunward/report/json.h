@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "sunward/report/reports.h"
+
+// Reports as JSON documents, whose keys docs/usage.md lists. Invalid UTF-8 becomes U+FFFD.
+
+namespace sunward {
+
+/// Rises when a key goes or changes its meaning, and not when one is added.
+constexpr int kJsonSchema = 1;
+
+std::string json_text(const OptimizeReport& report);
+std::string json_text(const BoundReport& report);
+std::string json_text(const RunReport& report);
+std::string json_text(const MachineReport& report);
+std::string json_text(const std::vector<MachineEntry>& machines);
+
+}  // namespace sunward

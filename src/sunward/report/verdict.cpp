@@ -1,0 +1,89 @@
+#include "sunward/report/verdict.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "sunward/report/units.h"
+
+namespace sunward {
+namespace {
+
+std::string time_text(const OptimizeResult& result) {
+  if (!result.seconds) return fmt::format("unknown: this machine cannot run {}", result.isa);
+  return fmt::format("{} {}, on {} with {}", seconds_text(*result.seconds), result.timing,
+                     count_text(result.threads, "thread"), result.isa);
+}
+
+std::string speed_text(const OptimizeResult& result, double seconds, double bound) {
+  const std::string of_bound = share_text(bound, seconds) + " of the bound";
+  if (!result.live_bound_seconds) return of_bound;
+  return fmt::format("{}, and {} of what the machine gave just then", of_bound,
+                     share_text(*result.live_bound_seconds, seconds));
+}
+
+std::string verification_text(const OptimizeResult& result) {
+  if (!result.verified) return "no: it was only compiled, and has never run";
+  return fmt::format("against: {}", fmt::join(result.verified_against, ", "));
+}
+
+std::string tuning_text(const OptimizeResult& result) {
+  const char* ending = result.interrupted ? ", until interrupted" : "";
+  if (result.trials == 0) return fmt::format("none{}", ending);
+  const std::string gain =
+      result.kept > 0 ? fmt::format("{:.2f}x the default schedules' speed", result.tuning_speedup)
+                      : "the default schedules were not beaten";
+  return fmt::format("{}; kept {} of {} in {}{}", gain, result.kept,
+                     count_text(result.trials, "trial"), seconds_text(result.tuning_seconds),
+                     ending);
+}
+
+double waste_of(const KernelReport& kernel) {
+  return kernel.seconds ? *kernel.seconds - kernel.bound_seconds.value_or(0) : 0;
+}
+
+std::string seconds_cell(std::optional<double> seconds) {
+  return seconds ? seconds_text(*seconds) : "-";
+}
+
+}  // namespace
+
+std::vector<Fact> verdict_of(const OptimizeResult& result) {
+  std::vector<Fact> facts{{"Time", time_text(result)}};
+  if (const auto bound = result.bound_seconds) {
+    facts.push_back(
+        {"Bound", fmt::format("{} (limit: {})", seconds_text(*bound), printable(result.limit))});
+    if (result.seconds) facts.push_back({"Speed", speed_text(result, *result.seconds, *bound)});
+  }
+  facts.push_back({"Verified", verification_text(result)});
+  facts.push_back(
+      {"Compiled", fmt::format("{} in {}", count_text(std::ssize(result.kernels), "kernel"),
+                               seconds_text(result.compile_seconds))});
+  facts.push_back({"Tuning", tuning_text(result)});
+  return facts;
+}
+
+std::vector<KernelReport> by_waste(std::vector<KernelReport> kernels) {
+  std::ranges::stable_sort(kernels, std::greater{}, waste_of);
+  return kernels;
+}
+
+Table kernel_table(const std::vector<KernelReport>& kernels) {
+  using enum Table::Kind;
+  Table table{{{"Layer", name},
+               {"Operations", name},
+               {"Time", figure},
+               {"Bound", figure},
+               {"Of bound", figure},
+               {"Limit", word}}};
+  for (const KernelReport& kernel : kernels) {
+    table.rows.push_back(
+        {printable(kernel.name), printable(kernel.operations), seconds_cell(kernel.seconds),
+         seconds_cell(kernel.bound_seconds),
+         kernel.bound_seconds ? share_text(*kernel.bound_seconds, kernel.seconds.value_or(0)) : "-",
+         printable(kernel.limit)});
+  }
+  return table;
+}
+
+}  // namespace sunward
