@@ -187,7 +187,7 @@ Expr random_load(RandomGraphs& random, const Builder& b, TensorId id, const Indi
   Indices at;
   Predicate guard;
   for (const Size& extent : b.shape(id)) {
-    const Index plain = axes[random.between(0, std::ssize(axes) - 1)];
+    const Index& plain = axes[random.between(0, std::ssize(axes) - 1)];
     at.push_back(random.one_in(2) ? plain : random.index(axes, 1));
     guard = guard & Predicate::inside(at.back(), extent);
   }
