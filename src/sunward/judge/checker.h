@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sunward/graph/interpreter.h"
+#include "sunward/runtime/program.h"
+
+namespace sunward {
+
+/// A tensor of the unoptimised graph that a step leaves in memory.
+struct StepResult {
+  TensorId tensor = 0;
+  Slot slot;
+  Dims strides;
+};
+
+/// What one step computes, in the unoptimised graph's terms.
+struct StepMeaning {
+  std::vector<StepResult> results;
+  std::vector<TensorId> sources;  ///< The inputs and earlier results that they depend on.
+  std::vector<TensorId> covered;  ///< The results, and everything between them and the sources.
+};
+
+std::vector<StepMeaning> trace_steps(const Graph& reference,
+                                     const std::vector<std::vector<StepResult>>& results);
+
+/// Follows a program as it runs, and holds each step's results against the interpreter's for the
+/// same sources. A fault therefore shows in the step that has it, and rounding does not pile up.
+class Checker {
+ public:
+  using Memory = std::function<const std::byte*(const Slot&)>;
+
+  Checker(const Graph& reference, const std::vector<StepMeaning>& steps,
+          const std::vector<Array>& inputs);
+
+  /// Call after every step, in order. With `check`, says what is wrong with it, if anything is.
+  std::optional<std::string> after_step(size_t step, const Memory& memory, bool check);
+
+ private:
+  std::optional<std::string> compare(size_t step, TensorId tensor, const StridedValues& got) const;
+
+  const Graph& reference_;
+  const std::vector<StepMeaning>& steps_;
+  std::map<TensorId, StridedValues> known_;
+  std::map<TensorId, size_t> last_use_;
+};
+
+/// Row-major offsets to check: all of a small tensor, else corners, borders and seeded random ones.
+std::vector<int64_t> sample_offsets(const Dims& dims);
+
+}  // namespace sunward

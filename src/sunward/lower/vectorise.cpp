@@ -1,0 +1,215 @@
+#include <algorithm>
+#include <set>
+
+#include "sunward/base/integers.h"
+#include "sunward/lower/lower.h"
+
+namespace sunward::tile {
+namespace {
+
+/// Independent chains of a reduction along vectors, to hide the latency of each step.
+constexpr int64_t kAccumulators = 4;
+/// More guarded pieces than this in one row are left to masks.
+constexpr size_t kMostSegments = 64;
+
+const Axis* vector_axis(const TileAxes& axes) {
+  const auto found = std::ranges::find(axes, Mode::vector, &TileAxis::mode);
+  return found == axes.end() ? nullptr : &found->axis;
+}
+
+TileAxes without_vector(TileAxes axes) {
+  std::erase_if(axes, [](const TileAxis& own) { return own.mode == Mode::vector; });
+  return axes;
+}
+
+/// Takes from `predicate` the conditions that use `variable`.
+Predicate take_conditions(Predicate& predicate, const std::string& variable) {
+  Predicate taken;
+  Predicate left;
+  for (const Index& margin : predicate.non_negatives()) {
+    Predicate& side = margin.uses(variable) ? taken : left;
+    side = side & Predicate::at_least(margin, 0);
+  }
+  predicate = left;
+  return taken;
+}
+
+Block only_if(const Predicate& condition, Block body) {
+  if (condition.always()) return body;
+  return {If{condition, std::move(body)}};
+}
+
+/// Wraps `body` in loops. Each condition and prefetch goes just inside the last loop that it uses.
+Block nest_loops(const TileAxes& loops, Predicate domain, std::vector<Expr> prefetches,
+                 Block body) {
+  const auto add_prefetches = [&](const std::function<bool(const Expr&)>& belongs) {
+    const auto rest = std::ranges::stable_partition(prefetches, belongs);
+    for (auto hint = prefetches.begin(); hint != rest.begin(); ++hint) {
+      body.emplace_back(Prefetch{*hint});
+    }
+    prefetches.erase(prefetches.begin(), rest.begin());
+  };
+  for (auto own = loops.rbegin(); own != loops.rend(); ++own) {
+    const Axis& axis = own->axis;
+    if (axis.extent == 1) continue;
+    add_prefetches([&](const Expr& hint) { return uses(hint, axis.name); });
+    body = {For{axis.name, 0, axis.extent, own->mode == Mode::unrolled,
+                only_if(take_conditions(domain, axis.name), std::move(body))}};
+  }
+  add_prefetches([](const Expr&) { return true; });
+  return only_if(domain, std::move(body));
+}
+
+/// `target = value` for `count` elements of `axis`, from `start`.
+Operation on_lanes(const Expr& target, const Expr& value, const Axis& axis, const Index& start,
+                   int64_t count) {
+  const Axis lane{"lane", count};
+  const Substitution position{{axis.name, start + lane.index()}};
+  Operation operation = store(substitute(target, position), substitute(value, position));
+  if (count > 1) operation.axes = {{lane, Mode::vector}};
+  return operation;
+}
+
+/// The places along `axis` where a guard of `value` changes, with both ends.
+std::set<int64_t> breakpoints(const Expr& value, const Axis& axis) {
+  const int64_t extent = axis.extent.value();
+  std::set<int64_t> points{0, extent};
+  for (const Expr& part : post_order(value)) {
+    for (const Index& margin : part->guard.non_negatives()) {
+      const int64_t slope = margin.stride_of(axis.name).value_or(0);
+      if (slope == 0 || margin.terms().size() != 1) continue;
+      const int64_t offset = margin.constant_term();
+      const int64_t point = slope > 0 ? ceil_div(-offset, slope) : floor_div(offset, -slope) + 1;
+      points.insert(std::clamp<int64_t>(point, 0, extent));
+    }
+  }
+  return points.size() > kMostSegments ? std::set<int64_t>{0, extent} : points;
+}
+
+class Vectoriser {
+ public:
+  Vectoriser(Kernel& kernel, int64_t lanes) : kernel_(kernel), lanes_(lanes) {}
+
+  Block expand(Block block) {
+    Block result;
+    for (Statement& statement : block) {
+      if (auto* operation = std::get_if<Operation>(&statement)) {
+        append(result, expand(std::move(*operation)));
+        continue;
+      }
+      if (auto* loop = std::get_if<For>(&statement)) loop->body = expand(std::move(loop->body));
+      if (auto* branch = std::get_if<If>(&statement)) {
+        branch->then = expand(std::move(branch->then));
+        branch->otherwise = expand(std::move(branch->otherwise));
+      }
+      result.push_back(std::move(statement));
+    }
+    return result;
+  }
+
+ private:
+  Block expand(Operation operation) {
+    if (const Axis* along = vector_axis(operation.reduce_axes)) {
+      return reduce_along_lanes(operation, *along);
+    }
+    const Axis* across = vector_axis(operation.axes);
+    Expr value = operation.value;
+    if (across != nullptr) {
+      const Expr unchanged = operation.reducer ? identity(operation) : operation.target;
+      value = guarded(take_conditions(operation.domain, across->name), value, unchanged);
+    }
+    if (operation.reducer) value = apply(combiner_of(*operation.reducer), operation.target, value);
+    TileAxes loops = operation.reduce_axes;
+    std::ranges::copy(without_vector(operation.axes), std::back_inserter(loops));
+    return nest_loops(loops, operation.domain, operation.prefetches,
+                      across != nullptr ? map_across_lanes(operation.target, value, *across)
+                                        : Block{store(operation.target, value)});
+  }
+
+  static Expr identity(const Operation& operation) {
+    const DType type = operation.value.type();
+    return constant(type, identity_of(operation.reducer.value(), type));
+  }
+
+  bool touches_registers(const Expr& expr) const {
+    return std::ranges::any_of(loads_in(expr), [&](const Expr& read) {
+      return kernel_.buffers[read->source].scope == Scope::registers;
+    });
+  }
+
+  /// Whole vectors and then the rest, for each stretch in which no guard changes.
+  Block map_across_lanes(const Expr& target, const Expr& value, const Axis& axis) const {
+    const bool in_registers = touches_registers(target) || touches_registers(value);
+    const std::set<int64_t> points =
+        in_registers ? std::set<int64_t>{0, axis.extent.value()} : breakpoints(value, axis);
+    Block block;
+    int64_t start = 0;
+    for (const int64_t end : points) {
+      const int64_t whole = (end - start) / lanes_;
+      if (whole > 0) {
+        For loop{"vec", 0, whole, in_registers || whole == 1};
+        loop.body = {on_lanes(target, value, axis, start + (loop.index() * lanes_), lanes_)};
+        block.emplace_back(std::move(loop));
+      }
+      const int64_t rest = (end - start) % lanes_;
+      if (rest > 0) block.emplace_back(on_lanes(target, value, axis, end - rest, rest));
+      start = end;
+    }
+    return block;
+  }
+
+  /// Sums into a few vectors of partial results, joins those, and only then crosses lanes.
+  Block reduce_along_lanes(Operation operation, const Axis& axis) {
+    const int64_t extent = axis.extent.value();
+    const int64_t chains = std::clamp<int64_t>(extent / lanes_, 1, kAccumulators);
+    const Axis slot{"slot", std::min(extent, chains * lanes_)};
+    const int64_t width = slot.extent.value();
+    const Op combiner = combiner_of(operation.reducer.value());
+    const auto buffer = static_cast<BufferId>(kernel_.buffers.size());
+    kernel_.buffers.push_back(
+        {"lanes" + std::to_string(buffer), operation.value.type(), {width}, Scope::registers});
+    const auto partial = [&](const Index& at) {
+      return load(buffer, operation.value.type(), {at});
+    };
+    const Expr term =
+        guarded(take_conditions(operation.domain, axis.name), operation.value, identity(operation));
+    const auto accumulate = [&](const Index& start, int64_t count) {
+      const Axis own{slot.name, count};
+      const Expr next = substitute(term, {{axis.name, start + own.index()}});
+      return map_across_lanes(partial(own.index()), apply(combiner, partial(own.index()), next),
+                              own);
+    };
+
+    For turns{"turn", 0, extent / width, extent / width == 1};
+    turns.body = accumulate(turns.index() * width, width);
+    Block sweep{std::move(turns)};
+    if (extent % width != 0) append(sweep, accumulate(extent - (extent % width), extent % width));
+
+    Block block{Alloc{buffer}};
+    append(block, map_across_lanes(partial(slot.index()), identity(operation), slot));
+    append(block, nest_loops(without_vector(operation.reduce_axes), operation.domain,
+                             operation.prefetches, std::move(sweep)));
+    const Axis lane{"lane", std::min(width, lanes_)};
+    Expr joined = partial(lane.index());
+    for (int64_t chain = 1; chain < chains; ++chain) {
+      joined = apply(combiner, joined, partial(lane.index() + (chain * lanes_)));
+    }
+    block.emplace_back(Operation{.reduce_axes = {{lane, Mode::vector}},
+                                 .reducer = operation.reducer,
+                                 .target = operation.target,
+                                 .value = joined});
+    return nest_loops(operation.axes, {}, {}, std::move(block));
+  }
+
+  Kernel& kernel_;
+  int64_t lanes_;
+};
+
+}  // namespace
+
+Kernel vectorise(Kernel kernel, int64_t lanes) {
+  kernel.body = Vectoriser(kernel, lanes).expand(std::move(kernel.body));
+  return kernel;
+}
+
+}  // namespace sunward::tile

@@ -1,0 +1,1 @@
+sunward_layer(optimize USES bound schedule judge)

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sunward/judge/checker.h"
+#include "sunward/runtime/program.h"
+#include "sunward/schedule/schedule.h"
+#include "sunward/target/cpu/toolchain.h"
+
+namespace sunward {
+
+/// One group under one schedule, ready to run.
+struct BuiltKernel {
+  Schedule schedule;
+  std::shared_ptr<const CompiledKernel> code;
+  std::vector<Argument> arguments;
+  std::vector<std::optional<Array>> weights;  ///< For each argument that is constant.
+};
+
+/// A kernel for each group of a plan.
+using Build = std::vector<BuiltKernel>;
+
+/// Takes the groups of a plan from schedules to object code and packed weights.
+class Compiler {
+ public:
+  Compiler(const Plan& plan, Hardware hardware, const cpu::Toolchain& toolchain)
+      : plan_(plan), hardware_(hardware), toolchain_(toolchain) {}
+
+  Problem problem(size_t group) const { return {plan_, plan_.groups[group], hardware_}; }
+
+  /// With the default schedules. It throws Interrupted once `stop` is true, as does `with`.
+  Build initial(const std::function<bool()>& stop);
+  /// `base` with new schedules for some groups. Equal code and equal packed weights are shared.
+  Build with(Build base, const std::map<size_t, Schedule>& changes,
+             const std::function<bool()>& stop);
+
+  enum class Reuse : uint8_t { memory, nothing };
+  Program assemble(const Build& build, Reuse reuse = Reuse::memory) const;
+  /// What each step of an assembled program leaves of the tensors below `tensor_count`.
+  std::vector<std::vector<StepResult>> results(const Build& build, const Program& program,
+                                               size_t tensor_count) const;
+
+  /// The layer that a group is named after: that of its main reduction, or else its last.
+  std::string name_of(const Group& group) const;
+
+ private:
+  const Plan& plan_;
+  Hardware hardware_;
+  const cpu::Toolchain& toolchain_;
+  std::map<std::string, std::shared_ptr<const CompiledKernel>> compiled_;  ///< By tile text.
+};
+
+}  // namespace sunward

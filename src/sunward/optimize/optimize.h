@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sunward/base/error.h"
+#include "sunward/base/files.h"
+#include "sunward/graph/graph.h"
+
+namespace sunward {
+
+struct OptimizeOptions {
+  /// Seconds of tuning, after the first verified build. With 0, default schedules are kept.
+  double budget = 60;
+  int threads = 0;             ///< 0 for one on each usable core.
+  std::string cpu = "native";  ///< See find_isa.
+  std::string prefix = "model";
+  /// Real inputs by name, to verify and time with. The others are made up.
+  std::map<std::string, Array> inputs;
+  /// Gets a line of text at each step.
+  std::function<void(const std::string&)> progress;
+  /// Polled on the calling thread. Once it is true, tuning ends with the best result so far; before
+  /// there is a verified one, optimize throws Interrupted.
+  std::function<bool()> should_stop;
+};
+
+class Interrupted : public Error {
+ public:
+  using Error::Error;
+};
+
+/// One launch of a kernel.
+struct KernelReport {
+  std::string name;                 ///< Of its main layer. A user's text.
+  std::vector<std::string> layers;  ///< All that it covers. Users' text.
+  std::string operations;           ///< Such as "Conv+Add+Relu".
+  std::string family;
+  std::string schedule;
+  std::string file;               ///< In the artifact's kernels/, without its ending.
+  std::optional<double> seconds;  ///< Measured, in its place in the model.
+  std::optional<double> bound_seconds;
+  std::string limit;  ///< The resource behind the bound.
+  int64_t contraction_flops = 0;
+};
+
+/// The optional figures are absent when this machine cannot run the instruction set.
+struct OptimizeResult {
+  std::string isa;
+  int threads = 1;
+  bool verified = false;
+  std::vector<std::string> verified_against;
+  std::string timing;             ///< "measured" or "none".
+  std::optional<double> seconds;  ///< The median of calls to the finished artifact.
+  /// The fused bound of the model as written, with warm caches, and the resource behind it.
+  std::optional<double> bound_seconds;
+  std::string limit;
+  /// The bound at the arithmetic rate that the machine gave while the artifact was timed.
+  std::optional<double> live_bound_seconds;
+  /// The default schedules' time over the tuned ones', from interleaved runs; 1 with no change.
+  double tuning_speedup = 1;
+  int trials = 0;
+  int kept = 0;
+  bool interrupted = false;
+  double compile_seconds = 0;  ///< To the first verified build.
+  double tuning_seconds = 0;
+  std::vector<KernelReport> kernels;  ///< In running order.
+};
+
+/// Compiles, verifies and tunes a graph, and writes the artifact, all but its report, into the
+/// empty `folder`. Throws VerificationError if a default kernel is wrong.
+OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, const Path& folder);
+
+}  // namespace sunward

@@ -1,0 +1,1 @@
+sunward_layer(rewrite USES graph)

@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "sunward/rewrite/access.h"
+#include "sunward/rewrite/plan.h"
+
+namespace sunward {
+namespace {
+
+/// A row kernel holds its intermediate rows in cache, and is compiled as one function.
+constexpr int64_t kLongestRow = 1 << 18;
+constexpr size_t kMostStages = 16;
+
+Indices pick(const Indices& all, const std::vector<size_t>& dims) {
+  Indices picked;
+  for (const size_t dim : dims) picked.push_back(all[dim]);
+  return picked;
+}
+
+/// The dimensions of a node, other than those of extent one and `except`.
+std::vector<size_t> moving_dims(const Node& node, std::optional<size_t> except = std::nullopt) {
+  std::vector<size_t> dims;
+  for (size_t dim = 0; dim < node.axes.size(); ++dim) {
+    if (node.axes[dim].extent != 1 && dim != except) dims.push_back(dim);
+  }
+  return dims;
+}
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const std::vector<Layout>& layouts)
+      : graph_(graph),
+        layouts_(layouts),
+        producers_(producers_of(graph)),
+        consumers_(consumers_of(graph)),
+        taken_(graph.nodes.size()) {}
+
+  std::vector<Group> run() {
+    std::map<int, Group> by_last_node;
+    for (int place = 0; place < std::ssize(graph_.nodes); ++place) {
+      const Node& node = graph_.nodes[place];
+      if (taken_[place] || element_count(graph_.tensor(node.output)) == 0) continue;
+      Group group = start_group(node);
+      claim(group);
+      by_last_node[producers_[group.stages.back().node.output]] = std::move(group);
+    }
+    std::vector<Group> groups;
+    for (auto& [place, group] : by_last_node) groups.push_back(std::move(group));
+    return groups;
+  }
+
+ private:
+  Group start_group(const Node& node) const {
+    if (node.is_map()) return {Family::map, {{node}}};
+    if (node.reduce() == nullptr) return {Family::ordered, {{node}}};
+    // A register tile replaces terms outside the domain by zeros, which only weights leave
+    // harmless.
+    const auto contraction = find_contraction(graph_, node);
+    if (contraction &&
+        (node.reduce()->domain.always() || is_constant(graph_, contraction->panel))) {
+      return attention_from(node, *contraction).value_or(with_epilogue(Family::contraction, node));
+    }
+    if (!reduces_rows(node)) return with_epilogue(Family::window, node);
+    Group group{Family::row, {{node, moving_dims(node)}}};
+    grow(group);
+    return group;
+  }
+
+  void claim(Group& group) {
+    std::set<int> places;
+    for (const Stage& stage : group.stages) places.insert(producers_[stage.node.output]);
+    for (const int place : places) {
+      taken_[place] = true;
+      const TensorId id = graph_.nodes[place].output;
+      const bool read_outside =
+          std::ranges::any_of(consumers_[id], [&](int reader) { return !places.contains(reader); });
+      if (read_outside || graph_.is_output(id)) group.outputs.push_back(id);
+    }
+  }
+
+  Group with_epilogue(Family family, const Node& node) const {
+    Group group{family, {{node}}};
+    const std::vector<int>& readers = consumers_[node.output];
+    if (readers.size() == 1 && !graph_.is_output(node.output) && !taken_[readers[0]] &&
+        reads_one_to_one(graph_, graph_.nodes[readers[0]], node.output)) {
+      group.stages.push_back({graph_.nodes[readers[0]]});
+    }
+    return group;
+  }
+
+  /// Whether vectors should run along the reduction rather than across outputs.
+  bool reduces_rows(const Node& node) const {
+    if (point_count(node.axes) == 1) return true;
+    const auto read = main_load(graph_, node);
+    if (!read) return false;
+    const Index address = address_of(graph_, layouts_, *read);
+    const auto contiguous = [&](const Axis& axis) {
+      const Index step =
+          address.substitute({{axis.name, 1}}) - address.substitute({{axis.name, 0}});
+      const bool long_enough = !slides(node) || axis.extent.value() >= 8;
+      return step == 1 && long_enough;
+    };
+    return std::ranges::any_of(node.reduce()->axes, contiguous);
+  }
+
+  std::optional<Group> attention_from(const Node& node, const Contraction& contraction) const {
+    const Stage first{node, moving_dims(node, contraction.column_dim)};
+    if (!multiplies_rows(first, contraction)) return std::nullopt;
+    Group group{Family::attention, {first}};
+    grow(group);
+    const bool normalises = std::ranges::any_of(group.stages, [&](const Stage& stage) {
+      return stage.node.reduce() != nullptr && !find_contraction(graph_, stage.node);
+    });
+    return normalises ? std::optional(group) : std::nullopt;
+  }
+
+  /// Whether the stage is rows times one matrix of activations, for each batch of rows.
+  bool multiplies_rows(const Stage& stage, const Contraction& contraction) const {
+    const Node& node = stage.node;
+    return !stage.row_dims.empty() && stage.row_dims == moving_dims(node, contraction.column_dim) &&
+           !is_constant(graph_, contraction.panel) && node.reduce()->domain.always() &&
+           node.reduce()->axes.size() == 1 && node.body.type() == DType::f32 &&
+           !uses(contraction.panel, node.axes[stage.row_dims.back()].name) &&
+           !uses(contraction.broadcast, node.axes[contraction.column_dim].name);
+  }
+
+  /// Takes readers in order, up to the first that cannot join: the group runs in the place of its
+  /// last node, which must come before every outside reader.
+  void grow(Group& group) const {
+    std::set<int> readers;
+    while (group.stages.size() < kMostStages) {
+      const std::vector<int>& added = consumers_[group.stages.back().node.output];
+      readers.insert(added.begin(), added.end());
+      if (readers.empty() || taken_[*readers.begin()]) return;
+      const auto stage = as_stage(group, graph_.nodes[readers.extract(readers.begin()).value()]);
+      if (!stage) return;
+      group.stages.push_back(*stage);
+    }
+  }
+
+  std::optional<Stage> as_stage(const Group& group, const Node& node) const {
+    const auto row_dims = find_row_dims(group, node);
+    if (!row_dims) return std::nullopt;
+    const Stage stage{node, *row_dims};
+    const Shape rows = pick(extents_of(node.axes), *row_dims);
+    const int64_t length = point_count(node.axes) / product(rows).value();
+    if (length == 0 || length > kLongestRow) return std::nullopt;
+    if (node.is_map()) return runs_along_rows(stage) ? std::optional(stage) : std::nullopt;
+    if (node.reduce() == nullptr) return std::nullopt;
+    const auto contraction = find_contraction(graph_, node);
+    if (!contraction) return length == 1 ? std::optional(stage) : std::nullopt;
+    const Stage& first = group.stages[0];
+    const bool joins = group.family == Family::attention && multiplies_rows(stage, *contraction) &&
+                       rows.back() == first.node.axes[first.row_dims.back()].extent &&
+                       !reads_group(group, contraction->panel);
+    return joins ? std::optional(stage) : std::nullopt;
+  }
+
+  /// A map of whole rows has to write them contiguously, or it is better off on its own.
+  bool runs_along_rows(const Stage& stage) const {
+    std::vector<size_t> order = layouts_[stage.node.output].order;
+    std::erase_if(order, [&](size_t dim) { return stage.node.axes[dim].extent == 1; });
+    return order.size() == stage.row_dims.size() ||
+           std::ranges::count(stage.row_dims, order.back()) == 0;
+  }
+
+  static const Stage* stage_of(const Group& group, TensorId id) {
+    const auto found = std::ranges::find_if(
+        group.stages, [&](const Stage& stage) { return stage.node.output == id; });
+    return found == group.stages.end() ? nullptr : &*found;
+  }
+
+  static bool reads_group(const Group& group, const Expr& expr) {
+    return std::ranges::any_of(
+        loads_in(expr), [&](const Expr& read) { return stage_of(group, read->source) != nullptr; });
+  }
+
+  /// The dimensions of `node` that number the one row that it reads of the group's tensors.
+  static std::optional<std::vector<size_t>> find_row_dims(const Group& group, const Node& node) {
+    std::optional<Index> row;
+    Size row_count;
+    for (const Expr& read : loads_in(node.body)) {
+      const Stage* source = stage_of(group, read->source);
+      if (source == nullptr) continue;
+      const Shape rows = pick(extents_of(source->node.axes), source->row_dims);
+      const Index own = flatten(pick(read->indices, source->row_dims), rows);
+      if (!read->operands.empty() || own != row.value_or(own)) return std::nullopt;
+      row = own;
+      row_count = product(rows);
+    }
+    if (!row) return std::nullopt;
+    std::vector<size_t> dims = moving_dims(node);
+    std::erase_if(dims, [&](size_t dim) { return !row->uses(node.axes[dim].name); });
+    const Shape rows = pick(extents_of(node.axes), dims);
+    const bool same =
+        product(rows) == row_count && flatten(pick(indices_of(node.axes), dims), rows) == *row;
+    return same ? std::optional(dims) : std::nullopt;
+  }
+
+  const Graph& graph_;
+  const std::vector<Layout>& layouts_;
+  std::vector<int> producers_;
+  std::vector<std::vector<int>> consumers_;
+  std::vector<bool> taken_;
+};
+
+}  // namespace
+
+std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts) {
+  return Fuser(graph, layouts).run();
+}
+
+}  // namespace sunward

@@ -1,0 +1,116 @@
+#include "sunward/rewrite/layout.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "sunward/rewrite/access.h"
+
+namespace sunward {
+namespace {
+
+/// Orders the node's dimensions as they lie in what it reads. Those that it does not read along,
+/// and those of extent one, keep their places.
+Layout follow(const Node& node, const Index& address) {
+  Layout layout = Layout::row_major(node.axes.size());
+  std::vector<size_t> places;
+  std::ranges::copy_if(layout.order, std::back_inserter(places),
+                       [&](size_t dim) { return address.uses(node.axes[dim].name); });
+  std::vector<size_t> dims = places;
+  std::ranges::stable_sort(dims, std::greater{},
+                           [&](size_t dim) { return mean_stride(address, node.axes[dim]); });
+  for (size_t i = 0; i < dims.size(); ++i) layout.order[places[i]] = dims[i];
+  return layout;
+}
+
+void move_innermost(Layout& layout, size_t dim) {
+  std::erase(layout.order, dim);
+  layout.order.push_back(dim);
+}
+
+/// Orders a tensor's dimensions as the reader's loops run through them, so that heads that a
+/// reshape joins after a transpose lie side by side.
+Layout as_read(const Node& reader, const Expr& read) {
+  const Axes loops = reader.all_axes();
+  const auto depth = [&](size_t dim) {
+    std::pair<size_t, double> key(0, 0);
+    for (size_t loop = 0; loop < loops.size(); ++loop) {
+      const Index& index = read->indices[dim];
+      if (!index.uses(loops[loop].name)) continue;
+      const Index step =
+          index.substitute({{loops[loop].name, 1}}) - index.substitute({{loops[loop].name, 0}});
+      key = {loop + 1, step == 0 ? mean_stride(index, loops[loop]) : 1.0};
+    }
+    return key;
+  };
+  Layout layout = Layout::row_major(read->indices.size());
+  std::ranges::stable_sort(layout.order, {}, depth);
+  return layout;
+}
+
+/// Of `layout` and those that keep its innermost dimension, one that a reader needs no division
+/// for.
+Layout suit_reader(Layout layout, const Tensor& tensor, TensorId id, const Node& reader) {
+  for (const Expr& read : loads_in(reader.body)) {
+    if (read->source != id || !read->operands.empty()) continue;
+    if (layout.offset(read->indices, tensor.shape).is_polynomial()) continue;
+    const Layout wanted = as_read(reader, read);
+    if (wanted.order.back() == layout.order.back() &&
+        wanted.offset(read->indices, tensor.shape).is_polynomial()) {
+      return wanted;
+    }
+  }
+  return layout;
+}
+
+}  // namespace
+
+Layout Layout::row_major(size_t rank) {
+  Layout layout{std::vector<size_t>(rank)};
+  std::iota(layout.order.begin(), layout.order.end(), 0);
+  return layout;
+}
+
+Indices Layout::arrange(const Indices& by_dimension) const {
+  Indices arranged;
+  for (const size_t dim : order) arranged.push_back(by_dimension.at(dim));
+  return arranged;
+}
+
+Index Layout::offset(const Indices& position, const Shape& shape) const {
+  return flatten(arrange(position), arrange(shape));
+}
+
+Dims Layout::strides(const Shape& shape) const {
+  const Dims arranged = row_major_strides(to_dims(arrange(shape)));
+  Dims strides(order.size());
+  for (size_t i = 0; i < order.size(); ++i) strides[order[i]] = arranged[i];
+  return strides;
+}
+
+Index address_of(const Graph& graph, const std::vector<Layout>& layouts, const Expr& read) {
+  return layouts[read->source].offset(read->indices, graph.tensor(read->source).shape);
+}
+
+std::vector<Layout> choose_layouts(const Graph& graph) {
+  std::vector<Layout> layouts;
+  for (const Tensor& tensor : graph.tensors) {
+    layouts.push_back(Layout::row_major(tensor.shape.size()));
+  }
+  const auto consumers = consumers_of(graph);
+  for (const Node& node : graph.nodes) {
+    if (graph.is_output(node.output) || !(node.is_map() || node.reduce() != nullptr)) continue;
+    Layout& layout = layouts[node.output];
+    if (const auto contraction = find_contraction(graph, node)) {
+      move_innermost(layout, contraction->column_dim);
+    } else if (const auto read = main_load(graph, node)) {
+      layout = follow(node, address_of(graph, layouts, *read));
+    }
+    if (consumers[node.output].size() == 1) {
+      layout = suit_reader(layout, graph.tensor(node.output), node.output,
+                           graph.nodes[consumers[node.output][0]]);
+    }
+  }
+  return layouts;
+}
+
+}  // namespace sunward

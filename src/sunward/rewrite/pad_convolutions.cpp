@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <utility>
+
+#include "sunward/rewrite/access.h"
+#include "sunward/rewrite/passes.h"
+
+namespace sunward {
+namespace {
+
+/// Adds a copy of what `read` reaches, with zeros outside its tensor, and reads that instead.
+Expr read_padded(Graph& graph, const Expr& read, const std::vector<LayerId>& layers) {
+  const Shape shape = graph.tensor(read->source).shape;
+  Axes axes;
+  Indices from;
+  Indices shifted;
+  Predicate inside;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    const Range range = read->indices[dim].range();
+    axes.push_back({"i" + std::to_string(dim), range.max - range.min + 1});
+    from.push_back(axes.back().index() + range.min);
+    shifted.push_back(read->indices[dim] - range.min);
+    inside = inside & Predicate::inside(from.back(), shape[dim]);
+  }
+  const TensorId padded = graph.add_tensor({"", read.type(), extents_of(axes)});
+  graph.nodes.push_back({padded, axes, graph.at(read->source, from, inside), Map{}, layers});
+  return graph.at(padded, shifted);
+}
+
+}  // namespace
+
+Graph pad_convolutions(Graph graph) {
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (const auto contraction = find_contraction(graph, node)) {
+      Predicate& domain = std::get<Reduce>(node.kind).domain;
+      const auto& [image, weights, column_dim] = *contraction;
+      if (!domain.always() && is_plain_load(image) && is_plain_load(weights) &&
+          inside_tensor(graph, weights).always() &&
+          std::ranges::is_permutation(inside_tensor(graph, image).non_negatives(),
+                                      domain.non_negatives())) {
+        node.body = read_padded(graph, image, node.layers) * weights;
+        domain = {};
+      }
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+  return graph;
+}
+
+}  // namespace sunward

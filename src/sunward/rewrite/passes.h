@@ -1,0 +1,33 @@
+#pragma once
+
+#include "sunward/graph/graph.h"
+
+// Graph in, graph out. A tensor that survives a pass keeps its id and its values.
+
+namespace sunward {
+
+/// Makes reductions that schedules can take as they are: no empty or one-term ones, no argmin or
+/// argmax, and no sum so long that one accumulator would lose precision.
+Graph simplify_reductions(Graph graph);
+
+/// y = x[f(i)]; z = g(y[j])  ->  z = g(x[f(j)])
+Graph inline_views(Graph graph);
+
+/// Computes what depends on constants alone, outputs aside.
+Graph fold_constants(Graph graph, int threads);
+
+/// (sum(x * w) + b) * s + t  ->  sum(x * (w * s)) + (b * s + t), as BatchNorm after a convolution.
+Graph fold_scales(Graph graph);
+
+/// sum(x[i + r - 1] * w[r] where inside)  ->  p = x with a border of zeros; sum(p[i + r] * w[r])
+Graph pad_convolutions(Graph graph);
+
+/// sum(a * b where c)  ->  select(c, sum(a * b), 0), or sum(select(c, a, 0) * b) if c moves with
+/// the sum. A register tile over all pairs beats a plain loop over the live ones, as in causal
+/// attention.
+Graph unmask_products(Graph graph);
+
+/// Moves maps into their readers where that costs no extra work.
+Graph inline_maps(Graph graph);
+
+}  // namespace sunward

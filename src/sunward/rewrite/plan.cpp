@@ -1,0 +1,48 @@
+#include "sunward/rewrite/plan.h"
+
+#include <array>
+
+#include "sunward/graph/passes.h"
+#include "sunward/rewrite/access.h"
+#include "sunward/rewrite/passes.h"
+
+namespace sunward {
+namespace {
+
+/// Nothing ever reads an element of an empty tensor, so its loads can be any constant.
+Graph drop_empty_work(Graph graph) {
+  const auto unless_empty = [&](const Expr& read) {
+    const bool empty = read->operands.empty() && element_count(graph.tensor(read->source)) == 0;
+    return empty ? constant(read.type(), 0.0) : read;
+  };
+  for (Node& node : graph.nodes) {
+    node =
+        map_expressions(node, [&](const Expr& expr) { return replace_loads(expr, unless_empty); });
+  }
+  return remove_dead_nodes(std::move(graph));
+}
+
+}  // namespace
+
+std::string_view name_of(Family family) {
+  constexpr std::array<std::string_view, 6> kNames{"map", "contraction", "window",
+                                                   "row", "attention",   "ordered"};
+  return kNames.at(static_cast<size_t>(family));
+}
+
+Plan make_plan(Graph graph, int threads) {
+  graph = drop_empty_work(std::move(graph));
+  graph = pad_convolutions(std::move(graph));
+  graph = unmask_products(std::move(graph));
+  graph = inline_views(std::move(graph));
+  graph = fold_constants(std::move(graph), threads);
+  graph = fold_scales(std::move(graph));
+  graph = fold_constants(std::move(graph), threads);
+  graph = simplify_reductions(std::move(graph));
+  graph = inline_maps(std::move(graph));
+  std::vector<Layout> layouts = choose_layouts(graph);
+  std::vector<Group> groups = fuse(graph, layouts);
+  return {std::move(graph), std::move(layouts), std::move(groups)};
+}
+
+}  // namespace sunward

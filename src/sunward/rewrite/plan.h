@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "sunward/graph/graph.h"
+#include "sunward/rewrite/layout.h"
+
+namespace sunward {
+
+/// The shapes of kernel. Each has its own schedules.
+enum class Family : uint8_t {
+  map,          ///< One map.
+  contraction,  ///< A matrix product or convolution, and perhaps one map in its registers.
+  window,       ///< Any other reduction with a parallel axis innermost, and perhaps such a map.
+  row,          ///< Reductions along contiguous rows, and the maps between and after them.
+  attention,    ///< The same, starting from a product of two activations and perhaps ending in one.
+  ordered,      ///< One scan, sort or scatter.
+};
+
+std::string_view name_of(Family family);
+
+struct Stage {
+  Node node;
+  /// In the row and attention families: the dimensions that together number the row. A stage reads
+  /// earlier stages only within its own row.
+  std::vector<size_t> row_dims;
+};
+
+/// The nodes of one kernel.
+struct Group {
+  Family family = Family::map;
+  std::vector<Stage> stages;
+  std::vector<TensorId> outputs;  ///< Those that it leaves in memory.
+};
+
+/// A graph as it will run.
+struct Plan {
+  Graph graph;
+  std::vector<Layout> layouts;  ///< By tensor.
+  std::vector<Group> groups;    ///< In order.
+};
+
+/// Rewrites a graph without size symbols, lays out its tensors and groups its nodes into kernels.
+Plan make_plan(Graph graph, int threads);
+
+std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts);
+
+}  // namespace sunward

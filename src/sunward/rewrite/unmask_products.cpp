@@ -1,0 +1,45 @@
+#include <algorithm>
+#include <utility>
+
+#include "sunward/rewrite/access.h"
+#include "sunward/rewrite/passes.h"
+
+namespace sunward {
+namespace {
+
+/// Appends nodes that do the work of `node` without its domain, if it is a product that can.
+bool add_unmasked(Graph& graph, Node node) {
+  auto* reduce = std::get_if<Reduce>(&node.kind);
+  if (reduce == nullptr || reduce->domain.always()) return false;
+  const Predicate domain = std::exchange(reduce->domain, {});
+  const auto product = find_contraction(graph, node);
+  const auto safe_everywhere = [&](const Expr& operand) {
+    return is_plain_load(operand) && inside_tensor(graph, operand).always();
+  };
+  if (!product || !safe_everywhere(product->broadcast) || !safe_everywhere(product->panel)) {
+    return false;
+  }
+  const Expr zero = constant(node.body.type(), 0.0);
+  if (std::ranges::none_of(reduce->axes, [&](auto& axis) { return domain.uses(axis.name); })) {
+    const TensorId all = graph.add_tensor({"", zero.type(), extents_of(node.axes)});
+    const Expr masked = select(test(domain), graph.at(all, indices_of(node.axes)), zero);
+    graph.nodes.push_back({all, node.axes, node.body, node.kind, node.layers});
+    graph.nodes.push_back({node.output, node.axes, masked, Map{}, node.layers});
+    return true;
+  }
+  if (domain.uses(node.axes[product->column_dim].name)) return false;
+  node.body = guarded(domain, product->broadcast, zero) * product->panel;
+  graph.nodes.push_back(std::move(node));
+  return true;
+}
+
+}  // namespace
+
+Graph unmask_products(Graph graph) {
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (!add_unmasked(graph, node)) graph.nodes.push_back(std::move(node));
+  }
+  return graph;
+}
+
+}  // namespace sunward

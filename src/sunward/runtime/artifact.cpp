@@ -1,0 +1,135 @@
+#include "sunward/runtime/artifact.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <map>
+
+#include "sunward/base/error.h"
+#include "sunward/runtime/driver_source.h"
+
+namespace sunward {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array<std::string_view, 6> kOwnEntries{
+    "manifest.json", "model.h", "model.so", "weights.safetensors", "kernels", "report.html"};
+
+bool is_own(const Path& entry) {
+  return std::ranges::count(kOwnEntries, entry.filename().string()) > 0;
+}
+
+/// Writes each distinct kernel once, named after the first step that runs it.
+std::vector<Manifest::Launch> write_kernels(const Path& folder, const Program& program) {
+  fs::create_directory(folder);
+  write_file(folder / "prelude.h", cpu::prelude_text());
+  std::map<std::string, std::string> files;
+  std::vector<Manifest::Launch> launches;
+  for (const Step& step : program.steps) {
+    const auto [entry, is_new] = files.try_emplace(step.kernel->source.symbol);
+    if (is_new) {
+      const size_t start = std::min(step.name.find_first_not_of("/._ "), step.name.size());
+      entry->second =
+          fmt::format("{:03}_{}", launches.size(), prefix_from(step.name.substr(start)));
+      write_file(folder / (entry->second + ".tile"), step.kernel->tile_text);
+      write_file(folder / (entry->second + ".cpp"), step.kernel->source.text);
+    }
+    launches.push_back({step.name, entry->second});
+  }
+  return launches;
+}
+
+void link_library(const Path& library, const Program& program, const WeightsFile& weights,
+                  const cpu::Toolchain& toolchain, const std::string& prefix) {
+  const TemporaryFolder build;
+  std::vector<Path> objects = program.objects();
+  objects.push_back(build.path() / "driver.o");
+  toolchain.compile_portable(write_driver_source(build.path(), program, weights, prefix),
+                             objects.back());
+  // Only the interface is exported, so that models in one program cannot reach each other's code.
+  const Path exports = build.path() / "exports";
+  write_file(exports, fmt::format("{{ global: {}_*; local: *; }};\n", prefix));
+  toolchain.link(objects, library, {"-shared", "-Xlinker", "--version-script=" + exports.string()});
+}
+
+Path checked_destination(const Path& given) {
+  std::error_code failure;
+  Path destination = fs::weakly_canonical(fs::absolute(given, failure), failure);
+  if (!destination.has_filename()) destination = destination.parent_path();
+  const auto refusal = [&](const std::string& cause) {
+    return InputError("cannot write an artifact to {}: {}; choose another folder",
+                      quote(given.string()), cause);
+  };
+  if (failure) throw refusal(failure.message());
+  if (destination == fs::current_path(failure)) throw refusal("it is the current folder");
+  if (fs::exists(destination, failure)) {
+    if (!fs::is_directory(destination)) throw refusal("it is a file");
+    if (!fs::is_empty(destination, failure) && !is_artifact(destination)) {
+      throw refusal("it is neither empty nor an artifact, and Sunward replaces nothing else");
+    }
+  }
+  fs::create_directories(destination.parent_path(), failure);
+  if (failure) throw refusal(failure.message());
+  if (access(destination.parent_path().c_str(), W_OK) != 0) throw refusal(std::strerror(errno));
+  return destination;
+}
+
+}  // namespace
+
+Manifest write_artifact(const Path& folder, const Program& program, const cpu::Toolchain& toolchain,
+                        const std::string& prefix) {
+  check_prefix(prefix);
+  const WeightsFile weights = write_weights(folder / "weights.safetensors", program.weights);
+  link_library(folder / "model.so", program, weights, toolchain, prefix);
+  write_file(folder / "model.h", header_text(prefix));
+  return {.prefix = prefix,
+          .isa = std::string(program.isa->name),
+          .threads = program.threads,
+          .inputs = program.inputs,
+          .outputs = program.outputs,
+          .steps = write_kernels(folder / "kernels", program)};
+}
+
+StagedArtifact::StagedArtifact(const Path& destination)
+    : destination_(checked_destination(destination)),
+      staging_(destination_.parent_path()),
+      staged_(staging_.path() / "artifact") {
+  fs::create_directory(staged_);
+}
+
+void StagedArtifact::publish() {
+  checked_destination(destination_);  // Much may have happened there meanwhile.
+  if (!is_artifact(destination_)) {
+    fs::rename(staged_, destination_);
+    return;
+  }
+  for (const Path& entry : fs::directory_iterator(destination_)) {
+    if (is_own(entry)) continue;
+    fs::copy(entry, staged_ / entry.filename(),
+             fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+  }
+  if (renameat2(AT_FDCWD, staged_.c_str(), AT_FDCWD, destination_.c_str(), RENAME_EXCHANGE) != 0) {
+    // Network file systems cannot exchange, and leave a moment with no artifact.
+    fs::rename(destination_, staging_.path() / "old");
+    fs::rename(staged_, destination_);
+  }
+}
+
+void copy_artifact(const Path& from, const Path& to) {
+  read_manifest(from);
+  StagedArtifact staged(to);
+  for (const Path& entry : fs::directory_iterator(from)) {
+    if (is_own(entry))
+      fs::copy(entry, staged.path() / entry.filename(), fs::copy_options::recursive);
+  }
+  staged.publish();
+}
+
+}  // namespace sunward

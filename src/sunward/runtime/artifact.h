@@ -1,0 +1,34 @@
+#pragma once
+
+#include "sunward/runtime/manifest.h"
+#include "sunward/runtime/program.h"
+#include "sunward/target/cpu/toolchain.h"
+
+namespace sunward {
+
+/// Writes everything but the manifest and the report into an empty folder, and returns a manifest
+/// for the caller to complete and write.
+Manifest write_artifact(const Path& folder, const Program& program, const cpu::Toolchain& toolchain,
+                        const std::string& prefix);
+
+/// A hidden folder in which an artifact is made, and which then takes the destination's place in
+/// one step. Until then the destination stays as it was.
+class StagedArtifact {
+ public:
+  /// Throws InputError unless the destination is missing, an empty folder or an artifact.
+  explicit StagedArtifact(const Path& destination);
+
+  const Path& path() const { return staged_; }
+  /// What a user has added to an artifact that is being replaced is kept.
+  void publish();
+
+ private:
+  Path destination_;
+  TemporaryFolder staging_;
+  Path staged_;
+};
+
+/// Copies an artifact by the same rules.
+void copy_artifact(const Path& from, const Path& to);
+
+}  // namespace sunward

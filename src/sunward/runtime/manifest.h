@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "sunward/runtime/program.h"
+
+namespace sunward {
+
+/// An artifact's manifest.json.
+struct Manifest {
+  static constexpr int kFormatVersion = 1;
+
+  std::string prefix;  ///< Of the C functions.
+  std::string isa;
+  int threads = 1;  ///< That it was scheduled for.
+  bool verified = false;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  /// For each input: made-up integers should lie from 0 to below this. 0 for other types.
+  std::vector<int64_t> example_limits;
+
+  struct Launch {
+    std::string name;  ///< After its layers. A user's text.
+    std::string file;  ///< In kernels/, without the ending .tile or .cpp.
+  };
+  std::vector<Launch> steps;
+};
+
+/// Throws InputError if the folder is no artifact, is damaged, or has a newer format.
+Manifest read_manifest(const Path& folder);
+void write_manifest(const Path& folder, const Manifest& manifest);
+/// Whether its manifest says so, in any format version.
+bool is_artifact(const Path& folder);
+
+/// Throws InputError unless `prefix` can start the names of C functions.
+void check_prefix(const std::string& prefix);
+/// A valid prefix that resembles `text`.
+std::string prefix_from(const std::string& text);
+
+}  // namespace sunward

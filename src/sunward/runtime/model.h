@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "sunward/runtime/manifest.h"
+
+namespace sunward {
+
+/// A loaded artifact, which no longer needs its folder. Several threads may run it at once.
+class Model {
+ public:
+  /// With `threads` 0: as many as it was built for, or as this machine allows if that is fewer.
+  /// Throws InputError if the artifact is damaged or this CPU cannot run it.
+  explicit Model(const Path& folder, int threads = 0);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model();
+
+  const Manifest& manifest() const { return manifest_; }
+  int threads() const { return threads_; }
+
+  /// Both throw InputError for arrays of the wrong number, type or shape, and for an index in the
+  /// data that is out of range.
+  std::vector<Array> run(const std::vector<Array>& inputs) const;
+  void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;
+
+ private:
+  struct Loaded;
+
+  Manifest manifest_;
+  int threads_;
+  std::unique_ptr<Loaded> loaded_;
+};
+
+/// Throws InputError unless a model can run on this many threads.
+void check_thread_count(int threads);
+
+}  // namespace sunward

@@ -1,0 +1,74 @@
+#include "sunward/runtime/program.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "sunward/base/error.h"
+#include "sunward/base/integers.h"
+
+namespace sunward {
+
+int64_t Program::scratch_bytes() const {
+  int64_t most = 0;
+  for (const Step& step : steps) most = std::max(most, step.kernel->source.scratch_bytes);
+  return most;
+}
+
+std::vector<Path> Program::objects() const {
+  std::set<Path> distinct;
+  for (const Step& step : steps) distinct.insert(step.kernel->object);
+  return {distinct.begin(), distinct.end()};
+}
+
+Arena plan_arena(const std::vector<Lifetime>& buffers) {
+  std::vector<size_t> largest_first(buffers.size());
+  std::iota(largest_first.begin(), largest_first.end(), 0);
+  std::ranges::stable_sort(largest_first, std::greater{},
+                           [&](size_t i) { return buffers[i].bytes; });
+
+  Arena arena{std::vector<int64_t>(buffers.size())};
+  std::vector<std::vector<size_t>> placed_at_step;
+  for (const size_t current : largest_first) {
+    const Lifetime& buffer = buffers[current];
+    placed_at_step.resize(std::max(placed_at_step.size(), buffer.last + 1));
+    std::set<std::pair<int64_t, int64_t>> taken;
+    for (size_t step = buffer.first; step <= buffer.last; ++step) {
+      for (const size_t other : placed_at_step[step]) {
+        taken.emplace(arena.offsets[other], round_up(buffers[other].bytes, 64));
+      }
+      placed_at_step[step].push_back(current);
+    }
+    int64_t offset = 0;
+    for (const auto& [start, bytes] : taken) {
+      if (offset + buffer.bytes <= start) break;
+      offset = std::max(offset, start + bytes);
+    }
+    arena.offsets[current] = offset;
+    arena.bytes = std::max(arena.bytes, offset + round_up(buffer.bytes, 64));
+  }
+  return arena;
+}
+
+void check_arrays(const std::vector<Port>& ports, const std::vector<Array>& arrays) {
+  if (ports.size() != arrays.size()) {
+    std::vector<std::string> names;
+    names.reserve(ports.size());
+    for (const Port& port : ports) names.push_back(quote(port.name));
+    throw InputError("the model takes {} arrays ({}), and was given {}", ports.size(),
+                     fmt::join(names, ", "), arrays.size());
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Port& port = ports[i];
+    if (arrays[i].type() == port.type && arrays[i].dims() == port.dims) continue;
+    throw InputError("{} must be {}, and is {}; {}", quote(port.name),
+                     describe(port.type, port.dims), describe(arrays[i].type(), arrays[i].dims()),
+                     arrays[i].dims() == port.dims
+                         ? "convert it to that type"
+                         : "give it that shape, or optimize the model for this one");
+  }
+}
+
+}  // namespace sunward

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sunward/base/array.h"
+#include "sunward/base/files.h"
+#include "sunward/machine/isa.h"
+#include "sunward/target/cpu/emit.h"
+
+namespace sunward {
+
+/// An input or output of a model.
+struct Port {
+  std::string name;  ///< A user's text.
+  DType type = DType::f32;
+  Dims dims;
+
+  int64_t byte_size() const { return element_count(dims) * size_of(type); }
+};
+
+struct CompiledKernel {
+  std::string tile_text;
+  cpu::KernelSource source;
+  Path object;
+};
+
+/// Where a kernel finds one argument.
+struct Slot {
+  enum class Space : uint8_t { input, output, weight, arena };
+  Space space = Space::arena;
+  int64_t place = 0;  ///< A position in the program's list, or an offset in the arena in bytes.
+};
+
+struct Step {
+  std::string name;  ///< After its layers. A user's text.
+  std::shared_ptr<const CompiledKernel> kernel;
+  std::vector<Slot> arguments;
+};
+
+/// Compiled kernels in order, with their memory: all that an artifact is made of.
+struct Program {
+  const Isa* isa = nullptr;
+  int threads = 1;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Array> weights;
+  int64_t arena_bytes = 0;
+  std::vector<Step> steps;
+
+  /// The most that any task needs.
+  int64_t scratch_bytes() const;
+  /// The object files of the distinct kernels.
+  std::vector<Path> objects() const;
+};
+
+/// A buffer that is in use from one step to another, both included.
+struct Lifetime {
+  int64_t bytes = 0;
+  size_t first = 0;
+  size_t last = 0;
+};
+
+struct Arena {
+  std::vector<int64_t> offsets;  ///< Multiples of 64.
+  int64_t bytes = 0;
+};
+
+/// Places buffers so that those in use together do not overlap.
+Arena plan_arena(const std::vector<Lifetime>& buffers);
+
+/// Throws InputError, saying what was expected, unless the arrays are these ports' in order.
+void check_arrays(const std::vector<Port>& ports, const std::vector<Array>& arrays);
+
+}  // namespace sunward

@@ -1,0 +1,1 @@
+sunward_layer(schedule USES machine rewrite tile)

@@ -1,0 +1,372 @@
+// The contraction family: matrix products and direct convolution, as
+//
+//     target[batch, row, column] = result(sum over depth of broadcast[row, depth] * panel[depth,
+//     column])
+//
+// A tile of `rows` by `vectors` stays in registers. Weights are packed once into panels of that
+// width. A task takes `task_tiles` row tiles by `task_panels` panels, and walks each panel in
+// blocks of about `depth` steps, `unroll` to a turn, with `prefetch` fetching the next block
+// meanwhile. `by_columns` gives each thread its own panels rather than its own rows.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "sunward/base/integers.h"
+#include "sunward/rewrite/access.h"
+#include "sunward/schedule/families.h"
+#include "sunward/schedule/nest.h"
+#include "sunward/schedule/tiling.h"
+
+namespace sunward {
+namespace {
+
+using tile::Block;
+using tile::Scope;
+
+constexpr int64_t kCacheLine = 64;
+/// A longer epilogue runs as a loop over the tile in memory, to keep the code small.
+constexpr int64_t kLongestUnrolledEpilogue = 10;
+
+struct Product {
+  Nest nest;
+  Axis batch;
+  Axis row;
+  Axis column;
+  Expr broadcast;
+  Expr panel;
+};
+
+Product make_product(KernelBuilder& builder, const Problem& problem) {
+  Nest nest = make_nest(builder, problem);
+  Axes batch;
+  Axes rows;
+  Axes columns;
+  for (const Axis& axis : nest.axes) {
+    const bool shared = uses(nest.term->operands.at(0), axis.name);
+    if (uses(nest.term->operands.at(1), axis.name)) {
+      (shared ? batch : columns).push_back(axis);
+    } else {
+      rows.push_back(axis);
+    }
+  }
+  const Axis batch_axis = nest.flatten_axes(batch, "batch");
+  const Axis row = nest.flatten_axes(rows, "row");
+  const Axis column = nest.flatten_axes(columns, "column");
+  nest.epilogue = builder.pack_scattered(nest.epilogue, {batch_axis, row, column});
+  const Expr broadcast = guarded(nest.domain, nest.term->operands[0], nest.identity());
+  return {nest, batch_axis, row, column, broadcast, nest.term->operands[1]};
+}
+
+/// The depth axes, cut into equal blocks of at most about `limit` steps; the last may be shorter.
+class DepthBlocks {
+ public:
+  DepthBlocks(const Axes& depth, int64_t limit) : depth_(depth), cut_(depth.size() - 1) {
+    int64_t inner = 1;
+    while (cut_ > 0 && inner * depth[cut_].extent.value() * 2 <= limit) {
+      inner *= depth[cut_--].extent.value();
+    }
+    const int64_t extent = depth[cut_].extent.value();
+    piece_ = ceil_div(extent, ceil_div(extent * inner, limit));
+    if (inner == 1) piece_ = std::min(round_up(piece_, 16), extent);
+    steps_ = piece_ * inner;
+    outer_ = extents_of({depth.begin(), depth.begin() + static_cast<int64_t>(cut_)});
+    outer_.emplace_back(ceil_div(extent, piece_));
+  }
+
+  int64_t count() const { return product(outer_).value(); }
+  int64_t steps() const { return steps_; }
+
+  struct Loops {
+    tile::TileAxes axes;
+    Substitution depth;  ///< The depth axes in terms of `axes`.
+    Index step;          ///< Counts from 0 within the block.
+  };
+
+  Loops loops(const Index& block, int64_t unroll) const {
+    Indices position = unflatten(block, outer_);
+    const int64_t extent = depth_[cut_].extent.value();
+    Axes axes(depth_.begin() + static_cast<int64_t>(cut_), depth_.end());
+    axes[0].extent = min(piece_, extent - (position.back() * piece_));
+    const int64_t innermost =
+        axes.size() == 1 ? std::gcd(piece_, extent) : axes.back().extent.value();
+    if (innermost <= 8 && axes.size() > 1) unroll = innermost;
+    if (innermost % unroll != 0) unroll = 1;
+
+    Shape shape = extents_of(axes);
+    shape[0] = piece_;
+    const Axis within{"u", unroll};
+    axes.back().extent = axes.back().extent / unroll;
+    Indices steps = indices_of(axes);
+    steps.back() = (steps.back() * unroll) + within.index();
+    Loops result{serial(axes), {}, flatten(steps, shape)};
+    result.axes.push_back({within, tile::Mode::unrolled});
+    position.back() = (position.back() * piece_) + steps[0];
+    position.insert(position.end(), steps.begin() + 1, steps.end());
+    result.depth = assign(depth_, position);
+    return result;
+  }
+
+ private:
+  Axes depth_;
+  size_t cut_;  ///< The axis that blocks cut. Those before it count blocks too.
+  int64_t piece_ = 1;
+  int64_t steps_ = 1;
+  Shape outer_;
+};
+
+class ContractionKernel {
+ public:
+  ContractionKernel(const Problem& problem, const Schedule& schedule)
+      : builder_(problem),
+        schedule_(schedule),
+        lanes_(problem.hardware.lanes),
+        product_(make_product(builder_, problem)),
+        rows_("tile", product_.row.extent.value(), schedule["rows"], schedule["task_tiles"]),
+        panels_("panel", product_.column.extent.value(), schedule["vectors"] * lanes_,
+                schedule["task_panels"]),
+        blocks_(product_.nest.reduce_axes, schedule["depth"]),
+        width_(round_up(panels_.size, lanes_)),
+        packed_(builder_.is_constant(product_.panel)) {}
+
+  ScheduledKernel build() {
+    Block body;
+    if (!reads_in_place()) copy_rows(body);
+    pad_panels();
+    if (blocks_.count() > 1 || has_long_epilogue()) {
+      partial_ = builder_.allocate(body, "partial", sum_type(), {rows_.task_extent(), width_},
+                                   Scope::local);
+    }
+    append(body, panels_.each_tile([&](const Index& panel, int64_t columns) {
+      return loop("block", 0, blocks_.count(),
+                  [&](const Index& block) { return panel_block(panel, columns, block); });
+    }));
+    Axes grid{product_.batch, rows_.task, panels_.task};
+    if (schedule_["by_columns"] != 0) std::swap(grid[1], grid[2]);
+    return builder_.finish(grid, body);
+  }
+
+ private:
+  DType sum_type() const { return product_.panel.type(); }
+  const Axes& depth() const { return product_.nest.reduce_axes; }
+  Axis panel_axis() const { return {"panel", panels_.tile_count()}; }
+  Axis lane_axis() const { return {"n", width_}; }
+  bool has_long_epilogue() const {
+    return operation_count(product_.nest.epilogue) > kLongestUnrolledEpilogue;
+  }
+
+  bool reads_in_place() const {
+    const ExprNode& read = *product_.broadcast;
+    return is_plain_load(product_.broadcast) && std::ranges::all_of(depth(), [&](const Axis& axis) {
+             return read.indices[0].stride_of(axis.name).has_value();
+           });
+  }
+
+  /// Evaluates the task's rows of the broadcast operand once, into local memory.
+  void copy_rows(Block& body) {
+    const tile::BufferId copy = builder_.allocate(
+        body, "rows", sum_type(), {rows_.task_extent(), point_count(depth())}, Scope::local);
+    const Expr element = builder_.at(copy, {product_.row.index() - rows_.task_start(),
+                                            flatten(indices_of(depth()), extents_of(depth()))});
+    append(body, rows_.each_element([&](const Index& row) {
+      const tile::Operation fill{
+          .axes = vectorised(depth()), .target = element, .value = product_.broadcast};
+      return substitute(Block{fill}, {{product_.row.name, row}});
+    }));
+    product_.broadcast = element;
+  }
+
+  /// Indexes the panel operand by panel and lane, with zeros past the last column.
+  void pad_panels() {
+    const Index column = (panel_axis().index() * panels_.size) + lane_axis().index();
+    product_.panel = guarded(Predicate::below(column, product_.column.extent),
+                             substitute(product_.panel, {{product_.column.name, column}}),
+                             product_.nest.identity());
+    if (!packed_) return;
+    Axes order{product_.batch, panel_axis()};
+    order.insert(order.end(), depth().begin(), depth().end());
+    order.push_back(lane_axis());
+    product_.panel = builder_.pack(product_.panel, order);
+  }
+
+  /// One block of one panel, against all the task's rows.
+  Block panel_block(const Index& panel, int64_t columns, const Index& block) {
+    const DepthBlocks::Loops loops = blocks_.loops(block, schedule_["unroll"]);
+    const Axis lane{"n", round_up(columns, lanes_)};
+    Substitution values = loops.depth;
+    values["panel"] = panel;
+    values[lane.name] = lane.index();
+    Expr operand = substitute(product_.panel, values);
+    Block body;
+    if (!packed_) {
+      const Expr copy = builder_.at(builder_.allocate(body, "panel", sum_type(),
+                                                      {blocks_.steps(), lane.extent}, Scope::local),
+                                    {loops.step, lane.index()});
+      tile::Operation fill{.axes = loops.axes, .target = copy, .value = operand};
+      fill.axes.push_back({lane, tile::Mode::vector});
+      body.emplace_back(std::move(fill));
+      operand = copy;
+    }
+    append(body, rows_.each_tile([&](const Index& row_tile, int64_t rows) {
+      Block code;
+      const RegisterTile tile(builder_, code, rows, lane.extent.value(), product_.nest.identity());
+      values[product_.row.name] = (row_tile * rows_.size) + tile.row.index();
+      values[product_.column.name] = (panel * panels_.size) + lane.index();
+      tile::Operation multiply =
+          tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
+      multiply.prefetches = prefetches(operand, loops, row_tile);
+      code.emplace_back(std::move(multiply));
+      append(code, write_back(tile, values, columns, block));
+      return code;
+    }));
+    return body;
+  }
+
+  /// Packed blocks follow one another in memory. The task's row tiles each fetch their share of
+  /// the next, so that it has all arrived, at an even pace, by the time they finish this one.
+  std::vector<Expr> prefetches(const Expr& operand, const DepthBlocks::Loops& loops,
+                               const Index& row_tile) const {
+    if (!packed_ || schedule_["prefetch"] == 0) return {};
+    const Axis& unrolled = loops.axes.back().axis;
+    const Substitution first{{unrolled.name, 0}, {"n", 0}};
+    const Index step = loops.step.substitute(first);
+    const Index next_block =
+        operand->indices[0].substitute(first) + ((blocks_.steps() - step) * width_);
+    const int64_t share = ceil_div(width_, rows_.per_task);
+    const Index turn = row_tile - (rows_.task.index() * rows_.per_task);
+    const Index address = next_block + (((turn * blocks_.steps()) + step) * share);
+    std::vector<Expr> hints;
+    const int64_t line = kCacheLine / size_of(sum_type());
+    for (int64_t offset = 0; offset < share * unrolled.extent.value(); offset += line) {
+      hints.push_back(builder_.at(operand->source, {address + offset}));
+    }
+    return hints;
+  }
+
+  /// Adds the tile to the sum of earlier blocks and, after the last, applies the epilogue.
+  Block write_back(const RegisterTile& tile, const Substitution& values, int64_t columns,
+                   const Index& block) const {
+    const Nest nest = product_.nest.substitute(values);
+    const tile::Operation finish = tile.map(nest.target, nest.result(tile.element), columns);
+    if (!partial_) return {finish};
+
+    const int64_t width = tile.column.extent.value();
+    const Expr partial = builder_.at(
+        *partial_, {values.at(product_.row.name) - rows_.task_start(), tile.column.index()});
+    const tile::Operation save = tile.map(partial, tile.element, width);
+    const Predicate is_last = Predicate::at_least(block, blocks_.count() - 1);
+    Block code{tile::If{Predicate::at_least(block, 1),
+                        {tile.map(tile.element, tile.element + partial, width)}}};
+    if (has_long_epilogue()) {
+      tile::Operation from_memory = tile.map(nest.target, nest.result(partial), columns);
+      from_memory.axes[0].mode = tile::Mode::serial;
+      append(code, {save, tile::If{is_last, {from_memory}}});
+    } else {
+      code.emplace_back(tile::If{is_last, {finish}, {save}});
+    }
+    return substitute(code, {});  // Drops the branches that one block decides.
+  }
+
+  KernelBuilder builder_;
+  const Schedule& schedule_;
+  int64_t lanes_;
+  Product product_;
+  Tiling rows_;
+  Tiling panels_;
+  DepthBlocks blocks_;
+  int64_t width_;  ///< Of a panel, in whole vectors.
+  bool packed_;
+  std::optional<tile::BufferId> partial_;
+};
+
+/// The sizes that the choice of knobs depends on.
+struct Sizes {
+  int64_t batch, rows, columns, depth;
+  int64_t input_elements;  ///< Of the broadcast operand, for one batch.
+  bool packed;
+};
+
+Sizes sizes_of(const Problem& problem) {
+  KernelBuilder builder(problem);
+  const Product product = make_product(builder, problem);
+  const int64_t depth = point_count(product.nest.reduce_axes);
+  const int64_t batch = product.batch.extent.value();
+  int64_t touched = product.row.extent.value() * depth;
+  if (product.broadcast->is_load()) {
+    touched = std::min(touched, (product.broadcast->indices[0].range().max + 1) / batch);
+  }
+  return {batch,   product.row.extent.value(),        product.column.extent.value(), depth,
+          touched, builder.is_constant(product.panel)};
+}
+
+Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape shape,
+                      bool by_columns) {
+  constexpr int64_t kMostTaskRows = 256;
+  const int64_t width = shape.vectors * hardware.lanes;
+  const int64_t tiles = ceil_div(sizes.rows, shape.rows);
+  const int64_t panels = ceil_div(sizes.columns, width);
+  const int64_t operations = sizes.batch * sizes.rows * sizes.depth * panels * shape.vectors;
+  const int64_t tasks = ceil_div(task_target(hardware, operations), sizes.batch);
+  // By rows, a task's rows meet every panel in turn, and should stay in cache while they do.
+  const int64_t cached_rows =
+      hardware.l2_bytes / 16 / std::max<int64_t>(sizes.input_elements / sizes.rows, 1);
+  const int64_t most_rows = by_columns ? kMostTaskRows : std::clamp<int64_t>(cached_rows, 48, 256);
+  const int64_t row_tasks =
+      std::max(ceil_div(sizes.rows, most_rows), by_columns ? ceil_div(tasks, 2 * panels) : tasks);
+  const int64_t task_tiles = ceil_div(tiles, row_tasks);
+  const int64_t panel_tasks = ceil_div(tasks, ceil_div(tiles, task_tiles));
+  const bool cold = by_columns || sizes.depth * sizes.columns * 4 > hardware.l2_bytes / 2;
+  return {{{"rows", shape.rows},
+           {"vectors", shape.vectors},
+           {"depth", std::max<int64_t>(hardware.l2_bytes / 32 / width, 64)},
+           {"unroll", hardware.registers > 16 ? 1 : 2},
+           {"task_tiles", task_tiles},
+           {"task_panels", by_columns && tasks > 1 ? std::max<int64_t>(panels / (4 * tasks), 1)
+                                                   : ceil_div(panels, panel_tasks)},
+           {"by_columns", by_columns ? 1 : 0},
+           {"prefetch", sizes.packed && cold && task_tiles > 1 ? 1 : 0}}};
+}
+
+Schedule initial(const Problem& problem) {
+  const Sizes sizes = sizes_of(problem);
+  const bool by_columns = !sizes.packed || sizes.depth * sizes.columns > sizes.input_elements;
+  return schedule_for(problem.hardware, sizes,
+                      rank_tile_shapes(problem.hardware, sizes.rows, sizes.columns)[0], by_columns);
+}
+
+std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
+  constexpr size_t kShapesToTry = 5;
+  const Sizes sizes = sizes_of(problem);
+  const bool by_columns = current["by_columns"] != 0;
+  const auto scaled = [&](const std::string& knob, double factor) {
+    const auto value = static_cast<int64_t>(std::ceil(static_cast<double>(current[knob]) * factor));
+    return current.with(knob, value);
+  };
+  const auto rebuilt = [&](TileShape shape, bool columns_first) {
+    return schedule_for(problem.hardware, sizes, shape, columns_first)
+        .with("depth", current["depth"])
+        .with("unroll", current["unroll"]);
+  };
+  std::vector<Schedule> found{rebuilt({current["rows"], current["vectors"]}, !by_columns),
+                              current.with("prefetch", 1 - current["prefetch"]),
+                              current.with("unroll", current["unroll"] == 4 ? 1 : 4)};
+  const std::vector<TileShape> shapes =
+      rank_tile_shapes(problem.hardware, sizes.rows, sizes.columns);
+  for (size_t i = 0; i < std::min(shapes.size(), kShapesToTry); ++i) {
+    found.push_back(rebuilt(shapes[i], by_columns));
+  }
+  found.insert(found.end(),
+               {scaled("depth", 0.25), scaled("depth", 2), scaled("task_tiles", 2),
+                scaled("task_tiles", 0.5), scaled("task_panels", 0.5), scaled("task_panels", 2)});
+  return found;
+}
+
+ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
+  return ContractionKernel(problem, schedule).build();
+}
+
+}  // namespace
+
+FamilySchedules contraction_schedules() { return {initial, vary, build}; }
+
+}  // namespace sunward

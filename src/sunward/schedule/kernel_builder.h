@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "sunward/schedule/schedule.h"
+
+namespace sunward {
+
+/// Keeps the buffers of a kernel while a schedule writes its statements.
+class KernelBuilder {
+ public:
+  using Placement = std::function<Expr(const Indices&)>;
+
+  explicit KernelBuilder(const Problem& problem) : problem_(problem) {}
+
+  /// Turns loads of the graph's tensors into loads of the kernel's buffers.
+  Expr bind(const Expr& expr);
+  /// The element that `node` defines at its own axes.
+  Expr output_of(const Node& node);
+  /// From now on, `bind` finds the tensor's elements through `placement`.
+  void place(TensorId tensor, Placement placement) { placements_[tensor] = std::move(placement); }
+
+  /// A new buffer, whose Alloc statement goes to the end of `block`.
+  tile::BufferId allocate(tile::Block& block, const std::string& name, DType type, Shape shape,
+                          tile::Scope scope);
+  Expr at(tile::BufferId buffer, Indices indices) const;
+
+  // These take bound expressions.
+
+  bool is_constant(const Expr& expr) const;
+  /// Stores the constant `value` for all of `axes`, in their order, and returns a load of that.
+  Expr pack(const Expr& value, const Axes& axes);
+  /// Packs the constants in `expr` that do not lie contiguously along the last of `axes`.
+  Expr pack_scattered(const Expr& expr, const Axes& axes);
+
+  /// Keeps only the buffers that `body` uses.
+  ScheduledKernel finish(Axes grid, tile::Block body) const;
+
+ private:
+  struct Entry {
+    tile::Buffer buffer;
+    Argument argument;
+    std::optional<Array> data;  ///< Of a constant tensor.
+  };
+
+  tile::BufferId parameter(TensorId tensor, const Shape& shape);
+  Expr bind_load(const Expr& read);
+  bool lies_inside(const Expr& read) const;
+
+  const Problem& problem_;
+  std::vector<Entry> entries_;
+  std::map<TensorId, Placement> placements_;
+};
+
+}  // namespace sunward

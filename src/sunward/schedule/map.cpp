@@ -1,0 +1,48 @@
+// The map family: vectors along the output's contiguous axis. Knob: `tasks`.
+
+#include "sunward/base/integers.h"
+#include "sunward/rewrite/access.h"
+#include "sunward/schedule/families.h"
+#include "sunward/schedule/nest.h"
+#include "sunward/schedule/tiling.h"
+
+namespace sunward {
+namespace {
+
+Schedule initial(const Problem& problem) {
+  const Node& node = problem.group.stages[0].node;
+  const int64_t vectors = ceil_div(point_count(node.axes), problem.hardware.lanes);
+  return {{{"tasks", task_target(problem.hardware, vectors * (operation_count(node.body) + 1))}}};
+}
+
+ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
+  KernelBuilder builder(problem);
+  Nest nest = make_nest(builder, problem);
+  nest.pack_scattered(builder);
+  if (nest.axes.empty()) return builder.finish({}, {tile::store(nest.target, nest.term)});
+
+  const Axis column = nest.axes.back();
+  const Axis row = nest.flatten_axes({nest.axes.begin(), nest.axes.end() - 1}, "row");
+  const auto rows = Tiling::over_tasks("rows", row.extent.value(), 1, schedule["tasks"]);
+  // Rows are cut only when there are too few of them, and then on cache lines.
+  const int64_t pieces = std::max<int64_t>(schedule["tasks"] / row.extent.value(), 1);
+  const int64_t width = round_up(ceil_div(column.extent.value(), pieces), 64);
+  const Tiling columns("columns", column.extent.value(), width, 1);
+
+  const tile::Block body = columns.each_tile([&](const Index& piece, int64_t size) {
+    return rows.each_element([&](const Index& current) {
+      const Axis lane{"n", size};
+      const Nest part = nest.substitute(
+          {{row.name, current}, {column.name, (piece * columns.size) + lane.index()}});
+      return tile::Block{
+          tile::Operation{.axes = vectorised({lane}), .target = part.target, .value = part.term}};
+    });
+  });
+  return builder.finish({rows.task, columns.task}, body);
+}
+
+}  // namespace
+
+FamilySchedules map_schedules() { return {initial, vary_tasks, build}; }
+
+}  // namespace sunward

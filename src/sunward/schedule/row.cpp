@@ -1,0 +1,221 @@
+// The row and attention families. A block of `rows` rows goes through every stage, with what lies
+// between stages in local memory. In attention, a task first copies its keys and values into panels
+// of `vectors` vectors, and a block is also the register tile of both products. The third knob is
+// `tasks`.
+
+#include <algorithm>
+
+#include "sunward/base/integers.h"
+#include "sunward/rewrite/access.h"
+#include "sunward/schedule/families.h"
+#include "sunward/schedule/nest.h"
+#include "sunward/schedule/tiling.h"
+
+namespace sunward {
+namespace {
+
+using tile::Block;
+using tile::Scope;
+
+/// All rows, as batches of `rows`. The rows of one batch share the matrices that they multiply.
+struct RowSpace {
+  int64_t batches = 1;
+  int64_t rows = 1;
+};
+
+RowSpace row_space(const Group& group) {
+  const Stage& first = group.stages[0];
+  int64_t all = 1;
+  for (const size_t dim : first.row_dims) all *= first.node.axes[dim].extent.value();
+  if (group.family == Family::row) return {1, all};
+  const int64_t queries = first.node.axes[first.row_dims.back()].extent.value();
+  return {all / queries, queries};
+}
+
+int64_t row_length(const Stage& stage, const RowSpace& space) {
+  return point_count(stage.node.axes) / (space.batches * space.rows);
+}
+
+class RowKernel {
+ public:
+  RowKernel(const Problem& problem, const Schedule& schedule)
+      : problem_(problem),
+        builder_(problem),
+        space_(row_space(problem.group)),
+        batch_{"batch", space_.batches},
+        row_{"row", space_.rows},
+        blocks_(Tiling::over_tasks("block", space_.rows, schedule["rows"],
+                                   ceil_div(schedule["tasks"], space_.batches))),
+        block_{blocks_.name, blocks_.tile_count()},
+        width_(schedule["vectors"] * problem.hardware.lanes) {}
+
+  ScheduledKernel build() {
+    Block stages;
+    for (const Stage& stage : problem_.group.stages) {
+      if (std::ranges::count(problem_.group.outputs, stage.node.output) == 0) keep_local(stage);
+      const Nest nest =
+          make_nest(builder_, problem_, stage, (batch_.index() * space_.rows) + row_.index());
+      const bool is_product = !nest.reduce_axes.empty() && !nest.axes.empty();
+      append(stages, is_product ? multiply(nest) : each_row(within_row(nest)));
+    }
+    const Index first = blocks_.task.index() * blocks_.per_task;
+    append(task_,
+           loop(block_.name, first, min(first + blocks_.per_task, block_.extent),
+                [&](const Index& block) { return substitute(stages, {{block_.name, block}}); }));
+    return builder_.finish({batch_, blocks_.task}, task_);
+  }
+
+ private:
+  Index first_row() const { return block_.index() * blocks_.size; }
+
+  /// A local buffer with one row of `length` elements for each row of a block.
+  KernelBuilder::Placement local_rows(const std::string& name, DType type, const Shape& shape) {
+    const tile::BufferId buffer =
+        builder_.allocate(task_, name, type, {blocks_.size, product(shape)}, Scope::local);
+    return [this, buffer, shape](const Indices& position) {
+      return builder_.at(buffer, {row_.index() - first_row(), flatten(position, shape)});
+    };
+  }
+
+  void keep_local(const Stage& stage) {
+    const Tensor& tensor = problem_.plan.graph.tensor(stage.node.output);
+    Layout inner = problem_.plan.layouts[stage.node.output];
+    for (const size_t dim : stage.row_dims) std::erase(inner.order, dim);
+    const auto local = local_rows("stage", tensor.type, inner.arrange(tensor.shape));
+    builder_.place(stage.node.output, [local, inner](const Indices& position) {
+      return local(inner.arrange(position));
+    });
+  }
+
+  Block each_row(const Block& body) const {
+    return loop(row_.name, first_row(), min(first_row() + blocks_.size, space_.rows),
+                [&](const Index& row) { return substitute(body, {{row_.name, row}}); });
+  }
+
+  Block within_row(const Nest& nest) {
+    if (nest.reduce_axes.empty()) {
+      return {tile::Operation{
+          .axes = vectorised(nest.axes), .target = nest.target, .value = nest.term}};
+    }
+    Block block;
+    const Expr total = builder_.at(
+        builder_.allocate(block, "total", nest.term.type(), {1}, Scope::registers), {0});
+    append(block, {tile::store(total, nest.identity()),
+                   tile::Operation{.reduce_axes = vectorised(nest.reduce_axes),
+                                   .reducer = nest.reducer,
+                                   .domain = nest.domain,
+                                   .target = total,
+                                   .value = nest.term},
+                   tile::store(nest.target, nest.result(total))});
+    return block;
+  }
+
+  Block multiply(Nest nest) {
+    const Axis column = nest.flatten_axes(Axes(nest.axes), "column");
+    const Axes& depth = nest.reduce_axes;
+    const Tiling panels("panel", column.extent.value(), width_, column.extent.value());
+    const Expr panel = copy_panels(nest.term->operands.at(1), depth, column, panels);
+    Block code;
+    Expr broadcast = nest.term->operands[0];
+    if (!is_plain_load(broadcast)) {
+      const Expr copy = local_rows("rows", broadcast.type(), extents_of(depth))(indices_of(depth));
+      code = each_row(
+          {tile::Operation{.axes = vectorised(depth), .target = copy, .value = broadcast}});
+      broadcast = copy;
+    }
+    const auto tiles = [&](int64_t rows) {
+      return panels.each_tile([&](const Index& which, int64_t columns) {
+        Block block;
+        const RegisterTile tile(builder_, block, rows, round_up(columns, problem_.hardware.lanes),
+                                nest.identity());
+        const Substitution values{{row_.name, first_row() + tile.row.index()},
+                                  {panels.name, which},
+                                  {tile.column.name, tile.column.index()},
+                                  {column.name, (which * panels.size) + tile.column.index()}};
+        append(block,
+               {tile.reduce(Reducer::sum, serial(depth), substitute(broadcast * panel, values)),
+                tile.map(substitute(nest.target, values), nest.result(tile.element), columns)});
+        return block;
+      });
+    };
+    const int64_t rest = space_.rows % blocks_.size;
+    const Predicate is_whole = Predicate::below(block_.index(), space_.rows / blocks_.size);
+    code.emplace_back(tile::If{is_whole, tiles(blocks_.size), rest != 0 ? tiles(rest) : Block{}});
+    return code;
+  }
+
+  /// Copies a matrix at the start of the task, padded with zeros. Returns its element.
+  Expr copy_panels(const Expr& matrix, const Axes& depth, const Axis& column,
+                   const Tiling& panels) {
+    const Axis lane{"n", round_up(panels.size, problem_.hardware.lanes)};
+    Axes axes{{panels.name, panels.tile_count()}};
+    axes.insert(axes.end(), depth.begin(), depth.end());
+    axes.push_back(lane);
+    const Index position = (axes[0].index() * panels.size) + lane.index();
+    Expr copy = builder_.at(
+        builder_.allocate(task_, "panels", matrix.type(), extents_of(axes), Scope::local),
+        indices_of(axes));
+    task_.emplace_back(tile::Operation{
+        .axes = vectorised(axes),
+        .target = copy,
+        .value =
+            guarded(Predicate::below(position, column.extent),
+                    substitute(matrix, {{column.name, position}}), constant(matrix.type(), 0.0))});
+    return copy;
+  }
+
+  const Problem& problem_;
+  KernelBuilder builder_;
+  RowSpace space_;
+  Axis batch_;
+  Axis row_;
+  Tiling blocks_;
+  Axis block_;
+  int64_t width_;
+  Block task_;
+};
+
+std::vector<TileShape> attention_shapes(const Problem& problem) {
+  const RowSpace space = row_space(problem.group);
+  return rank_tile_shapes(problem.hardware, space.rows, row_length(problem.group.stages[0], space));
+}
+
+Schedule initial(const Problem& problem) {
+  const Hardware& hardware = problem.hardware;
+  const RowSpace space = row_space(problem.group);
+  int64_t operations = 0;
+  for (const Stage& stage : problem.group.stages) {
+    operations += point_count(stage.node.all_axes()) * operation_count(stage.node.body);
+  }
+  const int64_t tasks = task_target(hardware, operations / hardware.lanes);
+  if (problem.group.family == Family::attention) {
+    // Every task copies the keys and values again, so there are fewer.
+    const TileShape shape = attention_shapes(problem)[0];
+    return {{{"rows", shape.rows}, {"vectors", shape.vectors}, {"tasks", ceil_div(tasks, 4)}}};
+  }
+  // Several short rows at once hide the latency of their horizontal reductions.
+  const int64_t length = point_count(problem.group.stages[0].node.all_axes()) / space.rows;
+  const int64_t rows = std::clamp<int64_t>(std::min(2048 / length, space.rows / tasks), 1, 4);
+  return {{{"rows", rows}, {"vectors", 1}, {"tasks", tasks}}};
+}
+
+std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
+  constexpr size_t kShapesToTry = 6;
+  std::vector<Schedule> found = vary_tasks(problem, current);
+  std::vector<TileShape> shapes{{1, 1}, {2, 1}, {4, 1}, {8, 1}};
+  if (problem.group.family == Family::attention) shapes = attention_shapes(problem);
+  for (size_t i = 0; i < std::min(shapes.size(), kShapesToTry); ++i) {
+    found.push_back(current.with("rows", shapes[i].rows).with("vectors", shapes[i].vectors));
+  }
+  return found;
+}
+
+ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
+  return RowKernel(problem, schedule).build();
+}
+
+}  // namespace
+
+FamilySchedules row_schedules() { return {initial, vary, build}; }
+
+}  // namespace sunward

@@ -1,0 +1,63 @@
+#include "sunward/schedule/schedule.h"
+
+#include <algorithm>
+
+#include "sunward/schedule/families.h"
+
+namespace sunward {
+namespace {
+
+FamilySchedules schedules_of(const Problem& problem) {
+  switch (problem.group.family) {
+    case Family::map: return map_schedules();
+    case Family::contraction: return contraction_schedules();
+    case Family::window: return window_schedules();
+    case Family::row:
+    case Family::attention: return row_schedules();
+    case Family::ordered: break;
+  }
+  return ordered_schedules();
+}
+
+}  // namespace
+
+Schedule Schedule::with(const std::string& knob, int64_t value) const {
+  Schedule changed = *this;
+  changed.knobs.at(knob) = value;
+  return changed;
+}
+
+std::string Schedule::text() const {
+  std::string text;
+  for (const auto& [knob, value] : knobs) {
+    text += (text.empty() ? "" : " ") + knob + "=" + std::to_string(value);
+  }
+  return text;
+}
+
+int64_t task_target(const Hardware& hardware, int64_t operations) {
+  constexpr int64_t kTasksPerThread = 8;
+  constexpr int64_t kSmallestTask = 2000;
+  if (hardware.threads == 1) return 1;
+  return std::clamp<int64_t>(operations / kSmallestTask, 1, kTasksPerThread * hardware.threads);
+}
+
+std::vector<Schedule> vary_tasks(const Problem& problem, const Schedule& current) {
+  if (problem.hardware.threads == 1) return {};
+  const int64_t tasks = current["tasks"];
+  return {current.with("tasks", std::max<int64_t>(tasks / 4, 1)), current.with("tasks", tasks * 2)};
+}
+
+Schedule default_schedule(const Problem& problem) { return schedules_of(problem).initial(problem); }
+
+std::vector<Schedule> neighbours(const Problem& problem, const Schedule& current) {
+  std::vector<Schedule> found = schedules_of(problem).neighbours(problem, current);
+  std::erase(found, current);
+  return found;
+}
+
+ScheduledKernel build_kernel(const Problem& problem, const Schedule& schedule) {
+  return schedules_of(problem).build(problem, schedule);
+}
+
+}  // namespace sunward

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sunward/rewrite/plan.h"
+#include "sunward/tile/kernel.h"
+
+namespace sunward {
+
+/// What CPU schedules need to know of a machine.
+struct Hardware {
+  int64_t lanes = 4;  ///< Of fp32, in one vector register.
+  int64_t registers = 16;
+  int64_t l2_bytes = 1 << 19;
+  int threads = 1;
+};
+
+/// The few numbers that turn a group into a kernel. Each family's file explains its own.
+struct Schedule {
+  std::map<std::string, int64_t> knobs;
+
+  int64_t operator[](const std::string& knob) const { return knobs.at(knob); }
+  Schedule with(const std::string& knob, int64_t value) const;
+  /// Such as "rows=6 vectors=4".
+  std::string text() const;
+  bool operator==(const Schedule&) const = default;
+};
+
+/// Constants rearranged for one kernel: `node` defines them from `sources`, which are flat.
+struct Packing {
+  Graph sources;
+  Node node;
+};
+
+/// What to pass for one parameter: a tensor in its layout, or packed constants.
+struct Argument {
+  TensorId tensor = 0;
+  std::optional<Packing> packing;
+};
+
+struct ScheduledKernel {
+  tile::Kernel kernel;
+  std::vector<Argument> arguments;
+};
+
+/// One group, and where it runs.
+struct Problem {
+  const Plan& plan;
+  const Group& group;
+  Hardware hardware;
+};
+
+/// The schedule that needs no tuning.
+Schedule default_schedule(const Problem& problem);
+/// Schedules one step from `current`, the most promising first.
+std::vector<Schedule> neighbours(const Problem& problem, const Schedule& current);
+ScheduledKernel build_kernel(const Problem& problem, const Schedule& schedule);
+
+}  // namespace sunward

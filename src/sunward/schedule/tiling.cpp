@@ -1,0 +1,130 @@
+#include "sunward/schedule/tiling.h"
+
+#include <algorithm>
+
+#include "sunward/base/integers.h"
+
+namespace sunward {
+namespace {
+
+using tile::Block;
+using tile::Mode;
+
+/// Rows beyond this have no address register of their own, and collide in the first cache.
+constexpr int64_t kMostRows = 8;
+constexpr int64_t kMostVectors = 8;
+
+/// For one step of the reduction, on a core with two multiply-add units and two load ports.
+double step_cycles(int64_t rows, int64_t vectors) {
+  constexpr double kLatency = 4;
+  // Vectors come from further away than the broadcast values do.
+  constexpr double kVectorLoad = 0.5;
+  constexpr double kScalarLoad = 0.15;
+  if (rows == 0 || vectors == 0) return 0;
+  const auto r = static_cast<double>(rows);
+  const auto v = static_cast<double>(vectors);
+  return std::max({r * v / 2, (r + v) / 2, kLatency}) + (kVectorLoad * v) + (kScalarLoad * r);
+}
+
+}  // namespace
+
+Tiling::Tiling(std::string name, int64_t extent, int64_t size, int64_t per_task)
+    : name(std::move(name)),
+      extent(extent),
+      size(std::min(size, extent)),
+      per_task(std::min(per_task, tile_count())),
+      task{this->name + "_task", ceil_div(tile_count(), this->per_task)} {}
+
+Tiling Tiling::over_tasks(std::string name, int64_t extent, int64_t size, int64_t tasks) {
+  return {std::move(name), extent, size, ceil_div(ceil_div(extent, size), tasks)};
+}
+
+int64_t Tiling::tile_count() const { return ceil_div(extent, size); }
+
+Block Tiling::each_tile(const Body& body) const {
+  const int64_t whole = extent / size;
+  const Index first = task.index() * per_task;
+  const auto full = [&](const Index& tile) { return body(tile, size); };
+  if (extent % size == 0) return loop(name, first, min(first + per_task, whole), full);
+
+  // `loop` may drop a loop of one turn, which the last task must not take.
+  tile::For main{name, first, min(first + per_task, whole)};
+  main.body = full(main.index());
+  Block block{std::move(main)};
+  const Predicate is_last = Predicate::at_least(task.index(), task.extent - 1);
+  Block last = body(whole, extent % size);
+  append(block, is_last.always() ? last : Block{tile::If{is_last, std::move(last)}});
+  return block;
+}
+
+Block Tiling::each_element(const std::function<Block(const Index&)>& body) const {
+  return loop(name + "_element", task_start(), min(task_start() + (per_task * size), extent), body);
+}
+
+Block loop(const std::string& variable, const Index& begin, const Index& end,
+           const std::function<Block(const Index&)>& body) {
+  if (end - begin == 1) return body(begin);
+  tile::For statement{variable, begin, end};
+  statement.body = body(statement.index());
+  return {std::move(statement)};
+}
+
+tile::TileAxes serial(const Axes& axes) {
+  tile::TileAxes result;
+  for (const Axis& axis : axes) result.push_back({axis, Mode::serial});
+  return result;
+}
+
+tile::TileAxes vectorised(const Axes& axes) {
+  tile::TileAxes result = serial(axes);
+  if (!result.empty()) result.back().mode = Mode::vector;
+  return result;
+}
+
+RegisterTile::RegisterTile(KernelBuilder& builder, Block& block, int64_t rows, int64_t columns,
+                           const Expr& initial)
+    : row{"m", rows}, column{"n", columns} {
+  const tile::BufferId buffer =
+      builder.allocate(block, "acc", initial.type(), {rows, columns}, tile::Scope::registers);
+  element = builder.at(buffer, {row.index(), column.index()});
+  block.emplace_back(map(element, initial, columns));
+}
+
+tile::Operation RegisterTile::map(const Expr& target, const Expr& value, int64_t width) const {
+  const Axis narrow{column.name, width};
+  const Substitution narrowed{{column.name, narrow.index()}};
+  return {.axes = {{row, Mode::unrolled}, {narrow, Mode::vector}},
+          .target = substitute(target, narrowed),
+          .value = substitute(value, narrowed)};
+}
+
+tile::Operation RegisterTile::reduce(Reducer reducer, tile::TileAxes over,
+                                     const Expr& value) const {
+  tile::Operation operation = map(element, value, column.extent.value());
+  operation.reduce_axes = std::move(over);
+  operation.reducer = reducer;
+  return operation;
+}
+
+std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns) {
+  const int64_t vectors = ceil_div(columns, hardware.lanes);
+  std::vector<std::pair<double, TileShape>> ranked;
+  for (int64_t v = 1; v <= std::min(vectors, kMostVectors); ++v) {
+    for (int64_t r = 1; r <= std::min(rows, kMostRows); ++r) {
+      if ((r * v) + (r > 1 ? v : 0) + 1 > hardware.registers) continue;
+      const auto strip = [&](int64_t width) {
+        const int64_t whole = rows / r;
+        return (static_cast<double>(whole) * step_cycles(r, width)) + step_cycles(rows % r, width);
+      };
+      const int64_t panels = vectors / v;
+      ranked.push_back({(static_cast<double>(panels) * strip(v)) + strip(vectors % v), {r, v}});
+    }
+  }
+  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  std::vector<TileShape> shapes;
+  shapes.reserve(ranked.size());
+  for (const auto& [cycles, shape] : ranked) shapes.push_back(shape);
+  return shapes;
+}
+
+}  // namespace sunward

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+
+#include "sunward/schedule/kernel_builder.h"
+
+// The pieces that the families build their loops from.
+
+namespace sunward {
+
+/// `extent` cut into tiles of `size`, and those dealt out `per_task` at a time along `task`.
+struct Tiling {
+  using Body = std::function<tile::Block(const Index& tile, int64_t size)>;
+
+  Tiling(std::string name, int64_t extent, int64_t size, int64_t per_task);
+  /// Spreads the tiles evenly over at most `tasks` tasks.
+  static Tiling over_tasks(std::string name, int64_t extent, int64_t size, int64_t tasks);
+
+  int64_t tile_count() const;
+  /// The first element of the task, and the most that a task has.
+  Index task_start() const { return task.index() * per_task * size; }
+  int64_t task_extent() const { return std::min(extent, per_task * size); }
+
+  /// Runs `body` for each tile of the task. A last, shorter tile gets its own code.
+  tile::Block each_tile(const Body& body) const;
+  /// Runs `body` for each element of the task.
+  tile::Block each_element(const std::function<tile::Block(const Index&)>& body) const;
+
+  std::string name;
+  int64_t extent;
+  int64_t size;
+  int64_t per_task;
+  Axis task;
+};
+
+/// `for variable in begin..end`, or just its body if that runs once.
+tile::Block loop(const std::string& variable, const Index& begin, const Index& end,
+                 const std::function<tile::Block(const Index&)>& body);
+
+tile::TileAxes serial(const Axes& axes);
+/// Serial, but for a vector along the last.
+tile::TileAxes vectorised(const Axes& axes);
+
+/// Accumulators in registers, with vectors along `columns`.
+struct RegisterTile {
+  /// Adds to `block` the statements that allocate them and fill them with `initial`.
+  RegisterTile(KernelBuilder& builder, tile::Block& block, int64_t rows, int64_t columns,
+               const Expr& initial);
+
+  /// target = value, over all rows and the first `width` columns.
+  tile::Operation map(const Expr& target, const Expr& value, int64_t width) const;
+  /// Joins `value` into every accumulator.
+  tile::Operation reduce(Reducer reducer, tile::TileAxes over, const Expr& value) const;
+
+  Axis row;
+  Axis column;
+  Expr element;  ///< At `row` and `column`.
+};
+
+/// The size of a matrix product's register tile.
+struct TileShape {
+  int64_t rows = 1;
+  int64_t vectors = 1;
+};
+
+/// Those that fit the registers, the fastest first by a count of multiply-adds, loads and waits
+/// over a product of this many rows and columns.
+std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns);
+
+}  // namespace sunward

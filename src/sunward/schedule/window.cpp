@@ -1,0 +1,164 @@
+// The window family: depthwise convolution, pooling and column sums. Vectors run across outputs,
+// and a tile of `rows` neighbouring outputs by `vectors` stays in registers while the window passes
+// over it. Tiles that touch a border get their own code. The third knob is `tasks`.
+
+#include <algorithm>
+
+#include "sunward/base/integers.h"
+#include "sunward/rewrite/access.h"
+#include "sunward/schedule/families.h"
+#include "sunward/schedule/nest.h"
+#include "sunward/schedule/tiling.h"
+
+namespace sunward {
+namespace {
+
+using tile::Block;
+
+constexpr int64_t kMostUnrolledTaps = 7;
+constexpr int64_t kMostBorderTiles = 4;
+
+/// A nest with its parallel axes as (plane, row, column). Rows are what a tile spans.
+struct Window {
+  Nest nest;
+  Axis plane;
+  Axis row;
+  Axis column;
+};
+
+Window make_window(KernelBuilder& builder, const Problem& problem) {
+  Nest nest = make_nest(builder, problem);
+  nest.pack_scattered(builder);
+  Axes outer = nest.axes;
+  const auto take_last = [&](bool wanted, const std::string& name) {
+    if (!wanted) return Axis{name, 1};
+    Axis last = outer.back();
+    outer.pop_back();
+    return last;
+  };
+  const Axis column = take_last(!outer.empty(), "column");
+  const Axis row = take_last(outer.size() > 1, "row");
+  const Axis plane = nest.flatten_axes(outer, "plane");
+  return {std::move(nest), plane, row, column};
+}
+
+class WindowKernel {
+ public:
+  WindowKernel(const Problem& problem, const Schedule& schedule)
+      : builder_(problem),
+        window_(make_window(builder_, problem)),
+        rows_(std::min(schedule["rows"], window_.row.extent.value())),
+        planes_(Tiling::over_tasks("planes", window_.plane.extent.value(), 1, schedule["tasks"])),
+        columns_(Tiling::over_tasks("columns", window_.column.extent.value(),
+                                    schedule["vectors"] * problem.hardware.lanes,
+                                    ceil_div(schedule["tasks"], planes_.task.extent.value()))) {}
+
+  ScheduledKernel build() {
+    const Block body = planes_.each_element([&](const Index& plane) {
+      return each_row_tile(window_.nest.substitute({{window_.plane.name, plane}}));
+    });
+    return builder_.finish({planes_.task, columns_.task}, body);
+  }
+
+ private:
+  /// Whether no row of the tile is cut by the domain.
+  bool is_interior(int64_t tile) const {
+    const Axis within{window_.row.name, rows_};
+    const Index position = (tile * rows_) + within.index();
+    return std::ranges::all_of(window_.nest.domain.non_negatives(), [&](const Index& margin) {
+      return !margin.uses(within.name) ||
+             margin.substitute({{within.name, position}}).never_negative();
+    });
+  }
+
+  Block each_row_tile(const Nest& nest) {
+    const int64_t extent = window_.row.extent.value();
+    const int64_t whole = extent / rows_;
+    int64_t begin = 0;
+    int64_t end = whole;
+    while (begin < end && begin <= kMostBorderTiles && !is_interior(begin)) ++begin;
+    while (begin < end && whole - end <= kMostBorderTiles && !is_interior(end - 1)) --end;
+    if (begin + whole - end > kMostBorderTiles) std::tie(begin, end) = std::pair(0, whole);
+
+    Block block;
+    const auto tile_at = [&](const Index& tile) { return strip(nest, tile * rows_, rows_); };
+    for (int64_t tile = 0; tile < begin; ++tile) append(block, tile_at(tile));
+    if (begin < end) {
+      append(block,
+             loop("tile", 0, end - begin, [&](auto& tile) { return tile_at(tile + begin); }));
+    }
+    for (int64_t tile = end; tile < whole; ++tile) append(block, tile_at(tile));
+    if (extent % rows_ != 0) append(block, strip(nest, whole * rows_, extent % rows_));
+    return block;
+  }
+
+  Block strip(const Nest& nest, const Index& first_row, int64_t rows) {
+    return columns_.each_tile([&](const Index& column_tile, int64_t width) {
+      Block block;
+      const RegisterTile tile(builder_, block, rows, width, nest.identity());
+      const Nest part = nest.substitute(
+          {{window_.row.name, first_row + tile.row.index()},
+           {window_.column.name, (column_tile * columns_.size) + tile.column.index()}});
+      tile::Operation reduce = tile.reduce(nest.reducer, taps(), part.term);
+      reduce.domain = part.domain;
+      block.emplace_back(std::move(reduce));
+      block.emplace_back(tile.map(part.target, part.result(tile.element), width));
+      return block;
+    });
+  }
+
+  /// Unrolling the innermost lets neighbouring outputs share loads, and settles border tests.
+  tile::TileAxes taps() const {
+    tile::TileAxes axes = serial(window_.nest.reduce_axes);
+    if (axes.back().axis.extent.value() <= kMostUnrolledTaps) {
+      axes.back().mode = tile::Mode::unrolled;
+    }
+    return axes;
+  }
+
+  KernelBuilder builder_;
+  Window window_;
+  int64_t rows_;
+  Tiling planes_;
+  Tiling columns_;
+};
+
+Schedule initial(const Problem& problem) {
+  KernelBuilder builder(problem);
+  const Window window = make_window(builder, problem);
+  const Nest& nest = window.nest;
+  // Enough accumulators to hide latency, unless the epilogue would be repeated at great length.
+  const int64_t accumulators = operation_count(nest.epilogue) > 12 ? 4 : 8;
+  const int64_t extent = window.row.extent.value();
+  int64_t rows = std::min(accumulators, extent);
+  for (int64_t even = rows; even > rows / 2; --even) {
+    if (extent % even != 0) continue;
+    rows = even;
+    break;
+  }
+  const int64_t operations = point_count(nest.axes) * point_count(nest.reduce_axes) *
+                             operation_count(nest.term) / problem.hardware.lanes;
+  return {{{"rows", rows},
+           {"vectors", std::max<int64_t>(4 / rows, 1)},
+           {"tasks", task_target(problem.hardware, operations)}}};
+}
+
+std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
+  std::vector<Schedule> found;
+  for (const auto& [rows, vectors] : {std::pair(4, 2), {7, 2}, {14, 1}, {2, 4}, {4, 1}, {7, 1}}) {
+    if (rows * vectors + 4 > problem.hardware.registers) continue;
+    found.push_back(current.with("rows", rows).with("vectors", vectors));
+  }
+  std::ranges::copy(vary_tasks(problem, current), std::back_inserter(found));
+  return found;
+}
+
+ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
+  return WindowKernel(problem, schedule).build();
+}
+
+}  // namespace
+
+FamilySchedules window_schedules() { return {initial, vary, build}; }
+
+}  // namespace sunward

@@ -1,0 +1,303 @@
+#include "sunward/target/cpu/operation_printer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "sunward/base/error.h"
+#include "sunward/base/integers.h"
+#include "sunward/target/cpu/spelling.h"
+
+namespace sunward::cpu {
+namespace {
+
+using Kind = ExprNode::Kind;
+
+int64_t row_length(const tile::Buffer& buffer) { return buffer.shape.back().value(); }
+
+bool fits_i32(const Index& index) {
+  constexpr int64_t kLimit = int64_t{1} << 30;
+  return index.range().min > -kLimit && index.range().max < kLimit;
+}
+
+}  // namespace
+
+void OperationPrinter::print(const tile::Operation& operation) {
+  const tile::TileAxes& axes = operation.reducer ? operation.reduce_axes : operation.axes;
+  lane_ = axes.empty() ? Axis{"", 1} : axes[0].axis;
+  if (operation.reducer) {
+    reduce_lanes(operation);
+  } else {
+    store(operation.target, value(operation.value));
+  }
+  const auto is_stale = [&](const auto& entry) {
+    return std::ranges::any_of(loads_in(entry.first), [&](const Expr& read) {
+      return read->source == operation.target->source;
+    });
+  };
+  for (auto& [count, values] : computed_) std::erase_if(values, is_stale);
+}
+
+void OperationPrinter::print(const tile::Prefetch& hint) {
+  lane_ = {"", 1};
+  code_.line(fmt::format("__builtin_prefetch({}, 0, 2);", address(hint.element, true)));
+}
+
+void OperationPrinter::declare_registers(tile::BufferId buffer) {
+  const tile::Buffer& registers = kernel_.buffers[buffer];
+  const int64_t length = row_length(registers);
+  const int64_t count = product(registers.shape).value() / length * ceil_div(length, lanes_);
+  std::vector<std::string> names;
+  names.reserve(count);
+  for (int64_t i = 0; i < count; ++i) names.push_back(fmt::format("{}_{}{{}}", registers.name, i));
+  code_.line(fmt::format("{} {};", (length == 1 ? scalar_type : vector_type)(registers.type),
+                         fmt::join(names, ", ")));
+}
+
+OperationPrinter::Value OperationPrinter::value(const Expr& expr) {
+  if (expr->kind == Kind::constant) return {literal(expr.type(), expr->value), expr.type()};
+  auto& known = computed_[varies(expr) ? lane_.extent.value() : 1];
+  if (const auto found = known.find(expr); found != known.end()) return found->second;
+  return known[expr] = compute(expr);
+}
+
+OperationPrinter::Value OperationPrinter::compute(const Expr& expr) {
+  if (expr->kind == Kind::index) return index(expr->indices[0]);
+  if (expr->kind == Kind::test) return test(without_needless_lane(expr->guard));
+  if (expr->is_load()) return load(expr);
+
+  std::vector<Value> operands;
+  for (const Expr& operand : expr->operands) operands.push_back(value(operand));
+  std::vector<std::string> scalars;
+  std::vector<std::string> vectors;
+  for (const Value& operand : operands) {
+    scalars.push_back(in_lane(operand));
+    vectors.push_back(as_vector(operand));
+  }
+  const std::string on_scalars = scalar_formula(*expr, scalars);
+  if (std::ranges::none_of(operands, &Value::is_vector)) return scalar(expr.type(), on_scalars);
+  if (expr->kind == Kind::select && !operands[0].is_vector) {
+    return vector(expr.type(), scalar_formula(*expr, {scalars[0], vectors[1], vectors[2]}));
+  }
+  const auto on_vectors = vector_formula(*expr, vectors);
+  return on_vectors ? vector(expr.type(), *on_vectors) : lane_by_lane(expr.type(), on_scalars);
+}
+
+OperationPrinter::Value OperationPrinter::index(const Index& number) {
+  const auto stride = number.stride_of(lane_.name);
+  if (stride == 0) return scalar(DType::i64, code_.index(number));
+  if (!stride) return lane_by_lane(DType::i64, code_.index(number));
+  return vector(DType::i64,
+                fmt::format("__builtin_convertvector(lane_numbers(), i64x) * {} + ({})", *stride,
+                            code_.index(number.substitute({{lane_.name, 0}}))));
+}
+
+/// `16 * i + lane - 32 >= 0` is just `i - 2 >= 0`.
+Predicate OperationPrinter::without_needless_lane(const Predicate& predicate) const {
+  Predicate result;
+  for (const Index& margin : predicate.non_negatives()) {
+    const bool needless = margin.uses(lane_.name) && !(margin / lanes_).uses(lane_.name);
+    result = result & Predicate::at_least(needless ? margin / lanes_ : margin, 0);
+  }
+  return result;
+}
+
+OperationPrinter::Value OperationPrinter::test(const Predicate& predicate) {
+  if (!predicate.uses(lane_.name)) return scalar(DType::boolean, code_.condition(predicate));
+  std::vector<std::string> masks;
+  for (const Index& margin : predicate.non_negatives()) {
+    const auto stride = margin.stride_of(lane_.name);
+    if (!stride || !fits_i32(margin))
+      return lane_by_lane(DType::boolean, code_.condition(predicate));
+    masks.push_back(fmt::format("(lane_numbers() * {} + i32({}))", *stride,
+                                code_.index(margin.substitute({{lane_.name, 0}}))));
+  }
+  // The sign bit of the union is set where any margin is negative.
+  return vector(DType::boolean, fmt::format("~({}) >> 31", fmt::join(masks, " | ")));
+}
+
+OperationPrinter::Value OperationPrinter::load(const Expr& read) {
+  const DType type = read.type();
+  if (in_registers(read)) {
+    const Register source = register_of(read);
+    if (source.lane < 0) return {source.name, type};
+    if (varies(read)) return {source.name, type, true};
+    return {from_lane(type, fmt::format("{}[{}]", source.name, source.lane)), type};
+  }
+  const auto unless_denied = [](const std::string& allowed, const std::string& formula,
+                                const std::string& c_type) {
+    return allowed == "true" ? formula : fmt::format("{} ? {} : {}{{}}", allowed, formula, c_type);
+  };
+  const Predicate guard = without_needless_lane(read->guard);
+  const bool by_lane = guard.uses(lane_.name);
+  if (const auto whole = load_vector(read, by_lane ? guard : Predicate())) {
+    const std::string allowed = by_lane ? "true" : permission(read, guard);
+    return vector(type, unless_denied(allowed, *whole, vector_type(type)));
+  }
+  const std::string formula = unless_denied(
+      permission(read, guard), from_memory(type, fmt::format("*({})", address(read, false))),
+      scalar_type(type));
+  const bool moves = by_lane || offset_of(read).uses(lane_.name) ||
+                     std::ranges::any_of(read->operands, [&](auto& at) { return varies(at); });
+  return moves ? lane_by_lane(type, formula) : scalar(type, formula);
+}
+
+std::optional<std::string> OperationPrinter::load_vector(const Expr& read,
+                                                         const Predicate& lane_guard) {
+  const DType type = read.type();
+  const int64_t stride = offset_of(read).stride_of(lane_.name).value_or(0);
+  const int64_t count = lane_.extent.value();
+  if (stride == 0 || !is_stored_as_is(type) ||
+      std::ranges::any_of(read->operands, [&](const Expr& position) { return varies(position); })) {
+    return std::nullopt;
+  }
+  const std::string from = address(read, true);
+  if (!lane_guard.always()) {
+    if (stride != 1 || type != DType::f32 || !read->operands.empty()) return std::nullopt;
+    return fmt::format("load_masked({}, {} & (lane_numbers() < {}))", from, test(lane_guard).name,
+                       count);
+  }
+  if (stride == 1) return fmt::format("load<{}, {}>({})", vector_type(type), count, from);
+  std::vector<std::string> elements;
+  elements.reserve(count);
+  for (int64_t i = 0; i < count; ++i) elements.push_back(fmt::format("({})[{}]", from, i * stride));
+  return fmt::format("{}{{{}}}", vector_type(type), fmt::join(elements, ", "));
+}
+
+void OperationPrinter::store(const Expr& target, const Value& stored) {
+  const DType type = target.type();
+  if (in_registers(target)) {
+    store_register(target, stored);
+  } else if (offset_of(target).stride_of(lane_.name) == 1 && is_stored_as_is(type) &&
+             target->operands.empty()) {
+    code_.line(fmt::format("store<{}>({}, {});", lane_.extent.value(), address(target, true),
+                           as_vector(stored)));
+  } else {
+    const std::string allowed = permission(target, {});
+    code_.line(fmt::format("{}{}*({}) = {};", lane_.extent == 1 ? "" : each_lane(),
+                           allowed == "true" ? "" : "if (" + allowed + ") ", address(target, false),
+                           to_memory(type, in_lane(stored))));
+  }
+}
+
+void OperationPrinter::store_register(const Expr& target, const Value& stored) {
+  const auto [name, lane, remaining] = register_of(target);
+  const int64_t count = lane_.extent.value();
+  if (lane < 0) {
+    code_.line(fmt::format("{} = {};", name, stored.name));
+  } else if (count == 1) {
+    code_.line(fmt::format("{}[{}] = {};", name, lane, to_lane(stored.type, stored.name)));
+  } else if (count == lanes_ || count == remaining) {
+    code_.line(fmt::format("{} = {};", name, as_vector(stored)));
+  } else {
+    const ExprNode blend{.kind = Kind::select, .type = stored.type};
+    const std::string written = fmt::format("(lane_numbers() < {})", count);
+    code_.line(fmt::format("{} = {};", name,
+                           vector_formula(blend, {written, as_vector(stored), name}).value()));
+  }
+}
+
+void OperationPrinter::reduce_lanes(const tile::Operation& operation) {
+  const DType type = operation.value.type();
+  const Reducer reducer = operation.reducer.value();
+  const Expr join = apply(combiner_of(reducer), operation.target, operation.target);
+  const Value lanes = value(operation.value);
+  const std::string total = code_.new_name("t");
+  const std::string identity = literal(type, identity_of(reducer, type));
+  if (type == DType::f32) {
+    code_.line(fmt::format(
+        "const f32 {} = fold(lane_numbers() < {} ? {} : splat<f32x>({}), [](auto a, auto b) {{ "
+        "return {}; }});",
+        total, lane_.extent.value(), as_vector(lanes), identity,
+        scalar_formula(*join, {"a", "b"})));
+  } else {
+    code_.line(fmt::format("{} {} = {};", scalar_type(type), total, identity));
+    code_.line(fmt::format("{}{} = {};", each_lane(), total,
+                           scalar_formula(*join, {total, in_lane(lanes)})));
+  }
+  lane_ = {"", 1};
+  store(operation.target,
+        scalar(type, scalar_formula(*join, {value(operation.target).name, total})));
+}
+
+OperationPrinter::Register OperationPrinter::register_of(const Expr& element) const {
+  const tile::Buffer& buffer = kernel_.buffers[element->source];
+  const Index offset = offset_of(element);
+  const Index first = offset.substitute({{lane_.name, 0}});
+  const int64_t length = row_length(buffer);
+  const int64_t column = first.constant_term() % length;
+  const bool aligned =
+      offset == first || (offset.stride_of(lane_.name) == 1 && column % lanes_ == 0);
+  if (!first.is_constant() || !aligned) {
+    throw Error("the registers {} are indexed by {}, not by whole vectors at constant places",
+                buffer.name, offset.text());
+  }
+  const int64_t number = (first.value() / length * ceil_div(length, lanes_)) + (column / lanes_);
+  return {fmt::format("{}_{}", buffer.name, number), length == 1 ? -1 : column % lanes_,
+          length - column};
+}
+
+OperationPrinter::Value OperationPrinter::scalar(DType type, const std::string& formula) {
+  return {code_.define(scalar_type(type), formula), type};
+}
+
+OperationPrinter::Value OperationPrinter::vector(DType type, const std::string& formula) {
+  return {code_.define(vector_type(type), formula), type, true};
+}
+
+OperationPrinter::Value OperationPrinter::lane_by_lane(DType type, const std::string& formula) {
+  const std::string name = code_.new_name("t");
+  code_.line(fmt::format("{} {}{{}};", vector_type(type), name));
+  code_.line(fmt::format("{}{}[{}] = {};", each_lane(), name, CodeWriter::name_of(lane_.name),
+                         to_lane(type, formula)));
+  return {name, type, true};
+}
+
+std::string OperationPrinter::each_lane() const {
+  return fmt::format("for (i64 {0} = 0; {0} < {1}; ++{0}) ", CodeWriter::name_of(lane_.name),
+                     lane_.extent.value());
+}
+
+std::string OperationPrinter::in_lane(const Value& value) const {
+  if (!value.is_vector) return value.name;
+  return from_lane(value.type, fmt::format("{}[{}]", value.name, CodeWriter::name_of(lane_.name)));
+}
+
+std::string OperationPrinter::as_vector(const Value& value) {
+  if (value.is_vector) return value.name;
+  return fmt::format("splat<{}>({})", vector_type(value.type), to_lane(value.type, value.name));
+}
+
+bool OperationPrinter::in_registers(const Expr& element) const {
+  return kernel_.buffers[element->source].scope == tile::Scope::registers;
+}
+
+Index OperationPrinter::offset_of(const Expr& element) const {
+  return flatten(element->indices, kernel_.buffers[element->source].shape);
+}
+
+std::string OperationPrinter::address(const Expr& element, bool first_lane) {
+  const tile::Buffer& buffer = kernel_.buffers[element->source];
+  const Index offset = offset_of(element);
+  std::string text =
+      code_.pointer(buffer.name, first_lane ? offset.substitute({{lane_.name, 0}}) : offset);
+  for (size_t i = 0; i < element->operands.size(); ++i) {
+    const auto inner = buffer.shape.begin() + static_cast<int64_t>(element->indirect_dims[i]) + 1;
+    text += fmt::format(" + {} * {}", in_lane(value(element->operands[i])),
+                        product({inner, buffer.shape.end()}).value());
+  }
+  return text;
+}
+
+std::string OperationPrinter::permission(const Expr& element, const Predicate& guard) {
+  std::vector<std::string> conditions;
+  if (!guard.always()) conditions.push_back(code_.condition(guard));
+  for (size_t i = 0; i < element->operands.size(); ++i) {
+    const Size& extent = kernel_.buffers[element->source].shape[element->indirect_dims[i]];
+    conditions.push_back(fmt::format("checked({}, {}, status)",
+                                     in_lane(value(element->operands[i])), extent.value()));
+  }
+  return conditions.empty() ? "true" : fmt::to_string(fmt::join(conditions, " && "));
+}
+
+}  // namespace sunward::cpu

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "sunward/target/cpu/code_writer.h"
+#include "sunward/tile/kernel.h"
+
+namespace sunward::cpu {
+
+/// Prints lowered tile operations: one statement for each distinct part of an expression, on a
+/// scalar if it is the same in all lanes and otherwise on a vector.
+class OperationPrinter {
+ public:
+  OperationPrinter(const tile::Kernel& kernel, int64_t lanes, CodeWriter& code)
+      : kernel_(kernel), lanes_(lanes), code_(code) {}
+
+  void print(const tile::Operation& operation);
+  void print(const tile::Prefetch& hint);
+  void declare_registers(tile::BufferId buffer);
+  /// Values computed so far are out of scope, or may be out of date.
+  void forget() { computed_.clear(); }
+
+ private:
+  struct Value {
+    std::string name;
+    DType type = DType::f32;
+    bool is_vector = false;
+  };
+
+  Value value(const Expr& expr);
+  Value compute(const Expr& expr);
+  Value index(const Index& number);
+  Value test(const Predicate& predicate);
+  Value load(const Expr& read);
+  std::optional<std::string> load_vector(const Expr& read, const Predicate& lane_guard);
+  void store(const Expr& target, const Value& stored);
+  void reduce_lanes(const tile::Operation& operation);
+
+  struct Register {
+    std::string name;
+    int64_t lane = -1;      ///< Of the first element, or -1 in a scalar register.
+    int64_t remaining = 0;  ///< Elements from there to the end of the row.
+  };
+  Register register_of(const Expr& element) const;
+  void store_register(const Expr& target, const Value& stored);
+
+  Value scalar(DType type, const std::string& formula);
+  Value vector(DType type, const std::string& formula);
+  Value lane_by_lane(DType type, const std::string& formula);
+  std::string each_lane() const;
+  std::string in_lane(const Value& value) const;
+  static std::string as_vector(const Value& value);
+
+  bool varies(const Expr& expr) const { return uses(expr, lane_.name); }
+  bool in_registers(const Expr& element) const;
+  Index offset_of(const Expr& element) const;
+  /// The pointer to the element, in the first lane or in the current one.
+  std::string address(const Expr& element, bool first_lane);
+  /// What must hold for an access, given its guard. It also checks indirect positions.
+  std::string permission(const Expr& element, const Predicate& guard);
+  Predicate without_needless_lane(const Predicate& predicate) const;
+
+  const tile::Kernel& kernel_;
+  int64_t lanes_;
+  CodeWriter& code_;
+  Axis lane_;  ///< Of the current operation. Without one it has no name.
+  /// By lane count, since a vector's unused lanes hold anything.
+  std::map<int64_t, std::unordered_map<Expr, Value, ExprHash>> computed_;
+};
+
+}  // namespace sunward::cpu

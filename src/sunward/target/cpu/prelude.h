@@ -1,0 +1,297 @@
+// What generated CPU kernels are written with. It includes nothing, so that they compile quickly.
+// The vector width follows the compiler's -march.
+#pragma once
+
+#define SUNWARD_INLINE static inline __attribute__((always_inline))
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+// Every type has a vector of kLanes elements. A vector of booleans is an i32x of 0 and -1.
+#define SUNWARD_TYPE(name, type) \
+  typedef type name;             \
+  typedef type name##x __attribute__((vector_size(kLanes * sizeof(type))))
+SUNWARD_TYPE(f64, double);
+SUNWARD_TYPE(f32, float);
+SUNWARD_TYPE(i64, long);
+SUNWARD_TYPE(i32, int);
+SUNWARD_TYPE(i16, short);
+SUNWARD_TYPE(i8, signed char);
+SUNWARD_TYPE(u64, unsigned long);
+SUNWARD_TYPE(u32, unsigned);
+SUNWARD_TYPE(u16, unsigned short);
+SUNWARD_TYPE(u8, unsigned char);
+
+template <class To, class From>
+SUNWARD_INLINE To bits_as(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+// Indices. Divisors are positive.
+
+SUNWARD_INLINE i64 floor_div(i64 a, i64 b) { return a / b - (a % b < 0); }
+SUNWARD_INLINE i64 floor_mod(i64 a, i64 b) { return a % b + (a % b < 0 ? b : 0); }
+
+/// Whether an index that came from data is inside its dimension. If not, the kernel fails.
+SUNWARD_INLINE bool checked(i64 position, i64 extent, int& status) {
+  const bool inside = (u64)position < (u64)extent;
+  status |= !inside;
+  return inside;
+}
+
+// Lanes and memory.
+
+template <class V, class T>
+SUNWARD_INLINE V splat(T value) {
+  return value - V{};
+}
+
+SUNWARD_INLINE i32x lane_numbers() {
+  constexpr i32 kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  i32x numbers;
+  __builtin_memcpy(&numbers, kNumbers, sizeof numbers);
+  return numbers;
+}
+
+/// Reads only the lanes that are set. The others are zero.
+SUNWARD_INLINE f32x load_masked(const f32* from, i32x mask) {
+#if defined(__AVX512F__)
+  return __builtin_ia32_loadups512_mask(from, f32x{}, __builtin_ia32_cvtd2mask512(mask));
+#elif defined(__AVX2__)
+  return __builtin_ia32_maskloadps256((const f32x*)from, mask);
+#else
+  return f32x{mask[0] ? from[0] : 0, mask[1] ? from[1] : 0, mask[2] ? from[2] : 0,
+              mask[3] ? from[3] : 0};
+#endif
+}
+
+template <class V, int Count, class T>
+SUNWARD_INLINE V load(const T* from) {
+  if constexpr (Count < kLanes && __is_same(T, f32)) {
+    return load_masked(from, lane_numbers() < Count);
+  } else {
+    V value = {};
+    __builtin_memcpy(&value, from, Count * sizeof(T));
+    return value;
+  }
+}
+
+template <int Count, class T, class V>
+SUNWARD_INLINE void store(T* to, V value) {
+#if defined(__AVX512F__)
+  if constexpr (Count < kLanes && __is_same(T, f32)) {
+    __builtin_ia32_storeups512_mask(to, value, (1 << Count) - 1);
+    return;
+  }
+#endif
+  if constexpr (Count == kLanes) {
+    typedef V Unaligned __attribute__((aligned(1)));
+    *(Unaligned*)to = value;
+  } else {
+    __builtin_memcpy(to, &value, Count * sizeof(T));
+  }
+}
+
+/// Joins all lanes, half with half.
+template <class V, class Join>
+SUNWARD_INLINE f32 fold(V value, Join join) {
+  if constexpr (sizeof(V) == 64) {
+    return fold(join(__builtin_shufflevector(value, value, 0, 1, 2, 3, 4, 5, 6, 7),
+                     __builtin_shufflevector(value, value, 8, 9, 10, 11, 12, 13, 14, 15)),
+                join);
+  } else if constexpr (sizeof(V) == 32) {
+    return fold(join(__builtin_shufflevector(value, value, 0, 1, 2, 3),
+                     __builtin_shufflevector(value, value, 4, 5, 6, 7)),
+                join);
+  } else {
+    value = join(value, __builtin_shufflevector(value, value, 2, 3, 0, 1));
+    return join(value, __builtin_shufflevector(value, value, 1, 0, 3, 2))[0];
+  }
+}
+
+// 16-bit floats are stored as bits and computed as f32.
+
+SUNWARD_INLINE f32 from_bf16(u16 bits) { return bits_as<f32>((u32)bits << 16); }
+
+SUNWARD_INLINE u16 to_bf16(f32 value) {
+  const u32 bits = bits_as<u32>(value);
+  return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+SUNWARD_INLINE f32 from_f16(u16 bits) {
+  const u32 magnitude = (u32)(bits & 0x7fff) << 13;
+  const f32 finite = bits_as<f32>(magnitude) * 0x1p112f;
+  const u32 wide = magnitude >= 0x0f800000 ? magnitude | 0x7f800000 : bits_as<u32>(finite);
+  return bits_as<f32>(wide | (u32)(bits & 0x8000) << 16);
+}
+
+SUNWARD_INLINE u16 to_f16(f32 value) {
+  const u32 sign = bits_as<u32>(value) >> 16 & 0x8000;
+  const f32 size = __builtin_fabsf(value);
+  const u32 bits = bits_as<u32>(size);
+  if (!(size < 65520.0f)) return sign | (value != value ? 0x7e00 : 0x7c00);
+  // Adding 0.5 leaves a subnormal's digits, rounded, at the bottom of the sum.
+  if (size < 0x1p-14f) return sign | (bits_as<u32>(size + 0.5f) - 0x3f000000);
+  return sign | (bits - 0x38000000 + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+// Operations on scalars and vectors alike. min and max keep a NaN.
+
+template <class T>
+SUNWARD_INLINE T op_min(T a, T b) {
+  const T smaller = a < b ? a : b;
+  return a != a ? a : smaller;
+}
+
+template <class T>
+SUNWARD_INLINE T op_max(T a, T b) {
+  const T larger = a > b ? a : b;
+  return a != a ? a : larger;
+}
+
+// Operations on integers. None traps.
+
+template <class T>
+SUNWARD_INLINE T integer_abs(T a) {
+  return a < 0 ? -a : a;
+}
+
+template <class T>
+SUNWARD_INLINE T integer_div(T a, T b) {
+  return b == 0 ? 0 : b < 0 && b == (T)-1 ? -a : a / b;
+}
+
+template <class T>
+SUNWARD_INLINE T integer_rem(T a, T b) {
+  return b == 0 || (b < 0 && b == (T)-1) ? 0 : a % b;
+}
+
+template <class T>
+SUNWARD_INLINE T integer_pow(T base, T exponent) {
+  if (exponent < 0 && base != 1 && base != (T)-1) return 0;
+  u64 result = 1;
+  for (u64 rest = exponent, square = base; rest != 0; rest >>= 1, square *= square) {
+    if (rest & 1) result *= square;
+  }
+  return result;
+}
+
+template <class T>
+SUNWARD_INLINE T integer_shift_left(T a, T b) {
+  return (u64)b < 64 ? (u64)a << b : 0;
+}
+
+template <class T>
+SUNWARD_INLINE T integer_shift_right(T a, T b) {
+  if (a < 0) return (i64)a >> ((u64)b < 64 ? b : 63);
+  return (u64)b < 64 ? (u64)a >> b : 0;
+}
+
+/// Truncates and saturates. NaN gives 0.
+template <class T>
+SUNWARD_INLINE T to_integer(f64 value) {
+  constexpr bool kSigned = (T)-1 < 0;
+  constexpr T kHighest = ~0UL >> (64 - 8 * sizeof(T) + kSigned);
+  constexpr T kLowest = kSigned ? -kHighest - 1 : 0;
+  if (value != value) return 0;
+  return value >= (f64)kHighest ? kHighest : value <= (f64)kLowest ? kLowest : (T)value;
+}
+
+// Functions on f32 vectors. The coefficients are minimax fits of the relative error.
+
+SUNWARD_INLINE f32x vector_abs(f32x x) { return (f32x)((i32x)x & 0x7fffffff); }
+
+SUNWARD_INLINE f32x polynomial(f32x, f32 last) { return splat<f32x>(last); }
+
+/// c0 + x * (c1 + x * ...)
+template <class... Rest>
+SUNWARD_INLINE f32x polynomial(f32x x, f32 c0, Rest... rest) {
+  return polynomial(x, rest...) * x + c0;
+}
+
+/// 2^n * exp(r) with |r| <= ln(2) / 2. Results below 2e-38 become zero, which avoids subnormals.
+SUNWARD_INLINE f32x vector_exp(f32x x) {
+  const f32x high = splat<f32x>(89.0f);
+  const f32x low = splat<f32x>(-86.9f);
+  const f32x capped = high < x ? high : x;
+  const f32x safe = low > capped ? low : capped;
+  // The sum's last bits are n + 126: the exponent of 2^(n - 1), which stays finite for n = 128.
+  constexpr f32 kRounder = 0x1.8p23f + 126;
+  const f32x shifted = safe * 1.44269504f + kRounder;
+  const f32x n = shifted - kRounder;
+  const f32x r = (safe - n * 0.693359375f) + n * 2.12194440e-4f;
+  const f32x twice = polynomial(r, 2.0f, 2.0f, 2 * 4.999923064e-01f, 2 * 1.666711513e-01f,
+                                2 * 4.189028032e-02f, 2 * 8.312511349e-03f);
+  return x < low ? f32x{} : twice * (f32x)((u32x)shifted << 23);
+}
+
+/// `near_zero` where |x| < limit, and x's sign beyond.
+SUNWARD_INLINE f32x saturating(f32x x, f32 limit, f32x near_zero) {
+  const f32x sign = (f32x)(((u32x)x & 0x80000000) | 0x3f800000);
+  return vector_abs(x) >= limit ? sign : near_zero;
+}
+
+SUNWARD_INLINE f32x vector_erf(f32x x) {
+  const f32x z = x * x;
+  const f32x p = polynomial(z, 1.128379151e+00f, 1.878990604e-01f, 5.247987948e-02f,
+                            3.673985888e-03f, 2.856755555e-04f, 2.108264433e-06f);
+  const f32x q = polynomial(z, 1.0f, 4.998540812e-01f, 1.131295163e-01f, 1.478500537e-02f,
+                            1.145513342e-03f, 3.873179474e-05f);
+  return saturating(x, 3.6f, x * p / q);
+}
+
+SUNWARD_INLINE f32x vector_tanh(f32x x) {
+  const f32x z = x * x;
+  const f32x p =
+      polynomial(z, 1.0f, 1.340047315e-01f, 3.518751618e-03f, 2.099395349e-05f, 1.389778998e-08f);
+  const f32x q =
+      polynomial(z, 1.0f, 4.673379339e-01f, 2.596492308e-02f, 3.323660223e-04f, 7.996594193e-07f);
+  return saturating(x, 7.9f, x * p / q);
+}
+
+/// x = 2^n * m with m near 1, and log(m) = 2 * atanh((m - 1) / (m + 1)) by its series.
+SUNWARD_INLINE f32x vector_log(f32x x) {
+  const f32x normal = x < 0x1p-126f ? x * 0x1p24f : x;
+  const i32x exponent = ((i32x)normal - 0x3f3504f3) >> 23;
+  const f32x m = (f32x)((i32x)normal - exponent * (1 << 23));
+  const f32x n = __builtin_convertvector(x < 0x1p-126f ? exponent - 24 : exponent, f32x);
+  const f32x s = (m - 1.0f) / (m + 1.0f);
+  const f32x series = polynomial(s * s, 2.0f, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9);
+  const f32x finite = x < __builtin_inff() ? n * 0.693147181f + s * series : x;
+  const f32x signed_right = x < 0.0f ? splat<f32x>(__builtin_nanf("")) : finite;
+  return x == 0.0f ? splat<f32x>(-__builtin_inff()) : signed_right;
+}
+
+/// Fills `order` with the positions that sort `key(0)` to `key(count - 1)`. It is a heap sort,
+/// which needs no memory; ties go by position, so it is stable.
+template <bool Descending, class Key>
+static void sort_positions(i64* order, i64 count, Key key) {
+  const auto before = [&](i64 i, i64 j) {
+    const auto a = key(Descending ? j : i);
+    const auto b = key(Descending ? i : j);
+    if (a == b || (a != a && b != b)) return i < j;
+    return a < b || b != b;
+  };
+  const auto sink = [&](i64 place, i64 end) {
+    const i64 moving = order[place];
+    for (i64 child = 2 * place + 1; child < end; place = child, child = 2 * place + 1) {
+      child += child + 1 < end && before(order[child], order[child + 1]);
+      if (!before(moving, order[child])) break;
+      order[place] = order[child];
+    }
+    order[place] = moving;
+  };
+  for (i64 i = 0; i < count; ++i) order[i] = i;
+  for (i64 i = count / 2; i-- > 0;) sink(i, count);
+  for (i64 end = count - 1; end > 0; --end) {
+    const i64 largest = order[0];
+    order[0] = order[end];
+    order[end] = largest;
+    sink(0, end);
+  }
+}

@@ -1,0 +1,52 @@
+#include "sunward/rewrite/plan.h"
+
+#include "sunward/graph/interpreter.h"
+#include "support/cases.h"
+#include "support/expect_close.h"
+
+namespace sunward {
+namespace {
+
+std::string families_of(const Plan& plan) {
+  std::string text;
+  for (const Group& group : plan.groups) {
+    text += (text.empty() ? "" : " ") + std::string(name_of(group.family));
+  }
+  return text;
+}
+
+TEST(Plan, KeepsTheMeaningOfEveryCase) {
+  for (const cases::Case& which : cases::all_cases()) {
+    SCOPED_TRACE(which.name);
+    const auto [graph, inputs] = cases::instantiate(which);
+    const Plan plan = make_plan(graph, 1);
+    validate(plan.graph);
+    expect_close(interpret(plan.graph, inputs), interpret(graph, inputs));
+  }
+}
+
+TEST(Plan, FusesAnEncoderBlockIntoSixKernels) {
+  EXPECT_EQ(families_of(make_plan(cases::instantiate("encoder_block").graph, 1)),
+            "contraction contraction contraction attention contraction row");
+}
+
+TEST(Plan, FusesCausalAttention) {
+  const Plan plan = make_plan(cases::instantiate("causal_grouped_attention").graph, 1);
+  EXPECT_EQ(families_of(plan), "attention");
+}
+
+TEST(Plan, FoldsBatchNormIntoWeightsAndKeepsChannelsInnermost) {
+  const Plan plan = make_plan(cases::instantiate("residual_block").graph, 1);
+  int convolutions = 0;
+  for (const Group& group : plan.groups) {
+    if (group.family != Family::contraction) continue;
+    ++convolutions;
+    const Node& epilogue = group.stages.back().node;
+    EXPECT_EQ(plan.layouts[epilogue.output].order.back(), 1);
+    for (const Expr& part : post_order(epilogue.body)) EXPECT_FALSE(part->is(Op::mul));
+  }
+  EXPECT_EQ(convolutions, 2);
+}
+
+}  // namespace
+}  // namespace sunward

@@ -1,0 +1,49 @@
+#include "sunward/schedule/schedule.h"
+
+#include "sunward/graph/interpreter.h"
+#include "sunward/tile/interpreter.h"
+#include "sunward/tile/parser.h"
+#include "sunward/tile/printer.h"
+#include "support/run_plan.h"
+
+namespace sunward {
+namespace {
+
+class Schedules : public testing::TestWithParam<cases::Case> {};
+
+// The tile interpreter also refuses stray accesses, unwritten reads and races between tasks.
+TEST_P(Schedules, AreRightAfterSeveralTuningSteps) {
+  const auto [graph, inputs] = cases::instantiate(GetParam());
+  const Plan plan = make_plan(graph, 1);
+  const std::vector<Array> expected = interpret(graph, inputs);
+  std::mt19937 random(3);
+  for (int round = 0; round < (whole_sweeps() ? 40 : 4); ++round) {
+    const Hardware hardware{4 << (round % 3), round % 2 == 0 ? 32 : 16, 1 << 17, 1 + (round % 4)};
+    const auto tuned = [&](const Problem& problem) {
+      Schedule schedule = default_schedule(problem);
+      for (int step = 0; step < round % 5; ++step) {
+        const std::vector<Schedule> near = neighbours(problem, schedule);
+        if (!near.empty()) schedule = near[random() % near.size()];
+      }
+      return build_kernel(problem, schedule);
+    };
+    expect_close(run_plan(plan, hardware, inputs, tuned), expected);
+  }
+}
+
+TEST_P(Schedules, PrintAndParseBack) {
+  const auto [graph, inputs] = cases::instantiate(GetParam());
+  const auto through_text = [](const Problem& problem) {
+    ScheduledKernel scheduled = build_kernel(problem, default_schedule(problem));
+    scheduled.kernel = tile::parse_kernel(tile::print_kernel(scheduled.kernel));
+    return scheduled;
+  };
+  expect_close(run_plan(make_plan(graph, 1), {8, 16, 1 << 17, 2}, inputs, through_text),
+               interpret(graph, inputs));
+}
+
+INSTANTIATE_TEST_SUITE_P(Cases, Schedules, testing::ValuesIn(cases::all_cases()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace sunward

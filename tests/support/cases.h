@@ -1,0 +1,264 @@
+#pragma once
+
+// One table of small models, which every layer's tests take through their own part of the way.
+// Sizes lie around the vector widths, and leave tails.
+
+#include <functional>
+#include <ostream>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "sunward/graph/builder.h"
+#include "sunward/graph/ops/attention.h"
+#include "sunward/graph/ops/convolution.h"
+#include "sunward/graph/ops/elementwise.h"
+#include "sunward/graph/ops/formulas.h"
+#include "sunward/graph/ops/indexing.h"
+#include "sunward/graph/ops/linear.h"
+#include "sunward/graph/ops/normalization.h"
+#include "sunward/graph/ops/pooling.h"
+#include "sunward/graph/ops/reductions.h"
+#include "sunward/graph/ops/views.h"
+#include "sunward/graph/passes.h"
+
+namespace sunward::cases {
+
+/// Builds a model with seeded weights, and keeps seeded values for its inputs.
+class Maker : public Builder {
+ public:
+  Array random(DType type, const Dims& dims, double low, double high) {
+    std::vector<double> values(element_count(dims));
+    for (double& value : values) value = std::uniform_real_distribution(low, high)(random_);
+    return Array::of_reals(type, dims, values);
+  }
+
+  TensorId in(const Dims& dims, DType type = DType::f32, double low = -1, double high = 1) {
+    inputs.push_back(random(type, dims, low, high));
+    return input("x" + std::to_string(inputs.size()), type, to_shape(dims));
+  }
+  TensorId weights(const Dims& dims, double low = -0.5, DType type = DType::f32) {
+    return constant(random(type, dims, low, low + 1));
+  }
+  int64_t extent(TensorId x, size_t dim) const { return shape(x).at(dim).value(); }
+
+  static ops::Window window(int64_t size, int64_t stride, int64_t pad, int64_t dilation = 1) {
+    return ops::Window(2, {size, stride, dilation, pad, pad});
+  }
+  TensorId conv(TensorId x, int64_t channels, const ops::Window& window, int64_t groups = 1) {
+    const TensorId w = weights({channels, extent(x, 1) / groups, window[0].size, window[1].size});
+    return ops::convolution(*this, x, w, weights({channels}), window, groups);
+  }
+  TensorId pointwise(TensorId x, int64_t channels) { return conv(x, channels, window(1, 1, 0)); }
+  TensorId linear(TensorId x, int64_t columns) {
+    const TensorId w = weights({shape(x).back().value(), columns}, -0.5, type(x));
+    return plus(ops::matmul(*this, x, w), weights({columns}, -0.5, type(x)));
+  }
+  TensorId plus(TensorId x, TensorId y) { return ops::binary(*this, x, y, Op::add); }
+  TensorId relu(TensorId x) { return ops::unary(*this, x, ops::relu); }
+  TensorId heads(TensorId x, int64_t count) {
+    return ops::transpose(*this, ops::reshape(*this, x, {shape(x)[0], shape(x)[1], count, -1}),
+                          {0, 2, 1, 3});
+  }
+  TensorId join_heads(TensorId x) {
+    return ops::reshape(*this, ops::transpose(*this, x, {0, 2, 1, 3}),
+                        {shape(x)[0], shape(x)[2], -1});
+  }
+
+  std::vector<Array> inputs;
+
+ private:
+  std::mt19937 random_{11};
+};
+
+using Outputs = std::vector<TensorId>;
+
+struct Case {
+  std::string name;
+  std::function<Outputs(Maker&)> build;
+};
+
+inline void PrintTo(const Case& which, std::ostream* out) { *out << which.name; }
+
+struct Instance {
+  Graph graph;
+  std::vector<Array> inputs;
+};
+
+inline Instance instantiate(const Case& which) {
+  Maker maker;
+  maker.begin_layer(which.name, "Case");
+  int count = 0;
+  for (const TensorId id : which.build(maker)) maker.output(id, "y" + std::to_string(count++));
+  std::vector<Array> inputs = maker.inputs;
+  Graph graph = remove_dead_nodes(std::move(maker).finish());
+  validate(graph);
+  return {std::move(graph), std::move(inputs)};
+}
+
+inline Outputs encoder_block(Maker& m) {
+  const TensorId x = m.in({2, 19, 24});
+  const TensorId keys = ops::transpose(m, m.heads(m.linear(x, 24), 2), {0, 1, 3, 2});
+  const TensorId scores = ops::matmul(m, m.heads(m.linear(x, 24), 2), keys);
+  const TensorId weights = ops::softmax(m, m.plus(scores, m.in({2, 1, 1, 19})), {3});
+  const TensorId mixed = m.join_heads(ops::matmul(m, weights, m.heads(m.linear(x, 24), 2)));
+  const TensorId sum = m.plus(m.linear(mixed, 24), x);
+  return {ops::layer_norm(m, sum, {2}, {m.weights({24}), m.weights({24})}, 1e-5).result};
+}
+
+inline Outputs residual_block(Maker& m) {
+  const TensorId stem = m.relu(m.conv(m.in({1, 3, 13, 15}), 20, Maker::window(3, 2, 1)));
+  const TensorId normed =
+      ops::batch_norm(m, m.conv(stem, 20, Maker::window(3, 1, 1)), m.weights({20}),
+                      m.weights({20}, 0.5), {m.weights({20}), m.weights({20})}, 1e-5);
+  return {ops::mean(m, m.relu(m.plus(normed, stem)), {{2, 3}})};
+}
+
+inline std::vector<Case> convolution_cases() {
+  using M = Maker;
+  return {
+      {"residual_block", residual_block},
+      {"wide_convolution",
+       [](M& m) -> Outputs {
+         return {m.conv(m.pointwise(m.in({2, 4, 10, 9}), 33), 35, M::window(3, 1, 1))};
+       }},
+      {"depthwise",
+       [](M& m) -> Outputs {
+         const TensorId x = m.pointwise(m.in({1, 4, 9, 30}), 37);
+         return {m.pointwise(m.relu(m.conv(x, 37, M::window(3, 1, 1), 37)), 5),
+                 m.conv(x, 37, M::window(5, 2, 2), 37)};
+       }},
+      {"depthwise_on_an_input",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({1, 3, 6, 35});
+         return {m.conv(x, 3, M::window(3, 1, 1), 3), m.conv(x, 6, M::window(3, 2, 1), 3)};
+       }},
+      {"grouped_dilated_shuffled",
+       [](M& m) -> Outputs {
+         const TensorId x = m.conv(m.in({1, 6, 7, 8}), 18, M::window(3, 1, 2, 2), 3);
+         const TensorId parts = ops::reshape(m, x, {1, 3, 6, 7, 8});
+         const TensorId mixed = ops::transpose(m, parts, {0, 2, 1, 3, 4});
+         return {m.pointwise(ops::reshape(m, mixed, m.shape(x)), 9)};
+       }},
+      {"transposed_then_few_channels",
+       [](M& m) -> Outputs {
+         const TensorId x =
+             ops::transposed_convolution(m, m.in({1, 5, 4, 5}), m.weights({5, 17, 4, 4}),
+                                         m.weights({17}), M::window(4, 2, 1), 1);
+         return {m.conv(m.relu(x), 2, M::window(3, 1, 1))};
+       }},
+      {"pools_concatenated_and_flattened",
+       [](M& m) -> Outputs {
+         const TensorId x = m.pointwise(m.in({1, 3, 7, 7}), 19);
+         const TensorId most =
+             ops::pool(m, x, Reducer::max, M::window(3, 2, 1), ops::Overhang::drop);
+         const TensorId mean = ops::average_pool(m, x, M::window(2, 2, 0), ops::Overhang::keep,
+                                                 ops::Divisor::input_only);
+         return {m.linear(ops::reshape(m, ops::concat(m, {most, mean}, 1), {1, -1}), 21)};
+       }},
+      {"norms_across_pixels",
+       [](M& m) -> Outputs {
+         const TensorId x = m.pointwise(m.in({2, 3, 5, 7}), 12);
+         return {ops::group_norm(m, x, 3, {m.weights({12}), m.weights({12})}, 1e-5),
+                 ops::instance_norm(m, x, {}, 1e-5), ops::softmax(m, x, {1})};
+       }},
+  };
+}
+
+inline std::vector<Case> matrix_cases() {
+  using M = Maker;
+  return {
+      {"encoder_block", encoder_block},
+      {"deep_linear_with_gelu",
+       [](M& m) -> Outputs { return {ops::unary(m, m.linear(m.in({13, 601}), 65), ops::gelu)}; }},
+      {"thin_products",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({1, 70});
+         return {m.linear(x, 150), m.linear(x, 1), ops::matmul(m, x, m.in({70, 17})),
+                 ops::matmul(m, m.weights({9, 1}), x)};
+       }},
+      {"products_of_activations",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({3, 9, 33});
+         return {ops::matmul(m, m.relu(x), m.in({33, 18})), ops::einsum(m, "bik,bjk->bji", {x, x})};
+       }},
+      {"causal_grouped_attention",
+       [](M& m) -> Outputs {
+         const TensorId query = m.in({1, 4, 17, 8});
+         const TensorId keys = m.in({1, 2, 17, 8});
+         const TensorId values = m.in({1, 2, 17, 20});
+         return {m.join_heads(ops::attention(m, query, keys, values, {.reach_after = 0}).result)};
+       }},
+      {"other_types",
+       [](M& m) -> Outputs {
+         const TensorId whole = m.in({5, 18}, DType::i32, -9, 9);
+         return {m.linear(m.in({5, 9}, DType::f64), 17), m.linear(m.in({5, 9}, DType::f16), 17),
+                 ops::matmul(m, whole, ops::transpose(m, whole, {1, 0})),
+                 ops::softmax(m, m.in({3, 17}, DType::bf16), {1})};
+       }},
+  };
+}
+
+inline std::vector<Case> other_cases() {
+  using M = Maker;
+  return {
+      {"reductions",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({5, 3, 67});
+         return {ops::reduce_over(m, x, Reducer::min, {{0}}), ops::log_sum_exp(m, x, {{0, 2}}),
+                 ops::reduce_over(m, x, Reducer::argmax, {{2}}),
+                 ops::reduce_over(m, x, Reducer::argmin, {{1}}),
+                 ops::mean(m, m.in({20011}, DType::f32, 0, 1), {{0}})};
+       }},
+      {"intermediate_that_is_an_output",
+       [](M& m) -> Outputs {
+         const TensorId product = m.linear(m.in({7, 5}), 16);
+         const TensorId rectified = m.relu(product);
+         return {product, rectified, ops::softmax(m, rectified, {1})};
+       }},
+      {"views",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({3, 21});
+         const Expr fill = sunward::constant(DType::f32, 2.5);
+         return {ops::pad(m, m.relu(x), {1, 5}, {0, 18}, ops::PadMode::constant, fill),
+                 ops::pad(m, x, {0, 3}, {2, 4}, ops::PadMode::reflect, fill),
+                 m.plus(x, ops::flip(m, x, 1)), ops::triangle(m, x, true, 4),
+                 ops::tile(m, ops::transpose(m, x, {1, 0}), {2, 7})};
+       }},
+      {"gathers",
+       [](M& m) -> Outputs {
+         const TensorId ids = m.in({2, 19}, DType::i64, -9, 9);
+         const TensorId rows = ops::gather(m, m.weights({10, 18}), ids, 0);
+         return {ops::rms_norm(m, rows, {2}, {}, 1e-5),
+                 ops::gather_elements(m, m.in({2, 9}), ids, 1)};
+       }},
+      {"scan_sort_scatter",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({4, 23});
+         const TensorId places = m.in({4, 23}, DType::i64, 0, 23);
+         const ops::TopK top = ops::top_k(m, x, 1, 5, true);
+         return {ops::cumulative(m, x, Reducer::sum, 1), top.values, top.positions,
+                 ops::scatter_elements(m, m.relu(x), places, x, 1, Reducer::sum)};
+       }},
+      {"empty_tensors",
+       [](M& m) -> Outputs {
+         const TensorId none = m.in({3, 0});
+         return {ops::matmul(m, none, m.in({0, 5})), m.relu(none),
+                 ops::concat(m, {none, m.in({3, 2})}, 1)};
+       }},
+  };
+}
+
+inline std::vector<Case> all_cases() {
+  std::vector<Case> all = convolution_cases();
+  for (const auto& more : {matrix_cases(), other_cases()})
+    all.insert(all.end(), more.begin(), more.end());
+  return all;
+}
+
+inline Instance instantiate(const std::string& name) {
+  const std::vector<Case> all = all_cases();
+  return instantiate(all.at(std::ranges::find(all, name, &Case::name) - all.begin()));
+}
+
+}  // namespace sunward::cases

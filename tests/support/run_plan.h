@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+
+#include "sunward/graph/interpreter.h"
+#include "sunward/schedule/schedule.h"
+#include "sunward/tile/interpreter.h"
+#include "support/cases.h"
+#include "support/expect_close.h"
+
+namespace sunward {
+
+/// Runs a plan's kernels in the tile interpreter.
+inline std::vector<Array> run_plan(const Plan& plan, const Hardware& hardware,
+                                   const std::vector<Array>& inputs,
+                                   const std::function<ScheduledKernel(const Problem&)>& build) {
+  const Graph& graph = plan.graph;
+  std::map<TensorId, Array> memory;
+  for (size_t i = 0; i < inputs.size(); ++i) memory[graph.inputs[i]] = inputs[i];
+  const auto buffer = [&](TensorId id) {
+    const Tensor& tensor = graph.tensor(id);
+    if (tensor.data) return *tensor.data;
+    return memory.try_emplace(id, tensor.type, to_dims(tensor.shape)).first->second;
+  };
+  for (const Group& group : plan.groups) {
+    const ScheduledKernel scheduled = build({plan, group, hardware});
+    std::vector<Array> arguments;
+    for (const auto& [tensor, packing] : scheduled.arguments) {
+      arguments.push_back(packing ? evaluate_constant(packing->sources, packing->node,
+                                                      packing->node.body.type(),
+                                                      to_dims(extents_of(packing->node.axes)))
+                                  : buffer(tensor));
+    }
+    tile::run_kernel(scheduled.kernel, arguments);
+  }
+  std::vector<Array> outputs;
+  for (const TensorId id : graph.outputs) outputs.push_back(buffer(id));
+  return outputs;
+}
+
+}  // namespace sunward
