@@ -100,7 +100,7 @@ Optimized optimize_and_load(const cli::ModelRequest& request, const cli::Optimiz
 
 Optimized optimize_request(const Request& given, const std::string& target, double budget,
                            std::optional<int> threads, const std::string& cpu,
-                           const std::optional<std::string>& prefix, bool progress) {
+                           const std::optional<std::string>& prefix, bool direct, bool progress) {
   const cli::ModelRequest request = model_request(given);
   PythonObserver python;
   const cli::Observer observer{.progress =
@@ -110,7 +110,7 @@ Optimized optimize_request(const Request& given, const std::string& target, doub
                                .should_stop = [&] { return python.should_stop(); }};
   try {
     Optimized optimized = without_gil([&] {
-      return optimize_and_load(request, {target, budget, threads, cpu, prefix}, observer);
+      return optimize_and_load(request, {target, budget, threads, cpu, prefix, direct}, observer);
     });
     python.raise_unless_one_interrupt();
     return optimized;
@@ -161,7 +161,7 @@ void bind(nb::module_& module) {
       .def("threads", [](const Artifact& self) { return self.model.threads(); });
   module.def("load", load, nb::arg(), nb::arg().none(), ReleasesGil());
   module.def("optimize", optimize_request, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-             nb::arg(), nb::arg().none(), nb::arg());
+             nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
   module.def("bound", bound_request, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 

@@ -30,7 +30,7 @@ def dense(value: object) -> NDArray[Any]:
     dtype, flags = array.dtype, array.flags
     if dtype.char not in _ELEMENT_CODES:
         raise InputError(
-            f"an input is a {type(value).__name__} of {dtype}; "
+            f"an input of type {type(value).__name__} holds {dtype}; "
             "give a NumPy array of floats, integers or booleans"
         )
     if flags.c_contiguous and flags.aligned and dtype.isnative:
@@ -67,7 +67,7 @@ def integer(what: str, value: object, bits: int = 64) -> int:
 def seconds(what: str, value: object) -> float:
     if not isinstance(value, numbers.Real):
         raise InputError(f"{what} must be a number of seconds, not {value!r}")
-    return float(value)
+    return float(integer(what, value) if isinstance(value, int) else value)
 
 
 def thread_count(value: object) -> int | None:
@@ -76,8 +76,11 @@ def thread_count(value: object) -> int | None:
 
 def path(what: str, value: object) -> bytes:
     if not isinstance(value, str | bytes | os.PathLike):
-        raise InputError(f"{what} must be a path, not a {type(value).__name__}")
-    encoded = os.fsencode(value)
+        raise InputError(f"{what} must be a path, not of type {type(value).__name__}")
+    try:
+        encoded = os.fsencode(value)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{what} must be a path that the file system can hold: {error}") from error
     if b"\0" in encoded:
         raise InputError(f"{what} must be a path, which cannot hold a null character")
     return encoded
@@ -107,5 +110,5 @@ def model_request(
         path("the model", model),
         {} if dims is None else _ranges(dims),
         [dense(value) for value in inputs],
-        {name: dense(value) for name, value in named.items()},
+        {text("an input's name", name): dense(value) for name, value in named.items()},
     )

@@ -25,6 +25,7 @@ def optimize(
     threads: int | None,
     cpu: str,
     prefix: str | None,
+    direct: bool,
     progress: bool,
     /,
 ) -> tuple[Artifact, str]: ...

@@ -73,6 +73,7 @@ def optimize(
     dims: Dims | None = None,
     cpu: str | None = None,
     prefix: str | None = None,
+    direct: bool = False,
     progress: bool = False,
     **named: object,
 ) -> Model:
@@ -89,6 +90,7 @@ def optimize(
         _arguments.thread_count(threads),
         "native" if cpu is None else _arguments.text("cpu", cpu),
         None if prefix is None else _arguments.text("prefix", prefix),
+        bool(direct),
         bool(progress),
     )
     return Model(artifact, json.loads(report))

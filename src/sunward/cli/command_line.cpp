@@ -60,6 +60,7 @@ void describe(CLI::App& app, OptimizeCommand& command) {
       ->option_text("LEVEL");
   app.add_option("--prefix", settings.prefix, "Of the C functions. Default: the model file's name")
       ->option_text("NAME");
+  app.add_flag("--direct", settings.direct, "Never use Winograd convolution, which rounds worse");
   add_json(app, command.json);
   app.footer("Ctrl-C ends tuning and keeps the best verified result. A second one leaves at once.");
 }

@@ -29,7 +29,8 @@ OptimizeOptions checked_options(const Path& model, const OptimizeSettings& setti
   return {.budget = settings.budget,
           .threads = settings.threads.value_or(0),
           .cpu = std::string(find_isa(settings.cpu).name),
-          .prefix = prefix};
+          .prefix = prefix,
+ .direct = settings.direct};
 }
 
 CacheState cache_state(const std::string& name) {

@@ -19,6 +19,7 @@ struct OptimizeSettings {
   std::optional<int> threads;
   std::string cpu = "native";
   std::optional<std::string> prefix;  ///< By default, after the model's file.
+  bool direct = false;
 };
 
 struct BoundSettings {

@@ -28,9 +28,11 @@ void run_jobs(const std::vector<std::function<void()>>& jobs, const std::functio
 }
 
 bool same_packing(const Packing& a, const Packing& b) {
-  const auto memory = [](const Tensor& tensor) { return tensor.data->data(); };
+  const auto same_data = [](const Tensor& x, const Tensor& y) {
+    return x.data->data() == y.data->data() || std::ranges::equal(x.data->bytes(), y.data->bytes());
+  };
   return a.node.axes == b.node.axes && a.node.body == b.node.body &&
-         std::ranges::equal(a.sources.tensors, b.sources.tensors, {}, memory, memory);
+         std::ranges::equal(a.sources.tensors, b.sources.tensors, same_data);
 }
 
 /// Finds, for each packed argument, one of the same contents: shared layers and unchanged panels
@@ -110,7 +112,7 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
       ScheduledKernel scheduled = build_kernel(problem(group), change.second);
       texts[group] = tile::print_kernel(scheduled.kernel);
       kernels[group] = std::move(scheduled.kernel);
-      build[group] = {change.second, nullptr, std::move(scheduled.arguments)};
+      build[group] = {change.second, nullptr, std::move(scheduled.arguments), scheduled.multiply_adds};
     });
   }
   run_jobs(std::exchange(jobs, {}), stop);

@@ -59,10 +59,16 @@ Machine at_rate(Machine machine, double flops) {
   return machine;
 }
 
-/// One call of optimize.
+/// A bound that arithmetic sets shrinks with the share of the multiplications that is left.
+double with_fewer_flops(double seconds, const std::string& limit, const Work& work, int64_t saved) {
+  if (saved <= 0 || (limit != "multiply-add" && limit != "arithmetic")) return seconds;
+  return seconds * (1 - (static_cast<double>(saved) / static_cast<double>(work.contraction_flops)));
+}
+
+/// One attempt at optimize.
 class Optimization {
  public:
-  Optimization(const Graph& graph, const OptimizeOptions& options, Path folder)
+  Optimization(const Graph& graph, const OptimizeOptions& options, Path folder, Algorithms algorithms)
       : graph_(graph),
         options_(options),
         folder_(std::move(folder)),
@@ -72,7 +78,7 @@ class Optimization {
         inputs_(example_inputs(ports_of(graph, graph.inputs), limits_, options.inputs)),
         machine_(host_machine(threads_)),
         bounds_(graph, machine_, CacheState::warm),
-        plan_(make_plan(graph, default_threads())),
+        plan_(make_plan(graph, default_threads(), algorithms)),
         compiler_(plan_, hardware_for(toolchain_.isa(), threads_), toolchain_),
         result_{.isa = std::string(toolchain_.isa().name), .threads = threads_, .timing = "none"} {}
 
@@ -88,7 +94,31 @@ class Optimization {
     return result_;
   }
 
+ bool uses_winograd() const {
+    return std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
+  }
+
  private:
+  int64_t saved_flops(size_t step) const {
+    const auto multiply_adds = build_[step].multiply_adds;
+    if (!multiply_adds) return 0;
+    return bounds_.bound_of_nodes(steps_[step].covered).work.contraction_flops - (2 * *multiply_adds);
+  }
+
+  KernelBound bound_of(size_t step) const {
+    KernelBound bound = bounds_.bound_of_nodes(steps_[step].covered);
+    const int64_t saved = saved_flops(step);
+    bound.seconds = with_fewer_flops(bound.seconds, bound.limit, bound.work, saved);
+    bound.work.contraction_flops -= saved;
+    return bound;
+  }
+
+  double seconds_as_built(const Bound& whole) const {
+    int64_t saved = 0;
+    for (size_t step = 0; step < build_.size(); ++step) saved += saved_flops(step);
+    return with_fewer_flops(whole.fused_seconds, whole.limit, whole.work, saved);
+  }
+
   void say(const std::string& line) const {
     if (options_.progress) options_.progress(line);
   }
@@ -116,10 +146,11 @@ class Optimization {
     const Bound bound = bounds_.whole();
     result_.timing = "measured";
     result_.seconds = timed.seconds;
-    result_.bound_seconds = bound.fused_seconds;
+    result_.bound_seconds = seconds_as_built(bound);
+ result_.direct_bound_seconds = bound.fused_seconds;
     result_.limit = bound.limit;
     result_.live_bound_seconds =
-        compute_bound(graph_, at_rate(machine_, timed.live_flops), CacheState::warm).fused_seconds;
+        seconds_as_built(compute_bound(graph_, at_rate(machine_, timed.live_flops), CacheState::warm));
     const std::vector<double> seconds = median_by_step(verified->times);
     for (size_t step = 0; step < seconds.size(); ++step)
       result_.kernels[step].seconds = seconds[step];
@@ -131,8 +162,7 @@ class Optimization {
     const double start = now();
     std::vector<double> bounds;
     bounds.reserve(steps_.size());
-    for (const StepMeaning& step : steps_)
-      bounds.push_back(bounds_.bound_of_nodes(step.covered).seconds);
+    for (size_t step = 0; step < steps_.size(); ++step) bounds.push_back(bound_of(step).seconds);
     Tuner tuner(compiler_, judge, build_, median_by_step(verified.times), bounds, options_);
     tuner.run();
     result_.trials = tuner.trials();
@@ -199,8 +229,8 @@ class Optimization {
 
   KernelReport report(size_t step, const Manifest::Launch& launch) const {
     const Group& group = plan_.groups[step];
-    const KernelBound bound = bounds_.bound_of_nodes(steps_[step].covered);
-    KernelReport kernel{.name = launch.name,
+    const KernelBound bound = bound_of(step);
+ KernelReport kernel{.name = launch.name,
                         .family = std::string(name_of(group.family)),
                         .schedule = build_[step].schedule.text(),
                         .file = launch.file,
@@ -237,7 +267,20 @@ class Optimization {
 }  // namespace
 
 OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, const Path& folder) {
-  return Optimization(graph, options, folder).run();
+  std::string setback;
+  if (!options.direct) {
+    Optimization attempt(graph, options, folder, Algorithms::fastest);
+    try {
+      return attempt.run();
+    } catch (const VerificationError& error) {
+      if (!attempt.uses_winograd() || !std::filesystem::is_empty(folder)) throw;
+      setback = fmt::format("built without Winograd convolution, since with it {}", error.what());
+      if (options.progress) options.progress("warning: " + setback);
+    }
+  }
+  OptimizeResult result = Optimization(graph, options, folder, Algorithms::direct).run();
+  if (!setback.empty()) result.warnings.push_back(setback);
+  return result;
 }
 
 }  // namespace sunward

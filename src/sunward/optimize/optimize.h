@@ -18,6 +18,8 @@ struct OptimizeOptions {
   int threads = 0;             ///< 0 for one on each usable core.
   std::string cpu = "native";  ///< See find_isa.
   std::string prefix = "model";
+  /// Keeps to the model's own multiplications: no Winograd convolution.
+  bool direct = false;
   /// Real inputs by name, to verify and time with. The others are made up.
   std::map<std::string, Array> inputs;
   /// Gets a line of text at each step.
@@ -54,9 +56,11 @@ struct OptimizeResult {
   std::vector<std::string> verified_against;
   std::string timing;             ///< "measured" or "none".
   std::optional<double> seconds;  ///< The median of calls to the finished artifact.
-  /// The fused bound of the model as written, with warm caches, and the resource behind it.
+  /// The fused bound with warm caches, for the algorithms in use, and the resource behind it.
   std::optional<double> bound_seconds;
   std::string limit;
+  /// That of the model as written, which is higher if an algorithm saves multiplications.
+  std::optional<double> direct_bound_seconds;
   /// The bound at the arithmetic rate that the machine gave while the artifact was timed.
   std::optional<double> live_bound_seconds;
   /// The default schedules' time over the tuned ones', from interleaved runs; 1 with no change.
@@ -66,6 +70,7 @@ struct OptimizeResult {
   bool interrupted = false;
   double compile_seconds = 0;  ///< To the first verified build.
   double tuning_seconds = 0;
+  std::vector<std::string> warnings;  ///< Why it is slower than it might be.
   std::vector<KernelReport> kernels;  ///< In running order.
 };
 

@@ -60,9 +60,8 @@ std::string facts_html(const std::vector<Fact>& facts) {
 }
 
 std::string cell(std::string_view tag, Table::Kind kind, std::string_view text) {
-  const char* style = kind == Table::Kind::figure ? "figure"
-                      : kind == Table::Kind::name ? "name"
-                                                  : "word";
+  using enum Table::Kind;
+  const char* style = kind == figure ? "figure" : kind == word ? "word" : "name";
   return fmt::format(R"(<{0} class="{1}">{2}</{0}>)", tag, style, escaped(text));
 }
 

@@ -102,7 +102,8 @@ std::string json_text(const OptimizeReport& report) {
                    {"timing", result.timing},
                    {"seconds", or_null(result.seconds)},
                    {"bound_seconds", or_null(result.bound_seconds)},
-                   {"live_bound_seconds", or_null(result.live_bound_seconds)},
+                   {"direct_bound_seconds", or_null(result.direct_bound_seconds)},
+{"live_bound_seconds", or_null(result.live_bound_seconds)},
                    {"limit", result.limit},
                    {"trials", result.trials},
                    {"kept", result.kept},
@@ -110,7 +111,8 @@ std::string json_text(const OptimizeReport& report) {
                    {"interrupted", result.interrupted},
                    {"compile_seconds", result.compile_seconds},
                    {"tuning_seconds", result.tuning_seconds},
-                   {"kernels", list_of(result.kernels, kernel_json)}});
+                   {"warnings", result.warnings},
+{"kernels", list_of(result.kernels, kernel_json)}});
 }
 
 std::string json_text(const BoundReport& report) {

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kGap = "  ";
 constexpr std::string_view kEllipsis = "...";
-constexpr size_t kNarrowestName = 12;
+constexpr size_t kNarrowest = 17;
 
 /// In terminal columns, as fmt's padding counts them.
 size_t width_of(std::string_view text) {
@@ -66,27 +66,30 @@ std::vector<size_t> natural_widths(const Table& table) {
   return widths;
 }
 
-/// Takes from the widest column of names until the table fits.
-std::vector<size_t> fitted_widths(const Table& table) {
-  std::vector<size_t> widths = natural_widths(table);
+/// Takes from the widest columns of one kind until the table fits.
+void narrow(const Table& table, Table::Kind kind, std::vector<size_t>& widths) {
   size_t total = std::accumulate(widths.begin(), widths.end(), widths.size() * kGap.size());
   for (; total > kLineWidth; --total) {
     size_t* widest = nullptr;
     for (size_t i = 0; i < widths.size(); ++i) {
-      if (table.columns[i].kind != Table::Kind::name) continue;
-      if (widths[i] > (widest != nullptr ? *widest : kNarrowestName)) widest = &widths[i];
+      if (table.columns[i].kind != kind) continue;
+      if (widths[i] > (widest != nullptr ? *widest : kNarrowest)) widest = &widths[i];
     }
-    if (widest == nullptr) break;
+    if (widest == nullptr) return;
     --*widest;
   }
-  return widths;
+}
+
+std::string fitted(std::string_view text, Table::Kind kind, size_t width) {
+  if (kind != Table::Kind::detail || width_of(text) <= width) return shortened(text, width);
+  return fmt::format("{}{}", head(text, width - kEllipsis.size()), kEllipsis);
 }
 
 std::string row_text(const Table& table, const std::vector<size_t>& widths,
                      const std::vector<std::string>& cells) {
   std::string line;
   for (size_t i = 0; i < cells.size(); ++i) {
-    const std::string cell = shortened(cells[i], widths[i]);
+    const std::string cell = fitted(cells[i], table.columns[i].kind, widths[i]);
     const std::string padding(widths[i] - width_of(cell), ' ');
     line += kGap;
     line += table.columns[i].kind == Table::Kind::figure ? padding + cell : cell + padding;
@@ -99,7 +102,7 @@ std::string row_text(const Table& table, const std::vector<size_t>& widths,
 std::string shortened(std::string_view text, size_t width) {
   if (width_of(text) <= width) return std::string(text);
   if (width <= kEllipsis.size()) return std::string(head(text, width));
-  // Layers' names are paths, which differ most near the end.
+  // Names are often paths, which differ most near the end.
   const size_t room = width - kEllipsis.size();
   return fmt::format("{}{}{}", head(text, room / 4), kEllipsis, tail(text, room - room / 4));
 }
@@ -116,7 +119,9 @@ std::string lay_out(const std::vector<Fact>& facts) {
 }
 
 std::string lay_out(const Table& table) {
-  const std::vector<size_t> widths = fitted_widths(table);
+  std::vector<size_t> widths = natural_widths(table);
+  narrow(table, Table::Kind::detail, widths);
+  narrow(table, Table::Kind::name, widths);
   std::vector<std::string> titles;
   titles.reserve(widths.size());
   for (const Table::Column& column : table.columns) titles.push_back(column.title);

@@ -19,7 +19,8 @@ struct Fact {
 struct Table {
   enum class Kind : uint8_t {
     word,
-    name,    ///< May be shortened to make the table fit.
+    name,    ///< May lose its middle to make the table fit.
+    detail,  ///< May lose its end, before any name is shortened.
     figure,  ///< Aligned right.
   };
   struct Column {

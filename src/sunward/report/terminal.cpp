@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
+#include <span>
 
 #include "sunward/measure/timing.h"
 #include "sunward/report/units.h"
@@ -22,9 +24,25 @@ std::string heading(const std::string& text) { return shortened(text, kLineWidth
 
 std::string flops_text(int64_t flops) { return metric_text(static_cast<double>(flops), "FLOP"); }
 
+/// One entry for each distinct kernel, so that a model's repeated blocks do not fill the table.
+std::vector<KernelReport> with_repeats_summed(const std::vector<KernelReport>& launches) {
+  std::map<std::string, std::vector<const KernelReport*>> by_file;
+  for (const KernelReport& launch : launches) by_file[launch.file].push_back(&launch);
+  std::vector<KernelReport> kernels;
+  for (const auto& [file, repeats] : by_file) {
+    KernelReport& sum = kernels.emplace_back(*repeats[0]);
+    if (repeats.size() > 1) sum.name += fmt::format(" (x{})", repeats.size());
+    for (const KernelReport* repeat : std::span(repeats).subspan(1)) {
+      sum.seconds = sum.seconds.value_or(0) + repeat->seconds.value_or(0);
+      sum.bound_seconds = sum.bound_seconds.value_or(0) + repeat->bound_seconds.value_or(0);
+    }
+  }
+  return kernels;
+}
+
 std::string wasteful_kernels(const OptimizeResult& result) {
   if (!result.seconds || result.kernels.empty()) return "";
-  std::vector<KernelReport> kernels = by_waste(result.kernels);
+  std::vector<KernelReport> kernels = by_waste(with_repeats_summed(result.kernels));
   kernels.resize(std::min(kernels.size(), kKernelsShown));
   return "\n" + heading("The layers that waste most (report.html has them all)") +
          lay_out(kernel_table(kernels));
@@ -54,7 +72,7 @@ std::vector<Fact> bound_facts(const BoundReport& report) {
 
 Table layer_table(const std::vector<LayerBound>& layers, double total_seconds) {
   Table table{{{"Layer", name},
-               {"Operation", name},
+               {"Operation", detail},
                {"Work", figure},
                {"Traffic", figure},
                {"Bound", figure},

@@ -15,6 +15,14 @@ std::string time_text(const OptimizeResult& result) {
                      count_text(result.threads, "thread"), result.isa);
 }
 
+std::string bound_text(const OptimizeResult& result, double bound) {
+  std::string text = fmt::format("{} (limit: {})", seconds_text(bound), printable(result.limit));
+  if (const double direct = result.direct_bound_seconds.value_or(0); direct > bound) {
+    text += fmt::format("; {} without Winograd convolution", seconds_text(direct));
+  }
+  return text;
+}
+
 std::string speed_text(const OptimizeResult& result, double seconds, double bound) {
   const std::string of_bound = share_text(bound, seconds) + " of the bound";
   if (!result.live_bound_seconds) return of_bound;
@@ -24,7 +32,7 @@ std::string speed_text(const OptimizeResult& result, double seconds, double boun
 
 std::string verification_text(const OptimizeResult& result) {
   if (!result.verified) return "no: it was only compiled, and has never run";
-  return fmt::format("against: {}", fmt::join(result.verified_against, ", "));
+  return fmt::format("against the {}", fmt::join(result.verified_against, " and the "));
 }
 
 std::string tuning_text(const OptimizeResult& result) {
@@ -51,8 +59,7 @@ std::string seconds_cell(std::optional<double> seconds) {
 std::vector<Fact> verdict_of(const OptimizeResult& result) {
   std::vector<Fact> facts{{"Time", time_text(result)}};
   if (const auto bound = result.bound_seconds) {
-    facts.push_back(
-        {"Bound", fmt::format("{} (limit: {})", seconds_text(*bound), printable(result.limit))});
+    facts.push_back({"Bound", bound_text(result, *bound)});
     if (result.seconds) facts.push_back({"Speed", speed_text(result, *result.seconds, *bound)});
   }
   facts.push_back({"Verified", verification_text(result)});
@@ -60,6 +67,7 @@ std::vector<Fact> verdict_of(const OptimizeResult& result) {
       {"Compiled", fmt::format("{} in {}", count_text(std::ssize(result.kernels), "kernel"),
                                seconds_text(result.compile_seconds))});
   facts.push_back({"Tuning", tuning_text(result)});
+  for (const std::string& warning : result.warnings) facts.push_back({"Warning", warning});
   return facts;
 }
 
@@ -71,7 +79,7 @@ std::vector<KernelReport> by_waste(std::vector<KernelReport> kernels) {
 Table kernel_table(const std::vector<KernelReport>& kernels) {
   using enum Table::Kind;
   Table table{{{"Layer", name},
-               {"Operations", name},
+               {"Operations", detail},
                {"Time", figure},
                {"Bound", figure},
                {"Of bound", figure},

@@ -4,6 +4,7 @@
 
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/plan.h"
+#include "sunward/rewrite/winograd.h"
 
 namespace sunward {
 namespace {
@@ -29,9 +30,7 @@ std::vector<size_t> moving_dims(const Node& node, std::optional<size_t> except =
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::vector<Layout>& layouts)
-      : graph_(graph),
-        layouts_(layouts),
+  Fuser(const Graph& graph, const std::vector<Layout>& layouts, Algorithms algorithms) : graph_(graph), layouts_(layouts), algorithms_(algorithms),
         producers_(producers_of(graph)),
         consumers_(consumers_of(graph)),
         taken_(graph.nodes.size()) {}
@@ -54,11 +53,13 @@ class Fuser {
   Group start_group(const Node& node) const {
     if (node.is_map()) return {Family::map, {{node}}};
     if (node.reduce() == nullptr) return {Family::ordered, {{node}}};
-    // A register tile replaces terms outside the domain by zeros, which only weights leave
-    // harmless.
     const auto contraction = find_contraction(graph_, node);
-    if (contraction &&
-        (node.reduce()->domain.always() || is_constant(graph_, contraction->panel))) {
+    const bool has_weights = contraction && is_constant(graph_, contraction->panel);
+    if (has_weights && algorithms_ == Algorithms::fastest && suits_winograd(graph_, node)) {
+      return with_epilogue(Family::winograd, node);
+    }
+    // A register tile puts zeros for terms outside the domain, which only weights leave harmless.
+    if (has_weights || (contraction && node.reduce()->domain.always())) {
       return attention_from(node, *contraction).value_or(with_epilogue(Family::contraction, node));
     }
     if (!reduces_rows(node)) return with_epilogue(Family::window, node);
@@ -200,6 +201,7 @@ class Fuser {
 
   const Graph& graph_;
   const std::vector<Layout>& layouts_;
+  Algorithms algorithms_;
   std::vector<int> producers_;
   std::vector<std::vector<int>> consumers_;
   std::vector<bool> taken_;
@@ -207,8 +209,7 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts) {
-  return Fuser(graph, layouts).run();
+std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts, Algorithms algorithms) { return Fuser(graph, layouts, algorithms).run();
 }
 
 }  // namespace sunward

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/passes.h"
+#include "sunward/rewrite/winograd.h"
 
 namespace sunward {
 namespace {
@@ -28,9 +30,14 @@ Expr read_padded(Graph& graph, const Expr& read, const std::vector<LayerId>& lay
 
 }  // namespace
 
-Graph pad_convolutions(Graph graph) {
+Graph pad_convolutions(Graph graph, Algorithms algorithms) {
+  std::set<TensorId> variable(graph.inputs.begin(), graph.inputs.end());
+  const auto is_variable = [&](TensorId id) { return variable.contains(id); };
   for (Node& node : std::exchange(graph.nodes, {})) {
-    if (const auto contraction = find_contraction(graph, node)) {
+    if (std::ranges::any_of(node.inputs(), is_variable)) variable.insert(node.output);
+    const auto contraction = find_contraction(graph, node);
+    const bool pads_itself = algorithms == Algorithms::fastest && suits_winograd(graph, node) && !is_variable(contraction->panel->source);
+    if (contraction && !pads_itself) {
       Predicate& domain = std::get<Reduce>(node.kind).domain;
       const auto& [image, weights, column_dim] = *contraction;
       if (!domain.always() && is_plain_load(image) && is_plain_load(weights) &&

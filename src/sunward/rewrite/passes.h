@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sunward/graph/graph.h"
+#include "sunward/rewrite/plan.h"
 
 // Graph in, graph out. A tensor that survives a pass keeps its id and its values.
 
@@ -20,7 +20,8 @@ Graph fold_constants(Graph graph, int threads);
 Graph fold_scales(Graph graph);
 
 /// sum(x[i + r - 1] * w[r] where inside)  ->  p = x with a border of zeros; sum(p[i + r] * w[r])
-Graph pad_convolutions(Graph graph);
+/// Not for those that will take Winograd's algorithm, which pads as it reads.
+Graph pad_convolutions(Graph graph, Algorithms algorithms);
 
 /// sum(a * b where c)  ->  select(c, sum(a * b), 0), or sum(select(c, a, 0) * b) if c moves with
 /// the sum. A register tile over all pairs beats a plain loop over the live ones, as in causal

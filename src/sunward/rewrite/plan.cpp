@@ -25,14 +25,14 @@ Graph drop_empty_work(Graph graph) {
 }  // namespace
 
 std::string_view name_of(Family family) {
-  constexpr std::array<std::string_view, 6> kNames{"map", "contraction", "window",
+  constexpr std::array<std::string_view, 7> kNames{"map", "contraction", "winograd", "window",
                                                    "row", "attention",   "ordered"};
   return kNames.at(static_cast<size_t>(family));
 }
 
-Plan make_plan(Graph graph, int threads) {
+Plan make_plan(Graph graph, int threads, Algorithms algorithms) {
   graph = drop_empty_work(std::move(graph));
-  graph = pad_convolutions(std::move(graph));
+  graph = pad_convolutions(std::move(graph), algorithms);
   graph = unmask_products(std::move(graph));
   graph = inline_views(std::move(graph));
   graph = fold_constants(std::move(graph), threads);
@@ -41,7 +41,7 @@ Plan make_plan(Graph graph, int threads) {
   graph = simplify_reductions(std::move(graph));
   graph = inline_maps(std::move(graph));
   std::vector<Layout> layouts = choose_layouts(graph);
-  std::vector<Group> groups = fuse(graph, layouts);
+  std::vector<Group> groups = fuse(graph, layouts, algorithms);
   return {std::move(graph), std::move(layouts), std::move(groups)};
 }
 

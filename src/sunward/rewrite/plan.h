@@ -12,7 +12,8 @@ namespace sunward {
 enum class Family : uint8_t {
   map,          ///< One map.
   contraction,  ///< A matrix product or convolution, and perhaps one map in its registers.
-  window,       ///< Any other reduction with a parallel axis innermost, and perhaps such a map.
+  winograd, ///< The same for a 3x3 convolution, with fewer multiplies: see winograd.h.
+  window, ///< Any other reduction with a parallel axis innermost, and perhaps such a map.
   row,          ///< Reductions along contiguous rows, and the maps between and after them.
   attention,    ///< The same, starting from a product of two activations and perhaps ending in one.
   ordered,      ///< One scan, sort or scatter.
@@ -41,9 +42,12 @@ struct Plan {
   std::vector<Group> groups;    ///< In order.
 };
 
-/// Rewrites a graph without size symbols, lays out its tensors and groups its nodes into kernels.
-Plan make_plan(Graph graph, int threads);
+/// Whether a kernel may do other arithmetic than the model's, for the same result in exact numbers.
+enum class Algorithms : uint8_t { fastest, direct };
 
-std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts);
+/// Rewrites a graph without size symbols, lays out its tensors and groups its nodes into kernels.
+Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fastest);
+
+std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts, Algorithms algorithms);
 
 }  // namespace sunward

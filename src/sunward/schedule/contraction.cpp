@@ -24,7 +24,7 @@ namespace {
 using tile::Block;
 using tile::Scope;
 
-constexpr int64_t kCacheLine = 64;
+
 /// A longer epilogue runs as a loop over the tile in memory, to keep the code small.
 constexpr int64_t kLongestUnrolledEpilogue = 10;
 
@@ -214,33 +214,14 @@ class ContractionKernel {
       values[product_.column.name] = (panel * panels_.size) + lane.index();
       tile::Operation multiply =
           tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
-      multiply.prefetches = prefetches(operand, loops, row_tile);
+      if (packed_ && schedule_["prefetch"] != 0) {
+        multiply.prefetches = prefetch_next_block(operand, {loops.step, blocks_.steps(), width_, loops.axes.back().axis}, rows_, row_tile);
+      }
       code.emplace_back(std::move(multiply));
       append(code, write_back(tile, values, columns, block));
       return code;
     }));
     return body;
-  }
-
-  /// Packed blocks follow one another in memory. The task's row tiles each fetch their share of
-  /// the next, so that it has all arrived, at an even pace, by the time they finish this one.
-  std::vector<Expr> prefetches(const Expr& operand, const DepthBlocks::Loops& loops,
-                               const Index& row_tile) const {
-    if (!packed_ || schedule_["prefetch"] == 0) return {};
-    const Axis& unrolled = loops.axes.back().axis;
-    const Substitution first{{unrolled.name, 0}, {"n", 0}};
-    const Index step = loops.step.substitute(first);
-    const Index next_block =
-        operand->indices[0].substitute(first) + ((blocks_.steps() - step) * width_);
-    const int64_t share = ceil_div(width_, rows_.per_task);
-    const Index turn = row_tile - (rows_.task.index() * rows_.per_task);
-    const Index address = next_block + (((turn * blocks_.steps()) + step) * share);
-    std::vector<Expr> hints;
-    const int64_t line = kCacheLine / size_of(sum_type());
-    for (int64_t offset = 0; offset < share * unrolled.extent.value(); offset += line) {
-      hints.push_back(builder_.at(operand->source, {address + offset}));
-    }
-    return hints;
   }
 
   /// Adds the tile to the sum of earlier blocks and, after the last, applies the epilogue.

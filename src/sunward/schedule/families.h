@@ -13,6 +13,7 @@ struct FamilySchedules {
 
 FamilySchedules map_schedules();
 FamilySchedules contraction_schedules();
+FamilySchedules winograd_schedules();
 FamilySchedules window_schedules();
 /// For the row and attention families.
 FamilySchedules row_schedules();

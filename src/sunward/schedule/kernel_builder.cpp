@@ -97,7 +97,12 @@ bool KernelBuilder::lies_inside(const Expr& read) const {
          Predicate::inside(read->indices[0], entries_[read->source].buffer.shape[0]).always();
 }
 
-Expr KernelBuilder::pack(const Expr& value, const Axes& axes) {
+BufferId KernelBuilder::table(const Array& values) {
+  entries_.push_back({{"table", values.type(), {values.size()}, tile::Scope::local}, {}, values});
+  return static_cast<BufferId>(entries_.size() - 1);
+}
+
+Expr KernelBuilder::pack(const Expr& value, const Axes& axes, const Axes& summed) {
   Packing packing;
   const Expr body = replace_loads(value, [&](const Expr& read) {
     const auto& [buffer, argument, data] = entries_[read->source];
@@ -113,6 +118,7 @@ Expr KernelBuilder::pack(const Expr& value, const Axes& axes) {
     return rebuild(std::move(node));
   });
   packing.node = {.axes = axes, .body = body, .kind = Map{}};
+  if (!summed.empty()) packing.node.kind = Reduce{Reducer::sum, summed, {}};
   entries_.push_back({{"w", value.type(), {point_count(axes)}, tile::Scope::input},
                       {.packing = std::move(packing)}});
   return at(static_cast<BufferId>(entries_.size() - 1),

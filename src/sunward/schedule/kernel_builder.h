@@ -30,7 +30,10 @@ class KernelBuilder {
 
   bool is_constant(const Expr& expr) const;
   /// Stores the constant `value` for all of `axes`, in their order, and returns a load of that.
-  Expr pack(const Expr& value, const Axes& axes);
+  /// Its sum over `summed`, if there are any.
+  Expr pack(const Expr& value, const Axes& axes, const Axes& summed = {});
+  /// A flat constant of the schedule's own, for use in `pack`.
+  tile::BufferId table(const Array& values);
   /// Packs the constants in `expr` that do not lie contiguously along the last of `axes`.
   Expr pack_scattered(const Expr& expr, const Axes& axes);
 

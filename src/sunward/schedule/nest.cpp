@@ -136,11 +136,10 @@ void Nest::pack_scattered(KernelBuilder& builder) {
   epilogue = builder.pack_scattered(epilogue, axes);
 }
 
-Nest make_nest(KernelBuilder& builder, const Problem& problem) {
+Nest make_plain_nest(KernelBuilder& builder, const Problem& problem) {
   const Plan& plan = problem.plan;
   const Node& node = problem.group.stages[0].node;
-  const bool as_product = problem.group.family == Family::contraction;
-  Nest nest = nest_of(builder, plan.graph, node, as_product);
+  Nest nest = nest_of(builder, plan.graph, node, problem.group.family != Family::window);
   if (problem.group.stages.size() == 1) {
     nest.target = builder.output_of(node);
   } else {
@@ -151,7 +150,13 @@ Nest make_nest(KernelBuilder& builder, const Problem& problem) {
     nest.epilogue = substitute(builder.bind(map.body), position);
     nest.target = substitute(builder.output_of(map), position);
   }
-  return Normaliser(nest, own_address(plan, node), streamed_address(plan, node, as_product)).run();
+  return nest;
+}
+
+Nest make_nest(KernelBuilder& builder, const Problem& problem) {
+  const Node& node = problem.group.stages[0].node;
+  return Normaliser(make_plain_nest(builder, problem), own_address(problem.plan, node),
+                    streamed_address(problem.plan, node, problem.group.family != Family::window)).run();
 }
 
 Nest make_nest(KernelBuilder& builder, const Problem& problem, const Stage& stage,

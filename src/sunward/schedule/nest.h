@@ -33,6 +33,9 @@ struct Nest {
 /// `broadcast * panel`, in that order.
 Nest make_nest(KernelBuilder& builder, const Problem& problem);
 
+/// The same with the axes left as the node has them.
+Nest make_plain_nest(KernelBuilder& builder, const Problem& problem);
+
 /// For one stage of a row group, within the row `row`.
 Nest make_nest(KernelBuilder& builder, const Problem& problem, const Stage& stage,
                const Index& row);

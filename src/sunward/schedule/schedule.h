@@ -44,6 +44,8 @@ struct Argument {
 struct ScheduledKernel {
   tile::Kernel kernel;
   std::vector<Argument> arguments;
+  /// Set if its algorithm needs another number of them than the model as written.
+  std::optional<int64_t> multiply_adds;
 };
 
 /// One group, and where it runs.

@@ -106,6 +106,23 @@ tile::Operation RegisterTile::reduce(Reducer reducer, tile::TileAxes over,
   return operation;
 }
 
+std::vector<Expr> prefetch_next_block(const Expr& weights, const WeightBlock& block,
+                                      const Tiling& rows, const Index& row_tile) {
+  constexpr int64_t kCacheLine = 64;
+  const Substitution first{{block.unrolled.name, 0}, {"n", 0}};
+  const Index step = block.step.substitute(first);
+  const Index next_block = weights->indices[0].substitute(first) + ((block.steps - step) * block.width);
+  const int64_t share = ceil_div(block.width, rows.per_task);
+  const Index turn = row_tile - (rows.task.index() * rows.per_task);
+  const Index address = next_block + (((turn * block.steps) + step) * share);
+  std::vector<Expr> hints;
+  const int64_t line = kCacheLine / size_of(weights.type());
+  for (int64_t offset = 0; offset < share * block.unrolled.extent.value(); offset += line) {
+    hints.push_back(load(weights->source, weights.type(), {address + offset}));
+  }
+  return hints;
+}
+
 std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns) {
   const int64_t vectors = ceil_div(columns, hardware.lanes);
   std::vector<std::pair<double, TileShape>> ranked;

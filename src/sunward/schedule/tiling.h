@@ -57,6 +57,19 @@ struct RegisterTile {
   Expr element;  ///< At `row` and `column`.
 };
 
+/// A block of packed weights: `steps` rows of `width` elements.
+struct WeightBlock {
+  Index step;  ///< The current row.
+  int64_t steps = 0;
+  int64_t width = 0;
+  Axis unrolled;  ///< The part of `step` that one turn of the loop covers.
+};
+
+/// Packed blocks follow one another in memory. While `weights` is read, each of a task's row tiles
+/// fetches its share of the next block, so that it all arrives, at an even pace, in time.
+std::vector<Expr> prefetch_next_block(const Expr& weights, const WeightBlock& block,
+                                      const Tiling& rows, const Index& row_tile);
+
 /// The size of a matrix product's register tile.
 struct TileShape {
   int64_t rows = 1;

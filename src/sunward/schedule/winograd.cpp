@@ -1,0 +1,261 @@
+// The winograd family. The output is cut into patches of `side` by `side` pixels. A task spreads
+// its patches' inputs to (side + 2)^2 points, multiplies at each point by weights that were
+// transformed once, and turns the products back into pixels, all within its own cache. The other
+// knobs mean what they do for a contraction, whose rows are patches here.
+
+#include "sunward/rewrite/winograd.h"
+
+#include <algorithm>
+
+#include "sunward/base/integers.h"
+#include "sunward/schedule/families.h"
+#include "sunward/schedule/nest.h"
+#include "sunward/schedule/tiling.h"
+#include "sunward/schedule/winograd_transforms.h"
+
+namespace sunward {
+namespace {
+
+using tile::Block;
+using tile::Scope;
+using winograd::Values;
+
+/// Keeps the points of a patch out of one another's cache sets.
+constexpr int64_t kSkew = 16;
+
+WinogradShape shape_of(const Problem& problem) {
+  return find_winograd(problem.plan.graph, problem.group.stages[0].node).value();
+}
+
+class WinogradKernel {
+ public:
+  using Grid = std::function<Expr(int64_t y, int64_t x)>;
+
+  WinogradKernel(const Problem& problem, const Schedule& schedule)
+      : builder_(problem),
+        nest_(make_plain_nest(builder_, problem)),
+        shape_(shape_of(problem)),
+        lanes_(problem.hardware.lanes),
+        side_(schedule["side"]),
+        span_(side_ + 2),
+        prefetch_(schedule["prefetch"] != 0),
+        point_{"point", span_ * span_},
+        patches_("tile", shape_.tile_count(side_), schedule["rows"], schedule["task_tiles"]),
+        panels_("panel", shape_.outputs, schedule["vectors"] * lanes_, schedule["task_panels"]),
+        width_(round_up(panels_.size, lanes_)) {}
+
+  ScheduledKernel build() {
+    Block body;
+    const int64_t patches = patches_.task_extent();
+    spread_ = builder_.allocate(body, "spread", DType::f32,
+                                {point_.extent, (patches * shape_.inputs) + kSkew}, Scope::local);
+    products_ = builder_.allocate(body, "products", DType::f32, {patches, point_.extent, width_},
+                                  Scope::local);
+    pixels_ = builder_.allocate(body, "pixels", DType::f32, {side_, side_, width_}, Scope::local);
+    const Expr weights = pack_weights();
+    append(body, patches_.each_element([&](const Index& patch) { return spread_patch(patch); }));
+    append(body, panels_.each_tile([&](const Index& panel, int64_t columns) {
+      Block block = loop(point_.name, 0, point_.extent, [&](const Index&) {
+        return multiply(substitute(weights, {{panels_.name, panel}}), round_up(columns, lanes_));
+      });
+      append(block, patches_.each_element(
+                        [&](const Index& patch) { return finish_patch(patch, panel, columns); }));
+      return block;
+    }));
+    ScheduledKernel scheduled = builder_.finish({patches_.task, panels_.task}, body);
+    scheduled.multiply_adds = shape_.multiply_adds(side_);
+    return scheduled;
+  }
+
+ private:
+  const Axis& channel() const { return nest_.reduce_axes[0]; }
+
+  Expr spread_at(const Index& point, const Index& patch, const Index& channel) const {
+    return builder_.at(spread_, {point, ((patch - patches_.task_start()) * shape_.inputs) + channel});
+  }
+
+  Expr product_at(const Index& point, const Index& patch, const Index& column) const {
+    return builder_.at(products_, {patch - patches_.task_start(), point, column});
+  }
+
+  /// The batch, y and x of a patch's first pixel.
+  Indices corner(const Index& patch) const {
+    const Indices place = unflatten(
+        patch, {shape_.batch, ceil_div(shape_.height, side_), ceil_div(shape_.width, side_)});
+    return {place[0], place[1] * side_, place[2] * side_};
+  }
+
+  Expr pack_weights() {
+    const Axis panel{panels_.name, panels_.tile_count()};
+    const Axis lane{"n", width_};
+    const Index column = (panel.index() * panels_.size) + lane.index();
+    const Axes taps(nest_.reduce_axes.begin() + 1, nest_.reduce_axes.end());
+    const Expr weight =
+        guarded(Predicate::below(column, shape_.outputs),
+                substitute(nest_.term->operands[1], {{nest_.axes[1].name, column}}), Expr());
+    const Expr factor =
+        builder_.at(builder_.table(winograd::weight_table(side_)),
+                    {flatten(indices_of({point_, taps[0], taps[1]}), {point_.extent, 3, 3})});
+    return builder_.pack(weight * factor, {panel, point_, channel(), lane}, taps);
+  }
+
+  /// target = `transform` down the columns of `source`, and then along the rows, for one vector.
+  Block transform_square(Values (*transform)(const Values&), const Grid& source, const Grid& target,
+                         const Axis& lane) {
+    Block block;
+    const auto held =
+        builder_.allocate(block, "half", DType::f32, {span_, span_, lane.extent}, Scope::registers);
+    const Grid half = [&](int64_t y, int64_t x) { return builder_.at(held, {y, x, lane.index()}); };
+    const auto line = [&](const auto& from, const auto& to) {
+      Values values;
+      for (int64_t i = 0; i < span_; ++i) values.push_back(from(i));
+      values = transform(values);
+      for (int64_t i = 0; i < std::ssize(values); ++i) {
+        block.emplace_back(
+            tile::Operation{.axes = vectorised({lane}), .target = to(i), .value = values[i]});
+      }
+      return std::ssize(values);
+    };
+    int64_t rows = 0;
+    for (int64_t x = 0; x < span_; ++x) {
+      rows = line([&](int64_t y) { return source(y, x); }, [&](int64_t y) { return half(y, x); });
+    }
+    for (int64_t y = 0; y < rows; ++y) {
+      line([&](int64_t x) { return half(y, x); }, [&](int64_t x) { return target(y, x); });
+    }
+    return block;
+  }
+
+  Block spread_patch(const Index& patch) {
+    const Indices first = corner(patch);
+    const Tiling channels("channels", shape_.inputs, lanes_, shape_.inputs);
+    return channels.each_tile([&](const Index& vector, int64_t count) {
+      const Axis lane{"n", count};
+      const Index channel_index = (vector * channels.size) + lane.index();
+      const Grid pixel = [&](int64_t y, int64_t x) {
+        Substitution values = assign(nest_.axes, {first[0], 0, first[1] + y, first[2] + x});
+        values.merge(assign(nest_.reduce_axes, {channel_index, 0, 0}));
+        const Predicate reached = Predicate::below(first[1] + y, shape_.height + 2) &
+                                  Predicate::below(first[2] + x, shape_.width + 2);
+        return guarded(nest_.domain.substitute(values) & reached,
+                       substitute(nest_.term->operands[0], values), Expr());
+      };
+      const Grid point = [&](int64_t y, int64_t x) {
+        return spread_at((y * span_) + x, patch, channel_index);
+      };
+      return transform_square(winograd::spread, pixel, point, lane);
+    });
+  }
+
+  /// At one point, for one panel.
+  Block multiply(const Expr& weights, int64_t columns) {
+    return patches_.each_tile([&](const Index& row_tile, int64_t rows) {
+      Block block;
+      const RegisterTile tile(builder_, block, rows, columns, Expr());
+      const Index patch = (row_tile * patches_.size) + tile.row.index();
+      tile::Operation product = tile.reduce(Reducer::sum, serial({channel()}),
+                                            spread_at(point_.index(), patch, channel().index()) * weights);
+      if (prefetch_) {
+        product.prefetches = prefetch_next_block(
+            weights, {channel().index(), shape_.inputs, width_, Axis{"u", 1}}, patches_, row_tile);
+      }
+      append(block, {product, tile.map(product_at(point_.index(), patch, tile.column.index()),
+                                       tile.element, columns)});
+      return block;
+    });
+  }
+
+  Block finish_patch(const Index& patch, const Index& panel, int64_t columns) {
+    Block block = loop("vector", 0, ceil_div(columns, lanes_), [&](const Index& vector) {
+      const Axis lane{"n", lanes_};
+      const Index column = (vector * lanes_) + lane.index();
+      return transform_square(
+          winograd::finish,
+          [&](int64_t y, int64_t x) { return product_at((y * span_) + x, patch, column); },
+          [&](int64_t y, int64_t x) { return builder_.at(pixels_, {y, x, column}); }, lane);
+    });
+    const Axes within{{"y", side_}, {"x", side_}, {"n", columns}};
+    const Indices at = indices_of(within);
+    const Indices first = corner(patch);
+    const Indices position{first[0], (panel * panels_.size) + at[2], first[1] + at[0], first[2] + at[1]};
+    const Nest part = nest_.substitute(assign(nest_.axes, position));
+    block.emplace_back(tile::Operation{.axes = vectorised(within),
+                                       .domain = Predicate::below(position[2], shape_.height) &
+                                                 Predicate::below(position[3], shape_.width),
+                                       .target = part.target,
+                                       .value = part.result(builder_.at(pixels_, at))});
+    return block;
+  }
+
+  KernelBuilder builder_;
+  Nest nest_;
+  WinogradShape shape_;
+  int64_t lanes_;
+  int64_t side_;
+  int64_t span_;
+  bool prefetch_;
+  Axis point_;
+  Tiling patches_;
+  Tiling panels_;
+  int64_t width_;
+  tile::BufferId spread_ = 0;
+  tile::BufferId products_ = 0;
+  tile::BufferId pixels_ = 0;
+};
+
+Schedule schedule_for(const Problem& problem, int64_t side, size_t shape_rank) {
+  const Hardware& hardware = problem.hardware;
+  const WinogradShape shape = shape_of(problem);
+  const int64_t patches = shape.tile_count(side);
+  const std::vector<TileShape> shapes = rank_tile_shapes(hardware, patches, shape.outputs);
+  const TileShape tile = shapes[std::min(shape_rank, shapes.size() - 1)];
+  const int64_t width = tile.vectors * hardware.lanes;
+  const int64_t points = (side + 2) * (side + 2);
+  const int64_t tiles = ceil_div(patches, tile.rows);
+  const int64_t panels = ceil_div(shape.outputs, width);
+
+  // Every task of rows fetches all the weights, and every task of panels spreads all the inputs.
+  // So a task takes as many patches as its cache holds, and threads share out the smaller cost.
+  constexpr int64_t kFewestPatches = 24;
+  const int64_t cached = hardware.l2_bytes / 2 / (4 * points * (shape.inputs + width));
+  int64_t row_tasks = ceil_div(patches, std::max(cached, 2 * kFewestPatches + 2));
+  if (patches >= kFewestPatches * hardware.threads) {
+    row_tasks = round_up(ceil_div(patches, std::max(cached, kFewestPatches + 2)), hardware.threads);
+  }
+  const int64_t task_tiles = ceil_div(tiles, row_tasks);
+  const int64_t panel_tasks = ceil_div(hardware.threads, ceil_div(tiles, task_tiles));
+  return {{{"side", side},
+           {"rows", tile.rows},
+           {"vectors", tile.vectors},
+           {"task_tiles", task_tiles},
+           {"task_panels", ceil_div(panels, panel_tasks)},
+           {"prefetch", 1}}};
+}
+
+Schedule initial(const Problem& problem) {
+  return schedule_for(problem, shape_of(problem).best_side(), 0);
+}
+
+std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
+  const int64_t side = current["side"];
+  const int64_t tiles = current["task_tiles"];
+  const int64_t panels = current["task_panels"];
+  return {current.with("task_tiles", ceil_div(tiles, 2)),
+          schedule_for(problem, side, 1),
+          current.with("task_tiles", 2 * tiles).with("task_panels", ceil_div(panels, 2)),
+          schedule_for(problem, side == 2 ? 4 : 2, 0),
+          current.with("prefetch", 1 - current["prefetch"]),
+          schedule_for(problem, side, 2),
+          current.with("task_panels", ceil_div(panels, 2)),
+          schedule_for(problem, side, 3)};
+}
+
+ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
+  return WinogradKernel(problem, schedule).build();
+}
+
+}  // namespace
+
+FamilySchedules winograd_schedules() { return {initial, vary, build}; }
+
+}  // namespace sunward

@@ -1,0 +1,64 @@
+"""Models and artifacts that the end-to-end tests share. Plain helpers are in support.py."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import DEMO, Built, build, classifier_model, embedding_model, save_model
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if "SUNWARD_HOME" not in os.environ:
+            patch.setenv("SUNWARD_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def classifier_file(tmp_path_factory) -> Path:
+    folder = tmp_path_factory.mktemp("modèles d'été $HOME")
+    return save_model(classifier_model(), folder / "classifier.ONNX")
+
+
+@pytest.fixture(scope="session")
+def embedding_file(tmp_path_factory) -> Path:
+    return save_model(embedding_model(), tmp_path_factory.mktemp("embedding") / "embedding.onnx")
+
+
+@pytest.fixture(scope="session")
+def classifier(classifier_file) -> Built:
+    """One input and one output, under a path with spaces and accents."""
+    return build(classifier_file, classifier_file.parent / "très vite", "--threads", "2")
+
+
+@pytest.fixture(scope="session")
+def embedding(embedding_file) -> Built:
+    """Two inputs and two outputs, with `seq` fixed at 6 by a real input."""
+    ids = embedding_file.parent / "ids.npy"
+    np.save(ids, np.arange(6))
+    return build(embedding_file, embedding_file.parent / "out", "--input", f"ids={ids}")
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory) -> Built:
+    return build(DEMO, tmp_path_factory.mktemp("demo") / "out")
+
+
+@pytest.fixture
+def classifier_copy(classifier, tmp_path) -> Path:
+    """An artifact that a test may damage or replace."""
+    return shutil.copytree(classifier.folder, tmp_path / "copy")
+
+
+@pytest.fixture
+def image():
+    return np.random.default_rng(1).standard_normal((1, 3, 16, 16), dtype=np.float32)
+
+
+@pytest.fixture
+def tokens():
+    return {"ids": np.array([3, 0, 49, 7, 7, 21]), "scale": np.linspace(-1, 1, 8, dtype=np.float32)}
