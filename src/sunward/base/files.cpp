@@ -39,7 +39,7 @@ MappedFile map_file(const Path& path) {
   const auto unreadable = [&](const char* cause) {
     return InputError("cannot read {}: {}", quote(path.string()), cause);
   };
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) throw unreadable(std::strerror(errno));
   if (S_ISDIR(status.st_mode)) throw unreadable("it is a folder, not a file");
   if (!S_ISREG(status.st_mode)) throw unreadable("it is not a regular file");

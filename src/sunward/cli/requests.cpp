@@ -30,7 +30,7 @@ OptimizeOptions checked_options(const Path& model, const OptimizeSettings& setti
           .threads = settings.threads.value_or(0),
           .cpu = std::string(find_isa(settings.cpu).name),
           .prefix = prefix,
- .direct = settings.direct};
+          .direct = settings.direct};
 }
 
 CacheState cache_state(const std::string& name) {

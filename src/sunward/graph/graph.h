@@ -60,7 +60,8 @@ struct Sort {
 };
 
 /// output = base; then, in row-major order of the axes, output[position] = body, or that joined to
-/// the old value by `combine`. `position` has one i64 per dimension; outside it is a run-time error.
+/// the old value by `combine`. `position` has one i64 per dimension; outside it is a run-time
+/// error.
 struct Scatter {
   TensorId base = 0;
   std::vector<Expr> position;

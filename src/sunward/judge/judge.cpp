@@ -43,8 +43,7 @@ int rounds_for(const std::vector<double>& step_seconds) {
 }  // namespace
 
 void throw_wrong_step(const Step& step, const std::string& fault) {
-  throw VerificationError("the kernel for {} failed its check: {}",
-                          quote(step.name), fault);
+  throw VerificationError("the kernel for {} failed its check: {}", quote(step.name), fault);
 }
 
 Judge::Judge(const Graph& reference, std::vector<StepMeaning> steps, std::vector<Array> inputs,

@@ -112,7 +112,8 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
       ScheduledKernel scheduled = build_kernel(problem(group), change.second);
       texts[group] = tile::print_kernel(scheduled.kernel);
       kernels[group] = std::move(scheduled.kernel);
-      build[group] = {change.second, nullptr, std::move(scheduled.arguments), scheduled.multiply_adds};
+      build[group] = {change.second, nullptr, std::move(scheduled.arguments),
+                      scheduled.multiply_adds};
     });
   }
   run_jobs(std::exchange(jobs, {}), stop);

@@ -17,7 +17,7 @@ struct BuiltKernel {
   Schedule schedule;
   std::shared_ptr<const CompiledKernel> code;
   std::vector<Argument> arguments;
-  std::optional<int64_t> multiply_adds;  ///< As in ScheduledKernel.
+  std::optional<int64_t> multiply_adds;       ///< As in ScheduledKernel.
   std::vector<std::optional<Array>> weights;  ///< For each argument that is constant.
 };
 

@@ -68,7 +68,8 @@ double with_fewer_flops(double seconds, const std::string& limit, const Work& wo
 /// One attempt at optimize.
 class Optimization {
  public:
-  Optimization(const Graph& graph, const OptimizeOptions& options, Path folder, Algorithms algorithms)
+  Optimization(const Graph& graph, const OptimizeOptions& options, Path folder,
+               Algorithms algorithms)
       : graph_(graph),
         options_(options),
         folder_(std::move(folder)),
@@ -94,7 +95,7 @@ class Optimization {
     return result_;
   }
 
- bool uses_winograd() const {
+  bool uses_winograd() const {
     return std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
   }
 
@@ -102,7 +103,8 @@ class Optimization {
   int64_t saved_flops(size_t step) const {
     const auto multiply_adds = build_[step].multiply_adds;
     if (!multiply_adds) return 0;
-    return bounds_.bound_of_nodes(steps_[step].covered).work.contraction_flops - (2 * *multiply_adds);
+    return bounds_.bound_of_nodes(steps_[step].covered).work.contraction_flops -
+           (2 * *multiply_adds);
   }
 
   KernelBound bound_of(size_t step) const {
@@ -147,10 +149,10 @@ class Optimization {
     result_.timing = "measured";
     result_.seconds = timed.seconds;
     result_.bound_seconds = seconds_as_built(bound);
- result_.direct_bound_seconds = bound.fused_seconds;
+    result_.direct_bound_seconds = bound.fused_seconds;
     result_.limit = bound.limit;
-    result_.live_bound_seconds =
-        seconds_as_built(compute_bound(graph_, at_rate(machine_, timed.live_flops), CacheState::warm));
+    result_.live_bound_seconds = seconds_as_built(
+        compute_bound(graph_, at_rate(machine_, timed.live_flops), CacheState::warm));
     const std::vector<double> seconds = median_by_step(verified->times);
     for (size_t step = 0; step < seconds.size(); ++step)
       result_.kernels[step].seconds = seconds[step];
@@ -230,7 +232,7 @@ class Optimization {
   KernelReport report(size_t step, const Manifest::Launch& launch) const {
     const Group& group = plan_.groups[step];
     const KernelBound bound = bound_of(step);
- KernelReport kernel{.name = launch.name,
+    KernelReport kernel{.name = launch.name,
                         .family = std::string(name_of(group.family)),
                         .schedule = build_[step].schedule.text(),
                         .file = launch.file,

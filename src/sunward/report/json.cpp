@@ -103,7 +103,7 @@ std::string json_text(const OptimizeReport& report) {
                    {"seconds", or_null(result.seconds)},
                    {"bound_seconds", or_null(result.bound_seconds)},
                    {"direct_bound_seconds", or_null(result.direct_bound_seconds)},
-{"live_bound_seconds", or_null(result.live_bound_seconds)},
+                   {"live_bound_seconds", or_null(result.live_bound_seconds)},
                    {"limit", result.limit},
                    {"trials", result.trials},
                    {"kept", result.kept},
@@ -112,7 +112,7 @@ std::string json_text(const OptimizeReport& report) {
                    {"compile_seconds", result.compile_seconds},
                    {"tuning_seconds", result.tuning_seconds},
                    {"warnings", result.warnings},
-{"kernels", list_of(result.kernels, kernel_json)}});
+                   {"kernels", list_of(result.kernels, kernel_json)}});
 }
 
 std::string json_text(const BoundReport& report) {

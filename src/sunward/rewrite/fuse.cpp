@@ -30,7 +30,10 @@ std::vector<size_t> moving_dims(const Node& node, std::optional<size_t> except =
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::vector<Layout>& layouts, Algorithms algorithms) : graph_(graph), layouts_(layouts), algorithms_(algorithms),
+  Fuser(const Graph& graph, const std::vector<Layout>& layouts, Algorithms algorithms)
+      : graph_(graph),
+        layouts_(layouts),
+        algorithms_(algorithms),
         producers_(producers_of(graph)),
         consumers_(consumers_of(graph)),
         taken_(graph.nodes.size()) {}
@@ -209,7 +212,9 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts, Algorithms algorithms) { return Fuser(graph, layouts, algorithms).run();
+std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts,
+                        Algorithms algorithms) {
+  return Fuser(graph, layouts, algorithms).run();
 }
 
 }  // namespace sunward

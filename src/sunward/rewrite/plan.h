@@ -12,8 +12,8 @@ namespace sunward {
 enum class Family : uint8_t {
   map,          ///< One map.
   contraction,  ///< A matrix product or convolution, and perhaps one map in its registers.
-  winograd, ///< The same for a 3x3 convolution, with fewer multiplies: see winograd.h.
-  window, ///< Any other reduction with a parallel axis innermost, and perhaps such a map.
+  winograd,     ///< The same for a 3x3 convolution, with fewer multiplies: see winograd.h.
+  window,       ///< Any other reduction with a parallel axis innermost, and perhaps such a map.
   row,          ///< Reductions along contiguous rows, and the maps between and after them.
   attention,    ///< The same, starting from a product of two activations and perhaps ending in one.
   ordered,      ///< One scan, sort or scatter.
@@ -48,6 +48,7 @@ enum class Algorithms : uint8_t { fastest, direct };
 /// Rewrites a graph without size symbols, lays out its tensors and groups its nodes into kernels.
 Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fastest);
 
-std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts, Algorithms algorithms);
+std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts,
+                        Algorithms algorithms);
 
 }  // namespace sunward

@@ -24,7 +24,6 @@ namespace {
 using tile::Block;
 using tile::Scope;
 
-
 /// A longer epilogue runs as a loop over the tile in memory, to keep the code small.
 constexpr int64_t kLongestUnrolledEpilogue = 10;
 
@@ -215,7 +214,9 @@ class ContractionKernel {
       tile::Operation multiply =
           tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
       if (packed_ && schedule_["prefetch"] != 0) {
-        multiply.prefetches = prefetch_next_block(operand, {loops.step, blocks_.steps(), width_, loops.axes.back().axis}, rows_, row_tile);
+        multiply.prefetches = prefetch_next_block(
+            operand, {loops.step, blocks_.steps(), width_, loops.axes.back().axis}, rows_,
+            row_tile);
       }
       code.emplace_back(std::move(multiply));
       append(code, write_back(tile, values, columns, block));

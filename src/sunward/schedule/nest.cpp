@@ -156,7 +156,8 @@ Nest make_plain_nest(KernelBuilder& builder, const Problem& problem) {
 Nest make_nest(KernelBuilder& builder, const Problem& problem) {
   const Node& node = problem.group.stages[0].node;
   return Normaliser(make_plain_nest(builder, problem), own_address(problem.plan, node),
-                    streamed_address(problem.plan, node, problem.group.family != Family::window)).run();
+                    streamed_address(problem.plan, node, problem.group.family != Family::window))
+      .run();
 }
 
 Nest make_nest(KernelBuilder& builder, const Problem& problem, const Stage& stage,

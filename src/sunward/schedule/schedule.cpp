@@ -12,7 +12,7 @@ FamilySchedules schedules_of(const Problem& problem) {
     case Family::map: return map_schedules();
     case Family::contraction: return contraction_schedules();
     case Family::winograd: return winograd_schedules();
- case Family::window: return window_schedules();
+    case Family::window: return window_schedules();
     case Family::row:
     case Family::attention: return row_schedules();
     case Family::ordered: break;

@@ -111,7 +111,8 @@ std::vector<Expr> prefetch_next_block(const Expr& weights, const WeightBlock& bl
   constexpr int64_t kCacheLine = 64;
   const Substitution first{{block.unrolled.name, 0}, {"n", 0}};
   const Index step = block.step.substitute(first);
-  const Index next_block = weights->indices[0].substitute(first) + ((block.steps - step) * block.width);
+  const Index next_block =
+      weights->indices[0].substitute(first) + ((block.steps - step) * block.width);
   const int64_t share = ceil_div(block.width, rows.per_task);
   const Index turn = row_tile - (rows.task.index() * rows.per_task);
   const Index address = next_block + (((turn * block.steps) + step) * share);

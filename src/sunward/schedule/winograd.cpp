@@ -71,7 +71,8 @@ class WinogradKernel {
   const Axis& channel() const { return nest_.reduce_axes[0]; }
 
   Expr spread_at(const Index& point, const Index& patch, const Index& channel) const {
-    return builder_.at(spread_, {point, ((patch - patches_.task_start()) * shape_.inputs) + channel});
+    return builder_.at(spread_,
+                       {point, ((patch - patches_.task_start()) * shape_.inputs) + channel});
   }
 
   Expr product_at(const Index& point, const Index& patch, const Index& column) const {
@@ -153,8 +154,9 @@ class WinogradKernel {
       Block block;
       const RegisterTile tile(builder_, block, rows, columns, Expr());
       const Index patch = (row_tile * patches_.size) + tile.row.index();
-      tile::Operation product = tile.reduce(Reducer::sum, serial({channel()}),
-                                            spread_at(point_.index(), patch, channel().index()) * weights);
+      tile::Operation product =
+          tile.reduce(Reducer::sum, serial({channel()}),
+                      spread_at(point_.index(), patch, channel().index()) * weights);
       if (prefetch_) {
         product.prefetches = prefetch_next_block(
             weights, {channel().index(), shape_.inputs, width_, Axis{"u", 1}}, patches_, row_tile);
@@ -177,7 +179,8 @@ class WinogradKernel {
     const Axes within{{"y", side_}, {"x", side_}, {"n", columns}};
     const Indices at = indices_of(within);
     const Indices first = corner(patch);
-    const Indices position{first[0], (panel * panels_.size) + at[2], first[1] + at[0], first[2] + at[1]};
+    const Indices position{first[0], (panel * panels_.size) + at[2], first[1] + at[0],
+                           first[2] + at[1]};
     const Nest part = nest_.substitute(assign(nest_.axes, position));
     block.emplace_back(tile::Operation{.axes = vectorised(within),
                                        .domain = Predicate::below(position[2], shape_.height) &

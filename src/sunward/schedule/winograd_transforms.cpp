@@ -12,7 +12,8 @@ constexpr double kB = 1.5;
 
 Expr operator*(double factor, const Expr& value) { return constant(value.type(), factor) * value; }
 
-/// For each point, what to multiply the three taps by: its powers, over its distances to the others.
+/// For each point, what to multiply the three taps by: its powers, over its distances to the
+/// others.
 std::vector<std::array<double, 3>> tap_factors(int64_t side) {
   const std::vector<double> points =
       side == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, kA, -kA, kB, -kB};

@@ -50,7 +50,9 @@ size_t Kernel::parameter_count() const {
   return std::ranges::count_if(buffers, &Buffer::is_parameter);
 }
 
-Operation store(const Expr& target, const Expr& value) { return {.target = target, .value = value}; }
+Operation store(const Expr& target, const Expr& value) {
+  return {.target = target, .value = value};
+}
 
 Operation map_expressions(Operation operation, const std::function<Expr(const Expr&)>& change) {
   operation.target = change(operation.target);

@@ -27,6 +27,8 @@ void OperationPrinter::print(const tile::Operation& operation) {
   lane_ = axes.empty() ? Axis{"", 1} : axes[0].axis;
   if (operation.reducer) {
     reduce_lanes(operation);
+  } else if (is_tile_step(operation)) {
+    multiply_add(operation);
   } else {
     store(operation.target, value(operation.value));
   }
@@ -36,6 +38,7 @@ void OperationPrinter::print(const tile::Operation& operation) {
     });
   };
   for (auto& [count, values] : computed_) std::erase_if(values, is_stale);
+  if (broadcast_ && is_stale(*broadcast_)) broadcast_.reset();
 }
 
 void OperationPrinter::print(const tile::Prefetch& hint) {
@@ -195,6 +198,28 @@ void OperationPrinter::store_register(const Expr& target, const Value& stored) {
     code_.line(fmt::format("{} = {};", name,
                            vector_formula(blend, {written, as_vector(stored), name}).value()));
   }
+}
+
+bool OperationPrinter::is_tile_step(const tile::Operation& operation) const {
+  const Expr& sum = operation.value;
+  if (sum.type() != DType::f32 || lane_.extent != lanes_ || !in_registers(operation.target) ||
+      !sum->is(Op::add) || sum->operands[0] != operation.target || !sum->operands[1]->is(Op::mul)) {
+    return false;
+  }
+  const Expr& factor = sum->operands[1]->operands[0];
+  return factor->is_load() && factor->guard.always() && factor->operands.empty() &&
+         !in_registers(factor) && !varies(factor);
+}
+
+void OperationPrinter::multiply_add(const tile::Operation& operation) {
+  const std::vector<Expr>& factors = operation.value->operands[1]->operands;
+  const std::string panel = as_vector(value(factors[1]));
+  if (!broadcast_ || broadcast_->first != factors[0]) {
+    const std::string formula = fmt::format("broadcast({})", address(factors[0], true));
+    broadcast_.emplace(factors[0], vector(DType::f32, formula).name);
+  }
+  code_.line(fmt::format("multiply_add({}, {}, {});", register_of(operation.target).name,
+                         broadcast_->second, panel));
 }
 
 void OperationPrinter::reduce_lanes(const tile::Operation& operation) {

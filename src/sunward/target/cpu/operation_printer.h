@@ -19,7 +19,10 @@ class OperationPrinter {
   void print(const tile::Prefetch& hint);
   void declare_registers(tile::BufferId buffer);
   /// Values computed so far are out of scope, or may be out of date.
-  void forget() { computed_.clear(); }
+  void forget() {
+    computed_.clear();
+    broadcast_.reset();
+  }
 
  private:
   struct Value {
@@ -36,6 +39,9 @@ class OperationPrinter {
   std::optional<std::string> load_vector(const Expr& read, const Predicate& lane_guard);
   void store(const Expr& target, const Value& stored);
   void reduce_lanes(const tile::Operation& operation);
+  /// Whether it is `accumulator += element * vector`, on a whole register of f32.
+  bool is_tile_step(const tile::Operation& operation) const;
+  void multiply_add(const tile::Operation& operation);
 
   struct Register {
     std::string name;
@@ -67,6 +73,8 @@ class OperationPrinter {
   Axis lane_;  ///< Of the current operation. Without one it has no name.
   /// By lane count, since a vector's unused lanes hold anything.
   std::map<int64_t, std::unordered_map<Expr, Value, ExprHash>> computed_;
+  /// A register tile has room for one broadcast element, so only the last is kept.
+  std::optional<std::pair<Expr, std::string>> broadcast_;
 };
 
 }  // namespace sunward::cpu

@@ -97,6 +97,30 @@ SUNWARD_INLINE void store(T* to, V value) {
   }
 }
 
+// The steps of a register tile. Left to themselves, compilers reorder these and keep loaded values
+// for later, until the accumulators spill. Volatile assembly stays in its place.
+
+SUNWARD_INLINE f32x broadcast(const f32* from) {
+#if defined(__AVX2__)
+  f32x value;
+  __asm__ volatile("vbroadcastss %1, %0" : "=v"(value) : "m"(*from));
+  return value;
+#else
+  return splat<f32x>(*(const volatile f32*)from);
+#endif
+}
+
+SUNWARD_INLINE void multiply_add(f32x& sum, f32x a, f32x b) {
+#if defined(__AVX2__)
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(__aarch64__)
+  sum += a * b;
+  __asm__ volatile("" : "+w"(sum));
+#else
+  sum += a * b;
+#endif
+}
+
 /// Joins all lanes, half with half.
 template <class V, class Join>
 SUNWARD_INLINE f32 fold(V value, Join join) {
@@ -142,17 +166,60 @@ SUNWARD_INLINE u16 to_f16(f32 value) {
 
 // Operations on scalars and vectors alike. min and max keep a NaN.
 
+/// `limit` is not NaN.
+template <class T>
+SUNWARD_INLINE T at_most(T a, T limit) {
+  return limit < a ? limit : a;
+}
+
+template <class T>
+SUNWARD_INLINE T at_least(T a, T limit) {
+  return limit > a ? limit : a;
+}
+
 template <class T>
 SUNWARD_INLINE T op_min(T a, T b) {
-  const T smaller = a < b ? a : b;
-  return a != a ? a : smaller;
+  return b != b ? b : at_most(a, b);
 }
 
 template <class T>
 SUNWARD_INLINE T op_max(T a, T b) {
-  const T larger = a > b ? a : b;
-  return a != a ? a : larger;
+  return b != b ? b : at_least(a, b);
 }
+
+// Compilers make a comparison and a blend of those, for what is one instruction.
+#if defined(__AVX2__)
+SUNWARD_INLINE f32x at_most(f32x a, f32x limit) {
+  f32x result;
+  __asm__("vminps %1, %2, %0" : "=v"(result) : "v"(a), "v"(limit));
+  return result;
+}
+
+SUNWARD_INLINE f32x at_least(f32x a, f32x limit) {
+  f32x result;
+  __asm__("vmaxps %1, %2, %0" : "=v"(result) : "v"(a), "v"(limit));
+  return result;
+}
+
+// A true comparison is all ones, which is a NaN.
+SUNWARD_INLINE f32x op_min(f32x a, f32x b) { return (f32x)((i32x)at_most(a, b) | (b != b)); }
+SUNWARD_INLINE f32x op_max(f32x a, f32x b) { return (f32x)((i32x)at_least(a, b) | (b != b)); }
+#elif defined(__aarch64__)
+SUNWARD_INLINE f32x op_min(f32x a, f32x b) {
+  f32x result;
+  __asm__("fmin %0.4s, %1.4s, %2.4s" : "=w"(result) : "w"(a), "w"(b));
+  return result;
+}
+
+SUNWARD_INLINE f32x op_max(f32x a, f32x b) {
+  f32x result;
+  __asm__("fmax %0.4s, %1.4s, %2.4s" : "=w"(result) : "w"(a), "w"(b));
+  return result;
+}
+
+SUNWARD_INLINE f32x at_most(f32x a, f32x limit) { return op_min(a, limit); }
+SUNWARD_INLINE f32x at_least(f32x a, f32x limit) { return op_max(a, limit); }
+#endif
 
 // Operations on integers. None traps.
 
@@ -216,10 +283,8 @@ SUNWARD_INLINE f32x polynomial(f32x x, f32 c0, Rest... rest) {
 
 /// 2^n * exp(r) with |r| <= ln(2) / 2. Results below 2e-38 become zero, which avoids subnormals.
 SUNWARD_INLINE f32x vector_exp(f32x x) {
-  const f32x high = splat<f32x>(89.0f);
   const f32x low = splat<f32x>(-86.9f);
-  const f32x capped = high < x ? high : x;
-  const f32x safe = low > capped ? low : capped;
+  const f32x safe = at_least(at_most(x, splat<f32x>(89.0f)), low);
   // The sum's last bits are n + 126: the exponent of 2^(n - 1), which stays finite for n = 128.
   constexpr f32 kRounder = 0x1.8p23f + 126;
   const f32x shifted = safe * 1.44269504f + kRounder;

@@ -31,7 +31,7 @@ std::optional<std::string> shared_formula(const ExprNode& node, const Names& ope
   // Against a number, one comparison keeps a NaN too.
   const ExprNode& limit = *node.operands[1];
   if (limit.kind == Kind::constant && !(is_float(limit.type) && std::isnan(limit.value.real))) {
-    return fmt::format("{1} {2} {0} ? {1} : {0}", a, b, node.op == Op::min ? '<' : '>');
+    return fmt::format("at_{}({}, {})", node.op == Op::min ? "most" : "least", a, b);
   }
   return fmt::format("op_{}({}, {})", info(node.op).name, a, b);
 }
