@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(sunward VERSION 0.1.0 LANGUAGES CXX)
 
 option(SUNWARD_BUILD_TESTS "Build the C++ tests" OFF)
+option(CMAKE_UNITY_BUILD "Compile several files at once, which halves a whole build" ON)
 option(SUNWARD_BUILD_PYTHON "Build the Python package's extension module" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -10,6 +11,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 # The hot loops are in generated code, so -O3 would only lengthen the build.
 string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
@@ -33,12 +35,10 @@ include(cmake/Layers.cmake)
 set(SUNWARD_LAYERS base graph import machine bound rewrite tile schedule lower target runtime
                    measure judge optimize report cli)
 foreach(layer IN LISTS SUNWARD_LAYERS)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/sunward/${layer}/CMakeLists.txt)
-    add_subdirectory(src/sunward/${layer})
-  endif()
+  add_subdirectory(src/sunward/${layer})
 endforeach()
 
-if(SUNWARD_BUILD_PYTHON AND EXISTS ${PROJECT_SOURCE_DIR}/python/CMakeLists.txt)
+if(SUNWARD_BUILD_PYTHON )
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE

@@ -37,13 +37,14 @@ test test-full: all .venv/test.txt | test-packages
 	ctest --preset release --parallel $(JOBS)
 	SUNWARD_HOME="$(CURDIR)/build/release/home" $(BIN)/python -m pytest
 
-lint: all .venv/lint.txt | test-packages
+lint: .venv/build.txt .venv/lint.txt | test-packages
 	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	cmake --preset release
-	@echo $(TIDIED) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/release
+	cmake --preset dev -DSUNWARD_BUILD_PYTHON=ON
+	cmake --build --preset dev --target sunward_onnx_schema
+	@echo $(TIDIED) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/dev
 
 format: .venv/lint.txt
 	@$(BIN)/clang-format -i $(FORMATTED)

@@ -22,6 +22,8 @@ function(sunward_layer name)
     add_executable(test_${name} ${tests})
     target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
     target_link_libraries(test_${name} PRIVATE sunward_${name} GTest::gmock GTest::gtest_main)
+    # Optimising the assertions would take longer than running them does.
+    target_compile_options(test_${name} PRIVATE -O0)
     add_test(NAME ${name} COMMAND test_${name})
   endif()
 endfunction()

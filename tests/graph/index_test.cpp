@@ -12,12 +12,12 @@
 namespace sunward {
 namespace {
 
-using Point = std::array<int64_t, 4>;  // i, j, k and the size n
+using Valuation = std::array<int64_t, 4>;  // i, j, k and the size n
 
 /// A formula, beside the plain arithmetic that it should equal.
 struct Twin {
   Index index;
-  std::function<int64_t(const Point&)> value;
+  std::function<int64_t(const Valuation&)> value;
 };
 
 const Index& size_n() {
@@ -33,30 +33,31 @@ Twin random_twin(std::mt19937& random, int depth) {
     const std::array leaves{Index::axis("i", 12), Index::axis("j", 4), Index::axis("k", size_n())};
     const int64_t which = between(0, 3);
     const int64_t number = between(-9, 9);
-    if (which == 3) return {number, [=](const Point&) { return number; }};
-    return {leaves.at(which), [=](const Point& p) { return p.at(which); }};
+    if (which == 3) return {number, [=](const Valuation&) { return number; }};
+    return {leaves.at(which), [=](const Valuation& p) { return p.at(which); }};
   }
   const Twin a = random_twin(random, depth - 1);
   const Twin b = random_twin(random, static_cast<int>(between(0, depth - 1)));
   const int64_t number = std::array{2, 3, 4, 6, 8, 12}.at(between(0, 5));
   const int64_t form = between(0, 5);
   const Index factor = form > 1 ? Index(number) : size_n() * (form == 0 ? number : 1) + form;
-  const auto factor_at = [=](const Point& p) {
+  const auto factor_at = [=](const Valuation& p) {
     return form > 1 ? number : (p[3] * (form == 0 ? number : 1)) + form;
   };
   const auto x = a.value;
   const auto y = b.value;
   switch (between(0, 6)) {
-    case 0: return {a.index - b.index, [=](const Point& p) { return x(p) - y(p); }};
-    case 1: return {min(a.index, b.index), [=](const Point& p) { return std::min(x(p), y(p)); }};
+    case 0: return {a.index - b.index, [=](const Valuation& p) { return x(p) - y(p); }};
+    case 1:
+      return {min(a.index, b.index), [=](const Valuation& p) { return std::min(x(p), y(p)); }};
     case 2:
-      return {a.index / factor, [=](const Point& p) { return floor_div(x(p), factor_at(p)); }};
+      return {a.index / factor, [=](const Valuation& p) { return floor_div(x(p), factor_at(p)); }};
     case 3:
-      return {a.index % factor, [=](const Point& p) { return floor_mod(x(p), factor_at(p)); }};
+      return {a.index % factor, [=](const Valuation& p) { return floor_mod(x(p), factor_at(p)); }};
     case 4: return {(a.index / factor * factor + a.index % factor).recombined(), x};
     default:
       return {a.index * factor + b.index,
-              [=](const Point& p) { return x(p) * factor_at(p) + y(p); }};
+              [=](const Valuation& p) { return x(p) * factor_at(p) + y(p); }};
   }
 }
 
@@ -69,7 +70,7 @@ TEST(Index, AgreesWithPlainArithmeticAndStaysInItsRange) {
     for (int sample = 0; sample < 20; ++sample) {
       const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
       const int64_t n = 1 + below(5);
-      const Point p{below(12), below(4), below(n), n};
+      const Valuation p{below(12), below(4), below(n), n};
       const int64_t expected = twin.value(p);
       const Index partly = twin.index.substitute({{"n", n}, {"j", p[1]}});
       ASSERT_EQ(partly.substitute({{"i", p[0]}, {"k", p[2]}}).value(), expected);

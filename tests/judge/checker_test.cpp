@@ -59,6 +59,12 @@ TEST(Checker, AllowsForTheModelsOwnCancellation) {
   EXPECT_NE(verdict(cancels, [](double y, int64_t) { return y + 0.1; }), std::nullopt);
 }
 
+TEST(Checker, AllowsForApproximateFunctionsWhereTheyCancel) {
+  const std::string tail = "y: f32[i < 40, j < 64] = 1.0 + erf(0.1 * x[i, j] - 3.5)";
+  EXPECT_EQ(verdict(tail, [](double y, int64_t) { return y - 6e-7; }), std::nullopt);
+  EXPECT_NE(verdict(tail, [](double y, int64_t) { return y - 2e-5; }), std::nullopt);
+}
+
 TEST(Samples, ReachBothBordersOfEveryDimension) {
   const Dims dims{3, 64, 56, 56};
   const Dims strides = row_major_strides(dims);

@@ -35,8 +35,15 @@ TEST(Plan, FusesCausalAttention) {
   EXPECT_EQ(families_of(plan), "attention");
 }
 
+TEST(Plan, TakesWinogradUnlessToldNotTo) {
+  const Graph graph = cases::instantiate("winograd_both_sides").graph;
+  EXPECT_EQ(families_of(make_plan(graph, 1)), "winograd winograd winograd");
+  EXPECT_EQ(families_of(make_plan(graph, 1, Algorithms::direct)).find("winograd"),
+            std::string::npos);
+}
+
 TEST(Plan, FoldsBatchNormIntoWeightsAndKeepsChannelsInnermost) {
-  const Plan plan = make_plan(cases::instantiate("residual_block").graph, 1);
+  const Plan plan = make_plan(cases::instantiate("residual_block").graph, 1, Algorithms::direct);
   int convolutions = 0;
   for (const Group& group : plan.groups) {
     if (group.family != Family::contraction) continue;

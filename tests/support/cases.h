@@ -3,6 +3,7 @@
 // One table of small models, which every layer's tests take through their own part of the way.
 // Sizes lie around the vector widths, and leave tails.
 
+#include <algorithm>
 #include <functional>
 #include <ostream>
 #include <random>
@@ -121,6 +122,12 @@ inline std::vector<Case> convolution_cases() {
       {"wide_convolution",
        [](M& m) -> Outputs {
          return {m.conv(m.pointwise(m.in({2, 4, 10, 9}), 33), 35, M::window(3, 1, 1))};
+       }},
+      {"winograd_both_sides",
+       [](M& m) -> Outputs {
+         const TensorId x = m.relu(m.conv(m.in({1, 17, 14, 15}), 16, M::window(3, 1, 0)));
+         const TensorId small = m.conv(m.in({1, 16, 5, 7}), 19, M::window(3, 1, 1));
+         return {m.plus(m.conv(x, 16, M::window(3, 1, 1)), x), small};
        }},
       {"depthwise",
        [](M& m) -> Outputs {

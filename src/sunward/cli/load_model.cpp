@@ -35,7 +35,7 @@ using NamedArrays = std::map<std::string, Array>;
 /// Chooses one size from each range, and remembers where it had a choice.
 class SizeChooser {
  public:
-  explicit SizeChooser(Ranges policy) : policy_(policy) {}
+  explicit SizeChooser(Purpose purpose) : purpose_(purpose) {}
 
   int64_t choose(const std::string& name, Range range) {
     if (range.min < 0 || range.min > range.max) {
@@ -44,11 +44,10 @@ class SizeChooser {
           quote(name), range_text(range));
     }
     if (range.min == range.max) return range.max;
-    if (policy_ == Ranges::take_maximum) return at_maximum_[name] = range.max;
+    if (purpose_ == Purpose::bound) return at_maximum_[name] = range.max;
     throw InputError(
         "the dimension {} has the range {}, and optimize takes only fixed sizes so far; give it "
-        "one "
-        "size with --dim, or give real inputs",
+        "one size with --dim, or give real inputs",
         quote(name), range_text(range));
   }
 
@@ -60,7 +59,7 @@ class SizeChooser {
     return fmt::format("{}:{}", range.min, range.max);
   }
 
-  Ranges policy_;
+  Purpose purpose_;
   Sizes at_maximum_;
 };
 
@@ -88,8 +87,8 @@ NamedArrays inputs_by_name(const Graph& graph, const ModelRequest& request) {
   return inputs;
 }
 
-Graph load_onnx(const ModelRequest& request, const Sizes& sizes) {
-  ImportOptions options;
+Graph load_onnx(const ModelRequest& request, const Sizes& sizes, Purpose purpose) {
+  ImportOptions options{.weights_in_place = purpose == Purpose::bound};
   for (const auto& [name, size] : sizes) options.dims[name] = {size, size};
   for (const auto& [name, array] : request.named_inputs) options.input_dims[name] = array.dims();
   for (const Array& array : request.positional_inputs) {
@@ -130,13 +129,14 @@ void check_inputs(const Graph& graph, const NamedArrays& inputs) {
 
 }  // namespace
 
-LoadedModel load_model(const ModelRequest& request, Ranges ranges) {
+LoadedModel load_model(const ModelRequest& request, Purpose purpose) {
   const std::string ending = ending_of(request.file);
   if (ending != ".onnx" && ending != ".graph") refuse_kind(request.file);
-  SizeChooser chooser(ranges);
+  SizeChooser chooser(purpose);
   Sizes sizes;
   for (const auto& [name, range] : request.dims) sizes[name] = chooser.choose(name, range);
-  Graph graph = ending == ".onnx" ? load_onnx(request, sizes) : load_text(request, sizes, chooser);
+  Graph graph =
+      ending == ".onnx" ? load_onnx(request, sizes, purpose) : load_text(request, sizes, chooser);
   NamedArrays inputs = inputs_by_name(graph, request);
   check_inputs(graph, inputs);
   return {std::move(graph), std::move(inputs), chooser.at_maximum()};

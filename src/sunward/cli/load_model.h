@@ -19,8 +19,8 @@ struct ModelRequest {
   std::map<std::string, Array> named_inputs;
 };
 
-/// What becomes of a dimension that has a range of sizes.
-enum class Ranges : uint8_t { refuse, take_maximum };
+/// A bound takes the largest of a range of sizes, which optimize refuses, and reads few weights.
+enum class Purpose : uint8_t { optimize, bound };
 
 struct LoadedModel {
   Graph graph;                          ///< With every size fixed.
@@ -29,6 +29,6 @@ struct LoadedModel {
 };
 
 /// Reads an .onnx or .graph file. Throws InputError.
-LoadedModel load_model(const ModelRequest& request, Ranges ranges);
+LoadedModel load_model(const ModelRequest& request, Purpose purpose);
 
 }  // namespace sunward::cli

@@ -68,7 +68,7 @@ MachineReport find_machine(const std::string& name, std::optional<int> threads) 
 OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSettings& settings,
                               const Observer& observer, StagedArtifact& staged) {
   OptimizeOptions options = checked_options(request.file, settings);
-  LoadedModel model = load_model(request, Ranges::refuse);
+  LoadedModel model = load_model(request, Purpose::optimize);
   options.inputs = std::move(model.inputs);
   options.progress = observer.progress;
   options.should_stop = observer.should_stop;
@@ -83,7 +83,7 @@ OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSetting
 BoundReport bound_model(const ModelRequest& request, const BoundSettings& settings) {
   const CacheState cache = cache_state(settings.cache);
   const Machine machine = find_machine(settings.machine, settings.threads).machine;
-  const LoadedModel model = load_model(request, Ranges::take_maximum);
+  const LoadedModel model = load_model(request, Purpose::bound);
   return {request.file, machine, cache, model.dims_at_maximum,
           compute_bound(model.graph, machine, cache)};
 }

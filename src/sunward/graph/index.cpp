@@ -11,7 +11,7 @@ namespace sunward {
 namespace {
 
 using Term = Index::Term;
-using Kind = Atom::Kind;
+using AtomKind = Atom::Kind;
 
 /// Formulas past this many characters come only from absurd chains of views.
 constexpr size_t kLongestAtom = 20000;
@@ -50,12 +50,12 @@ std::strong_ordering compare_factors(const Term& a, const Term& b) {
 }
 
 /// The atom of a term that has exactly one, of this kind.
-const Atom* sole_atom(const Term& term, Kind kind) {
+const Atom* sole_atom(const Term& term, AtomKind kind) {
   return term.factors.size() == 1 && term.factors[0]->kind == kind ? term.factors[0].get()
                                                                    : nullptr;
 }
 
-const Atom* sole_atom(const Index& index, Kind kind) {
+const Atom* sole_atom(const Index& index, AtomKind kind) {
   const bool bare = index.terms().size() == 1 && index.terms()[0].coefficient == 1;
   return bare ? sole_atom(index.terms()[0], kind) : nullptr;
 }
@@ -66,8 +66,9 @@ bool atom_uses(const Atom& atom, const std::string& variable) {
 }
 
 std::string operand_text(const Index& index) {
-  const bool variable = index.constant_term() == 0 && (sole_atom(index, Kind::axis) != nullptr ||
-                                                       sole_atom(index, Kind::symbol) != nullptr);
+  const bool variable =
+      index.constant_term() == 0 && (sole_atom(index, AtomKind::axis) != nullptr ||
+                                     sole_atom(index, AtomKind::symbol) != nullptr);
   return variable || index.is_constant() ? index.text() : "(" + index.text() + ")";
 }
 
@@ -77,7 +78,7 @@ std::string term_text(const Term& term, bool negated) {
   const bool alone = magnitude == 1 && term.factors.size() == 1 && !negated;
   std::string text = magnitude == 1 ? "" : std::to_string(magnitude);
   for (const auto& atom : term.factors) {
-    const bool infix = atom->kind == Kind::quotient || atom->kind == Kind::remainder;
+    const bool infix = atom->kind == AtomKind::quotient || atom->kind == AtomKind::remainder;
     if (!text.empty()) text += " * ";
     text += infix && !alone ? "(" + atom->text + ")" : atom->text;
   }
@@ -210,12 +211,12 @@ struct IndexAlgebra {
       return digits->high / (divisor.constant_ / digits->factor);
     }
     for (const Term& term : rest.terms_) {  // (x / a + y) / b = (x + a * y) / (a * b)
-      const Atom* inner = term.coefficient == 1 ? sole_atom(term, Kind::quotient) : nullptr;
+      const Atom* inner = term.coefficient == 1 ? sole_atom(term, AtomKind::quotient) : nullptr;
       if (inner == nullptr) continue;
       const Index others = rest - from_terms(0, {term});
       return (inner->left + (others * inner->right)) / (inner->right * divisor);
     }
-    const Atom* inner = rest.constant_ == 0 ? sole_atom(rest, Kind::remainder) : nullptr;
+    const Atom* inner = rest.constant_ == 0 ? sole_atom(rest, AtomKind::remainder) : nullptr;
     if (inner != nullptr && divides(divisor, inner->right)) {
       return inner->left / divisor % (inner->right / divisor);
     }
@@ -223,8 +224,8 @@ struct IndexAlgebra {
     const Range bottom{std::max<int64_t>(divisor.range().min, 1), divisor.range().max};
     const Range range{floor_div(top.min, top.min < 0 ? bottom.min : bottom.max),
                       floor_div(top.max, top.max < 0 ? bottom.max : bottom.min)};
-    return from_atom(
-        {Kind::quotient, operand_text(rest) + " / " + operand_text(divisor), rest, divisor, range});
+    return from_atom({AtomKind::quotient, operand_text(rest) + " / " + operand_text(divisor), rest,
+                      divisor, range});
   }
 
   static Index remainder_of_rest(const Index& rest, const Index& divisor) {
@@ -233,11 +234,11 @@ struct IndexAlgebra {
       return (digits->factor * (digits->high % (divisor.constant_ / digits->factor))) + digits->low;
     }
     for (const Term& term : rest.terms_) {  // (x % (a * b) + y) % b = (x + y) % b
-      const Atom* inner = sole_atom(term, Kind::remainder);
+      const Atom* inner = sole_atom(term, AtomKind::remainder);
       if (inner == nullptr || !divides(divisor, inner->right * term.coefficient)) continue;
       return (rest - from_terms(0, {term}) + (inner->left * term.coefficient)) % divisor;
     }
-    return from_atom({Kind::remainder, operand_text(rest) + " % " + operand_text(divisor), rest,
+    return from_atom({AtomKind::remainder, operand_text(rest) + " % " + operand_text(divisor), rest,
                       divisor, Range{0, divisor.range().max - 1}});
   }
 
@@ -272,11 +273,11 @@ struct IndexAlgebra {
 
   static std::optional<Index> bound(const Atom& atom, bool upper) {
     switch (atom.kind) {
-      case Kind::symbol: return std::nullopt;
-      case Kind::axis: return upper ? atom.left - 1 : 0;
-      case Kind::remainder: return upper ? atom.right - 1 : 0;
-      case Kind::minimum: return upper ? atom.range.max : atom.range.min;
-      case Kind::quotient: break;
+      case AtomKind::symbol: return std::nullopt;
+      case AtomKind::axis: return upper ? atom.left - 1 : 0;
+      case AtomKind::remainder: return upper ? atom.right - 1 : 0;
+      case AtomKind::minimum: return upper ? atom.range.max : atom.range.min;
+      case AtomKind::quotient: break;
     }
     const Index top = bound(atom.left, upper);
     if (top == atom.left) return std::nullopt;
@@ -285,12 +286,12 @@ struct IndexAlgebra {
 };
 
 Index Index::symbol(const std::string& name, Range range) {
-  return IndexAlgebra::from_atom({Kind::symbol, name, 0, 0, range});
+  return IndexAlgebra::from_atom({AtomKind::symbol, name, 0, 0, range});
 }
 
 Index Index::axis(const std::string& name, const Index& extent) {
   const Range range{0, std::max<int64_t>(extent.range().max, 1) - 1};
-  return IndexAlgebra::from_atom({Kind::axis, name, extent, 0, range});
+  return IndexAlgebra::from_atom({AtomKind::axis, name, extent, 0, range});
 }
 
 Index operator+(const Index& a, const Index& b) {
@@ -334,8 +335,8 @@ Index min(const Index& a, const Index& b) {
   if (y.max <= x.min || (a - b).never_negative()) return b;
   if ((b - a).never_negative()) return a;
   if (a.text() < b.text()) return min(b, a);
-  return IndexAlgebra::from_atom({Kind::minimum, "min(" + a.text() + ", " + b.text() + ")", a, b,
-                                  Range{std::min(x.min, y.min), std::min(x.max, y.max)}});
+  return IndexAlgebra::from_atom({AtomKind::minimum, "min(" + a.text() + ", " + b.text() + ")", a,
+                                  b, Range{std::min(x.min, y.min), std::min(x.max, y.max)}});
 }
 
 Index max(const Index& a, const Index& b) { return -min(-a, -b); }
@@ -370,7 +371,8 @@ bool Index::never_negative() const {
   if (values.min >= 0 || values.max < 0) return values.min >= 0;
   bool symbolic = false;
   for_each_atom([&](const Atom& atom) {
-    symbolic |= atom.kind == Kind::symbol || (atom.kind == Kind::axis && !atom.left.is_constant());
+    symbolic |=
+        atom.kind == AtomKind::symbol || (atom.kind == AtomKind::axis && !atom.left.is_constant());
   });
   return symbolic && IndexAlgebra::bound(*this, /*upper=*/false).range().min >= 0;
 }
@@ -418,8 +420,8 @@ Index Index::substitute(const Substitution& values) const {
     }
     const Index left = atom.left.substitute(values);
     const Index right = atom.right.substitute(values);
-    if (atom.kind == Kind::minimum) return min(left, right);
-    return atom.kind == Kind::quotient ? left / right : left % right;
+    if (atom.kind == AtomKind::minimum) return min(left, right);
+    return atom.kind == AtomKind::quotient ? left / right : left % right;
   };
   return IndexAlgebra::map_atoms(*this, change).recombined();
 }
@@ -431,14 +433,14 @@ Index Index::recombined() const {
   std::vector<const Atom*> choices;
   for (const Term& term : terms_) {
     for (const auto& atom : term.factors) {
-      if (atom->kind == Kind::remainder) choices.push_back(atom.get());
+      if (atom->kind == AtomKind::remainder) choices.push_back(atom.get());
     }
   }
   if (choices.size() > 1) choices.push_back(nullptr);
   for (const Atom* chosen : choices) {
     const Index expanded =
         IndexAlgebra::map_atoms(*this, [&](const Atom& atom) -> std::optional<Index> {
-          if (atom.kind != Kind::remainder || (chosen != nullptr && &atom != chosen)) return {};
+          if (atom.kind != AtomKind::remainder || (chosen != nullptr && &atom != chosen)) return {};
           return atom.left - (atom.left / atom.right * atom.right);
         });
     if (count_divisions(expanded) < divisions) return expanded.recombined();

@@ -29,6 +29,10 @@ enum class Precision : uint8_t {
   /// Rounds after every operation and every step of a reduction: the error that the model's own
   /// types cause.
   declared,
+  /// fp64, but with every exp, log, tanh and erf of a narrower type one part in a million too large
+  /// or too small: the error that approximating them causes.
+  functions_high,
+  functions_low,
 };
 
 /// Chosen elements of one tensor, by row-major offset, at the cost of only what they depend on.

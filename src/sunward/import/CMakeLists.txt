@@ -22,7 +22,10 @@ add_custom_command(
   WORKING_DIRECTORY ${generated}
   DEPENDS ${generated}/sunward_onnx.proto)
 
+add_custom_target(sunward_onnx_schema DEPENDS ${generated}/sunward_onnx.pb.h)
+
 sunward_layer(import USES graph)
+add_dependencies(sunward_import sunward_onnx_schema)
 target_sources(sunward_import PRIVATE ${generated}/sunward_onnx.pb.cc)
 target_include_directories(sunward_import SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(sunward_import PUBLIC protobuf::libprotobuf-lite)

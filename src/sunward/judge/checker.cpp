@@ -125,23 +125,38 @@ class Comparison {
   /// Where the model itself cancels, overflows or rounds to integers, its own types cannot give the
   /// fp64 value. Any value is right that such rounding, or as small a change of the sources, gives.
   void allow_for_conditioning() {
-    constexpr double kMargin = 4;
-    std::vector<std::vector<Scalar>> others{
-        interpret_elements(graph_, tensor_, offsets_, known_, Precision::declared)};
-    for (const double direction : {1, -1, 0, 0}) {
-      others.push_back(
-          interpret_elements(graph_, tensor_, offsets_, nudged(known_, direction, others.size())));
-    }
-    std::vector<double> own_errors;
-    for (size_t i = 0; i < got_.size(); ++i) {
-      for (const std::vector<Scalar>& other : others) {
+    constexpr double kMargin = 2;
+    for (const std::vector<Scalar>& other : nearby_results()) {
+      for (size_t i = 0; i < got_.size(); ++i) {
         if (std::isnan(real(other[i]))) may_be_nan_.insert(i);
         low_[i] = std::fmin(low_[i], real(other[i]));
         high_[i] = std::fmax(high_[i], real(other[i]));
       }
-      if (std::isfinite(high_[i] - low_[i])) own_errors.push_back(high_[i] - low_[i]);
     }
-    if (is_float(type_) && !own_errors.empty()) slack_ += kMargin * median(std::move(own_errors));
+    if (!is_float(type_)) return;
+    // A few trials only sample an element's error, so the typical one's is allowed too.
+    std::vector<double> own_errors;
+    for (size_t i = 0; i < got_.size(); ++i) {
+      const double error = high_[i] - low_[i];
+      if (!std::isfinite(error)) continue;
+      own_errors.push_back(error);
+      low_[i] -= error;
+      high_[i] += error;
+    }
+    if (!own_errors.empty()) slack_ += kMargin * median(std::move(own_errors));
+  }
+
+  std::vector<std::vector<Scalar>> nearby_results() const {
+    std::vector<std::vector<Scalar>> results;
+    for (const Precision precision :
+         {Precision::declared, Precision::functions_high, Precision::functions_low}) {
+      results.push_back(interpret_elements(graph_, tensor_, offsets_, known_, precision));
+    }
+    for (const double direction : {1, -1, 0, 0, 0, 0}) {
+      results.push_back(
+          interpret_elements(graph_, tensor_, offsets_, nudged(known_, direction, results.size())));
+    }
+    return results;
   }
 
   const Graph& graph_;

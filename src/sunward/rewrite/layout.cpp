@@ -105,10 +105,13 @@ std::vector<Layout> choose_layouts(const Graph& graph) {
     } else if (const auto read = main_load(graph, node)) {
       layout = follow(node, address_of(graph, layouts, *read));
     }
-    if (consumers[node.output].size() == 1) {
-      layout = suit_reader(layout, graph.tensor(node.output), node.output,
-                           graph.nodes[consumers[node.output][0]]);
-    }
+    if (consumers[node.output].size() != 1) continue;
+    const Node& reader = graph.nodes[consumers[node.output][0]];
+    // An output is row-major. If it enlarges a map, reordering costs less in that map.
+    const bool enlarged = node.is_map() && reader.is_map() && graph.is_output(reader.output) &&
+                          point_count(reader.axes) > point_count(node.axes);
+    layout = enlarged ? Layout::row_major(node.axes.size())
+                      : suit_reader(layout, graph.tensor(node.output), node.output, reader);
   }
   return layouts;
 }

@@ -31,4 +31,7 @@ Graph unmask_products(Graph graph);
 /// Moves maps into their readers where that costs no extra work.
 Graph inline_maps(Graph graph);
 
+/// erf(x / c)  ->  erf(x * (1 / c)), as exporters write GELU.
+Graph avoid_divisions(Graph graph);
+
 }  // namespace sunward

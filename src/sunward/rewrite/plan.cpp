@@ -40,6 +40,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms) {
   graph = fold_constants(std::move(graph), threads);
   graph = simplify_reductions(std::move(graph));
   graph = inline_maps(std::move(graph));
+  graph = avoid_divisions(std::move(graph));
   std::vector<Layout> layouts = choose_layouts(graph);
   std::vector<Group> groups = fuse(graph, layouts, algorithms);
   return {std::move(graph), std::move(layouts), std::move(groups)};

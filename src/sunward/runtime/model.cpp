@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 
 #include "sunward/base/error.h"
 #include "sunward/machine/topology.h"
+#include "sunward/runtime/block_pool.h"
 #include "sunward/runtime/embedded/thread_pool.h"
 #include "sunward/runtime/shared_library.h"
 
@@ -20,35 +20,6 @@ struct CTensor {
   size_t bytes;
   size_t rank;
   std::array<int64_t, kMaxRank> shape;
-};
-
-/// Blocks of one size, kept for the next call: fresh memory costs a page fault for every page.
-class BlockPool : public std::enable_shared_from_this<BlockPool> {
- public:
-  explicit BlockPool(int64_t bytes) : bytes_(bytes) {}
-
-  std::shared_ptr<std::byte> take() {
-    std::shared_ptr<std::byte> block;
-    if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-      block = std::move(idle_.back());
-      idle_.pop_back();
-    }
-    if (!block) block = allocate(bytes_);
-    return {block.get(), [block, pool = weak_from_this()](std::byte*) {
-              if (const auto owner = pool.lock()) owner->give_back(block);
-            }};
-  }
-
- private:
-  void give_back(std::shared_ptr<std::byte> block) {
-    constexpr size_t kMostIdle = 4;
-    const std::scoped_lock lock(mutex_);
-    if (idle_.size() < kMostIdle) idle_.push_back(std::move(block));
-  }
-
-  int64_t bytes_;
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<std::byte>> idle_;
 };
 
 std::vector<void*> pointers_to(const std::vector<Array>& arrays) {

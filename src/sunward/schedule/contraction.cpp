@@ -1,12 +1,11 @@
 // The contraction family: matrix products and direct convolution, as
 //
-//     target[batch, row, column] = result(sum over depth of broadcast[row, depth] * panel[depth,
-//     column])
+//     target[batch, row, column] = result(sum of broadcast[row, depth] * panel[depth, column])
 //
 // A tile of `rows` by `vectors` stays in registers. Weights are packed once into panels of that
 // width. A task takes `task_tiles` row tiles by `task_panels` panels, and walks each panel in
-// blocks of about `depth` steps, `unroll` to a turn, with `prefetch` fetching the next block
-// meanwhile. `by_columns` gives each thread its own panels rather than its own rows.
+// blocks of about `depth` steps, `unroll` to a turn. Meanwhile `prefetch` fetches the next block.
+// `by_columns` gives each thread its own panels rather than its own rows.
 
 #include <algorithm>
 #include <cmath>
@@ -18,7 +17,7 @@
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/tiling.h"
 
-namespace sunward {
+namespace sunward::contraction_family {
 namespace {
 
 using tile::Block;
@@ -89,8 +88,10 @@ class DepthBlocks {
     axes[0].extent = min(piece_, extent - (position.back() * piece_));
     const int64_t innermost =
         axes.size() == 1 ? std::gcd(piece_, extent) : axes.back().extent.value();
-    if (innermost <= 8 && axes.size() > 1) unroll = innermost;
-    if (innermost % unroll != 0) unroll = 1;
+    if (innermost <= 8 && axes.size() > 1)
+      unroll = innermost;
+    else
+      unroll = std::gcd(unroll, innermost);
 
     Shape shape = extents_of(axes);
     shape[0] = piece_;
@@ -218,6 +219,7 @@ class ContractionKernel {
             operand, {loops.step, blocks_.steps(), width_, loops.axes.back().axis}, rows_,
             row_tile);
       }
+
       code.emplace_back(std::move(multiply));
       append(code, write_back(tile, values, columns, block));
       return code;
@@ -301,11 +303,12 @@ Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape sh
   return {{{"rows", shape.rows},
            {"vectors", shape.vectors},
            {"depth", std::max<int64_t>(hardware.l2_bytes / 32 / width, 64)},
-           {"unroll", hardware.registers > 16 ? 1 : 2},
+           {"unroll", hardware.registers > 16 ? 2 : 4},
            {"task_tiles", task_tiles},
            {"task_panels", by_columns && tasks > 1 ? std::max<int64_t>(panels / (4 * tasks), 1)
                                                    : ceil_div(panels, panel_tasks)},
            {"by_columns", by_columns ? 1 : 0},
+
            {"prefetch", sizes.packed && cold && task_tiles > 1 ? 1 : 0}}};
 }
 
@@ -331,6 +334,7 @@ std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
   };
   std::vector<Schedule> found{rebuilt({current["rows"], current["vectors"]}, !by_columns),
                               current.with("prefetch", 1 - current["prefetch"]),
+
                               current.with("unroll", current["unroll"] == 4 ? 1 : 4)};
   const std::vector<TileShape> shapes =
       rank_tile_shapes(problem.hardware, sizes.rows, sizes.columns);
@@ -349,6 +353,6 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
 
 }  // namespace
 
-FamilySchedules contraction_schedules() { return {initial, vary, build}; }
+FamilySchedules schedules() { return {initial, vary, build}; }
 
-}  // namespace sunward
+}  // namespace sunward::contraction_family

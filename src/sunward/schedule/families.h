@@ -11,13 +11,14 @@ struct FamilySchedules {
   ScheduledKernel (*build)(const Problem&, const Schedule&);
 };
 
-FamilySchedules map_schedules();
-FamilySchedules contraction_schedules();
-FamilySchedules winograd_schedules();
-FamilySchedules window_schedules();
-/// For the row and attention families.
-FamilySchedules row_schedules();
-FamilySchedules ordered_schedules();
+// clang-format off
+namespace map_family { FamilySchedules schedules(); }
+namespace contraction_family { FamilySchedules schedules(); }
+namespace winograd_family { FamilySchedules schedules(); }
+namespace window_family { FamilySchedules schedules(); }
+namespace row_family { FamilySchedules schedules(); }  // Attention too.
+namespace ordered_family { FamilySchedules schedules(); }
+// clang-format on
 
 /// How many tasks to aim for, given the vector operations in all: enough to even out the threads'
 /// progress, but one if waking a thread would cost more than the work.

@@ -23,6 +23,8 @@ void map_buffers(tile::Block& body, const std::function<BufferId(BufferId)>& cha
       alloc->buffer = change(alloc->buffer);
     } else if (auto* operation = std::get_if<tile::Operation>(&statement)) {
       *operation = map_expressions(std::move(*operation), in_expr);
+    } else if (auto* hint = std::get_if<tile::Prefetch>(&statement)) {
+      hint->element = in_expr(hint->element);
     } else if (auto* sort = std::get_if<tile::Sort>(&statement)) {
       *sort = {change(sort->order), change(sort->keys), sort->descending};
     }

@@ -6,7 +6,7 @@
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/tiling.h"
 
-namespace sunward {
+namespace sunward::map_family {
 namespace {
 
 Schedule initial(const Problem& problem) {
@@ -15,12 +15,26 @@ Schedule initial(const Problem& problem) {
   return {{{"tasks", task_target(problem.hardware, vectors * (operation_count(node.body) + 1))}}};
 }
 
+/// Removes an innermost axis that would leave vectors mostly empty, as in a channel shuffle. Each
+/// of its values gets its own sweep along the next axis.
+Axis take_short_axis(Nest& nest, int64_t lanes) {
+  constexpr int64_t kLongest = 3;
+  const Axis last = nest.axes.back();
+  if (nest.axes.size() < 2 || last.extent.value() > kLongest ||
+      nest.axes.end()[-2].extent.value() < lanes) {
+    return {"phase", 1};
+  }
+  nest.axes.pop_back();
+  return last;
+}
+
 ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
   KernelBuilder builder(problem);
   Nest nest = make_nest(builder, problem);
   nest.pack_scattered(builder);
   if (nest.axes.empty()) return builder.finish({}, {tile::store(nest.target, nest.term)});
 
+  const Axis phase = take_short_axis(nest, problem.hardware.lanes);
   const Axis column = nest.axes.back();
   const Axis row = nest.flatten_axes({nest.axes.begin(), nest.axes.end() - 1}, "row");
   const auto rows = Tiling::over_tasks("rows", row.extent.value(), 1, schedule["tasks"]);
@@ -32,10 +46,15 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
   const tile::Block body = columns.each_tile([&](const Index& piece, int64_t size) {
     return rows.each_element([&](const Index& current) {
       const Axis lane{"n", size};
-      const Nest part = nest.substitute(
-          {{row.name, current}, {column.name, (piece * columns.size) + lane.index()}});
-      return tile::Block{
-          tile::Operation{.axes = vectorised({lane}), .target = part.target, .value = part.term}};
+      tile::Block block;
+      for (int64_t turn = 0; turn < phase.extent.value(); ++turn) {
+        const Nest part = nest.substitute({{row.name, current},
+                                           {column.name, (piece * columns.size) + lane.index()},
+                                           {phase.name, turn}});
+        block.emplace_back(
+            tile::Operation{.axes = vectorised({lane}), .target = part.target, .value = part.term});
+      }
+      return block;
     });
   });
   return builder.finish({rows.task, columns.task}, body);
@@ -43,6 +62,6 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
 
 }  // namespace
 
-FamilySchedules map_schedules() { return {initial, vary_tasks, build}; }
+FamilySchedules schedules() { return {initial, vary_tasks, build}; }
 
-}  // namespace sunward
+}  // namespace sunward::map_family

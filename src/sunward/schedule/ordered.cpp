@@ -5,7 +5,7 @@
 #include "sunward/schedule/kernel_builder.h"
 #include "sunward/schedule/tiling.h"
 
-namespace sunward {
+namespace sunward::ordered_family {
 namespace {
 
 using tile::Block;
@@ -89,6 +89,6 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
 
 }  // namespace
 
-FamilySchedules ordered_schedules() { return {initial, vary_tasks, build}; }
+FamilySchedules schedules() { return {initial, vary_tasks, build}; }
 
-}  // namespace sunward
+}  // namespace sunward::ordered_family

@@ -11,7 +11,7 @@
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/tiling.h"
 
-namespace sunward {
+namespace sunward::row_family {
 namespace {
 
 using tile::Block;
@@ -216,6 +216,6 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
 
 }  // namespace
 
-FamilySchedules row_schedules() { return {initial, vary, build}; }
+FamilySchedules schedules() { return {initial, vary, build}; }
 
-}  // namespace sunward
+}  // namespace sunward::row_family

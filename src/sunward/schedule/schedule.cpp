@@ -9,15 +9,15 @@ namespace {
 
 FamilySchedules schedules_of(const Problem& problem) {
   switch (problem.group.family) {
-    case Family::map: return map_schedules();
-    case Family::contraction: return contraction_schedules();
-    case Family::winograd: return winograd_schedules();
-    case Family::window: return window_schedules();
+    case Family::map: return map_family::schedules();
+    case Family::contraction: return contraction_family::schedules();
+    case Family::winograd: return winograd_family::schedules();
+    case Family::window: return window_family::schedules();
     case Family::row:
-    case Family::attention: return row_schedules();
+    case Family::attention: return row_family::schedules();
     case Family::ordered: break;
   }
-  return ordered_schedules();
+  return ordered_family::schedules();
 }
 
 }  // namespace

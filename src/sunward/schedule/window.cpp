@@ -10,7 +10,7 @@
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/tiling.h"
 
-namespace sunward {
+namespace sunward::window_family {
 namespace {
 
 using tile::Block;
@@ -49,9 +49,7 @@ class WindowKernel {
         window_(make_window(builder_, problem)),
         rows_(std::min(schedule["rows"], window_.row.extent.value())),
         planes_(Tiling::over_tasks("planes", window_.plane.extent.value(), 1, schedule["tasks"])),
-        columns_(Tiling::over_tasks("columns", window_.column.extent.value(),
-                                    schedule["vectors"] * problem.hardware.lanes,
-                                    ceil_div(schedule["tasks"], planes_.task.extent.value()))) {}
+        columns_(split_columns(schedule["vectors"] * problem.hardware.lanes, schedule["tasks"])) {}
 
   ScheduledKernel build() {
     const Block body = planes_.each_element([&](const Index& plane) {
@@ -61,6 +59,13 @@ class WindowKernel {
   }
 
  private:
+  /// Columns are shared out only when there are too few planes, and then on cache lines.
+  Tiling split_columns(int64_t width, int64_t tasks) const {
+    const int64_t extent = window_.column.extent.value();
+    const int64_t pieces = std::max<int64_t>(tasks / (2 * window_.plane.extent.value()), 1);
+    return {"columns", extent, width, ceil_div(round_up(ceil_div(extent, pieces), 16), width)};
+  }
+
   /// Whether no row of the tile is cut by the domain.
   bool is_interior(int64_t tile) const {
     const Axis within{window_.row.name, rows_};
@@ -130,7 +135,9 @@ Schedule initial(const Problem& problem) {
   // Enough accumulators to hide latency, unless the epilogue would be repeated at great length.
   const int64_t accumulators = operation_count(nest.epilogue) > 12 ? 4 : 8;
   const int64_t extent = window.row.extent.value();
-  int64_t rows = std::min(accumulators, extent);
+  // An image too large for the first caches should be walked in whole cache lines.
+  const bool paired = extent >= 28 && 4 * problem.hardware.lanes < 64;
+  int64_t rows = std::min(paired ? accumulators / 2 : accumulators, extent);
   for (int64_t even = rows; even > rows / 2; --even) {
     if (extent % even != 0) continue;
     rows = even;
@@ -139,7 +146,7 @@ Schedule initial(const Problem& problem) {
   const int64_t operations = point_count(nest.axes) * point_count(nest.reduce_axes) *
                              operation_count(nest.term) / problem.hardware.lanes;
   return {{{"rows", rows},
-           {"vectors", std::max<int64_t>(4 / rows, 1)},
+           {"vectors", std::max<int64_t>(4 / rows, paired ? 2 : 1)},
            {"tasks", task_target(problem.hardware, operations)}}};
 }
 
@@ -159,6 +166,6 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
 
 }  // namespace
 
-FamilySchedules window_schedules() { return {initial, vary, build}; }
+FamilySchedules schedules() { return {initial, vary, build}; }
 
-}  // namespace sunward
+}  // namespace sunward::window_family

@@ -13,7 +13,7 @@
 #include "sunward/schedule/tiling.h"
 #include "sunward/schedule/winograd_transforms.h"
 
-namespace sunward {
+namespace sunward::winograd_family {
 namespace {
 
 using tile::Block;
@@ -259,6 +259,6 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
 
 }  // namespace
 
-FamilySchedules winograd_schedules() { return {initial, vary, build}; }
+FamilySchedules schedules() { return {initial, vary, build}; }
 
-}  // namespace sunward
+}  // namespace sunward::winograd_family

@@ -34,6 +34,19 @@ std::string label_of(const Graph& graph, TensorId id) {
   return name.empty() ? fmt::format("tensor {}", id) : quote(name);
 }
 
+void add_error(Precision precision, const ExprNode& node, std::span<Scalar> values) {
+  if (precision == Precision::declared) {
+    if (node.is_load()) return;
+    for (Scalar& value : values) value = rounded(value, node.type);
+    return;
+  }
+  const bool approximated =
+      node.is(Op::exp) || node.is(Op::log) || node.is(Op::tanh) || node.is(Op::erf);
+  if (!approximated || node.type == DType::f64) return;
+  const double factor = precision == Precision::functions_high ? 1 + 1e-6 : 1 - 1e-6;
+  for (Scalar& value : values) value.real *= factor;
+}
+
 }  // namespace
 
 int64_t checked_position(const Graph& graph, TensorId tensor, size_t dim, int64_t extent,
@@ -109,10 +122,8 @@ void Block::evaluate(int64_t count) {
   for (Step& step : steps_) {
     step.values.resize(count);
     evaluate(step);
-    if (context_.precision == Precision::declared && !step.expr->is_load()) {
-      const DType type = step.expr->type;
-      for (Scalar& value : step.values) value = rounded(value, type);
-    }
+    if (context_.precision != Precision::fp64)
+      add_error(context_.precision, *step.expr, step.values);
   }
 }
 

@@ -69,7 +69,7 @@ Scalar Reduction::fold(Scalar so_far) const {
     return Scalar{.real = sum};
   };
   if (reducer_ == Reducer::sum && is_float(type_)) {
-    if (precision_ == Precision::fp64) return sum_as(so_far.real);
+    if (precision_ != Precision::declared) return sum_as(so_far.real);
     if (type_ == DType::f32) return sum_as(static_cast<float>(so_far.real));
   }
   for (int64_t i = 0; i < std::ssize(terms); ++i) {

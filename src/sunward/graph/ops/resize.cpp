@@ -198,7 +198,13 @@ TensorId resize(Builder& b, TensorId x, const std::vector<ResizedDim>& dims,
   const Shape from = b.shape(x);
   Shape shape = from;
   Dims repeats(from.size(), 1);
-  for (const ResizedDim& target : dims) {
+  // Inner dimensions are the dearest to gather along, so they go while the tensor is smallest.
+  std::vector<ResizedDim> order = dims;
+  std::ranges::sort(order, {}, [&](const ResizedDim& target) {
+    const bool grows = (target.extent - from.at(target.dim)).never_negative();
+    return std::pair(grows, grows ? from.size() - target.dim : target.dim);
+  });
+  for (const ResizedDim& target : order) {
     shape.at(target.dim) = target.extent;
     if (const auto count = repeat_count(from[target.dim], target, options)) {
       repeats[target.dim] = *count;

@@ -7,7 +7,7 @@
 namespace sunward::syntax {
 namespace {
 
-using Kind = Phrase::Kind;
+using PhraseKind = Phrase::Kind;
 using Hint = std::optional<DType>;
 
 // Multiplying sums out can grow without end, and real indices are far smaller.
@@ -43,10 +43,10 @@ Index divisor(const Index& index) {
 /// Whether only numbers decide its type, so that it can take that of its neighbour.
 bool is_untyped(const Phrase& phrase) {
   switch (phrase.kind) {
-    case Kind::literal: return true;
-    case Kind::name:
-    case Kind::element: return false;
-    case Kind::call:
+    case PhraseKind::literal: return true;
+    case PhraseKind::name:
+    case PhraseKind::element: return false;
+    case PhraseKind::call:
       if (phrase.text == "select" && phrase.parts.size() == 3) {
         return is_untyped(phrase.parts[1]) && is_untyped(phrase.parts[2]);
       }
@@ -85,10 +85,11 @@ class Resolver {
 
   Index index(const Phrase& phrase) const {
     const std::string& word = phrase.text;
-    if (phrase.kind == Kind::literal) return parse_literal(word, DType::i64).integer * Index(1);
-    if (phrase.kind == Kind::name) return variable(word);
+    if (phrase.kind == PhraseKind::literal)
+      return parse_literal(word, DType::i64).integer * Index(1);
+    if (phrase.kind == PhraseKind::name) return variable(word);
     if (phrase.is_prefix("-")) return -index(phrase.parts[0]);
-    if (phrase.kind != Kind::element && phrase.parts.size() == 2) {
+    if (phrase.kind != PhraseKind::element && phrase.parts.size() == 2) {
       const Index a = index(phrase.parts[0]);
       const Index b = index(phrase.parts[1]);
       if (word == "+") return a + b;
@@ -106,8 +107,8 @@ class Resolver {
   }
 
   Predicate predicate(const Phrase& phrase) const {
-    if (phrase.kind == Kind::literal && phrase.text == "true") return {};
-    if (phrase.kind == Kind::infix && phrase.text == "and") {
+    if (phrase.kind == PhraseKind::literal && phrase.text == "true") return {};
+    if (phrase.kind == PhraseKind::infix && phrase.text == "and") {
       return both(predicate(phrase.parts[0]), predicate(phrase.parts[1]));
     }
     if (!phrase.is_comparison() || phrase.text == "!=") {
@@ -126,12 +127,13 @@ class Resolver {
 
   Expr value(const Phrase& phrase, Hint hint) const {
     switch (phrase.kind) {
-      case Kind::literal: return literal(phrase.text, hint.value_or(default_type(phrase.text)));
-      case Kind::name: return index_value(variable(phrase.text));
-      case Kind::element: return element(phrase);
-      case Kind::call: return call(phrase, hint);
-      case Kind::infix: return infix(phrase, hint);
-      case Kind::prefix: break;
+      case PhraseKind::literal:
+        return literal(phrase.text, hint.value_or(default_type(phrase.text)));
+      case PhraseKind::name: return index_value(variable(phrase.text));
+      case PhraseKind::element: return element(phrase);
+      case PhraseKind::call: return call(phrase, hint);
+      case PhraseKind::infix: return infix(phrase, hint);
+      case PhraseKind::prefix: break;
     }
     if (phrase.text == "@") throw InputError("@ may stand only before an index inside [ ]");
     return apply(phrase.text == "-" ? Op::neg : Op::bit_not, value(phrase.parts[0], hint));
@@ -153,7 +155,8 @@ class Resolver {
   }
 
   std::pair<Expr, Expr> pair(const Phrase& a, const Phrase& b, Hint hint) const {
-    const bool is_whole_number = a.kind == Kind::literal && default_type(a.text) == DType::i64;
+    const bool is_whole_number =
+        a.kind == PhraseKind::literal && default_type(a.text) == DType::i64;
     if (is_whole_number || (is_untyped(a) && !is_untyped(b))) {
       const Expr second = value(b, hint);
       return {value(a, second.type()), second};
@@ -195,7 +198,7 @@ class Resolver {
     const Phrase& operand = phrase.parts[0];
     if (!type)
       return phrase.text == "index" ? index_value(index(operand)) : test(predicate(operand));
-    if (operand.kind == Kind::literal) return literal(operand.text, *type);
+    if (operand.kind == PhraseKind::literal) return literal(operand.text, *type);
     return cast(value(operand, std::nullopt), *type);
   }
 

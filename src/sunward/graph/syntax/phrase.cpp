@@ -9,7 +9,7 @@
 namespace sunward::syntax {
 namespace {
 
-using Kind = Phrase::Kind;
+using PhraseKind = Phrase::Kind;
 
 /// An operation's indices and guard take many words, hence the factor.
 constexpr int64_t kMaxParts = 50 * kMaxExprSize;
@@ -51,7 +51,7 @@ class PhraseReader {
     }
     Phrase left = read_operand();
     for (auto binding = next_binding(); binding && *binding >= loosest; binding = next_binding()) {
-      Phrase joined{Kind::infix, std::string(tokens_->take().text)};
+      Phrase joined{PhraseKind::infix, std::string(tokens_->take().text)};
       add_part(joined, std::move(left));
       add_part(joined, read(static_cast<Binding>(static_cast<int>(*binding) + 1)));
       left = std::move(joined);
@@ -64,7 +64,7 @@ class PhraseReader {
   std::optional<Binding> next_binding() const { return infix_binding(tokens_->peek().text); }
 
   Phrase read_prefix(Binding binding) {
-    Phrase phrase{Kind::prefix, std::string(tokens_->take().text)};
+    Phrase phrase{PhraseKind::prefix, std::string(tokens_->take().text)};
     add_part(phrase, read(binding));
     return phrase;
   }
@@ -73,7 +73,7 @@ class PhraseReader {
     const Token token = tokens_->peek();
     if (token.kind == Token::Kind::name && tokens_->peek_second().text == "[")
       return read_element();
-    if (is_literal(token)) return {Kind::literal, std::string(tokens_->take().text)};
+    if (is_literal(token)) return {PhraseKind::literal, std::string(tokens_->take().text)};
     if (token.text == "not") return read_prefix(Binding::negation);
     if (token.text == "@") return read_prefix(Binding::either);
     if (token.text == "-") return read_negative();
@@ -83,9 +83,9 @@ class PhraseReader {
       inner.parenthesized = true;
       return inner;
     }
-    Phrase phrase{Kind::name, tokens_->take_name("a value")};
+    Phrase phrase{PhraseKind::name, tokens_->take_name("a value")};
     if (tokens_->at("(")) {
-      phrase.kind = Kind::call;
+      phrase.kind = PhraseKind::call;
       tokens_->take_list("(", ")", [&] { add_part(phrase, read(Binding::either)); });
     }
     return phrase;
@@ -94,12 +94,12 @@ class PhraseReader {
   Phrase read_negative() {
     Phrase phrase = read_prefix(Binding::sign);
     const Phrase& operand = phrase.parts[0];
-    if (operand.kind != Kind::literal || operand.text.starts_with('-')) return phrase;
-    return {Kind::literal, "-" + operand.text};
+    if (operand.kind != PhraseKind::literal || operand.text.starts_with('-')) return phrase;
+    return {PhraseKind::literal, "-" + operand.text};
   }
 
   Phrase read_element() {
-    Phrase phrase{Kind::element, std::string(tokens_->take().text)};
+    Phrase phrase{PhraseKind::element, std::string(tokens_->take().text)};
     tokens_->take_list("[", "]", [&] {
       if (!tokens_->at("if")) add_part(phrase, read(Binding::either));
       if (!tokens_->at("if")) return;
@@ -117,7 +117,7 @@ class PhraseReader {
 }  // namespace
 
 bool Phrase::is_comparison() const {
-  return kind == Kind::infix && infix_binding(text) == Binding::comparison;
+  return kind == PhraseKind::infix && infix_binding(text) == Binding::comparison;
 }
 
 Phrase read_phrase(TokenReader& tokens, Binding loosest) {

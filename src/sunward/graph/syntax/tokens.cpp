@@ -10,7 +10,7 @@
 namespace sunward::syntax {
 namespace {
 
-using Kind = Token::Kind;
+using TokenKind = Token::Kind;
 
 constexpr size_t kLongestWord = 1024;
 constexpr int kTabStop = 8;
@@ -36,20 +36,20 @@ Token first_token(std::string_view text) {
     const size_t n = is_digit(text[0])
                          ? number_length(text)
                          : std::ranges::find_if_not(text, is_word_part) - text.begin();
-    if (n > kLongestWord) return {Kind::invalid, text.substr(0, n)};
-    return {is_digit(text[0]) ? Kind::number : Kind::name, text.substr(0, n)};
+    if (n > kLongestWord) return {TokenKind::invalid, text.substr(0, n)};
+    return {is_digit(text[0]) ? TokenKind::number : TokenKind::name, text.substr(0, n)};
   }
   if (text[0] == '"') {
     for (size_t n = 1; n < text.size() && text[n] != '\n'; ++n) {
-      if (text[n] == '"') return {Kind::string, text.substr(0, n + 1)};
+      if (text[n] == '"') return {TokenKind::string, text.substr(0, n + 1)};
       if (text[n] == '\\' && !text.substr(n + 1).starts_with('\n')) ++n;
     }
   }
   for (const std::string_view pair : {"<=", ">=", "==", "!=", ".."}) {
-    if (text.starts_with(pair)) return {Kind::punctuation, pair};
+    if (text.starts_with(pair)) return {TokenKind::punctuation, pair};
   }
   const bool known = std::string_view("()[],:=<>+-*/%@").find(text[0]) != std::string_view::npos;
-  return {known ? Kind::punctuation : Kind::invalid, text.substr(0, 1)};
+  return {known ? TokenKind::punctuation : TokenKind::invalid, text.substr(0, 1)};
 }
 
 template <class T, class... Base>
@@ -98,7 +98,7 @@ void TokenReader::expect_header(std::string_view language, int version) {
                      kMaxTextBytes >> 20);
   }
   begin_statement();
-  if (!accept("sunward") || !accept(language) || peek().kind != Kind::number) {
+  if (!accept("sunward") || !accept(language) || peek().kind != TokenKind::number) {
     throw InputError("this is not a .{} file: its first line must be '{}'", language, header);
   }
   if (const Token found = take(); found.text != std::to_string(version)) {
@@ -109,7 +109,7 @@ void TokenReader::expect_header(std::string_view language, int version) {
 
 int TokenReader::next_indent() const {
   expect_end();
-  return next_.kind == Kind::end ? -1 : next_indent_;
+  return next_.kind == TokenKind::end ? -1 : next_indent_;
 }
 
 void TokenReader::begin_statement() {
@@ -130,7 +130,7 @@ Token TokenReader::peek_second() const {
 
 Token TokenReader::take() {
   const Token token = peek();
-  if (token.kind == Kind::end) return token;
+  if (token.kind == TokenKind::end) return token;
   if (token.text == "(" || token.text == "[") ++open_brackets_;
   if (token.text == ")" || token.text == "]") --open_brackets_;
   taken_line_ = next_line_;
@@ -150,25 +150,25 @@ void TokenReader::expect(std::string_view text) {
 }
 
 void TokenReader::expect_end() const {
-  if (peek().kind != Kind::end) unexpected("the end of the line");
+  if (peek().kind != TokenKind::end) unexpected("the end of the line");
 }
 
 void TokenReader::unexpected(std::string_view wanted) const {
   const Token token = peek();
   std::string found = quote(token.text);
-  if (token.kind == Kind::end) found = "the end of the line";
+  if (token.kind == TokenKind::end) found = "the end of the line";
   if (token.text == "\"") found = "a string without its closing quote";
   if (token.text.size() > kLongestWord) found += ", which is too long";
   throw InputError("expected {}, but found {}", wanted, found);
 }
 
 std::string TokenReader::take_name(std::string_view what) {
-  if (peek().kind != Kind::name) unexpected(what);
+  if (peek().kind != TokenKind::name) unexpected(what);
   return std::string(take().text);
 }
 
 std::string TokenReader::take_string(std::string_view what) {
-  if (peek().kind != Kind::string) unexpected(what);
+  if (peek().kind != TokenKind::string) unexpected(what);
   std::string_view rest = take().text;
   rest = rest.substr(1, rest.size() - 2);
   std::string text;
@@ -198,13 +198,13 @@ DType TokenReader::take_type() {
 
 Scalar TokenReader::take_literal(DType type) {
   const std::string sign = accept("-") ? "-" : "";
-  if (peek().kind != Kind::number && peek().kind != Kind::name) unexpected("a number");
+  if (peek().kind != TokenKind::number && peek().kind != TokenKind::name) unexpected("a number");
   return parse_literal(sign + std::string(take().text), type);
 }
 
 bool is_identifier(std::string_view text) {
   const Token token = first_token(text);
-  return token.kind == Kind::name && token.text == text;
+  return token.kind == TokenKind::name && token.text == text;
 }
 
 std::string string_text(std::string_view text) {

@@ -79,7 +79,7 @@ std::string CodeWriter::atom(const Atom& value) {
   } else {
     text = fmt::format("floor_{}({}, {})", is_quotient ? "div" : "mod", left, right);
   }
-  return hoist(depth_of(value), "i", text);
+  return hoist(depth_of(value), "index", text);
 }
 
 std::string CodeWriter::sum(const std::vector<Index::Term>& terms, int64_t constant) {

@@ -55,7 +55,7 @@ Operator variadic(Op op) {
   return [op](Call& call) { return combine_inputs(call, op); };
 }
 
-TensorId mean(Call& call) {
+TensorId mean_of_inputs(Call& call) {
   const auto count = static_cast<double>(call.inputs().size());
   return ops::unary(call.builder(), combine_inputs(call, Op::add),
                     [&](const Expr& sum) { return sum / like(sum, count); });
@@ -203,7 +203,7 @@ OperatorTable elementwise_operators() {
       {"Log", unary(Op::log)},
       {"Log1p", unary(Op::log1p)},
       {"Max", variadic(Op::max)},
-      {"Mean", mean},
+      {"Mean", mean_of_inputs},
       {"Min", variadic(Op::min)},
       {"Mish", unary(ops::mish)},
       {"Mod", mod},
