@@ -1,5 +1,8 @@
 # Each target installs what it needs. CONTRIBUTING.md says what they do.
 
+# Otherwise make would try to build the folder import/onnx from import/onnx.cpp.
+MAKEFLAGS += --no-builtin-rules
+
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)

@@ -1,20 +1,25 @@
 #pragma once
 
-#include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+
+#include <string>
+#include <utility>
 
 #include "sunward/base/array.h"
 
+// Arrays cross as unsigned integers of their elements' size, with the name of their type, since
+// neither NumPy's buffers nor DLPack can carry every type.
+
 namespace sunward::python {
 
-/// The package has made it aligned and of native byte order.
-using InputArray = nanobind::ndarray<nanobind::ro, nanobind::c_contig, nanobind::device::cpu>;
+using InputArray =
+    std::pair<nanobind::ndarray<nanobind::ro, nanobind::c_contig, nanobind::device::cpu>,
+              std::string>;
 using OutputArray = nanobind::ndarray<nanobind::numpy>;
 
-/// Borrows the memory, which must outlive the result.
+/// Shares the caller's memory, which must outlive it. Throws InputError for an unknown type.
 Array view_of(const InputArray& array);
-
-/// Shares the memory, except that bfloat16, which NumPy lacks, becomes float32.
+/// Shares the array's memory, and keeps it alive.
 OutputArray to_numpy(Array array);
 
 }  // namespace sunward::python

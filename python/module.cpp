@@ -14,7 +14,10 @@
 #include "arrays.h"
 #include "artifact_snapshot.h"
 #include "python_observer.h"
+#include "sunward/base/hash.h"
+#include "sunward/base/parallel.h"
 #include "sunward/cli/requests.h"
+#include "sunward/machine/topology.h"
 #include "sunward/report/json.h"
 #include "sunward/runtime/model.h"
 
@@ -52,13 +55,28 @@ std::unique_ptr<Artifact> load(const Path& folder, std::optional<int> threads) {
   return std::make_unique<Artifact>(folder, threads.value_or(0));
 }
 
-nb::object run(const Artifact& artifact, const std::vector<InputArray>& inputs) {
+/// States are updated in place, and None stands for their outputs.
+nb::list run(const Artifact& artifact, const std::vector<InputArray>& inputs) {
   const std::vector<Array> views = views_of(inputs);
-  std::vector<Array> outputs = without_gil([&] { return artifact.model.run(views); });
-  if (outputs.size() == 1) return nb::cast(to_numpy(std::move(outputs[0])));
+  std::vector<Array> outputs =
+      without_gil([&] { return artifact.model.run(views, Model::States::update); });
   nb::list results;
-  for (Array& output : outputs) results.append(to_numpy(std::move(output)));
-  return nb::tuple(results);
+  for (Array& output : outputs) {
+    const bool is_state = artifact.model.manifest().updates.contains(results.size());
+    results.append(is_state ? nb::none() : nb::cast(to_numpy(std::move(output))));
+  }
+  return results;
+}
+
+std::vector<std::string> fingerprints(const std::vector<InputArray>& arrays) {
+  const std::vector<Array> views = views_of(arrays);
+  const nb::gil_scoped_release released;
+  static const int threads = default_threads();
+  std::vector<std::string> all(views.size());
+  parallel_for(std::ssize(views), threads, [&](int64_t i) {
+    all[i] = fingerprint({reinterpret_cast<const char*>(views[i].data()), views[i].bytes().size()});
+  });
+  return all;
 }
 
 auto describe_ports(const std::vector<Port>& ports) {
@@ -70,15 +88,18 @@ auto describe_ports(const std::vector<Port>& ports) {
   return described;
 }
 
-/// The file, the range of each dimension, and inputs in order and by name. It keeps those alive.
-using Request = std::tuple<Path, std::map<std::string, std::pair<int64_t, int64_t>>,
-                           std::vector<InputArray>, std::map<std::string, InputArray>>;
+/// The file, the range of each dimension, inputs in order and by name, and for a traced model its
+/// operator list and buffers. It keeps the arrays alive.
+using Request =
+    std::tuple<Path, std::map<std::string, std::pair<int64_t, int64_t>>, std::vector<InputArray>,
+               std::map<std::string, InputArray>, std::string, std::vector<InputArray>>;
 
 cli::ModelRequest model_request(const Request& given) {
-  const auto& [file, dims, positional, named] = given;
+  const auto& [file, dims, positional, named, operators, buffers] = given;
   cli::ModelRequest request{.file = file, .positional_inputs = views_of(positional)};
   for (const auto& [name, range] : dims) request.dims[name] = {range.first, range.second};
   for (const auto& [name, array] : named) request.named_inputs.emplace(name, view_of(array));
+  if (!operators.empty()) request.traced = {operators, views_of(buffers)};
   return request;
 }
 
@@ -158,7 +179,10 @@ void bind(nb::module_& module) {
            [](const Artifact& self) { return describe_ports(self.model.manifest().inputs); })
       .def("outputs",
            [](const Artifact& self) { return describe_ports(self.model.manifest().outputs); })
+      .def("updates", [](const Artifact& self) { return self.model.manifest().updates; })
       .def("threads", [](const Artifact& self) { return self.model.threads(); });
+  module.def("fingerprints", fingerprints);
+  module.def("supported_operators", supported_traced_operators);
   module.def("load", load, nb::arg(), nb::arg().none(), ReleasesGil());
   module.def("optimize", optimize_request, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg(), nb::arg().none(), nb::arg(), nb::arg());

@@ -1,5 +1,8 @@
 """Finds how fast a neural network could run on this machine, and compiles it to get close."""
 
+import importlib
+from types import ModuleType
+
 from sunward import _core
 from sunward._bound import Bound, bound
 from sunward._errors import Error, InputError, VerificationError
@@ -18,3 +21,9 @@ __all__ = [
     "load",
     "optimize",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "onnx_backend":  # It needs onnx, which is optional.
+        return importlib.import_module("sunward.onnx_backend")
+    raise AttributeError(f"module 'sunward' has no attribute {name!r}")

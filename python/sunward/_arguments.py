@@ -7,35 +7,16 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from sunward._errors import InputError
+from sunward._arrays import bits_of
+from sunward._errors import Error, InputError
+from sunward._trace import files, trace
+from sunward._trace.listing import Request, Trace
 
 if TYPE_CHECKING:
     from sunward._core import _Request
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 Dims: TypeAlias = Mapping[str, int | tuple[int, int]]
-
-_ELEMENT_CODES = "?bhilqBHILQefd"
-
-
-def dense(value: object) -> NDArray[Any]:
-    """The same values and type, row-major, aligned and in native byte order; copied only if not."""
-    try:
-        array = np.asarray(value)
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"an input is not an array ({error}); give a NumPy array") from error
-    dtype, flags = array.dtype, array.flags
-    if dtype.char not in _ELEMENT_CODES:
-        raise InputError(
-            f"an input of type {type(value).__name__} holds {dtype}; "
-            "give a NumPy array of floats, integers or booleans"
-        )
-    if flags.c_contiguous and flags.aligned and dtype.isnative:
-        return array
-    return array.astype(dtype.newbyteorder("="), order="C")
 
 
 def split_inputs(
@@ -97,18 +78,37 @@ def _ranges(dims: object) -> dict[str, tuple[int, int]]:
     return {text("a dimension's name", name): _range(name, size) for name, size in dims.items()}
 
 
+def _traced(
+    model: Any, inputs: tuple[object, ...], named: dict[str, object], request: Request
+) -> Trace:
+    try:
+        if isinstance(model, str):
+            model, own_inputs, own_named = files.load(model)
+            if not inputs and not named:
+                inputs, named = own_inputs, own_named
+        return trace(model, inputs, named, request)
+    except Error:
+        raise
+    except Exception as error:
+        raise InputError(f"the model raised {type(error).__name__}: {error}") from error
+
+
 def model_request(
-    model: object, dims: object, inputs: tuple[object, ...], named: dict[str, object]
-) -> _Request:
-    if not isinstance(model, str | os.PathLike):
-        raise InputError(
-            f"a model of type {type(model).__name__} is not supported yet; "
-            "export it to ONNX and give the file's path"
-        )
-    inputs, named = split_inputs(inputs, named)
-    return (
-        path("the model", model),
-        {} if dims is None else _ranges(dims),
-        [dense(value) for value in inputs],
-        {text("an input's name", name): dense(value) for name, value in named.items()},
+    model: object,
+    dims: object,
+    inputs: tuple[object, ...],
+    named: dict[str, object],
+    *,
+    only_counted: bool = False,
+) -> tuple[_Request, Trace | None]:
+    """For a PyTorch or JAX model, with its trace."""
+    ranges = {} if dims is None else _ranges(dims)
+    file = path("the model", model) if isinstance(model, str | os.PathLike) else None
+    if file is not None and not files.is_for_python(os.fsdecode(file)):
+        inputs, named = split_inputs(inputs, named)
+        by_name = {text("an input's name", name): bits_of(value) for name, value in named.items()}
+        return (file, ranges, [bits_of(value) for value in inputs], by_name, "", []), None
+    traced = _traced(
+        model if file is None else os.fsdecode(file), inputs, named, Request(ranges, only_counted)
     )
+    return (file or b"model", ranges, [], {}, traced.listing.text(), traced.listing.buffers), traced

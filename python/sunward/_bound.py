@@ -24,7 +24,7 @@ class Bound:
 
 
 def bound(
-    model: AnyPath,
+    model: object,
     /,
     *inputs: object,
     machine: AnyPath | None = None,
@@ -33,13 +33,14 @@ def bound(
     dims: Dims | None = None,
     **named: object,
 ) -> Bound:
-    """Bounds an .onnx or .graph file on this machine, or on that of a machine file.
+    """Bounds a model on this machine, or on that of a machine file.
 
     Example inputs are given as to `optimize`. Of a range `(least, most)` in `dims` it takes `most`.
     """
+    request, _ = _arguments.model_request(model, dims, inputs, named, only_counted=True)
     return Bound(
         _core.bound(
-            _arguments.model_request(model, dims, inputs, named),
+            request,
             _arguments.path("machine", "host" if machine is None else machine),
             _arguments.text("cache", cache),
             _arguments.thread_count(threads),

@@ -1,45 +1,90 @@
 """Optimized models: making, loading, calling and saving them."""
 
 import json
+import sys
 from typing import Any, NamedTuple
 
 from sunward import _arguments, _core
-from sunward._arguments import AnyPath, Dims, dense
+from sunward._arguments import AnyPath, Dims
+from sunward._arrays import as_numpy, bits_of, converter_like, is_array, is_dense, is_torch
 from sunward._errors import InputError
+from sunward._trace.listing import Trace
 
 
 class Tensor(NamedTuple):
-    """An input or output of a model."""
+    """An input or output of a model. A size that depends on a range is None."""
 
     name: str
     dtype: str
-    shape: tuple[int, ...]
+    shape: tuple[int | None, ...]
 
 
 def _tensors(ports: list[tuple[str, str, list[int]]]) -> tuple[Tensor, ...]:
-    return tuple(Tensor(name, dtype, tuple(shape)) for name, dtype, shape in ports)
+    return tuple(
+        Tensor(name, dtype, tuple(None if size < 0 else size for size in shape))
+        for name, dtype, shape in ports
+    )
+
+
+def _writable(name: str, state: object) -> Any:
+    """Its own memory if the model can write there, or else a copy to write back."""
+    array = as_numpy(state)
+    if not is_array(state) or not array.flags.writeable:
+        raise InputError(f"the model updates {name!r} in place; give an array that can be written")
+    return array if is_dense(array) else array.astype(array.dtype.newbyteorder("="), order="C")
 
 
 class Model:
     """A compiled model, from `optimize` or `load`. Several threads may call it at once.
 
-    `report` is what `sunward optimize --json` prints, or None for a loaded model.
+    `report` is what `sunward optimize --json` prints, or None for a loaded model. `states` names the
+    inputs that a call updates in place.
     """
 
-    def __init__(self, artifact: _core.Artifact, report: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        artifact: _core.Artifact,
+        report: dict[str, Any] | None = None,
+        trace: Trace | None = None,
+    ) -> None:
         self._artifact = artifact
+        self._original = (trace.flatten_inputs, trace.rebuild_outputs) if trace else None
+        updates = artifact.updates()
         self.inputs = _tensors(artifact.inputs())
-        self.outputs = _tensors(artifact.outputs())
+        self.outputs = tuple(
+            t for i, t in enumerate(_tensors(artifact.outputs())) if i not in updates
+        )
         self.threads = artifact.threads()
         self.report = report
         self._names = [tensor.name for tensor in self.inputs]
+        self._updated = sorted(updates.values())
+        self.states = tuple(self._names[i] for i in self._updated)
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
-        """Takes arrays in order, by keyword or in a mapping, and gives one array or a tuple."""
+        """Takes and gives what the traced model does.
+
+        Any other takes arrays in order, by keyword or in a mapping, and gives one array or a tuple.
+        """
+        if self._original:
+            flatten, rebuild = self._original
+            return rebuild(self._run(flatten(inputs, named)))
         inputs, named = _arguments.split_inputs(inputs, named)
         if named:
             inputs += self._in_order(named, self._names[len(inputs) :])
-        return self._artifact.run([dense(value) for value in inputs])
+        outputs = self._run(list(inputs))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _run(self, inputs: list[Any]) -> list[Any]:
+        states = {i: _writable(self._names[i], inputs[i]) for i in self._updated if i < len(inputs)}
+        results = self._artifact.run([bits_of(states.get(i, x)) for i, x in enumerate(inputs)])
+        for i, array in states.items():
+            if array.flags.owndata and array is not inputs[i]:
+                as_numpy(inputs[i])[...] = array
+            if is_torch(inputs[i]):
+                sys.modules["torch"].autograd.graph.increment_version(inputs[i])
+        convert = converter_like(inputs)
+        arrays = (bits for bits in results if bits is not None)
+        return [convert(bits.view(t.dtype)) for bits, t in zip(arrays, self.outputs, strict=True)]
 
     def _in_order(self, named: dict[str, object], wanted: list[str]) -> tuple[object, ...]:
         for name in named:
@@ -64,7 +109,7 @@ class Model:
 
 
 def optimize(
-    model: AnyPath,
+    model: object,
     /,
     *inputs: object,
     budget: float = 60,
@@ -77,14 +122,15 @@ def optimize(
     progress: bool = False,
     **named: object,
 ) -> Model:
-    """Compiles and verifies an .onnx or .graph file, and tunes it for `budget` seconds.
+    """Compiles and verifies a file, a module or a function, and tunes it for `budget` seconds.
 
-    Example inputs fix named dimensions, as `dims` does, and are used to verify and time. Give them
-    in order, by keyword, or in a mapping, which takes any name, even that of an option.
+    A PyTorch or JAX model takes example inputs as it takes any. A file's fix named dimensions, as
+    `dims` does, and may also come in a mapping, which takes any name, even that of an option.
     Ctrl-C ends tuning with the best verified result, or raises KeyboardInterrupt if there is none.
     """
+    request, trace = _arguments.model_request(model, dims, inputs, named)
     artifact, report = _core.optimize(
-        _arguments.model_request(model, dims, inputs, named),
+        request,
         _arguments.text("target", target),
         _arguments.seconds("budget", budget),
         _arguments.thread_count(threads),
@@ -93,7 +139,7 @@ def optimize(
         bool(direct),
         bool(progress),
     )
-    return Model(artifact, json.loads(report))
+    return Model(artifact, json.loads(report), trace)
 
 
 def load(folder: AnyPath, threads: int | None = None) -> Model:

@@ -51,7 +51,7 @@ TEST_F(OnnxTest, ReadsEveryStorageField) {
   }
   set_int(node("Concat", parts), "axis", 0);
   EXPECT_THAT(run(), ElementsAre(0.5, -7, 3, 4e9, 1, 513));
-  EXPECT_EQ(reals_of(interpret(import({.weights_in_place = true}), {}).at(0)), run());
+  EXPECT_EQ(reals_of(interpret(import({.only_counted = true}), {}).at(0)), run());
 }
 
 TEST_F(OnnxTest, ReadsSparseWeights) {

@@ -10,6 +10,12 @@
 
 namespace sunward {
 
+inline Array part_of(const Array& whole, int64_t offset, const Shape& shape) {
+  return {whole.type(),
+          to_dims(shape),
+          {std::make_shared<Array>(whole), whole.data() + (offset * size_of(whole.type()))}};
+}
+
 /// Runs a plan's kernels in the tile interpreter.
 inline std::vector<Array> run_plan(const Plan& plan, const Hardware& hardware,
                                    const std::vector<Array>& inputs,
@@ -25,11 +31,12 @@ inline std::vector<Array> run_plan(const Plan& plan, const Hardware& hardware,
   for (const Group& group : plan.groups) {
     const ScheduledKernel scheduled = build({plan, group, hardware});
     std::vector<Array> arguments;
-    for (const auto& [tensor, packing] : scheduled.arguments) {
+    for (const auto& [tensor, packing, offset] : scheduled.arguments) {
+      const Shape& shape = scheduled.kernel.buffers[arguments.size()].shape;
       arguments.push_back(packing ? evaluate_constant(packing->sources, packing->node,
                                                       packing->node.body.type(),
                                                       to_dims(extents_of(packing->node.axes)))
-                                  : buffer(tensor));
+                                  : part_of(buffer(tensor), offset, shape));
     }
     tile::run_kernel(scheduled.kernel, arguments);
   }

@@ -78,6 +78,12 @@ std::shared_ptr<std::byte> allocate(int64_t bytes) {
   return {static_cast<std::byte*>(data), std::free};
 }
 
+std::shared_ptr<std::byte> zero_pages(int64_t bytes) {
+  void* pages = mmap(nullptr, bytes + 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) out_of_memory(bytes);
+  return {static_cast<std::byte*>(pages), [bytes](std::byte* start) { munmap(start, bytes + 1); }};
+}
+
 Array::Array(DType type, Dims dims)
     : type_(type),
       dims_(std::move(dims)),

@@ -26,6 +26,9 @@ std::string describe(DType type, const Dims& dims);
 /// Zeroed memory, aligned to a cache line, and in huge pages when it is large.
 std::shared_ptr<std::byte> allocate(int64_t bytes);
 
+/// Zeros that can only be read, and take no memory.
+std::shared_ptr<std::byte> zero_pages(int64_t bytes);
+
 /// Dense row-major elements. Copies share their memory.
 class Array {
  public:

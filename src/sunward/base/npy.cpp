@@ -187,8 +187,9 @@ Array parse_npy(std::string_view rest) {
 }
 
 Array in_numpy_type(const Array& array) {
-  if (array.type() != DType::bf16) return array;
-  Array wide(DType::f32, array.dims());
+  const DType type = array.type();
+  if (type == DType::f16 || (!is_short_float(type) && bits_of(type) >= 8)) return array;
+  Array wide(is_float(type) ? DType::f32 : DType::i8, array.dims());
   for (int64_t i = 0; i < array.size(); ++i) wide.set(i, array.at(i));
   return wide;
 }

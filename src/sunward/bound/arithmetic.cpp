@@ -197,7 +197,7 @@ std::optional<Arithmetic> ArithmeticCounter::count_contraction(const Node& node)
     if (!origin->is_load()) return std::nullopt;
     operands.push_back(origin);
     live = live & origin->guard;
-    if (size_of(factor.type()) < size_of(narrowest)) narrowest = factor.type();
+    if (bits_of(factor.type()) < bits_of(narrowest)) narrowest = factor.type();
   }
   if (operands.size() != 2 || operands[0] == operands[1]) return std::nullopt;
 

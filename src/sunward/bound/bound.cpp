@@ -47,7 +47,7 @@ class Part {
       for (const auto& [reader, place] : at(id).uses) {
         if (!contains(reader)) wanted.push_back(&at(reader).reads[place].footprint);
       }
-      const int64_t whole = at(id).elements * at(id).element_bytes;
+      const int64_t whole = at(id).elements * at(id).element_bits / 8;
       total = exact_sum(total, at(id).is_output ? whole : bytes_of(id, wanted));
     }
     return total;
@@ -73,7 +73,7 @@ class Part {
   bool contains(TensorId id) const { return std::ranges::binary_search(members_, id); }
 
   int64_t bytes_of(TensorId id, const Footprints& footprints) const {
-    return bound::count_union(footprints, at(id).elements) * at(id).element_bytes;
+    return bound::count_union(footprints, at(id).elements) * at(id).element_bits / 8;
   }
 
   int64_t bytes_of(const Touched& touched) const {

@@ -31,7 +31,7 @@ GraphWork::GraphWork(const Graph& graph)
   require_fixed_sizes(graph);
   for (size_t id = 0; id < tensors.size(); ++id) {
     tensors[id].elements = element_count(to_dims(graph.tensors[id].shape));
-    tensors[id].element_bytes = size_of(graph.tensors[id].type);
+    tensors[id].element_bits = bits_of(graph.tensors[id].type);
   }
   for (const TensorId id : graph.outputs) tensors[id].is_output = true;
 

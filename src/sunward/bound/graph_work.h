@@ -19,7 +19,7 @@ struct GraphWork {
   /// A tensor, and the node that defines it.
   struct Entry {
     int64_t elements = 0;
-    int64_t element_bytes = 0;
+    int64_t element_bits = 0;
     bool is_output = false;
     bool is_folded = false;  ///< A node computes it from constants, before the model runs.
     bool runs = false;       ///< Its node has to do something when the model runs.

@@ -20,7 +20,7 @@ Choice fastest(const Machine& machine, DType type, double Engine::Rate::* kind) 
   Choice granted;
   for (const Engine& engine : machine.engines) {
     for (const Engine::Rate& rate : engine.rates) {
-      const int64_t gain = std::max<int64_t>(size_of(rate.type) / size_of(type), 1);
+      const int64_t gain = std::max<int64_t>(bits_of(rate.type) / bits_of(type), 1);
       const double per_second = rate.*kind * engine.count * static_cast<double>(gain);
       Choice& best = rate.type == type ? listed : granted;
       if (per_second > best.per_second) best = {&engine, per_second};

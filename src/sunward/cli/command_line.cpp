@@ -32,8 +32,14 @@ void add_json(CLI::App& app, bool& json) {
 }
 
 void add_model(CLI::App& app, ModelFlags& model) {
-  app.add_option("MODEL", model.file, "An .onnx or .graph file")->required()->option_text(" ");
-  add_repeated(app, "--dim", model.dims, "NAME=SIZE", "Fix a named dimension; repeat for others");
+  app.add_option("MODEL", model.file, "An .onnx, .pt2, .py or .graph file, or file.py:function")
+      ->required()
+      ->option_text(" ");
+  add_repeated(app, "--dim", model.dims, "NAME=SIZE",
+               "Fix a dimension, or give it a range MIN:MAX; repeat for others");
+  add_repeated(app, "--set", model.settings, "NAME=VALUE",
+               "Change a constant of a .py file; repeat for others");
+  app.add_flag("--eval", model.eval, "Put a .py file's module in evaluation mode");
   add_repeated(app, "--input", model.inputs, "NAME=FILE.npy",
                "A real input, whose shape fixes dimensions; repeat for others");
 }
@@ -69,6 +75,8 @@ void describe(CLI::App& app, RunCommand& command) {
   app.add_option("DIR", command.artifact, "An artifact")->required()->option_text(" ");
   add_repeated(app, "--input", command.inputs, "NAME=FILE.npy",
                "A real input; repeat for others. The rest are made up");
+  add_repeated(app, "--dim", command.dims, "NAME=SIZE",
+               "For made-up inputs, a size within its range");
   app.add_option("-o,--output", command.output, "Write one output to .npy, or any number to .npz")
       ->option_text("FILE");
   add_threads(app, command.threads, "Default: as it was built, or the usable cores if fewer");

@@ -20,6 +20,7 @@ struct OptimizeCommand {
 
 struct RunCommand {
   std::string artifact;
+  std::vector<std::string> dims;
   std::vector<std::string> inputs;
   std::optional<std::string> output;
   std::optional<int> threads;

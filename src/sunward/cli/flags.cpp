@@ -25,6 +25,16 @@ std::optional<Range> parse_range(std::string_view text) {
   return Range{*least, *most};
 }
 
+/// Names and paths may both hold an equals sign, so this prefers one that a file follows.
+size_t end_of_name(const std::string& flag) {
+  for (size_t at = flag.find('='); at != kNowhere; at = flag.find('=', at + 1)) {
+    if (std::error_code ignored; std::filesystem::exists(flag.substr(at + 1), ignored)) return at;
+  }
+  return flag.find('=');
+}
+
+}  // namespace
+
 std::map<std::string, Range> parse_dims(const std::vector<std::string>& flags) {
   std::map<std::string, Range> dims;
   for (const std::string& flag : flags) {
@@ -40,16 +50,6 @@ std::map<std::string, Range> parse_dims(const std::vector<std::string>& flags) {
   }
   return dims;
 }
-
-/// Names and paths may both hold an equals sign, so this prefers one that a file follows.
-size_t end_of_name(const std::string& flag) {
-  for (size_t at = flag.find('='); at != kNowhere; at = flag.find('=', at + 1)) {
-    if (std::error_code ignored; std::filesystem::exists(flag.substr(at + 1), ignored)) return at;
-  }
-  return flag.find('=');
-}
-
-}  // namespace
 
 std::map<std::string, Path> input_files(const std::vector<std::string>& flags) {
   std::map<std::string, Path> files;
@@ -72,7 +72,9 @@ std::map<std::string, Array> read_inputs(const std::map<std::string, Path>& file
 ModelRequest request_from(const ModelFlags& flags) {
   return {.file = flags.file,
           .dims = parse_dims(flags.dims),
-          .named_inputs = read_inputs(input_files(flags.inputs))};
+          .named_inputs = read_inputs(input_files(flags.inputs)),
+          .settings = flags.settings,
+          .eval = flags.eval};
 }
 
 }  // namespace sunward::cli

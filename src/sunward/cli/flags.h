@@ -15,7 +15,11 @@ struct ModelFlags {
   std::string file;
   std::vector<std::string> dims;
   std::vector<std::string> inputs;
+  std::vector<std::string> settings;
+  bool eval = false;
 };
+
+std::map<std::string, Range> parse_dims(const std::vector<std::string>& flags);
 
 ModelRequest request_from(const ModelFlags& flags);
 

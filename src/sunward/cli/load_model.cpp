@@ -6,6 +6,7 @@
 
 #include "sunward/base/error.h"
 #include "sunward/cli/file_ending.h"
+#include "sunward/cli/trace_file.h"
 #include "sunward/graph/passes.h"
 #include "sunward/graph/text.h"
 #include "sunward/import/onnx.h"
@@ -14,54 +15,26 @@
 namespace sunward::cli {
 namespace {
 
-using Sizes = std::map<std::string, int64_t>;
 using NamedArrays = std::map<std::string, Array>;
 
 [[noreturn]] void refuse_kind(const Path& file) {
-  const std::string ending = ending_of(file);
   const std::string name = quote(file.string());
-  const auto unsupported = [&](const char* kind) {
-    return InputError("{} is {}, which is not supported yet; export the model to ONNX", name, kind);
-  };
-  if (ending == ".pt2") throw unsupported("a PyTorch export");
-  if (ending == ".py" || ending.starts_with(".py:")) throw unsupported("a model in Python");
   std::error_code failure;
-  if (std::filesystem::is_directory(file, failure)) throw unsupported("a folder");
+  if (std::filesystem::is_directory(file, failure))
+    throw InputError("{} is a folder; name a model's file", name);
   if (failure) throw InputError("cannot read {}: {}", name, failure.message());
-  throw InputError("{} is not an .onnx or .graph file; export the model to ONNX, or rename it",
-                   name);
+  throw InputError(
+      "{} is not an .onnx, .pt2, .py or .graph file; export the model as one, or rename it", name);
 }
 
-/// Chooses one size from each range, and remembers where it had a choice.
-class SizeChooser {
- public:
-  explicit SizeChooser(Purpose purpose) : purpose_(purpose) {}
-
-  int64_t choose(const std::string& name, Range range) {
-    if (range.min < 0 || range.min > range.max) {
-      throw InputError(
-          "the dimension {} cannot be {}; give a size, or MIN:MAX with 0 <= MIN <= MAX",
-          quote(name), range_text(range));
-    }
-    if (range.min == range.max) return range.max;
-    if (purpose_ == Purpose::bound) return at_maximum_[name] = range.max;
+void check_ranges(const std::map<std::string, Range>& dims) {
+  for (const auto& [name, range] : dims) {
+    if (range.min >= 0 && range.min <= range.max) continue;
     throw InputError(
-        "the dimension {} has the range {}, and optimize takes only fixed sizes so far; give it "
-        "one size with --dim, or give real inputs",
-        quote(name), range_text(range));
+        "the dimension {} cannot be {}{}; give a size, or MIN:MAX with 0 <= MIN <= MAX",
+        quote(name), range.min, range.min == range.max ? "" : fmt::format(":{}", range.max));
   }
-
-  const Sizes& at_maximum() const { return at_maximum_; }
-
- private:
-  static std::string range_text(Range range) {
-    if (range.min == range.max) return std::to_string(range.min);
-    return fmt::format("{}:{}", range.min, range.max);
-  }
-
-  Purpose purpose_;
-  Sizes at_maximum_;
-};
+}
 
 NamedArrays inputs_by_name(const Graph& graph, const ModelRequest& request) {
   std::vector<std::string> quoted;
@@ -87,9 +60,11 @@ NamedArrays inputs_by_name(const Graph& graph, const ModelRequest& request) {
   return inputs;
 }
 
-Graph load_onnx(const ModelRequest& request, const Sizes& sizes, Purpose purpose) {
-  ImportOptions options{.weights_in_place = purpose == Purpose::bound};
-  for (const auto& [name, size] : sizes) options.dims[name] = {size, size};
+Graph load_onnx(const ModelRequest& request, Purpose purpose) {
+  ImportOptions options{.dims = request.dims, .only_counted = purpose == Purpose::bound};
+  if (purpose == Purpose::bound) {
+    for (auto& [name, range] : options.dims) range.min = range.max;
+  }
   for (const auto& [name, array] : request.named_inputs) options.input_dims[name] = array.dims();
   for (const Array& array : request.positional_inputs) {
     options.positional_input_dims.push_back(array.dims());
@@ -110,36 +85,60 @@ std::optional<int64_t> size_in_inputs(const Graph& graph, const SizeSymbol& symb
   return std::nullopt;
 }
 
-Graph load_text(const ModelRequest& request, const Sizes& requested, SizeChooser& chooser) {
-  Graph graph = specialize(read_graph(request.file), requested);
+/// A size that neither a flag nor a real input fixes keeps its range.
+Graph load_text(const ModelRequest& request) {
+  Graph graph = read_graph(request.file);
   const NamedArrays inputs = inputs_by_name(graph, request);
-  Sizes rest;
+  std::map<std::string, Range> dims = request.dims;
   for (const SizeSymbol& symbol : graph.symbols) {
-    const auto size = size_in_inputs(graph, symbol, inputs);
-    rest[symbol.name] = size ? *size : chooser.choose(symbol.name, symbol.range);
+    if (const auto size = size_in_inputs(graph, symbol, inputs))
+      dims.try_emplace(symbol.name, Range{*size, *size});
   }
-  return specialize(std::move(graph), rest);
+  return narrow(std::move(graph), dims);
 }
 
-void check_inputs(const Graph& graph, const NamedArrays& inputs) {
-  for (const Port& port : ports_of(graph, graph.inputs)) {
-    if (inputs.contains(port.name)) check_arrays({port}, {inputs.at(port.name)});
+LoadedModel load_traced(const ModelRequest& request, Purpose purpose) {
+  const bool only_counted = purpose == Purpose::bound;
+  TracedModel model =
+      import_traced(request.traced ? *request.traced : trace_file(request, only_counted),
+                    {.only_counted = only_counted});
+  return {
+      .graph = std::move(model.graph), .examples = std::move(model.examples), .mode = model.mode};
+}
+
+LoadedModel read_any(const ModelRequest& request, Purpose purpose) {
+  if (request.traced || is_for_python(request.file)) return load_traced(request, purpose);
+  const std::string ending = ending_of(request.file);
+  if (ending != ".onnx" && ending != ".graph") refuse_kind(request.file);
+  if (request.eval || !request.settings.empty())
+    throw InputError("--set and --eval are for models in Python files; leave them out");
+  return {ending == ".onnx" ? load_onnx(request, purpose) : load_text(request)};
+}
+
+void fix_at_maximum(LoadedModel& model, const ModelRequest& request) {
+  for (const SizeSymbol& symbol : model.graph.symbols)
+    model.dims_at_maximum[symbol.name] = symbol.range.max;
+  model.graph = specialize(std::move(model.graph), model.dims_at_maximum);
+  for (const auto& [name, range] : request.dims) {
+    if (range.min != range.max) model.dims_at_maximum[name] = range.max;
+  }
+  for (const Port& port : ports_of(model.graph, model.graph.inputs)) {
+    if (model.inputs.contains(port.name)) check_arrays({port}, {model.inputs.at(port.name)});
   }
 }
 
 }  // namespace
 
 LoadedModel load_model(const ModelRequest& request, Purpose purpose) {
-  const std::string ending = ending_of(request.file);
-  if (ending != ".onnx" && ending != ".graph") refuse_kind(request.file);
-  SizeChooser chooser(purpose);
-  Sizes sizes;
-  for (const auto& [name, range] : request.dims) sizes[name] = chooser.choose(name, range);
-  Graph graph =
-      ending == ".onnx" ? load_onnx(request, sizes, purpose) : load_text(request, sizes, chooser);
-  NamedArrays inputs = inputs_by_name(graph, request);
-  check_inputs(graph, inputs);
-  return {std::move(graph), std::move(inputs), chooser.at_maximum()};
+  check_ranges(request.dims);
+  LoadedModel model = read_any(request, purpose);
+  model.inputs = inputs_by_name(model.graph, request);
+  if (purpose == Purpose::bound) fix_at_maximum(model, request);
+  for (size_t i = 0; i < model.graph.inputs.size() && !model.examples.empty(); ++i) {
+    model.inputs.try_emplace(model.graph.tensor(model.graph.inputs[i]).name,
+                             model.examples[0].inputs.at(i));
+  }
+  return model;
 }
 
 }  // namespace sunward::cli

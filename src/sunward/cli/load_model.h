@@ -7,6 +7,7 @@
 
 #include "sunward/base/files.h"
 #include "sunward/graph/graph.h"
+#include "sunward/import/traced.h"
 
 namespace sunward::cli {
 
@@ -17,18 +18,23 @@ struct ModelRequest {
   /// Real inputs, whose shapes fix the dimensions that `dims` does not.
   std::vector<Array> positional_inputs;
   std::map<std::string, Array> named_inputs;
+  std::vector<std::string> settings;   ///< NAME=VALUE, for a Python file's constants.
+  bool eval = false;                   ///< Puts a Python file's module in evaluation mode.
+  std::optional<OperatorList> traced;  ///< Takes the place of the file, which then only names it.
 };
 
-/// A bound takes the largest of a range of sizes, which optimize refuses, and reads few weights.
+/// A bound takes the largest of a range of sizes, and reads few weights.
 enum class Purpose : uint8_t { optimize, bound };
 
 struct LoadedModel {
-  Graph graph;                          ///< With every size fixed.
+  Graph graph;                          ///< For a bound, with every size fixed.
   std::map<std::string, Array> inputs;  ///< The real ones, checked against the graph.
   std::map<std::string, int64_t> dims_at_maximum;
+  std::vector<Example> examples;
+  std::string mode;
 };
 
-/// Reads an .onnx or .graph file. Throws InputError.
+/// Throws InputError.
 LoadedModel load_model(const ModelRequest& request, Purpose purpose);
 
 }  // namespace sunward::cli

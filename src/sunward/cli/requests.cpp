@@ -70,10 +70,12 @@ OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSetting
   OptimizeOptions options = checked_options(request.file, settings);
   LoadedModel model = load_model(request, Purpose::optimize);
   options.inputs = std::move(model.inputs);
+  options.examples = std::move(model.examples);
   options.progress = observer.progress;
   options.should_stop = observer.should_stop;
   OptimizeReport report{.model = request.file,
                         .prefix = options.prefix,
+                        .mode = model.mode,
                         .result = optimize(model.graph, options, staged.path())};
   write_file(staged.path() / "report.html", html_text(report));
   staged.publish();
@@ -84,8 +86,12 @@ BoundReport bound_model(const ModelRequest& request, const BoundSettings& settin
   const CacheState cache = cache_state(settings.cache);
   const Machine machine = find_machine(settings.machine, settings.threads).machine;
   const LoadedModel model = load_model(request, Purpose::bound);
-  return {request.file, machine, cache, model.dims_at_maximum,
-          compute_bound(model.graph, machine, cache)};
+  return {request.file,
+          machine,
+          cache,
+          model.dims_at_maximum,
+          compute_bound(model.graph, machine, cache),
+          model.mode};
 }
 
 }  // namespace sunward::cli

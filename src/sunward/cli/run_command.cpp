@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -7,6 +8,7 @@
 #include "sunward/cli/commands.h"
 #include "sunward/cli/file_ending.h"
 #include "sunward/judge/example_inputs.h"
+#include "sunward/judge/workload.h"
 #include "sunward/measure/timing.h"
 #include "sunward/report/json.h"
 #include "sunward/report/terminal.h"
@@ -47,6 +49,21 @@ void write_outputs(const Path& file, const std::vector<Port>& ports,
   write_npz(file, named);
 }
 
+std::vector<SizeRange> with_typical(std::vector<SizeRange> ranges,
+                                    const std::vector<std::string>& flags) {
+  for (const auto& [name, range] : parse_dims(flags)) {
+    const auto found = std::ranges::find(ranges, name, &SizeRange::name);
+    if (found == ranges.end() || range.min != range.max) {
+      throw InputError(
+          "--dim takes one size for a dimension that the artifact has a range for, and {} is not "
+          "that",
+          quote(name));
+    }
+    found->typical = range.min;
+  }
+  return ranges;
+}
+
 std::vector<std::string> names_missing(const std::vector<Port>& ports,
                                        const std::map<std::string, Path>& given) {
   std::vector<std::string> names;
@@ -65,15 +82,18 @@ std::string execute(const RunCommand& command) {
   const Manifest& manifest = model.manifest();
   if (command.output) check_output_file(*command.output, manifest.outputs.size(), files);
 
+  const std::map<std::string, Array> given = read_inputs(files);
+  const Dims sizes = sizes_of_given(with_typical(manifest.ranges, command.dims),
+                                    names_missing(manifest.inputs, {}), given);
   const std::vector<Array> inputs =
-      example_inputs(manifest.inputs, manifest.example_limits, read_inputs(files));
+      example_inputs(model.inputs_at(sizes), manifest.example_limits, given);
   const std::vector<Array> outputs = model.run(inputs);
   if (command.output) write_outputs(*command.output, manifest.outputs, outputs);
 
   const RunReport report{.artifact = command.artifact,
                          .threads = model.threads(),
-                         .inputs = manifest.inputs,
-                         .outputs = manifest.outputs,
+                         .inputs = model.inputs_at(sizes),
+                         .outputs = model.outputs_at(sizes),
                          .made_up_inputs = names_missing(manifest.inputs, files),
                          .output_file = command.output,
                          .samples = time_interleaved({[&] { model.run(inputs, outputs); }})[0]};

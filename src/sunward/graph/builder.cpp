@@ -26,10 +26,13 @@ TensorId Builder::constant(Array data, std::string name) {
   return graph_.add_tensor({std::move(name), data.type(), to_shape(data.dims()), data});
 }
 
+bool Builder::is_fresh_result(TensorId id) const {
+  return !graph_.tensor(id).data && std::ranges::count(graph_.inputs, id) == 0 &&
+         !graph_.is_output(id);
+}
+
 void Builder::output(TensorId id, std::string name) {
-  const bool computed =
-      !graph_.tensor(id).data && std::ranges::find(graph_.inputs, id) == graph_.inputs.end();
-  if (!computed || graph_.is_output(id)) {
+  if (!is_fresh_result(id)) {
     id = map(shape(id), [&](const Indices& indices) { return at(id, indices); });
   }
   graph_.tensors[id].name = std::move(name);

@@ -32,6 +32,13 @@ class Builder {
   /// Copies the tensor first if it is an input, a constant or an output already.
   void output(TensorId id, std::string name);
 
+  /// Whether it is none of those.
+  bool is_fresh_result(TensorId id) const;
+  /// Makes the last output the next state of the input at this position.
+  void update_in_place(size_t input) {
+    graph_.states.push_back({graph_.inputs.at(input), graph_.outputs.back()});
+  }
+
   TensorId map(const Shape& shape, const Element& element);
   TensorId reduce(Reducer reducer, const Shape& shape, const Shape& over, const Terms& terms);
   /// Adds any node, and gives it a new output tensor and the current layer.

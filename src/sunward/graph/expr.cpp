@@ -24,7 +24,7 @@ void mix(size_t& hash, const Indices& indices) {
   }
 }
 
-uint64_t bits_of(Scalar value) { return std::bit_cast<uint64_t>(value); }
+uint64_t raw_bits(Scalar value) { return std::bit_cast<uint64_t>(value); }
 
 bool is_constant(const Expr& expr) { return expr->kind == Kind::constant; }
 
@@ -62,7 +62,7 @@ Expr::Expr(ExprNode node) {
   node.hash = static_cast<size_t>(node.kind) + 1;
   mix(node.hash, static_cast<size_t>(node.type));
   mix(node.hash, static_cast<size_t>(node.op));
-  mix(node.hash, bits_of(node.value));
+  mix(node.hash, raw_bits(node.value));
   mix(node.hash, node.source);
   mix(node.hash, node.indices);
   mix(node.hash, node.guard.non_negatives());
@@ -82,7 +82,7 @@ DType Expr::type() const { return node_->type; }
 bool operator==(const Expr& a, const Expr& b) {
   if (a.node_ == b.node_) return true;
   return a->hash == b->hash && a->kind == b->kind && a->type == b->type && a->op == b->op &&
-         bits_of(a->value) == bits_of(b->value) && a->source == b->source &&
+         raw_bits(a->value) == raw_bits(b->value) && a->source == b->source &&
          a->indices == b->indices && a->guard == b->guard && a->indirect_dims == b->indirect_dims &&
          a->operands == b->operands;
 }

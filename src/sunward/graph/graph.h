@@ -86,6 +86,12 @@ struct Node {
   std::vector<TensorId> inputs() const;
 };
 
+/// An output that may share the memory of an input of the same type and shape, as a KV cache does.
+struct State {
+  TensorId input = 0;
+  TensorId output = 0;
+};
+
 struct Graph {
   std::vector<Tensor> tensors;
   std::vector<Node> nodes;  ///< Each after those that it reads.
@@ -93,6 +99,7 @@ struct Graph {
   std::vector<TensorId> outputs;  ///< Distinct, and each defined by a node.
   std::vector<Layer> layers;
   std::vector<SizeSymbol> symbols;
+  std::vector<State> states;
 
   const Tensor& tensor(TensorId id) const { return tensors.at(id); }
   TensorId add_tensor(Tensor tensor);

@@ -65,6 +65,15 @@ bool atom_uses(const Atom& atom, const std::string& variable) {
   return atom.left.uses(variable) || atom.right.uses(variable);
 }
 
+bool has_axis(const Atom& atom) {
+  if (atom.is_variable()) return atom.kind == AtomKind::axis;
+  bool found = false;
+  for (const Index* operand : {&atom.left, &atom.right}) {
+    operand->for_each_atom([&](const Atom& inner) { found |= inner.kind == AtomKind::axis; });
+  }
+  return found;
+}
+
 std::string operand_text(const Index& index) {
   const bool variable =
       index.constant_term() == 0 && (sole_atom(index, AtomKind::axis) != nullptr ||
@@ -183,13 +192,13 @@ struct IndexAlgebra {
 
   /// index = factor * high + low, where the factor divides the divisor and 0 <= low < factor.
   struct Digits {
-    int64_t factor;
+    Index factor;
     Index high;
     Index low;
   };
 
   static std::optional<Digits> find_digits(const Index& index, const Index& divisor) {
-    if (!divisor.is_constant()) return std::nullopt;
+    if (!divisor.is_constant()) return find_sized_digits(index, divisor);
     for (const Term& term : index.terms_) {
       const int64_t factor = std::gcd(term.coefficient, divisor.constant_);
       if (factor == 1) continue;
@@ -201,6 +210,18 @@ struct IndexAlgebra {
     return std::nullopt;
   }
 
+  /// The same where the factor is a formula of sizes: that of some term, shared with the divisor.
+  static std::optional<Digits> find_sized_digits(const Index& index, const Index& divisor) {
+    for (Term factor : index.terms_) {
+      std::erase_if(factor.factors, [](auto& atom) { return has_axis(*atom); });
+      const Index size = from_terms(0, {factor});
+      if (size == 1 || size == divisor || size.range().min < 1 || !divides(size, divisor)) continue;
+      const auto [high, low] = split(index, size);
+      if (fixed_quotient(low, size) == 0) return Digits{size, high, low};
+    }
+    return std::nullopt;
+  }
+
   static bool divides(const Index& divisor, const Index& multiple) {
     return split(multiple, divisor).rest == 0;
   }
@@ -208,7 +229,7 @@ struct IndexAlgebra {
   static Index quotient_of_rest(const Index& rest, const Index& divisor) {
     if (const auto fixed = fixed_quotient(rest, divisor)) return *fixed;
     if (const auto digits = find_digits(rest, divisor)) {
-      return digits->high / (divisor.constant_ / digits->factor);
+      return digits->high / (divisor / digits->factor);
     }
     for (const Term& term : rest.terms_) {  // (x / a + y) / b = (x + a * y) / (a * b)
       const Atom* inner = term.coefficient == 1 ? sole_atom(term, AtomKind::quotient) : nullptr;
@@ -231,7 +252,7 @@ struct IndexAlgebra {
   static Index remainder_of_rest(const Index& rest, const Index& divisor) {
     if (const auto fixed = fixed_quotient(rest, divisor)) return rest - (*fixed * divisor);
     if (const auto digits = find_digits(rest, divisor)) {
-      return (digits->factor * (digits->high % (divisor.constant_ / digits->factor))) + digits->low;
+      return (digits->factor * (digits->high % (divisor / digits->factor))) + digits->low;
     }
     for (const Term& term : rest.terms_) {  // (x % (a * b) + y) % b = (x + y) % b
       const Atom* inner = sole_atom(term, AtomKind::remainder);
@@ -272,6 +293,7 @@ struct IndexAlgebra {
   }
 
   static std::optional<Index> bound(const Atom& atom, bool upper) {
+    if (!has_axis(atom)) return std::nullopt;
     switch (atom.kind) {
       case AtomKind::symbol: return std::nullopt;
       case AtomKind::axis: return upper ? atom.left - 1 : 0;
@@ -280,7 +302,6 @@ struct IndexAlgebra {
       case AtomKind::quotient: break;
     }
     const Index top = bound(atom.left, upper);
-    if (top == atom.left) return std::nullopt;
     return upper && divides(atom.right, top + 1) ? ((top + 1) / atom.right) - 1 : top / atom.right;
   }
 };
@@ -366,15 +387,27 @@ Range Index::range() const {
   return {saturate(low), saturate(high)};
 }
 
+Index Index::lowest() const {
+  return depends_on_sizes() ? IndexAlgebra::bound(*this, /*upper=*/false) : range().min;
+}
+
+Index Index::highest() const {
+  return depends_on_sizes() ? IndexAlgebra::bound(*this, /*upper=*/true) : range().max;
+}
+
+bool Index::depends_on_sizes() const {
+  bool found = false;
+  for_each_atom([&](const Atom& atom) {
+    found |=
+        atom.kind == AtomKind::symbol || (atom.kind == AtomKind::axis && !atom.left.is_constant());
+  });
+  return found;
+}
+
 bool Index::never_negative() const {
   const Range values = range();
   if (values.min >= 0 || values.max < 0) return values.min >= 0;
-  bool symbolic = false;
-  for_each_atom([&](const Atom& atom) {
-    symbolic |=
-        atom.kind == AtomKind::symbol || (atom.kind == AtomKind::axis && !atom.left.is_constant());
-  });
-  return symbolic && IndexAlgebra::bound(*this, /*upper=*/false).range().min >= 0;
+  return lowest().range().min >= 0;
 }
 
 bool Index::uses(const std::string& variable) const {
@@ -396,7 +429,25 @@ std::optional<int64_t> Index::stride_of(const std::string& variable) const {
   return stride;
 }
 
-bool Index::is_polynomial() const { return count_divisions(*this) == 0; }
+std::optional<Index> Index::step_of(const std::string& variable) const {
+  std::vector<Term> step;
+  for (Term term : terms_) {
+    const size_t power =
+        std::erase_if(term.factors, [&](auto& atom) { return atom->text == variable; });
+    for (const auto& atom : term.factors) {
+      if (power > 0 ? has_axis(*atom) : atom_uses(*atom, variable)) return std::nullopt;
+    }
+    if (power > 1) return std::nullopt;
+    if (power == 1) step.push_back(std::move(term));
+  }
+  return IndexAlgebra::from_terms(0, std::move(step));
+}
+
+bool Index::is_polynomial() const {
+  bool plain = true;
+  for_each_atom([&](const Atom& atom) { plain &= atom.is_variable() || !has_axis(atom); });
+  return plain;
+}
 
 void Index::for_each_atom(const std::function<void(const Atom&)>& visit) const {
   for (const Term& term : terms_) {

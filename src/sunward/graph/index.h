@@ -59,12 +59,19 @@ class Index {
 
   /// Contains every value that the formula takes, and perhaps more.
   Range range() const;
+  /// Formulas of the size symbols alone that it never goes below, or above.
+  Index lowest() const;
+  Index highest() const;
+  /// Whether it, or the extent of an axis in it, has a size symbol.
+  bool depends_on_sizes() const;
   /// True only if that is proved for all values of the variables.
   bool never_negative() const;
   bool uses(const std::string& variable) const;
   /// The c for which this is `c * variable` plus something free of it, if there is one.
   std::optional<int64_t> stride_of(const std::string& variable) const;
-  /// No division, remainder or minimum.
+  /// The same where the step may be a formula of size symbols.
+  std::optional<Index> step_of(const std::string& variable) const;
+  /// No axis is inside a division, remainder or minimum.
   bool is_polynomial() const;
   /// Every atom at any depth, inner ones first. It does not enter an axis's extent.
   void for_each_atom(const std::function<void(const Atom&)>& visit) const;
@@ -124,6 +131,11 @@ Shape to_shape(const std::vector<int64_t>& dims);
 /// The constants, through Index::value.
 std::vector<int64_t> to_dims(const Shape& shape);
 Size product(const Shape& shape);
+/// At least the most that it can be: what choices go by when a size has a range.
+inline int64_t largest(const Size& size) { return size.range().max; }
+inline Size ceil_quotient(const Size& a, const Size& divisor) {
+  return (a + divisor - 1) / divisor;
+}
 /// The row-major offset of an element, and its inverse.
 Index flatten(const Indices& indices, const Shape& shape);
 Indices unflatten(const Index& offset, const Shape& shape);

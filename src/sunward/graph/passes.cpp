@@ -10,7 +10,7 @@
 namespace sunward {
 namespace {
 
-const SizeSymbol& find_symbol(const Graph& graph, const std::string& name) {
+SizeSymbol& find_symbol(Graph& graph, const std::string& name) {
   const auto found = std::ranges::find(graph.symbols, name, &SizeSymbol::name);
   if (found != graph.symbols.end()) return *found;
   std::vector<std::string> names;
@@ -25,19 +25,27 @@ const SizeSymbol& find_symbol(const Graph& graph, const std::string& name) {
 }  // namespace
 
 Graph specialize(Graph graph, const std::map<std::string, int64_t>& sizes) {
-  if (sizes.empty()) return graph;
+  std::map<std::string, Range> ranges;
+  for (const auto& [name, value] : sizes) ranges[name] = {value, value};
+  return narrow(std::move(graph), ranges);
+}
+
+Graph narrow(Graph graph, const std::map<std::string, Range>& ranges) {
+  if (ranges.empty()) return graph;
   Substitution values;
-  for (const auto& [name, value] : sizes) {
-    const SizeSymbol& symbol = find_symbol(graph, name);
-    if (value < symbol.range.min || value > symbol.range.max) {
+  for (const auto& [name, range] : ranges) {
+    SizeSymbol& symbol = find_symbol(graph, name);
+    for (const int64_t value : {range.min, range.max}) {
+      if (value >= symbol.range.min && value <= symbol.range.max) continue;
       throw InputError("the dimension {} cannot be {}; choose a value from {} to {}", quote(name),
                        value, symbol.range.min, symbol.range.max);
     }
-    values[symbol.variable] = value;
+    symbol.range = range;
+    values[symbol.variable] = Index::symbol(symbol.variable, range);
   }
   for (Tensor& tensor : graph.tensors) tensor.shape = substitute(tensor.shape, values);
   for (Node& node : graph.nodes) node = substitute(std::move(node), values);
-  std::erase_if(graph.symbols, [&](const SizeSymbol& s) { return values.contains(s.variable); });
+  std::erase_if(graph.symbols, [](const SizeSymbol& s) { return s.range.min == s.range.max; });
   validate(graph);
   return graph;
 }

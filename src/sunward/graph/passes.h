@@ -15,6 +15,9 @@ void validate(const Graph& graph);
 /// outside the symbol's range.
 Graph specialize(Graph graph, const std::map<std::string, int64_t>& sizes);
 
+/// The same with a range for each: a single value fixes the symbol.
+Graph narrow(Graph graph, const std::map<std::string, Range>& ranges);
+
 /// Drops the nodes that no output needs, and the data of constants that nothing reads.
 Graph remove_dead_nodes(Graph graph);
 

@@ -245,6 +245,22 @@ void Validator::check_node(const Node& node) {
   }
 }
 
+void check_states(const Graph& graph) {
+  for (const auto& [input, output] : graph.states) {
+    const Tensor& before = graph.tensor(input);
+    const Tensor& after = graph.tensor(output);
+    if (std::ranges::count(graph.inputs, input) == 1 && graph.is_output(output) &&
+        std::ranges::count(graph.states, input, &State::input) == 1 && before.type == after.type &&
+        before.shape == after.shape) {
+      continue;
+    }
+    throw InputError(
+        "{} cannot update {}, which must be an input of the same type and shape that nothing else "
+        "updates",
+        label_of(graph, output), label_of(graph, input));
+  }
+}
+
 void validate(const Graph& graph) {
   if (graph.nodes.size() > kMaxNodes) {
     throw InputError("the graph has {} nodes; the limit is {}", graph.nodes.size(), kMaxNodes);
@@ -267,6 +283,7 @@ void validate(const Graph& graph) {
     }
   }
   check_outputs(graph);
+  check_states(graph);
 }
 
 }  // namespace sunward

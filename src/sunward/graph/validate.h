@@ -28,4 +28,7 @@ class Validator {
   int64_t effort_ = 200'000'000;
 };
 
+/// Throws InputError unless each state pairs an output with an input of its own, alike in form.
+void check_states(const Graph& graph);
+
 }  // namespace sunward

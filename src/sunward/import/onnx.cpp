@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "sunward/graph/passes.h"
+#include "sunward/import/onnx/loops.h"
 #include "sunward/import/onnx/operators.h"
 #include "sunward/import/onnx/survey.h"
 
@@ -94,11 +95,7 @@ class Importer {
                        quote(name));
     }
     // A copy that the output may need belongs to it, and not to the last node.
-    const Graph& graph = builder_.graph();
-    if (graph.tensor(*id).data || graph.is_output(*id) ||
-        std::ranges::count(graph.inputs, *id) > 0) {
-      builder_.begin_layer(name, "Output");
-    }
+    if (!builder_.is_fresh_result(*id)) builder_.begin_layer(name, "Output");
     builder_.output(*id, name);
   }
 
@@ -140,8 +137,12 @@ class Importer {
     }
     Call call(builder_, known_, operation, scope.resolve(operation.attributes),
               scope.find(operation.inputs), scope.opset);
-    if (operation.op == "If") return run_branch(call, scope);
+    if (operation.op == "If") {
+      return body_of(call, call.real(0) != 0 ? "then_branch" : "else_branch", scope)({});
+    }
     builder_.begin_layer(scope.prefix + operation.label(), operation.op);
+    if (operation.op == "Loop") return unroll_loop(call, known_, body_of(call, "body", scope));
+    if (operation.op == "Scan") return unroll_scan(call, body_of(call, "body", scope));
     Values results = operators().at(operation.op)(call).values;
     call.expect_all_attributes_read();
     for (Value& result : results) {
@@ -163,11 +164,13 @@ class Importer {
                 .depth = scope.depth + 1});
   }
 
-  Values run_branch(Call& call, const Scope& scope) {
-    const auto branch =
-        call.get<std::shared_ptr<const Body>>(call.real(0) != 0 ? "then_branch" : "else_branch");
-    check_operators(*model_, *branch);
-    return run(*branch, {}, {&scope, scope.opset, scope.arguments, scope.prefix, scope.depth + 1});
+  BodyRunner body_of(Call& call, std::string_view name, const Scope& scope) {
+    const auto body = call.get<std::shared_ptr<const Body>>(name);
+    check_operators(*model_, *body);
+    return [this, body, &scope](const Values& inputs) {
+      return run(*body, inputs,
+                 {&scope, scope.opset, scope.arguments, scope.prefix, scope.depth + 1});
+    };
   }
 
   const Model* model_;
@@ -180,7 +183,7 @@ class Importer {
 }  // namespace onnx
 
 Graph import_onnx(const Path& path, const ImportOptions& options) {
-  const onnx::Model model = onnx::read_model(path, options.weights_in_place);
+  const onnx::Model model = onnx::read_model(path, options.only_counted);
   onnx::check_limits(model);
   onnx::check_operators(model, model.body);
   Graph graph = remove_dead_nodes(onnx::Importer(model).import(options));
@@ -189,7 +192,7 @@ Graph import_onnx(const Path& path, const ImportOptions& options) {
 }
 
 std::vector<std::string> supported_onnx_operators() {
-  std::vector<std::string> names = {"If"};
+  std::vector<std::string> names(onnx::kControlOperators.begin(), onnx::kControlOperators.end());
   for (const auto& [name, build] : onnx::operators()) names.push_back(name);
   std::ranges::sort(names);
   return names;

@@ -18,9 +18,9 @@ struct ImportOptions {
   std::map<std::string, Dims> input_dims;
   /// The same, in the order of the inputs.
   std::vector<Dims> positional_input_dims;
-  /// Leaves the weights inside a model file where they are, mapped and perhaps unaligned. For
-  /// callers that read few of them or none, and only through Array::at.
-  bool weights_in_place = false;
+  /// The graph will only be counted. Its weights may then be unaligned, or missing and read as
+  /// zeros, and random numbers cost nothing.
+  bool only_counted = false;
 };
 
 }  // namespace sunward

@@ -18,17 +18,6 @@ using Known = std::map<TensorId, StridedValues>;
 
 constexpr int64_t kSamples = 384;
 
-/// Relative to an element's own size plus a typical element's.
-double tolerance_of(DType type) {
-  switch (type) {
-    case DType::f64: return 1e-10;
-    case DType::f32: return 5e-5;
-    case DType::f16: return 2e-3;
-    case DType::bf16: return 1.6e-2;
-    default: return 0;
-  }
-}
-
 double typical_size(const std::vector<double>& values) {
   std::vector<double> sizes;
   for (const double value : values) {
@@ -43,21 +32,9 @@ Dims position_of(int64_t offset, const Dims& dims) {
   return position;
 }
 
-/// Every float changed by about its rounding error: the same way for all, or at random.
-Known nudged(const Known& known, double direction, uint64_t seed) {
-  Known result = known;
-  std::mt19937_64 random(seed);
-  for (auto& [id, values] : result) {
-    const Array original = values.data;
-    if (!is_float(original.type())) continue;
-    values.data = Array(original.type(), original.dims());
-    const double step = tolerance_of(original.type()) / 32;
-    for (int64_t i = 0; i < original.size(); ++i) {
-      const double sign = direction != 0 ? direction : (static_cast<double>(random() % 2) * 2) - 1;
-      values.data.set(i, {.real = original.at(i).real * (1 + (sign * step))});
-    }
-  }
-  return result;
+Known all_nudged(Known known, double direction, uint64_t seed) {
+  for (auto& [id, values] : known) values.data = nudged(values.data, direction, (seed << 32) + id);
+  return known;
 }
 
 /// Sampled elements of one tensor, and the values that would be right for them.
@@ -153,8 +130,8 @@ class Comparison {
       results.push_back(interpret_elements(graph_, tensor_, offsets_, known_, precision));
     }
     for (const double direction : {1, -1, 0, 0, 0, 0}) {
-      results.push_back(
-          interpret_elements(graph_, tensor_, offsets_, nudged(known_, direction, results.size())));
+      results.push_back(interpret_elements(graph_, tensor_, offsets_,
+                                           all_nudged(known_, direction, results.size())));
     }
     return results;
   }
@@ -174,6 +151,29 @@ class Comparison {
 };
 
 }  // namespace
+
+double tolerance_of(DType type) {
+  switch (type) {
+    case DType::f64: return 1e-10;
+    case DType::f32: return 5e-5;
+    case DType::f16: return 2e-3;
+    case DType::bf16: return 1.6e-2;
+    default: return is_float(type) ? std::ldexp(1.0, -format_of(type).fraction_bits) : 0;
+  }
+}
+
+Array nudged(const Array& values, double direction, uint64_t seed) {
+  if (!is_float(values.type())) return values;
+  std::mt19937_64 random(seed);
+  // A smaller step would round away in the short types.
+  const double step = tolerance_of(values.type()) / (is_short_float(values.type()) ? 2 : 32);
+  Array changed(values.type(), values.dims());
+  for (int64_t i = 0; i < values.size(); ++i) {
+    const double sign = direction != 0 ? direction : (static_cast<double>(random() % 2) * 2) - 1;
+    changed.set(i, {.real = values.at(i).real * (1 + (sign * step))});
+  }
+  return changed;
+}
 
 std::vector<int64_t> sample_offsets(const Dims& dims) {
   const int64_t count = element_count(dims);

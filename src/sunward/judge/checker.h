@@ -49,6 +49,12 @@ class Checker {
   std::map<TensorId, size_t> last_use_;
 };
 
+/// For one kernel, relative to an element's own size plus a typical element's. 0 for integers.
+double tolerance_of(DType type);
+/// Every float changed by about its rounding error: up for a direction of 1, down for -1, and
+/// either way for 0.
+Array nudged(const Array& values, double direction, uint64_t seed);
+
 /// Row-major offsets to check: all of a small tensor, else corners, borders and seeded random ones.
 std::vector<int64_t> sample_offsets(const Dims& dims);
 

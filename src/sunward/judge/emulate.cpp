@@ -2,6 +2,7 @@
 
 #include "sunward/base/error.h"
 #include "sunward/base/process.h"
+#include "sunward/judge/example_inputs.h"
 #include "sunward/judge/judge.h"
 #include "sunward/judge/runner.h"
 #include "sunward/runtime/driver_source.h"
@@ -46,6 +47,7 @@ void Judge::verify_emulated(const Program& program, const Path& emulator) const 
     return Path(command.back());
   };
   const auto not_numbers = [](int64_t bytes) { return std::string(bytes, '\xff'); };
+  add_buffer({reinterpret_cast<const char*>(sizes_.data()), sizes_.size() * sizeof(int64_t)});
   const Path workspace = add_buffer(
       not_numbers(program.arena_bytes + (program.threads * program.scratch_bytes()) + 64));
   for (const Array& input : inputs_) {
@@ -53,7 +55,7 @@ void Judge::verify_emulated(const Program& program, const Path& emulator) const 
   }
   std::vector<Path> output_files;
   output_files.reserve(program.outputs.size());
-  for (const Port& port : program.outputs)
+  for (const Port& port : ports_of(reference_, reference_.outputs))
     output_files.push_back(add_buffer(not_numbers(port.byte_size())));
 
   const CommandResult result = run_command(command);

@@ -33,6 +33,21 @@ std::string cause_of(const ChildResult& result) {
   return result.end == End::timed_out ? "did not finish" : "crashed: " + result.text;
 }
 
+/// All, but for the later turns of a long loop, which run the same code on the same weights.
+std::vector<bool> steps_to_check(const Program& program) {
+  constexpr int kMostRepeats = 64;
+  std::map<std::pair<const CompiledKernel*, Dims>, int> repeats;
+  std::vector<bool> wanted;
+  for (const Step& step : program.steps) {
+    Dims weights;
+    for (const Slot& slot : step.arguments) {
+      if (slot.space == Slot::Space::weight) weights.push_back(slot.place);
+    }
+    wanted.push_back(++repeats[{step.kernel.get(), weights}] <= kMostRepeats);
+  }
+  return wanted;
+}
+
 /// Times what is long enough for the clock and for the threads to have settled.
 int rounds_for(const std::vector<double>& step_seconds) {
   double total = 0;
@@ -46,11 +61,12 @@ void throw_wrong_step(const Step& step, const std::string& fault) {
   throw VerificationError("the kernel for {} failed its check: {}", quote(step.name), fault);
 }
 
-Judge::Judge(const Graph& reference, std::vector<StepMeaning> steps, std::vector<Array> inputs,
+Judge::Judge(const Workload& workload, std::vector<StepMeaning> steps,
              const cpu::Toolchain& toolchain)
-    : reference_(reference),
+    : reference_(workload.reference),
       steps_(std::move(steps)),
-      inputs_(std::move(inputs)),
+      inputs_(workload.inputs),
+      sizes_(workload.sizes),
       toolchain_(toolchain) {}
 
 Path Judge::link(const TemporaryFolder& folder, const std::vector<const Program*>& programs) const {
@@ -64,20 +80,22 @@ Path Judge::link(const TemporaryFolder& folder, const std::vector<const Program*
 }
 
 std::optional<Judge::Verified> Judge::verify(const Program& program,
-                                             const std::function<bool()>& stop) const {
+                                             const std::function<bool()>& stop,
+                                             Timing timing) const {
   const TemporaryFolder folder;
   const Path library = link(folder, {&program});
   const auto job = [&] {
-    Runner runner({&program}, library, inputs_);
+    Runner runner({&program}, library, inputs_, sizes_);
     Checker checker(reference_, steps_, inputs_);
     const auto memory = [&](const Slot& slot) { return runner.address(0, slot); };
+    const std::vector<bool> wanted = steps_to_check(program);
     for (size_t step = 0; step < program.steps.size(); ++step) {
       runner.run_step(0, step);
-      const auto fault = checker.after_step(step, memory, /*check=*/true);
+      const auto fault = checker.after_step(step, memory, wanted[step]);
       if (fault) throw_wrong_step(program.steps[step], *fault);
     }
     const std::string outputs = fingerprint_of(runner.outputs());
-    StepTimes times(rounds_for(runner.time_steps(0)));
+    StepTimes times(timing == Timing::wanted ? rounds_for(runner.time_steps(0)) : 0);
     for (std::vector<double>& round : times) round = runner.time_steps(0);
     return Json{outputs, times}.dump();
   };
@@ -95,7 +113,7 @@ std::optional<Judge::Race> Judge::race(const Program& incumbent, const Program& 
   const Path library = link(folder, {&incumbent, &challenger});
   const auto job = [&] {
     Race race;
-    Runner runner({&incumbent, &challenger}, library, inputs_);
+    Runner runner({&incumbent, &challenger}, library, inputs_, sizes_);
     Checker checker(reference_, steps_, inputs_);
     const auto memory = [&](const Slot& slot) { return runner.address(1, slot); };
     for (size_t step = 0; step < challenger.steps.size(); ++step) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sunward/judge/checker.h"
+#include "sunward/judge/workload.h"
 #include "sunward/target/cpu/toolchain.h"
 
 namespace sunward {
@@ -18,15 +19,18 @@ using StepTimes = std::vector<std::vector<double>>;
 /// a hang is a verdict. Functions that give an optional give none if they were told to stop.
 class Judge {
  public:
-  Judge(const Graph& reference, std::vector<StepMeaning> steps, std::vector<Array> inputs,
-        const cpu::Toolchain& toolchain);
+  Judge(const Workload& workload, std::vector<StepMeaning> steps, const cpu::Toolchain& toolchain);
+
+  const std::vector<StepMeaning>& steps() const { return steps_; }
 
   struct Verified {
     std::string outputs;  ///< A fingerprint.
     StepTimes times;
   };
-  /// Checks every step, then times them. Throws VerificationError, naming the layer.
-  std::optional<Verified> verify(const Program& program, const std::function<bool()>& stop) const;
+  enum class Timing : uint8_t { wanted, skipped };
+  /// Checks the steps, then times them. Throws VerificationError, naming the layer.
+  std::optional<Verified> verify(const Program& program, const std::function<bool()>& stop,
+                                 Timing timing = Timing::wanted) const;
 
   struct Race {
     std::optional<std::string> crash;      ///< If set, there is nothing else.
@@ -56,7 +60,8 @@ class Judge {
 
   const Graph& reference_;
   std::vector<StepMeaning> steps_;
-  std::vector<Array> inputs_;
+  const std::vector<Array>& inputs_;
+  const Dims& sizes_;
   const cpu::Toolchain& toolchain_;
 };
 

@@ -15,7 +15,7 @@ class Runner {
  public:
   /// `library` has the kernels of all. Memory starts out as NaN, so that a missing write shows.
   Runner(const std::vector<const Program*>& programs, const Path& library,
-         std::vector<Array> inputs);
+         std::vector<Array> inputs, Dims sizes);
 
   /// Throws InputError if an index in the data is out of range.
   void run_step(size_t program, size_t step);
@@ -29,12 +29,14 @@ class Runner {
   struct Launch {
     KernelFunction function;
     std::vector<void*> arguments;
+    int64_t tasks;
   };
 
   std::vector<const Program*> programs_;
   SharedLibrary library_;
   std::vector<Array> inputs_;
   std::vector<Array> outputs_;
+  mutable Dims sizes_;
   int64_t arena_bytes_ = 0;
   int64_t scratch_bytes_ = 0;
   std::shared_ptr<std::byte> workspace_;

@@ -36,6 +36,7 @@ Predicate take_conditions(Predicate& predicate, const std::string& variable) {
 
 Block only_if(const Predicate& condition, Block body) {
   if (condition.always()) return body;
+  if (condition.never()) return {};
   return {If{condition, std::move(body)}};
 }
 
@@ -62,11 +63,11 @@ Block nest_loops(const TileAxes& loops, Predicate domain, std::vector<Expr> pref
 
 /// `target = value` for `count` elements of `axis`, from `start`.
 Operation on_lanes(const Expr& target, const Expr& value, const Axis& axis, const Index& start,
-                   int64_t count) {
+                   const Size& count) {
   const Axis lane{"lane", count};
   const Substitution position{{axis.name, start + lane.index()}};
   Operation operation = store(substitute(target, position), substitute(value, position));
-  if (count > 1) operation.axes = {{lane, Mode::vector}};
+  if (largest(count) > 1) operation.axes = {{lane, Mode::vector}};
   return operation;
 }
 
@@ -137,9 +138,30 @@ class Vectoriser {
     });
   }
 
+  /// For an extent that is known only at run time. Registers need a statement each.
+  Block map_across_varying(const Expr& target, const Expr& value, const Axis& axis,
+                           bool in_registers) const {
+    Block block;
+    const auto add_part = [&](const Index& start, const Size& count) {
+      append(block,
+             only_if(Predicate::at_least(count, 1), {on_lanes(target, value, axis, start, count)}));
+    };
+    if (in_registers) {
+      for (int64_t start = 0; start < largest(axis.extent); start += lanes_)
+        add_part(start, min(axis.extent - start, lanes_));
+      return block;
+    }
+    For loop{"vec", 0, axis.extent / lanes_};
+    loop.body = {on_lanes(target, value, axis, loop.index() * lanes_, lanes_)};
+    block.emplace_back(std::move(loop));
+    add_part(axis.extent / lanes_ * lanes_, axis.extent % lanes_);
+    return block;
+  }
+
   /// Whole vectors and then the rest, for each stretch in which no guard changes.
   Block map_across_lanes(const Expr& target, const Expr& value, const Axis& axis) const {
     const bool in_registers = touches_registers(target) || touches_registers(value);
+    if (!axis.extent.is_constant()) return map_across_varying(target, value, axis, in_registers);
     const std::set<int64_t> points =
         in_registers ? std::set<int64_t>{0, axis.extent.value()} : breakpoints(value, axis);
     Block block;
@@ -160,9 +182,9 @@ class Vectoriser {
 
   /// Sums into a few vectors of partial results, joins those, and only then crosses lanes.
   Block reduce_along_lanes(Operation operation, const Axis& axis) {
-    const int64_t extent = axis.extent.value();
-    const int64_t chains = std::clamp<int64_t>(extent / lanes_, 1, kAccumulators);
-    const Axis slot{"slot", std::min(extent, chains * lanes_)};
+    const Size& extent = axis.extent;
+    const int64_t chains = std::clamp<int64_t>(largest(extent) / lanes_, 1, kAccumulators);
+    const Axis slot{"slot", std::min(largest(extent), chains * lanes_)};
     const int64_t width = slot.extent.value();
     const Op combiner = combiner_of(operation.reducer.value());
     const auto buffer = static_cast<BufferId>(kernel_.buffers.size());
@@ -173,7 +195,7 @@ class Vectoriser {
     };
     const Expr term =
         guarded(take_conditions(operation.domain, axis.name), operation.value, identity(operation));
-    const auto accumulate = [&](const Index& start, int64_t count) {
+    const auto accumulate = [&](const Index& start, const Size& count) {
       const Axis own{slot.name, count};
       const Expr next = substitute(term, {{axis.name, start + own.index()}});
       return map_across_lanes(partial(own.index()), apply(combiner, partial(own.index()), next),
@@ -183,7 +205,7 @@ class Vectoriser {
     For turns{"turn", 0, extent / width, extent / width == 1};
     turns.body = accumulate(turns.index() * width, width);
     Block sweep{std::move(turns)};
-    if (extent % width != 0) append(sweep, accumulate(extent - (extent % width), extent % width));
+    if (extent % width != 0) append(sweep, accumulate(extent / width * width, extent % width));
 
     Block block{Alloc{buffer}};
     append(block, map_across_lanes(partial(slot.index()), identity(operation), slot));

@@ -6,7 +6,6 @@
 
 #include "sunward/base/parallel.h"
 #include "sunward/graph/interpreter.h"
-#include "sunward/judge/example_inputs.h"
 #include "sunward/lower/lower.h"
 #include "sunward/machine/topology.h"
 #include "sunward/optimize/optimize.h"
@@ -64,6 +63,22 @@ Array pack(const Packing& packing) {
 std::optional<int64_t> place_in(const std::vector<TensorId>& list, TensorId id) {
   const auto found = std::ranges::find(list, id);
   return found == list.end() ? std::nullopt : std::optional(found - list.begin());
+}
+
+Program interface_of(const Plan& plan) {
+  const Graph& graph = plan.graph;
+  Program program{.symbols = graph.symbols};
+  for (const TensorId id : graph.inputs) program.inputs.push_back(graph.tensor(id));
+  for (const TensorId id : graph.outputs) program.outputs.push_back(graph.tensor(id));
+  for (const auto& [input, output] : graph.states) {
+    const bool preloaded = std::ranges::any_of(plan.groups, [&, id = output](const Group& group) {
+      return group.in_place && group.outputs[0] == id;
+    });
+    program.states.push_back({static_cast<size_t>(place_in(graph.inputs, input).value()),
+                              static_cast<size_t>(place_in(graph.outputs, output).value()),
+                              preloaded});
+  }
+  return program;
 }
 
 /// The slots of the tensors that are neither inputs, outputs nor constants.
@@ -134,7 +149,7 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
     for (BuiltKernel& kernel : *owner) {
       kernel.weights.resize(kernel.arguments.size());
       for (size_t i = 0; i < kernel.arguments.size(); ++i) {
-        const auto& [tensor, packing] = kernel.arguments[i];
+        const auto& [tensor, packing, offset] = kernel.arguments[i];
         std::optional<Array>* weight = &kernel.weights[i];
         if (!packing) {
           *weight = plan_.graph.tensor(tensor).data;
@@ -156,8 +171,9 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
 
 Program Compiler::assemble(const Build& build, Reuse reuse) const {
   const Graph& graph = plan_.graph;
-  Program program{&toolchain_.isa(), hardware_.threads, ports_of(graph, graph.inputs),
-                  ports_of(graph, graph.outputs)};
+  Program program = interface_of(plan_);
+  program.isa = &toolchain_.isa();
+  program.threads = hardware_.threads;
   std::map<TensorId, Slot> slots = place_temporaries(graph, build, reuse, program.arena_bytes);
   for (const TensorId id : graph.inputs)
     slots[id] = {Slot::Space::input, *place_in(graph.inputs, id)};
@@ -177,23 +193,26 @@ Program Compiler::assemble(const Build& build, Reuse reuse) const {
       const std::optional<Array>& weight = kernel.weights[i];
       step.arguments.push_back(weight ? weight_slot(*weight)
                                       : slots.at(kernel.arguments[i].tensor));
+      step.arguments.back().offset =
+          kernel.arguments[i].offset * size_of(graph.tensor(kernel.arguments[i].tensor).type);
     }
+    if (!graph.symbols.empty()) step.arguments.push_back({Slot::Space::sizes});
     program.steps.push_back(std::move(step));
   }
   return program;
 }
 
 std::vector<std::vector<StepResult>> Compiler::results(const Build& build, const Program& program,
-                                                       size_t tensor_count) const {
+                                                       const Graph& reference) const {
   std::vector<std::vector<StepResult>> all(build.size());
   for (size_t step = 0; step < build.size(); ++step) {
     const std::vector<Argument>& arguments = build[step].arguments;
     for (const TensorId id : plan_.groups[step].outputs) {
-      if (static_cast<size_t>(id) >= tensor_count) continue;
+      if (id >= std::ssize(reference.tensors)) continue;
       const auto argument = std::ranges::find_if(
           arguments, [&](const Argument& own) { return !own.packing && own.tensor == id; });
       all[step].push_back({id, program.steps[step].arguments.at(argument - arguments.begin()),
-                           plan_.layouts[id].strides(plan_.graph.tensor(id).shape)});
+                           plan_.layouts[id].strides(reference.tensor(id).shape)});
     }
   }
   return all;

@@ -17,7 +17,7 @@ struct BuiltKernel {
   Schedule schedule;
   std::shared_ptr<const CompiledKernel> code;
   std::vector<Argument> arguments;
-  std::optional<int64_t> multiply_adds;       ///< As in ScheduledKernel.
+  std::optional<Size> multiply_adds;          ///< As in ScheduledKernel.
   std::vector<std::optional<Array>> weights;  ///< For each argument that is constant.
 };
 
@@ -40,9 +40,9 @@ class Compiler {
 
   enum class Reuse : uint8_t { memory, nothing };
   Program assemble(const Build& build, Reuse reuse = Reuse::memory) const;
-  /// What each step of an assembled program leaves of the tensors below `tensor_count`.
+  /// What each step of an assembled program leaves of the unoptimised graph's tensors.
   std::vector<std::vector<StepResult>> results(const Build& build, const Program& program,
-                                               size_t tensor_count) const;
+                                               const Graph& reference) const;
 
   /// The layer that a group is named after: that of its main reduction, or else its last.
   std::string name_of(const Group& group) const;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "sunward/bound/bound.h"
+#include "sunward/judge/compare_example.h"
 #include "sunward/judge/example_inputs.h"
 #include "sunward/machine/topology.h"
 #include "sunward/measure/host_machine.h"
@@ -19,6 +20,8 @@ namespace {
 
 /// QEMU does about 0.1 GFLOP/s.
 constexpr double kMostEmulatedFlops = 1e10;
+/// The far end of a range is checked only if it is about this much work, or less.
+constexpr double kMostCheckedFlops = 1e11;
 
 Hardware hardware_for(const Isa& isa, int threads) {
   Hardware hardware{.lanes = isa.lanes(), .registers = isa.vector_registers, .threads = threads};
@@ -34,6 +37,12 @@ int checked_threads(const OptimizeOptions& options) {
   const int threads = options.threads != 0 ? options.threads : std::min(default_threads(), 256);
   check_thread_count(threads);
   return threads;
+}
+
+std::vector<std::string> input_names(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const TensorId id : graph.inputs) names.push_back(graph.tensor(id).name);
+  return names;
 }
 
 std::vector<double> median_by_step(const StepTimes& times) {
@@ -75,10 +84,11 @@ class Optimization {
         folder_(std::move(folder)),
         threads_(checked_threads(options)),
         toolchain_(find_isa(options.cpu)),
-        limits_(example_limits(graph)),
-        inputs_(example_inputs(ports_of(graph, graph.inputs), limits_, options.inputs)),
+        ranges_(ranges_of(graph)),
+        workload_(make_workload(graph, sizes_of_given(ranges_, input_names(graph), options.inputs),
+                                options.inputs)),
         machine_(host_machine(threads_)),
-        bounds_(graph, machine_, CacheState::warm),
+        bounds_(workload_.reference, machine_, CacheState::warm),
         plan_(make_plan(graph, default_threads(), algorithms)),
         compiler_(plan_, hardware_for(toolchain_.isa(), threads_), toolchain_),
         result_{.isa = std::string(toolchain_.isa().name), .threads = threads_, .timing = "none"} {}
@@ -104,7 +114,7 @@ class Optimization {
     const auto multiply_adds = build_[step].multiply_adds;
     if (!multiply_adds) return 0;
     return bounds_.bound_of_nodes(steps_[step].covered).work.contraction_flops -
-           (2 * *multiply_adds);
+           (2 * multiply_adds->substitute(values_of(graph_.symbols, workload_.sizes)).value());
   }
 
   KernelBound bound_of(size_t step) const {
@@ -127,9 +137,38 @@ class Optimization {
 
   bool told_to_stop() const { return options_.should_stop && options_.should_stop(); }
 
+  Judge judge_for(const Workload& workload, const Program& program) const {
+    const Graph& reference = workload.reference;
+    return {workload, trace_steps(reference, compiler_.results(build_, program, reference)),
+            toolchain_};
+  }
+
   Judge make_judge(const Program& program) {
-    steps_ = trace_steps(graph_, compiler_.results(build_, program, graph_.tensors.size()));
-    return {graph_, steps_, inputs_, toolchain_};
+    Judge judge = judge_for(workload_, program);
+    steps_ = judge.steps();
+    return judge;
+  }
+
+  void check_other_sizes(const Program& program, const std::function<bool()>& stop) const {
+    const auto volume = [](const Dims& sizes) { return static_cast<double>(element_count(sizes)); };
+    const Work work = bounds_.whole().work;
+    const auto flops = static_cast<double>(work.contraction_flops + work.other_flops);
+    for (const Dims& sizes : other_sizes(ranges_, workload_.sizes)) {
+      if (flops * volume(sizes) / volume(workload_.sizes) > std::max(flops, kMostCheckedFlops))
+        continue;
+      const Workload other = make_workload(graph_, sizes);
+      if (!judge_for(other, program).verify(program, stop, Judge::Timing::skipped)) {
+        throw Interrupted("interrupted before there was a verified result");
+      }
+    }
+  }
+
+  void compare_with_framework() {
+    for (const Example& example : options_.examples) {
+      result_.framework_error =
+          std::max(result_.framework_error.value_or(0), compare_with_example(folder_, example));
+    }
+    if (result_.framework_error) result_.verified_against.push_back(options_.examples[0].framework);
   }
 
   void run_here() {
@@ -138,12 +177,14 @@ class Optimization {
     say("checking each kernel against the fp64 interpreter");
     std::optional<Judge::Verified> verified = judge.verify(program, options_.should_stop);
     if (!verified) throw Interrupted("interrupted before there was a verified result");
+    check_other_sizes(program, options_.should_stop);
     result_.compile_seconds = now() - start_;
     if (options_.budget > 0) tune(judge, *verified);
 
     result_.verified = true;
     result_.verified_against = {"fp64 interpreter"};
     write();
+    compare_with_framework();
     const Judge::Timed timed = judge.time_artifact(folder_, *verified, threads_);
     const Bound bound = bounds_.whole();
     result_.timing = "measured";
@@ -152,7 +193,7 @@ class Optimization {
     result_.direct_bound_seconds = bound.fused_seconds;
     result_.limit = bound.limit;
     result_.live_bound_seconds = seconds_as_built(
-        compute_bound(graph_, at_rate(machine_, timed.live_flops), CacheState::warm));
+        compute_bound(workload_.reference, at_rate(machine_, timed.live_flops), CacheState::warm));
     const std::vector<double> seconds = median_by_step(verified->times);
     for (size_t step = 0; step < seconds.size(); ++step)
       result_.kernels[step].seconds = seconds[step];
@@ -188,6 +229,7 @@ class Optimization {
     }
     verified = judge.verify(tuned, {}).value();
     build_ = tuner.best();
+    check_other_sizes(tuned, {});
     result_.kept = tuner.kept();
     result_.tuning_speedup = speedup;
   }
@@ -222,7 +264,10 @@ class Optimization {
     Manifest manifest =
         write_artifact(folder_, compiler_.assemble(build_), toolchain_, options_.prefix);
     manifest.verified = result_.verified;
-    manifest.example_limits = limits_;
+    manifest.example_limits = example_limits(workload_.reference);
+    manifest.ranges = ranges_;
+    for (size_t i = 0; i < ranges_.size(); ++i)
+      manifest.ranges[i].typical = result_.sizes[ranges_[i].name] = workload_.sizes[i];
     write_manifest(folder_, manifest);
     for (const Manifest::Launch& launch : manifest.steps) {
       result_.kernels.push_back(report(result_.kernels.size(), launch));
@@ -255,8 +300,8 @@ class Optimization {
   Path folder_;
   int threads_;
   cpu::Toolchain toolchain_;
-  std::vector<int64_t> limits_;
-  std::vector<Array> inputs_;
+  std::vector<SizeRange> ranges_;
+  Workload workload_;
   Machine machine_;
   BoundModel bounds_;
   Plan plan_;
@@ -275,7 +320,9 @@ OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, cons
     try {
       return attempt.run();
     } catch (const VerificationError& error) {
-      if (!attempt.uses_winograd() || !std::filesystem::is_empty(folder)) throw;
+      if (!attempt.uses_winograd()) throw;
+      for (const Path& written : std::filesystem::directory_iterator(folder))
+        std::filesystem::remove_all(written);
       setback = fmt::format("built without Winograd convolution, since with it {}", error.what());
       if (options.progress) options.progress("warning: " + setback);
     }

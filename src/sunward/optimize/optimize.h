@@ -8,6 +8,7 @@
 
 #include "sunward/base/error.h"
 #include "sunward/base/files.h"
+#include "sunward/graph/example.h"
 #include "sunward/graph/graph.h"
 
 namespace sunward {
@@ -22,6 +23,8 @@ struct OptimizeOptions {
   bool direct = false;
   /// Real inputs by name, to verify and time with. The others are made up.
   std::map<std::string, Array> inputs;
+  /// The finished artifact must reproduce these.
+  std::vector<Example> examples;
   /// Gets a line of text at each step.
   std::function<void(const std::string&)> progress;
   /// Polled on the calling thread. Once it is true, tuning ends with the best result so far; before
@@ -54,8 +57,11 @@ struct OptimizeResult {
   int threads = 1;
   bool verified = false;
   std::vector<std::string> verified_against;
-  std::string timing;             ///< "measured" or "none".
-  std::optional<double> seconds;  ///< The median of calls to the finished artifact.
+  /// The largest difference from an example, as a share of an output's largest value.
+  std::optional<double> framework_error;
+  std::map<std::string, int64_t> sizes;  ///< Of the dimensions with ranges, as timed and bounded.
+  std::string timing;                    ///< "measured" or "none".
+  std::optional<double> seconds;         ///< The median of calls to the finished artifact.
   /// The fused bound with warm caches, for the algorithms in use, and the resource behind it.
   std::optional<double> bound_seconds;
   std::string limit;

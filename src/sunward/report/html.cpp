@@ -104,8 +104,7 @@ std::string kernels_html(const std::vector<KernelReport>& kernels) {
 
 std::string html_text(const OptimizeReport& report) {
   return fmt::format(kPage, fmt::arg("model", escaped(printable(report.model.filename().string()))),
-                     fmt::arg("style", kStyle),
-                     fmt::arg("verdict", facts_html(verdict_of(report.result))),
+                     fmt::arg("style", kStyle), fmt::arg("verdict", facts_html(verdict_of(report))),
                      fmt::arg("kernels", kernels_html(by_waste(report.result.kernels))),
                      fmt::arg("version", SUNWARD_VERSION));
 }

@@ -99,6 +99,9 @@ std::string json_text(const OptimizeReport& report) {
                    {"threads", result.threads},
                    {"verified", result.verified},
                    {"verified_against", result.verified_against},
+                   {"framework_error", or_null(result.framework_error)},
+                   {"mode", or_null(Path(report.mode))},
+                   {"sizes", result.sizes},
                    {"timing", result.timing},
                    {"seconds", or_null(result.seconds)},
                    {"bound_seconds", or_null(result.bound_seconds)},
@@ -121,6 +124,7 @@ std::string json_text(const BoundReport& report) {
             {"machine", report.machine.name},
             {"threads", report.machine.threads},
             {"cache", report.cache == CacheState::warm ? "warm" : "cold"},
+            {"mode", or_null(Path(report.mode))},
             {"dims_at_maximum", report.dims_at_maximum}};
   json.update(work_json(bound.work));
   // The fused bound holds whatever the caches are, and no tighter one is proved.

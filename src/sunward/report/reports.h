@@ -19,6 +19,7 @@ struct OptimizeReport {
   Path model;
   Path artifact;  ///< Empty if it has not been given a place.
   std::string prefix;
+  std::string mode;  ///< Of a PyTorch module: "train" or "eval".
   OptimizeResult result;
 };
 
@@ -29,6 +30,7 @@ struct BoundReport {
   /// The dimensions that have a range, each with the maximum that was taken for it.
   std::map<std::string, int64_t> dims_at_maximum;
   Bound bound;
+  std::string mode;  ///< As in OptimizeReport.
 };
 
 struct RunReport {

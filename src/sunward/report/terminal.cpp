@@ -63,6 +63,7 @@ std::vector<Fact> bound_facts(const BoundReport& report) {
                    report.cache == CacheState::warm ? "warm" : "cold")},
       {"Machine", fmt::format("{}, {}", printable(report.machine.name),
                               count_text(report.machine.threads, "thread"))}};
+  if (!report.mode.empty()) facts.push_back({"Mode", report.mode});
   for (const auto& [dimension, size] : report.dims_at_maximum) {
     facts.push_back(
         {"Size", fmt::format("{} is {}, the maximum of its range", quote(dimension), size)});
@@ -171,7 +172,7 @@ Table memory_table(const Machine& machine) {
 
 std::string terminal_text(const OptimizeReport& report) {
   return heading(path_text(report.model) + " -> " + path_text(report.artifact)) +
-         lay_out(verdict_of(report.result)) + wasteful_kernels(report.result);
+         lay_out(verdict_of(report)) + wasteful_kernels(report.result);
 }
 
 std::string terminal_text(const BoundReport& report, bool all_layers) {

@@ -32,7 +32,10 @@ std::string speed_text(const OptimizeResult& result, double seconds, double boun
 
 std::string verification_text(const OptimizeResult& result) {
   if (!result.verified) return "no: it was only compiled, and has never run";
-  return fmt::format("against the {}", fmt::join(result.verified_against, " and the "));
+  const std::string oracles =
+      fmt::format("against the {}", fmt::join(result.verified_against, " and "));
+  return result.framework_error ? fmt::format("{} (error {:.1e})", oracles, *result.framework_error)
+                                : oracles;
 }
 
 std::string tuning_text(const OptimizeResult& result) {
@@ -56,12 +59,16 @@ std::string seconds_cell(std::optional<double> seconds) {
 
 }  // namespace
 
-std::vector<Fact> verdict_of(const OptimizeResult& result) {
+std::vector<Fact> verdict_of(const OptimizeReport& report) {
+  const OptimizeResult& result = report.result;
   std::vector<Fact> facts{{"Time", time_text(result)}};
+  for (const auto& [name, size] : result.sizes)
+    facts.push_back({"Timed at", fmt::format("{} = {}", printable(name), size)});
   if (const auto bound = result.bound_seconds) {
     facts.push_back({"Bound", bound_text(result, *bound)});
     if (result.seconds) facts.push_back({"Speed", speed_text(result, *result.seconds, *bound)});
   }
+  if (!report.mode.empty()) facts.push_back({"Mode", report.mode});
   facts.push_back({"Verified", verification_text(result)});
   facts.push_back(
       {"Compiled", fmt::format("{} in {}", count_text(std::ssize(result.kernels), "kernel"),

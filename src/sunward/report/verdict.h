@@ -9,7 +9,7 @@
 
 namespace sunward {
 
-std::vector<Fact> verdict_of(const OptimizeResult& result);
+std::vector<Fact> verdict_of(const OptimizeReport& report);
 
 /// Those that take longest beyond their bound come first. Untimed ones stay in running order.
 std::vector<KernelReport> by_waste(std::vector<KernelReport> kernels);

@@ -20,11 +20,11 @@ std::optional<Expr> sole_load(const Node& reader, TensorId tensor) {
 
 std::optional<AxisSplit> split_for(const Atom& atom, const Axis& axis) {
   const auto stride = atom.left.stride_of(axis.name);
-  if (!stride || *stride <= 0 || !atom.right.is_constant()) return std::nullopt;
-  const int64_t extent = axis.extent.value();
-  const int64_t factor = atom.right.value() / std::gcd(atom.right.value(), *stride);
-  if (factor == 1 || factor >= extent || extent % factor != 0) return std::nullopt;
-  const AxisSplit split{axis, {axis.name + "o", extent / factor}, {axis.name + "i", factor}};
+  if (!stride || *stride <= 0) return std::nullopt;
+  const Size factor =
+      atom.right.is_constant() ? atom.right / std::gcd(atom.right.value(), *stride) : atom.right;
+  if (factor == 1 || factor == axis.extent || axis.extent % factor != 0) return std::nullopt;
+  const AxisSplit split{axis, {axis.name + "o", axis.extent / factor}, {axis.name + "i", factor}};
   const Index rest = (atom.left % atom.right).substitute(split.substitution());
   return rest.is_polynomial() ? std::optional(split) : std::nullopt;
 }
@@ -39,11 +39,11 @@ Exclusive exclusive_axes(const Axes& axes, const Expr& used, const Expr& other) 
   Exclusive found;
   for (size_t dim = 0; dim < axes.size(); ++dim) {
     if (!uses(used, axes[dim].name)) continue;
-    int64_t points = axes[dim].extent.value();
+    int64_t points = largest(axes[dim].extent);
     if (uses(other, axes[dim].name)) {
       const auto split = find_split({axes[dim]}, indices_in(other));
       if (!split || uses(substitute(other, split->substitution()), split->inner.name)) continue;
-      points = split->inner.extent.value();
+      points = largest(split->inner.extent);
     }
     found = {found.points * points, dim};
   }
@@ -52,13 +52,20 @@ Exclusive exclusive_axes(const Axes& axes, const Expr& used, const Expr& other) 
 
 }  // namespace
 
-int64_t point_count(const Axes& axes) { return product(extents_of(axes)).value(); }
-int64_t element_count(const Tensor& tensor) { return product(tensor.shape).value(); }
+int64_t point_count(const Axes& axes) { return largest(product(extents_of(axes))); }
+int64_t element_count(const Tensor& tensor) { return largest(product(tensor.shape)); }
+
+bool depends_on_sizes(const Indices& indices) {
+  return std::ranges::any_of(indices, &Index::depends_on_sizes);
+}
+
+bool depends_on_sizes(const Expr& expr) { return depends_on_sizes(indices_in(expr)); }
 
 bool is_constant(const Graph& graph, const Expr& expr) {
-  return std::ranges::all_of(loads_in(expr), [&](const Expr& read) {
+  const auto has_data = [&](const Expr& read) {
     return graph.tensor(read->source).data.has_value();
-  });
+  };
+  return std::ranges::all_of(loads_in(expr), has_data) && !depends_on_sizes(expr);
 }
 
 bool is_plain_load(const Expr& expr) {
@@ -82,25 +89,25 @@ std::optional<Indices> invert_access(const Graph& graph, const Node& reader, Ten
                                      const Indices& position) {
   const Shape& shape = graph.tensor(tensor).shape;
   const auto read = reader.is_map() ? sole_load(reader, tensor) : std::nullopt;
-  if (!read || point_count(reader.axes) != product(shape)) return std::nullopt;
+  if (!read || product(extents_of(reader.axes)) != product(shape)) return std::nullopt;
   if ((*read)->indices == indices_of(reader.axes)) return position;
 
   // One to one exactly when the offset counts through the axes, taken in some order.
   const Index offset = flatten((*read)->indices, shape);
   if (!offset.is_polynomial() || offset.constant_term() != 0) return std::nullopt;
-  const auto stride = [&](size_t dim) { return *offset.stride_of(reader.axes[dim].name); };
+  const auto stride = [&](size_t dim) { return offset.step_of(reader.axes[dim].name).value_or(0); };
   std::vector<size_t> dims(reader.axes.size());
   std::iota(dims.begin(), dims.end(), 0);
-  std::ranges::sort(dims, {}, stride);
+  std::ranges::sort(dims, {}, [&](size_t dim) { return largest(stride(dim)); });
   const Index wanted = flatten(position, shape);
   Indices inverse(dims.size());
-  int64_t expected = 1;
+  Size expected = 1;
   for (const size_t dim : dims) {
-    const int64_t extent = reader.axes[dim].extent.value();
-    if (extent <= 1) continue;
+    const Size& extent = reader.axes[dim].extent;
+    if (largest(extent) <= 1) continue;
     if (stride(dim) != expected) return std::nullopt;
     inverse[dim] = wanted / expected % extent;
-    expected *= extent;
+    expected = expected * extent;
   }
   return inverse;
 }
@@ -129,10 +136,11 @@ double mean_stride(const Index& index, const Axis& axis) {
   if (const auto stride = index.stride_of(axis.name)) return std::abs(static_cast<double>(*stride));
   Substitution origin;
   index.for_each_atom([&](const Atom& atom) {
-    if (atom.is_variable()) origin[atom.text] = 0;
+    if (atom.is_variable())
+      origin[atom.text] = atom.kind == Atom::Kind::symbol ? atom.range.max : 0;
   });
   const int64_t first = index.substitute(origin).value();
-  const int64_t steps = axis.extent.value() - 1;
+  const int64_t steps = largest(axis.extent) - 1;
   origin[axis.name] = steps;
   return std::abs(static_cast<double>(index.substitute(origin).value() - first)) /
          static_cast<double>(steps);
@@ -205,9 +213,9 @@ bool slides(const Node& node) {
       return std::ranges::any_of(reduce->axes, [&](const Axis& reduced) {
         const int64_t step = index.stride_of(parallel.name).value_or(0);
         const int64_t tap = std::abs(index.stride_of(reduced.name).value_or(0));
-        const int64_t extent = reduced.extent.value();
+        const int64_t extent = largest(reduced.extent);
         return step > 0 && tap > 0 && (step < tap * extent || extent < kFewestToTile) &&
-               tap < step * parallel.extent.value();
+               tap < step * largest(parallel.extent);
       });
     });
   };

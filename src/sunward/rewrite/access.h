@@ -4,15 +4,17 @@
 
 #include "sunward/graph/graph.h"
 
-// What a node's loads say about it. Graphs from here on have no size symbols.
+// What a node's loads say about it. Counts are for the largest sizes.
 
 namespace sunward {
 
 int64_t point_count(const Axes& axes);
 int64_t element_count(const Tensor& tensor);
 
-/// Reads no tensor but constants.
+/// Reads no tensor but constants, and is the same whatever the sizes are.
 bool is_constant(const Graph& graph, const Expr& expr);
+bool depends_on_sizes(const Expr& expr);
+bool depends_on_sizes(const Indices& indices);
 /// A load with no guard and no indirect index.
 bool is_plain_load(const Expr& expr);
 /// Where a direct load lies inside its tensor.

@@ -3,14 +3,27 @@
 
 #include "sunward/graph/interpreter.h"
 #include "sunward/graph/passes.h"
+#include "sunward/rewrite/access.h"
 #include "sunward/rewrite/passes.h"
 
 namespace sunward {
 
+namespace {
+
+bool varies_with_sizes(const Node& node) {
+  return depends_on_sizes(extents_of(node.all_axes())) ||
+         std::ranges::any_of(node.expressions(),
+                             [](const Expr& e) { return depends_on_sizes(e); }) ||
+         (node.reduce() != nullptr && depends_on_sizes(node.reduce()->domain.non_negatives()));
+}
+
+}  // namespace
+
 Graph fold_constants(Graph graph, int threads) {
   const auto is_known = [&](TensorId id) { return graph.tensor(id).data.has_value(); };
   for (Node& node : std::exchange(graph.nodes, {})) {
-    if (graph.is_output(node.output) || !std::ranges::all_of(node.inputs(), is_known)) {
+    if (graph.is_output(node.output) || !std::ranges::all_of(node.inputs(), is_known) ||
+        varies_with_sizes(node)) {
       graph.nodes.push_back(std::move(node));
       continue;
     }

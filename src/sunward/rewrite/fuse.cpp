@@ -102,7 +102,7 @@ class Fuser {
     const auto contiguous = [&](const Axis& axis) {
       const Index step =
           address.substitute({{axis.name, 1}}) - address.substitute({{axis.name, 0}});
-      const bool long_enough = !slides(node) || axis.extent.value() >= 8;
+      const bool long_enough = !slides(node) || largest(axis.extent) >= 8;
       return step == 1 && long_enough;
     };
     return std::ranges::any_of(node.reduce()->axes, contiguous);
@@ -148,7 +148,7 @@ class Fuser {
     if (!row_dims) return std::nullopt;
     const Stage stage{node, *row_dims};
     const Shape rows = pick(extents_of(node.axes), *row_dims);
-    const int64_t length = point_count(node.axes) / product(rows).value();
+    const int64_t length = point_count(node.axes) / largest(product(rows));
     if (length == 0 || length > kLongestRow) return std::nullopt;
     if (node.is_map()) return runs_along_rows(stage) ? std::optional(stage) : std::nullopt;
     if (node.reduce() == nullptr) return std::nullopt;

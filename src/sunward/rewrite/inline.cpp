@@ -139,7 +139,7 @@ class MapInliner {
     for (const Expr& read : reads_of(reader, tensor)) {
       const auto moves_once = [&](const Axis& axis) {
         return axis.extent == 1 || std::ranges::any_of(read->indices, [&](const Index& index) {
-                 return index.stride_of(axis.name).value_or(0) != 0;
+                 return index.step_of(axis.name).value_or(0) != 0;
                });
       };
       const bool once = reader.is_map() && std::ranges::all_of(reader.axes, moves_once);

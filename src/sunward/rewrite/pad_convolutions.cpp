@@ -17,10 +17,10 @@ Expr read_padded(Graph& graph, const Expr& read, const std::vector<LayerId>& lay
   Indices shifted;
   Predicate inside;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
-    const Range range = read->indices[dim].range();
-    axes.push_back({"i" + std::to_string(dim), range.max - range.min + 1});
-    from.push_back(axes.back().index() + range.min);
-    shifted.push_back(read->indices[dim] - range.min);
+    const Index& index = read->indices[dim];
+    axes.push_back({"i" + std::to_string(dim), index.highest() - index.lowest() + 1});
+    from.push_back(axes.back().index() + index.lowest());
+    shifted.push_back(index - index.lowest());
     inside = inside & Predicate::inside(from.back(), shape[dim]);
   }
   const TensorId padded = graph.add_tensor({"", read.type(), extents_of(axes)});

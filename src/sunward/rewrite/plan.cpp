@@ -43,7 +43,9 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms) {
   graph = avoid_divisions(std::move(graph));
   std::vector<Layout> layouts = choose_layouts(graph);
   std::vector<Group> groups = fuse(graph, layouts, algorithms);
-  return {std::move(graph), std::move(layouts), std::move(groups)};
+  Plan plan{std::move(graph), std::move(layouts), std::move(groups)};
+  protect_states(plan);
+  return plan;
 }
 
 }  // namespace sunward

@@ -33,6 +33,7 @@ struct Group {
   Family family = Family::map;
   std::vector<Stage> stages;
   std::vector<TensorId> outputs;  ///< Those that it leaves in memory.
+  bool in_place = false;          ///< A scatter whose output already holds its base.
 };
 
 /// A graph as it will run.
@@ -45,8 +46,12 @@ struct Plan {
 /// Whether a kernel may do other arithmetic than the model's, for the same result in exact numbers.
 enum class Algorithms : uint8_t { fastest, direct };
 
-/// Rewrites a graph without size symbols, lays out its tensors and groups its nodes into kernels.
+/// Rewrites a graph, lays out its tensors and groups its nodes into kernels.
 Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fastest);
+
+/// Makes it safe for each state's output to be the memory of its input: a scatter writes in place
+/// if nothing reads the old value after it, and anything else is copied there at the very end.
+void protect_states(Plan& plan);
 
 std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts,
                         Algorithms algorithms);

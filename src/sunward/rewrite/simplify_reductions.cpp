@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "sunward/base/integers.h"
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/passes.h"
 
@@ -47,11 +46,12 @@ Node sum_in_two_levels(Graph& graph, Node node) {
   const Axes reduced = node.reduce()->axes;
   size_t cut = reduced.size() - 1;
   int64_t inner = 1;
-  while (inner * reduced[cut].extent.value() <= kPartialSum) inner *= reduced[cut--].extent.value();
-  const int64_t extent = reduced[cut].extent.value();
-  const int64_t piece = piece_of(extent, kPartialSum / inner);
+  while (inner * largest(reduced[cut].extent) <= kPartialSum)
+    inner *= largest(reduced[cut--].extent);
+  const Size& extent = reduced[cut].extent;
+  const int64_t piece = piece_of(largest(extent), kPartialSum / inner);
   Axes outer(reduced.begin(), reduced.begin() + static_cast<int64_t>(cut));
-  outer.push_back({reduced[cut].name + "p", ceil_div(extent, piece)});
+  outer.push_back({reduced[cut].name + "p", ceil_quotient(extent, piece)});
   const Axis within{reduced[cut].name + "q", piece};
   const Index position = (outer.back().index() * piece) + within.index();
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "sunward/base/integers.h"
 #include "sunward/rewrite/access.h"
 
 namespace sunward {
@@ -14,7 +13,10 @@ constexpr int64_t kUsesPerFetch = 10;
 constexpr int64_t kFewestChannels = 16;
 
 /// The time for one pair of channels, in multiplies.
-int64_t cost(int64_t weights, int64_t uses) { return weights * std::max(uses, kUsesPerFetch); }
+int64_t cost(int64_t weights, const Size& uses) {
+  // Of a range, the smallest size has the most to lose, and a large image the most to gain.
+  return weights * std::max({uses.range().min, largest(uses) / 64, kUsesPerFetch});
+}
 
 int64_t cost(const WinogradShape& shape, int64_t side) {
   return cost((side + 2) * (side + 2), shape.tile_count(side));
@@ -22,11 +24,11 @@ int64_t cost(const WinogradShape& shape, int64_t side) {
 
 }  // namespace
 
-int64_t WinogradShape::tile_count(int64_t side) const {
-  return batch * ceil_div(height, side) * ceil_div(width, side);
+Size WinogradShape::tile_count(int64_t side) const {
+  return batch * ceil_quotient(height, side) * ceil_quotient(width, side);
 }
 
-int64_t WinogradShape::multiply_adds(int64_t side) const {
+Size WinogradShape::multiply_adds(int64_t side) const {
   return (side + 2) * (side + 2) * tile_count(side) * inputs * outputs;
 }
 
@@ -59,8 +61,9 @@ std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node)
       if (!step || step != index.stride_of(over[dim - 1].name)) return std::nullopt;
     }
   }
-  const Dims dims = to_dims(extents_of(node.axes));
-  return WinogradShape{dims[0], dims[2], dims[3], over[0].extent.value(), dims[1]};
+  const Shape shape = extents_of(node.axes);
+  if (depends_on_sizes(weights)) return std::nullopt;
+  return WinogradShape{shape[0], shape[2], shape[3], over[0].extent.value(), shape[1].value()};
 }
 
 bool suits_winograd(const Graph& graph, const Node& node) {

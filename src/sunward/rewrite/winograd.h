@@ -11,14 +11,14 @@ namespace sunward {
 /// channels, instead of 9 n^2. It rounds about ten times worse, and an infinity in its input makes
 /// NaN of the whole tile.
 struct WinogradShape {
-  int64_t batch = 0;
-  int64_t height = 0;  ///< Of the output.
-  int64_t width = 0;
+  Size batch;
+  Size height;  ///< Of the output.
+  Size width;
   int64_t inputs = 0;  ///< Channels.
   int64_t outputs = 0;
 
-  int64_t tile_count(int64_t side) const;
-  int64_t multiply_adds(int64_t side) const;
+  Size tile_count(int64_t side) const;
+  Size multiply_adds(int64_t side) const;
   /// 2 or 4: the side that takes least time, by a count of multiplies and of the weights to fetch.
   int64_t best_side() const;
   bool is_profitable() const;

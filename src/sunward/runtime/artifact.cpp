@@ -59,6 +59,16 @@ void link_library(const Path& library, const Program& program, const WeightsFile
   toolchain.link(objects, library, {"-shared", "-Xlinker", "--version-script=" + exports.string()});
 }
 
+std::vector<Port> outline(const std::vector<Tensor>& tensors) {
+  std::vector<Port> ports;
+  for (const Tensor& tensor : tensors) {
+    Dims& dims = ports.emplace_back(Port{tensor.name, tensor.type}).dims;
+    for (const Size& size : tensor.shape)
+      dims.push_back(size.is_constant() ? size.value() : Manifest::kVaries);
+  }
+  return ports;
+}
+
 Path checked_destination(const Path& given) {
   std::error_code failure;
   Path destination = fs::weakly_canonical(fs::absolute(given, failure), failure);
@@ -89,11 +99,14 @@ Manifest write_artifact(const Path& folder, const Program& program, const cpu::T
   const WeightsFile weights = write_weights(folder / "weights.safetensors", program.weights);
   link_library(folder / "model.so", program, weights, toolchain, prefix);
   write_file(folder / "model.h", header_text(prefix));
+  std::map<size_t, size_t> updates;
+  for (const StatePorts& state : program.states) updates[state.output] = state.input;
   return {.prefix = prefix,
           .isa = std::string(program.isa->name),
           .threads = program.threads,
-          .inputs = program.inputs,
-          .outputs = program.outputs,
+          .inputs = outline(program.inputs),
+          .outputs = outline(program.outputs),
+          .updates = updates,
           .steps = write_kernels(folder / "kernels", program)};
 }
 

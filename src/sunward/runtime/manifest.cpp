@@ -19,7 +19,10 @@ bool is_word_character(char c) { return is_letter(c) || (c >= '0' && c <= '9') |
 Json to_json(const std::vector<Port>& ports) {
   Json list = Json::array();
   for (const Port& port : ports) {
-    list.push_back({{"name", port.name}, {"type", numpy_name_of(port.type)}, {"shape", port.dims}});
+    Json shape = Json::array();
+    for (const int64_t size : port.dims)
+      shape.push_back(size == Manifest::kVaries ? Json() : Json(size));
+    list.push_back({{"name", port.name}, {"type", numpy_name_of(port.type)}, {"shape", shape}});
   }
   return list;
 }
@@ -30,8 +33,9 @@ std::vector<Port> to_ports(const Json& list) {
     const std::string type_name = entry.at("type");
     const auto type = parse_dtype(type_name);
     if (!type) throw InputError("{} is not an element type", quote(type_name));
-    ports.push_back({entry.at("name"), *type, entry.at("shape")});
-    element_count(ports.back().dims);
+    Dims& dims = ports.emplace_back(Port{entry.at("name"), *type}).dims;
+    for (const Json& size : entry.at("shape"))
+      dims.push_back(size.is_null() ? Manifest::kVaries : size.get<int64_t>());
   }
   return ports;
 }
@@ -42,6 +46,16 @@ Manifest to_manifest(const Json& json) {
   check_prefix(manifest.prefix);
   for (const Json& input : json.at("inputs")) {
     manifest.example_limits.push_back(input.value("example_limit", int64_t{0}));
+  }
+  for (const Json& range : json.at("ranges")) {
+    manifest.ranges.push_back({range.at("name"),
+                               {range.at("min"), range.at("max")},
+                               range.at("typical"),
+                               range.at("dimensions")});
+  }
+  for (size_t i = 0; i < manifest.outputs.size(); ++i) {
+    const Json& output = json["outputs"][i];
+    if (output.contains("updates")) manifest.updates[i] = output["updates"];
   }
   for (const Json& step : json.at("steps"))
     manifest.steps.push_back({step.at("name"), step.at("file")});
@@ -101,6 +115,14 @@ void write_manifest(const Path& folder, const Manifest& manifest) {
     if (manifest.example_limits[i] > 0)
       json["inputs"][i]["example_limit"] = manifest.example_limits[i];
   }
+  for (const auto& [name, range, typical, places] : manifest.ranges) {
+    json["ranges"].push_back({{"name", name},
+                              {"min", range.min},
+                              {"max", range.max},
+                              {"typical", typical},
+                              {"dimensions", places}});
+  }
+  for (const auto& [output, input] : manifest.updates) json["outputs"][output]["updates"] = input;
   for (const auto& [name, file] : manifest.steps) {
     json["steps"].push_back({{"name", name}, {"file", file}});
   }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "sunward/runtime/program.h"
+#include "sunward/runtime/ranges.h"
 
 namespace sunward {
 
@@ -15,10 +16,14 @@ struct Manifest {
   std::string isa;
   int threads = 1;  ///< That it was scheduled for.
   bool verified = false;
+  static constexpr int64_t kVaries = -1;  ///< In `dims`, for a size that depends on the ranges.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   /// For each input: made-up integers should lie from 0 to below this. 0 for other types.
   std::vector<int64_t> example_limits;
+
+  std::vector<SizeRange> ranges;
+  std::map<size_t, size_t> updates;  ///< The input that an output is the next state of.
 
   struct Launch {
     std::string name;  ///< After its layers. A user's text.

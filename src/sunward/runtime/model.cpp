@@ -29,6 +29,13 @@ std::vector<void*> pointers_to(const std::vector<Array>& arrays) {
   return pointers;
 }
 
+bool fits_outline(const Port& port, const Port& outline) {
+  return port.type == outline.type &&
+         std::ranges::equal(port.dims, outline.dims, [](int64_t size, int64_t stated) {
+           return stated == size || stated == Manifest::kVaries;
+         });
+}
+
 Path library_for_this_cpu(const Path& folder, const Manifest& manifest) {
   const Isa& isa = find_isa(manifest.isa);
   if (host_runs(isa)) return folder / "model.so";
@@ -55,24 +62,26 @@ struct Model::Loaded {
     throw InputError("{}{}", context, message);
   }
 
-  /// Whether the library's tensors are the manifest's, which buffers are sized by.
-  bool has_ports(const std::string& describer, const std::vector<Port>& ports) const {
-    const auto describe = function<void*, const int64_t*, size_t, CTensor*>(describer);
-    CTensor tensor{};
-    for (size_t i = 0; i < ports.size(); ++i) {
-      if (describe(instance.get(), nullptr, i, &tensor) != 0 ||
-          tensor.type != numpy_name_of(ports[i].type) ||
-          !std::ranges::equal(std::span(tensor.shape).first(tensor.rank), ports[i].dims)) {
-        return false;
-      }
+  using Describer = int (*)(void*, const int64_t*, size_t, CTensor*);
+
+  /// The library's own account of its tensors, which buffers are sized by.
+  std::vector<Port> describe(Describer describer, const Dims& sizes) const {
+    std::vector<Port> ports;
+    for (CTensor tensor{}; describer(instance.get(), sizes.data(), ports.size(), &tensor) == 0;) {
+      ports.push_back(
+          {tensor.name,
+           parse_dtype(tensor.type).value(),
+           {tensor.shape.begin(), tensor.shape.begin() + static_cast<int64_t>(tensor.rank)}});
     }
-    return describe(instance.get(), nullptr, ports.size(), &tensor) != 0;
+    return ports;
   }
 
   SharedLibrary library;
   std::string prefix;
   std::shared_ptr<void> instance;
   int (*run)(void*, const int64_t*, void* const*, void* const*, void*, size_t, void*) = nullptr;
+  Describer describe_input = nullptr;
+  Describer describe_output = nullptr;
   size_t workspace_bytes = 0;
   std::shared_ptr<BlockPool> workspaces;
   std::vector<std::shared_ptr<BlockPool>> outputs;
@@ -97,38 +106,67 @@ Model::Model(const Path& folder, int threads)
                    (folder / "weights.safetensors").c_str(), threads_, &instance),
                context);
   loaded.instance = {instance, destroy};
-  if (!loaded.has_ports("describe_input", manifest_.inputs) ||
-      !loaded.has_ports("describe_output", manifest_.outputs)) {
+  loaded.describe_input =
+      loaded.library.function<Loaded::Describer>(loaded.prefix + "describe_input");
+  loaded.describe_output =
+      loaded.library.function<Loaded::Describer>(loaded.prefix + "describe_output");
+  const Dims sizes = sizes_for(manifest_.ranges, {});
+  if (!std::ranges::equal(loaded.describe(loaded.describe_input, sizes), manifest_.inputs,
+                          fits_outline) ||
+      !std::ranges::equal(loaded.describe(loaded.describe_output, sizes), manifest_.outputs,
+                          fits_outline)) {
     throw InputError("{}manifest.json does not describe model.so; optimize the model again",
                      context);
   }
   loaded.run = loaded.library.function<decltype(loaded.run)>(loaded.prefix + "run");
   loaded.check(loaded.function<void*, const int64_t*, size_t*>("workspace_size")(
-                   instance, nullptr, &loaded.workspace_bytes),
+                   instance, sizes.data(), &loaded.workspace_bytes),
                context);
-  loaded.workspaces = std::make_shared<BlockPool>(loaded.workspace_bytes);
-  for (const Port& port : manifest_.outputs) {
-    loaded.outputs.push_back(std::make_shared<BlockPool>(port.byte_size()));
-  }
+  loaded.workspaces = std::make_shared<BlockPool>();
+  std::generate_n(std::back_inserter(loaded.outputs), manifest_.outputs.size(),
+                  std::make_shared<BlockPool>);
 }
 
 Model::~Model() = default;
 
-std::vector<Array> Model::run(const std::vector<Array>& inputs) const {
+std::vector<Port> Model::inputs_at(const Dims& sizes) const {
+  return sizes.empty() ? manifest_.inputs : loaded_->describe(loaded_->describe_input, sizes);
+}
+
+std::vector<Port> Model::outputs_at(const Dims& sizes) const {
+  return sizes.empty() ? manifest_.outputs : loaded_->describe(loaded_->describe_output, sizes);
+}
+
+Dims Model::sizes_of(const std::vector<Array>& inputs) const {
+  std::map<size_t, Dims> shapes;
+  for (size_t i = 0; i < inputs.size() && !manifest_.ranges.empty(); ++i)
+    shapes[i] = inputs[i].dims();
+  return sizes_for(manifest_.ranges, shapes);
+}
+
+std::vector<Array> Model::run(const std::vector<Array>& inputs, States states) const {
   std::vector<Array> outputs;
-  for (const Port& port : manifest_.outputs) {
-    outputs.emplace_back(port.type, port.dims, loaded_->outputs[outputs.size()]->take());
+  for (const Port& port : outputs_at(sizes_of(inputs))) {
+    const auto state = manifest_.updates.find(outputs.size());
+    if (states == States::update && state != manifest_.updates.end() &&
+        state->second < inputs.size()) {
+      outputs.push_back(inputs[state->second]);
+    } else {
+      outputs.emplace_back(port.type, port.dims,
+                           loaded_->outputs[outputs.size()]->take(port.byte_size()));
+    }
   }
   run(inputs, outputs);
   return outputs;
 }
 
 void Model::run(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const {
-  check_arrays(manifest_.inputs, inputs);
-  check_arrays(manifest_.outputs, outputs);
-  const std::shared_ptr<std::byte> workspace = loaded_->workspaces->take();
+  const Dims sizes = sizes_of(inputs);
+  check_arrays(inputs_at(sizes), inputs);
+  check_arrays(outputs_at(sizes), outputs);
+  const auto workspace = loaded_->workspaces->take(static_cast<int64_t>(loaded_->workspace_bytes));
   loaded_->check(
-      loaded_->run(loaded_->instance.get(), nullptr, pointers_to(inputs).data(),
+      loaded_->run(loaded_->instance.get(), sizes.data(), pointers_to(inputs).data(),
                    pointers_to(outputs).data(), workspace.get(), loaded_->workspace_bytes, nullptr),
       "");
 }

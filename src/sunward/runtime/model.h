@@ -20,10 +20,19 @@ class Model {
   const Manifest& manifest() const { return manifest_; }
   int threads() const { return threads_; }
 
+  /// Whether a state's output is new memory, or the input's own.
+  enum class States : uint8_t { copy, update };
+
   /// Both throw InputError for arrays of the wrong number, type or shape, and for an index in the
   /// data that is out of range.
-  std::vector<Array> run(const std::vector<Array>& inputs) const;
+  std::vector<Array> run(const std::vector<Array>& inputs, States states = States::copy) const;
   void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;
+
+  /// A value for each of the manifest's ranges. Throws InputError for one outside.
+  Dims sizes_of(const std::vector<Array>& inputs) const;
+  /// The inputs and outputs for such values.
+  std::vector<Port> inputs_at(const Dims& sizes) const;
+  std::vector<Port> outputs_at(const Dims& sizes) const;
 
  private:
   struct Loaded;

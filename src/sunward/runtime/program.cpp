@@ -11,6 +11,20 @@
 
 namespace sunward {
 
+Substitution values_of(const std::vector<SizeSymbol>& symbols, const Dims& sizes) {
+  Substitution values;
+  for (size_t i = 0; i < symbols.size(); ++i) values[symbols[i].variable] = sizes.at(i);
+  return values;
+}
+
+std::vector<Port> ports_at(const std::vector<Tensor>& tensors, const Substitution& sizes) {
+  std::vector<Port> ports;
+  ports.reserve(tensors.size());
+  for (const Tensor& tensor : tensors)
+    ports.push_back({tensor.name, tensor.type, to_dims(substitute(tensor.shape, sizes))});
+  return ports;
+}
+
 int64_t Program::scratch_bytes() const {
   int64_t most = 0;
   for (const Step& step : steps) most = std::max(most, step.kernel->source.scratch_bytes);

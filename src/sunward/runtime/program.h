@@ -6,6 +6,7 @@
 
 #include "sunward/base/array.h"
 #include "sunward/base/files.h"
+#include "sunward/graph/graph.h"
 #include "sunward/machine/isa.h"
 #include "sunward/target/cpu/emit.h"
 
@@ -20,6 +21,17 @@ struct Port {
   int64_t byte_size() const { return element_count(dims) * size_of(type); }
 };
 
+/// `sizes` has a value for each symbol.
+Substitution values_of(const std::vector<SizeSymbol>& symbols, const Dims& sizes);
+std::vector<Port> ports_at(const std::vector<Tensor>& tensors, const Substitution& sizes);
+
+/// Positions of an input and of the output that is its next state.
+struct StatePorts {
+  size_t input = 0;
+  size_t output = 0;
+  bool preloaded = false;  ///< The kernels expect the output to start as a copy of the input.
+};
+
 struct CompiledKernel {
   std::string tile_text;
   cpu::KernelSource source;
@@ -28,9 +40,10 @@ struct CompiledKernel {
 
 /// Where a kernel finds one argument.
 struct Slot {
-  enum class Space : uint8_t { input, output, weight, arena };
+  enum class Space : uint8_t { input, output, weight, arena, sizes };
   Space space = Space::arena;
-  int64_t place = 0;  ///< A position in the program's list, or an offset in the arena in bytes.
+  int64_t place = 0;   ///< A position in the program's list, or an offset in the arena in bytes.
+  int64_t offset = 0;  ///< In bytes, from there.
 };
 
 struct Step {
@@ -43,10 +56,12 @@ struct Step {
 struct Program {
   const Isa* isa = nullptr;
   int threads = 1;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<SizeSymbol> symbols;
+  std::vector<StatePorts> states;
   std::vector<Array> weights;
-  int64_t arena_bytes = 0;
+  int64_t arena_bytes = 0;  ///< For the largest sizes.
   std::vector<Step> steps;
 
   /// The most that any task needs.

@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t kAlignment = 64;
 
 std::string safetensors_name(DType type) {
-  std::string name(name_of(type));
+  std::string name(bits_of(type) < 8 || (is_float(type) && bits_of(type) == 8) ? "u8"
+                                                                               : name_of(type));
   std::ranges::transform(name, name.begin(), [](char c) { return std::toupper(c); });
   return name;
 }

@@ -56,23 +56,29 @@ Product make_product(KernelBuilder& builder, const Problem& problem) {
   return {nest, batch_axis, row, column, broadcast, nest.term->operands[1]};
 }
 
+bool can_pack(const KernelBuilder& builder, const Product& product) {
+  return builder.is_constant(product.panel) &&
+         !depends_on_sizes(extents_of(product.nest.reduce_axes));
+}
+
 /// The depth axes, cut into equal blocks of at most about `limit` steps; the last may be shorter.
 class DepthBlocks {
  public:
   DepthBlocks(const Axes& depth, int64_t limit) : depth_(depth), cut_(depth.size() - 1) {
     int64_t inner = 1;
-    while (cut_ > 0 && inner * depth[cut_].extent.value() * 2 <= limit) {
+    while (cut_ > 0 && depth[cut_].extent.is_constant() &&
+           inner * depth[cut_].extent.value() * 2 <= limit) {
       inner *= depth[cut_--].extent.value();
     }
-    const int64_t extent = depth[cut_].extent.value();
+    const int64_t extent = largest(depth[cut_].extent);
     piece_ = ceil_div(extent, ceil_div(extent * inner, limit));
     if (inner == 1) piece_ = std::min(round_up(piece_, 16), extent);
     steps_ = piece_ * inner;
     outer_ = extents_of({depth.begin(), depth.begin() + static_cast<int64_t>(cut_)});
-    outer_.emplace_back(ceil_div(extent, piece_));
+    outer_.push_back(ceil_quotient(depth[cut_].extent, piece_));
   }
 
-  int64_t count() const { return product(outer_).value(); }
+  Size count() const { return product(outer_); }
   int64_t steps() const { return steps_; }
 
   struct Loops {
@@ -83,11 +89,12 @@ class DepthBlocks {
 
   Loops loops(const Index& block, int64_t unroll) const {
     Indices position = unflatten(block, outer_);
-    const int64_t extent = depth_[cut_].extent.value();
+    const Size& extent = depth_[cut_].extent;
     Axes axes(depth_.begin() + static_cast<int64_t>(cut_), depth_.end());
     axes[0].extent = min(piece_, extent - (position.back() * piece_));
-    const int64_t innermost =
-        axes.size() == 1 ? std::gcd(piece_, extent) : axes.back().extent.value();
+    const int64_t innermost = axes.size() > 1        ? axes.back().extent.value()
+                              : extent.is_constant() ? std::gcd(piece_, extent.value())
+                                                     : 1;
     if (innermost <= 8 && axes.size() > 1)
       unroll = innermost;
     else
@@ -122,22 +129,22 @@ class ContractionKernel {
         schedule_(schedule),
         lanes_(problem.hardware.lanes),
         product_(make_product(builder_, problem)),
-        rows_("tile", product_.row.extent.value(), schedule["rows"], schedule["task_tiles"]),
-        panels_("panel", product_.column.extent.value(), schedule["vectors"] * lanes_,
+        rows_("tile", product_.row.extent, schedule["rows"], schedule["task_tiles"]),
+        panels_("panel", product_.column.extent, schedule["vectors"] * lanes_,
                 schedule["task_panels"]),
         blocks_(product_.nest.reduce_axes, schedule["depth"]),
         width_(round_up(panels_.size, lanes_)),
-        packed_(builder_.is_constant(product_.panel)) {}
+        packed_(can_pack(builder_, product_)) {}
 
   ScheduledKernel build() {
     Block body;
     if (!reads_in_place()) copy_rows(body);
     pad_panels();
-    if (blocks_.count() > 1 || has_long_epilogue()) {
+    if (largest(blocks_.count()) > 1 || has_long_epilogue()) {
       partial_ = builder_.allocate(body, "partial", sum_type(), {rows_.task_extent(), width_},
                                    Scope::local);
     }
-    append(body, panels_.each_tile([&](const Index& panel, int64_t columns) {
+    append(body, panels_.each_tile([&](const Index& panel, const Size& columns) {
       return loop("block", 0, blocks_.count(),
                   [&](const Index& block) { return panel_block(panel, columns, block); });
     }));
@@ -158,7 +165,7 @@ class ContractionKernel {
   bool reads_in_place() const {
     const ExprNode& read = *product_.broadcast;
     return is_plain_load(product_.broadcast) && std::ranges::all_of(depth(), [&](const Axis& axis) {
-             return read.indices[0].stride_of(axis.name).has_value();
+             return read.indices[0].step_of(axis.name).has_value();
            });
   }
 
@@ -190,9 +197,9 @@ class ContractionKernel {
   }
 
   /// One block of one panel, against all the task's rows.
-  Block panel_block(const Index& panel, int64_t columns, const Index& block) {
+  Block panel_block(const Index& panel, const Size& columns, const Index& block) {
     const DepthBlocks::Loops loops = blocks_.loops(block, schedule_["unroll"]);
-    const Axis lane{"n", round_up(columns, lanes_)};
+    const Axis lane{"n", round_up(largest(columns), lanes_)};
     Substitution values = loops.depth;
     values["panel"] = panel;
     values[lane.name] = lane.index();
@@ -207,7 +214,7 @@ class ContractionKernel {
       body.emplace_back(std::move(fill));
       operand = copy;
     }
-    append(body, rows_.each_tile([&](const Index& row_tile, int64_t rows) {
+    append(body, rows_.each_fixed_tile([&](const Index& row_tile, int64_t rows) {
       Block code;
       const RegisterTile tile(builder_, code, rows, lane.extent.value(), product_.nest.identity());
       values[product_.row.name] = (row_tile * rows_.size) + tile.row.index();
@@ -228,7 +235,7 @@ class ContractionKernel {
   }
 
   /// Adds the tile to the sum of earlier blocks and, after the last, applies the epilogue.
-  Block write_back(const RegisterTile& tile, const Substitution& values, int64_t columns,
+  Block write_back(const RegisterTile& tile, const Substitution& values, const Size& columns,
                    const Index& block) const {
     const Nest nest = product_.nest.substitute(values);
     const tile::Operation finish = tile.map(nest.target, nest.result(tile.element), columns);
@@ -268,24 +275,32 @@ struct Sizes {
   int64_t batch, rows, columns, depth;
   int64_t input_elements;  ///< Of the broadcast operand, for one batch.
   bool packed;
+  int64_t fewest_rows;  ///< The other counts are for the largest sizes.
 };
 
 Sizes sizes_of(const Problem& problem) {
   KernelBuilder builder(problem);
   const Product product = make_product(builder, problem);
   const int64_t depth = point_count(product.nest.reduce_axes);
-  const int64_t batch = product.batch.extent.value();
-  int64_t touched = product.row.extent.value() * depth;
+  const int64_t batch = largest(product.batch.extent);
+  const int64_t rows = largest(product.row.extent);
+  int64_t touched = rows * depth;
   if (product.broadcast->is_load()) {
     touched = std::min(touched, (product.broadcast->indices[0].range().max + 1) / batch);
   }
-  return {batch,   product.row.extent.value(),        product.column.extent.value(), depth,
-          touched, builder.is_constant(product.panel)};
+  return {batch,
+          rows,
+          largest(product.column.extent),
+          depth,
+          touched,
+          can_pack(builder, product),
+          product.row.extent.range().min};
 }
 
 Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape shape,
                       bool by_columns) {
   constexpr int64_t kMostTaskRows = 256;
+  constexpr int64_t kFewestTaskRows = 128;
   const int64_t width = shape.vectors * hardware.lanes;
   const int64_t tiles = ceil_div(sizes.rows, shape.rows);
   const int64_t panels = ceil_div(sizes.columns, width);
@@ -297,8 +312,16 @@ Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape sh
   const int64_t most_rows = by_columns ? kMostTaskRows : std::clamp<int64_t>(cached_rows, 48, 256);
   const int64_t row_tasks =
       std::max(ceil_div(sizes.rows, most_rows), by_columns ? ceil_div(tasks, 2 * panels) : tasks);
-  const int64_t task_tiles = ceil_div(tiles, row_tasks);
-  const int64_t panel_tasks = ceil_div(tasks, ceil_div(tiles, task_tiles));
+  int64_t task_tiles = ceil_div(tiles, row_tasks);
+  int64_t panel_tasks = ceil_div(tasks, ceil_div(tiles, task_tiles));
+  if (sizes.fewest_rows < sizes.rows) {
+    // The threads must have work at the fewest rows too, and weights must be worth their fetch.
+    const int64_t fewest_tiles = ceil_div(sizes.fewest_rows, shape.rows);
+    task_tiles =
+        std::min(std::max(ceil_div(fewest_tiles, tasks), ceil_div(kFewestTaskRows, shape.rows)),
+                 ceil_div(kMostTaskRows, shape.rows));
+    panel_tasks = ceil_div(tasks, ceil_div(fewest_tiles, task_tiles));
+  }
   const bool cold = by_columns || sizes.depth * sizes.columns * 4 > hardware.l2_bytes / 2;
   return {{{"rows", shape.rows},
            {"vectors", shape.vectors},

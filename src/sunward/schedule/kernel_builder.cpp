@@ -9,26 +9,55 @@ namespace {
 
 using tile::BufferId;
 
-/// Calls `change` for every mention of a buffer, and puts its result in that place.
+/// Calls `change` for every access, and puts its result in that place.
+void map_accesses(tile::Block& body, const std::function<Expr(const Expr&)>& change) {
+  const auto in_expr = [&](const Expr& expr) { return replace_loads(expr, change); };
+  for_each_statement(body, [&](tile::Statement& statement) {
+    if (auto* operation = std::get_if<tile::Operation>(&statement)) {
+      *operation = map_expressions(std::move(*operation), in_expr);
+    }
+  });
+}
+
+/// The same for every mention of a buffer.
 void map_buffers(tile::Block& body, const std::function<BufferId(BufferId)>& change) {
-  const auto in_expr = [&](const Expr& expr) {
-    return replace_loads(expr, [&](const Expr& read) {
-      ExprNode node = *read;
-      node.source = change(node.source);
-      return Expr(std::move(node));
-    });
-  };
+  map_accesses(body, [&](const Expr& read) {
+    ExprNode node = *read;
+    node.source = change(node.source);
+    return Expr(std::move(node));
+  });
   for_each_statement(body, [&](tile::Statement& statement) {
     if (auto* alloc = std::get_if<tile::Alloc>(&statement)) {
       alloc->buffer = change(alloc->buffer);
-    } else if (auto* operation = std::get_if<tile::Operation>(&statement)) {
-      *operation = map_expressions(std::move(*operation), in_expr);
-    } else if (auto* hint = std::get_if<tile::Prefetch>(&statement)) {
-      hint->element = in_expr(hint->element);
     } else if (auto* sort = std::get_if<tile::Sort>(&statement)) {
       *sort = {change(sort->order), change(sort->keys), sort->descending};
     }
   });
+}
+
+/// The steps of an unrolled loop read different slices of one tensor. Given only its own slice,
+/// each has the same code.
+void narrow_to_what_is_read(ScheduledKernel& scheduled, BufferId id) {
+  tile::Buffer& buffer = scheduled.kernel.buffers[id];
+  if (buffer.scope != tile::Scope::input || scheduled.arguments[id].packing ||
+      buffer.shape.size() != 1 || !buffer.shape[0].is_constant()) {
+    return;
+  }
+  const int64_t size = buffer.shape[0].value();
+  Range reach{size, 0};
+  map_accesses(scheduled.kernel.body, [&](const Expr& read) {
+    if (read->source != id) return read;
+    const Range own = read->operands.empty() ? read->indices[0].range() : Range{0, size};
+    reach = {std::min(reach.min, own.min), std::max(reach.max, own.max)};
+    return read;
+  });
+  if (reach.min < 0 || reach.max >= size) return;
+  map_accesses(scheduled.kernel.body, [&](const Expr& read) {
+    return read->source != id ? read
+                              : load(id, read.type(), {read->indices[0] - reach.min}, read->guard);
+  });
+  buffer.shape = {reach.max - reach.min + 1};
+  scheduled.arguments[id].offset = reach.min;
 }
 
 }  // namespace
@@ -89,7 +118,7 @@ Expr KernelBuilder::at(BufferId buffer, Indices indices) const {
 }
 
 bool KernelBuilder::is_constant(const Expr& expr) const {
-  return std::ranges::all_of(loads_in(expr), [&](const Expr& read) {
+  return !depends_on_sizes(expr) && std::ranges::all_of(loads_in(expr), [&](const Expr& read) {
     return read->source >= 0 && entries_[read->source].data.has_value();
   });
 }
@@ -151,6 +180,8 @@ ScheduledKernel KernelBuilder::finish(Axes grid, tile::Block body) const {
   });
 
   ScheduledKernel result{{{}, std::move(grid), std::move(body)}};
+  for (const SizeSymbol& symbol : problem_.plan.graph.symbols)
+    result.kernel.sizes.push_back({symbol.variable, symbol.range});
   std::map<std::string, int> namesakes;
   for (const BufferId id : used) {
     tile::Buffer buffer = entries_[id].buffer;
@@ -158,6 +189,7 @@ ScheduledKernel KernelBuilder::finish(Axes grid, tile::Block body) const {
     if (buffer.is_parameter()) result.arguments.push_back(entries_[id].argument);
     result.kernel.buffers.push_back(std::move(buffer));
   }
+  for (BufferId id = 0; id < std::ssize(result.arguments); ++id) narrow_to_what_is_read(result, id);
   return result;
 }
 

@@ -20,8 +20,8 @@ Schedule initial(const Problem& problem) {
 Axis take_short_axis(Nest& nest, int64_t lanes) {
   constexpr int64_t kLongest = 3;
   const Axis last = nest.axes.back();
-  if (nest.axes.size() < 2 || last.extent.value() > kLongest ||
-      nest.axes.end()[-2].extent.value() < lanes) {
+  if (nest.axes.size() < 2 || !last.extent.is_constant() || last.extent.value() > kLongest ||
+      largest(nest.axes.end()[-2].extent) < lanes) {
     return {"phase", 1};
   }
   nest.axes.pop_back();
@@ -37,13 +37,14 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
   const Axis phase = take_short_axis(nest, problem.hardware.lanes);
   const Axis column = nest.axes.back();
   const Axis row = nest.flatten_axes({nest.axes.begin(), nest.axes.end() - 1}, "row");
-  const auto rows = Tiling::over_tasks("rows", row.extent.value(), 1, schedule["tasks"]);
+  const auto rows = Tiling::over_tasks("rows", row.extent, 1, schedule["tasks"]);
   // Rows are cut only when there are too few of them, and then on cache lines.
-  const int64_t pieces = std::max<int64_t>(schedule["tasks"] / row.extent.value(), 1);
-  const int64_t width = round_up(ceil_div(column.extent.value(), pieces), 64);
-  const Tiling columns("columns", column.extent.value(), width, 1);
+  const int64_t pieces = std::max<int64_t>(schedule["tasks"] / largest(row.extent), 1);
+  const int64_t width = round_up(ceil_div(largest(column.extent), pieces), 64);
+  const bool adapts = pieces > 1 && !column.extent.is_constant();
+  const auto columns = Tiling::over_tasks("columns", column.extent, adapts ? 256 : width, pieces);
 
-  const tile::Block body = columns.each_tile([&](const Index& piece, int64_t size) {
+  const tile::Block body = columns.each_tile([&](const Index& piece, const Size& size) {
     return rows.each_element([&](const Index& current) {
       const Axis lane{"n", size};
       tile::Block block;

@@ -12,8 +12,7 @@ namespace {
 constexpr SourceId kReduced = -1;
 
 Expr widened(const Expr& value) {
-  const bool narrow = value.type() == DType::f16 || value.type() == DType::bf16;
-  return narrow ? cast(value, DType::f32) : value;
+  return is_short_float(value.type()) ? cast(value, DType::f32) : value;
 }
 
 /// Tidies the axes of a nest. Two addresses say how the parallel and the reduce axes should nest.
@@ -68,8 +67,8 @@ class Normaliser {
   /// Whether, in every index, a step of `outer` is just all the steps of `inner`.
   bool continues(const Axis& outer, const Axis& inner) const {
     return std::ranges::all_of(all_indices(), [&](const Index& index) {
-      const auto step = index.stride_of(inner.name);
-      return step && index.stride_of(outer.name) == *step * inner.extent.value();
+      const auto step = index.step_of(inner.name);
+      return step && index.step_of(outer.name) == *step * inner.extent;
     });
   }
 
@@ -123,7 +122,7 @@ Nest Nest::substitute(const Substitution& values) const {
 }
 
 Axis Nest::flatten_axes(const Axes& joined, const std::string& name) {
-  const Axis flat{name, point_count(joined)};
+  const Axis flat{name, product(extents_of(joined))};
   *this = substitute(assign(joined, unflatten(flat.index(), extents_of(joined))));
   return flat;
 }

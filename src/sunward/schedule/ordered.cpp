@@ -31,8 +31,9 @@ Block sort_line(KernelBuilder& builder, const Graph& graph, const Node& node, co
   const Axis& axis = node.axes[sort.dim];
   const Axis kept{axis.name, graph.tensor(node.output).shape[sort.dim]};
   Block block;
-  const auto keys = builder.allocate(block, "keys", node.body.type(), {axis.extent}, Scope::local);
-  const auto order = builder.allocate(block, "order", DType::i64, {axis.extent}, Scope::local);
+  const int64_t length = axis.extent.value();
+  const auto keys = builder.allocate(block, "keys", node.body.type(), {length}, Scope::local);
+  const auto order = builder.allocate(block, "order", DType::i64, {length}, Scope::local);
   append(block,
          {Operation{.axes = serial({axis}),
                     .target = builder.at(keys, {axis.index()}),
@@ -44,6 +45,7 @@ Block sort_line(KernelBuilder& builder, const Graph& graph, const Node& node, co
   return block;
 }
 
+/// One statement that copies the base, and one that writes the updates.
 Block scatter_all(KernelBuilder& builder, const Graph& graph, const Node& node,
                   const Scatter& scatter) {
   const Tensor& output = graph.tensor(node.output);
@@ -73,7 +75,9 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
   const Graph& graph = problem.plan.graph;
   const Node& node = problem.group.stages[0].node;
   if (const auto* scatter = std::get_if<Scatter>(&node.kind)) {
-    return builder.finish({}, scatter_all(builder, graph, node, *scatter));
+    Block block = scatter_all(builder, graph, node, *scatter);
+    if (problem.group.in_place) block.erase(block.begin());
+    return builder.finish({}, block);
   }
   const auto* scan = std::get_if<Scan>(&node.kind);
   const auto* sort = std::get_if<Sort>(&node.kind);
@@ -81,7 +85,7 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
       scan != nullptr ? scan_line(builder, node, *scan) : sort_line(builder, graph, node, *sort);
   Axes others = node.axes;
   others.erase(others.begin() + static_cast<int64_t>(scan != nullptr ? scan->dim : sort->dim));
-  const auto lines = Tiling::over_tasks("lines", point_count(others), 1, schedule["tasks"]);
+  const auto lines = Tiling::over_tasks("lines", product(extents_of(others)), 1, schedule["tasks"]);
   return builder.finish({lines.task}, lines.each_element([&](const Index& which) {
     return substitute(line, assign(others, unflatten(which, extents_of(others))));
   }));

@@ -19,21 +19,20 @@ using tile::Scope;
 
 /// All rows, as batches of `rows`. The rows of one batch share the matrices that they multiply.
 struct RowSpace {
-  int64_t batches = 1;
-  int64_t rows = 1;
+  Size batches = 1;
+  Size rows = 1;
 };
 
 RowSpace row_space(const Group& group) {
   const Stage& first = group.stages[0];
-  int64_t all = 1;
-  for (const size_t dim : first.row_dims) all *= first.node.axes[dim].extent.value();
-  if (group.family == Family::row) return {1, all};
-  const int64_t queries = first.node.axes[first.row_dims.back()].extent.value();
-  return {all / queries, queries};
+  Shape extents;
+  for (const size_t dim : first.row_dims) extents.push_back(first.node.axes[dim].extent);
+  if (group.family == Family::row) return {1, product(extents)};
+  return {product({extents.begin(), extents.end() - 1}), extents.back()};
 }
 
 int64_t row_length(const Stage& stage, const RowSpace& space) {
-  return point_count(stage.node.axes) / (space.batches * space.rows);
+  return point_count(stage.node.axes) / largest(space.batches * space.rows);
 }
 
 class RowKernel {
@@ -45,7 +44,7 @@ class RowKernel {
         batch_{"batch", space_.batches},
         row_{"row", space_.rows},
         blocks_(Tiling::over_tasks("block", space_.rows, schedule["rows"],
-                                   ceil_div(schedule["tasks"], space_.batches))),
+                                   ceil_div(schedule["tasks"], space_.batches.range().min))),
         block_{blocks_.name, blocks_.tile_count()},
         width_(schedule["vectors"] * problem.hardware.lanes) {}
 
@@ -58,7 +57,7 @@ class RowKernel {
       const bool is_product = !nest.reduce_axes.empty() && !nest.axes.empty();
       append(stages, is_product ? multiply(nest) : each_row(within_row(nest)));
     }
-    const Index first = blocks_.task.index() * blocks_.per_task;
+    const Index first = blocks_.first_tile();
     append(task_,
            loop(block_.name, first, min(first + blocks_.per_task, block_.extent),
                 [&](const Index& block) { return substitute(stages, {{block_.name, block}}); }));
@@ -71,7 +70,7 @@ class RowKernel {
   /// A local buffer with one row of `length` elements for each row of a block.
   KernelBuilder::Placement local_rows(const std::string& name, DType type, const Shape& shape) {
     const tile::BufferId buffer =
-        builder_.allocate(task_, name, type, {blocks_.size, product(shape)}, Scope::local);
+        builder_.allocate(task_, name, type, {blocks_.size, largest(product(shape))}, Scope::local);
     return [this, buffer, shape](const Indices& position) {
       return builder_.at(buffer, {row_.index() - first_row(), flatten(position, shape)});
     };
@@ -113,7 +112,7 @@ class RowKernel {
   Block multiply(Nest nest) {
     const Axis column = nest.flatten_axes(Axes(nest.axes), "column");
     const Axes& depth = nest.reduce_axes;
-    const Tiling panels("panel", column.extent.value(), width_, column.extent.value());
+    const Tiling panels = Tiling::whole("panel", column.extent, width_);
     const Expr panel = copy_panels(nest.term->operands.at(1), depth, column, panels);
     Block code;
     Expr broadcast = nest.term->operands[0];
@@ -124,9 +123,10 @@ class RowKernel {
       broadcast = copy;
     }
     const auto tiles = [&](int64_t rows) {
-      return panels.each_tile([&](const Index& which, int64_t columns) {
+      return panels.each_tile([&](const Index& which, const Size& columns) {
         Block block;
-        const RegisterTile tile(builder_, block, rows, round_up(columns, problem_.hardware.lanes),
+        const RegisterTile tile(builder_, block, rows,
+                                round_up(largest(columns), problem_.hardware.lanes),
                                 nest.identity());
         const Substitution values{{row_.name, first_row() + tile.row.index()},
                                   {panels.name, which},
@@ -138,9 +138,10 @@ class RowKernel {
         return block;
       });
     };
-    const int64_t rest = space_.rows % blocks_.size;
+    const Size rest = space_.rows % blocks_.size;
     const Predicate is_whole = Predicate::below(block_.index(), space_.rows / blocks_.size);
-    code.emplace_back(tile::If{is_whole, tiles(blocks_.size), rest != 0 ? tiles(rest) : Block{}});
+    code.emplace_back(tile::If{is_whole, tiles(blocks_.size),
+                               rest != 0 ? for_actual(rest, blocks_.size - 1, tiles) : Block{}});
     return code;
   }
 
@@ -152,15 +153,18 @@ class RowKernel {
     axes.insert(axes.end(), depth.begin(), depth.end());
     axes.push_back(lane);
     const Index position = (axes[0].index() * panels.size) + lane.index();
-    Expr copy = builder_.at(
-        builder_.allocate(task_, "panels", matrix.type(), extents_of(axes), Scope::local),
-        indices_of(axes));
-    task_.emplace_back(tile::Operation{
-        .axes = vectorised(axes),
-        .target = copy,
-        .value =
-            guarded(Predicate::below(position, column.extent),
-                    substitute(matrix, {{column.name, position}}), constant(matrix.type(), 0.0))});
+    Shape room;
+    for (const Axis& axis : axes) room.emplace_back(largest(axis.extent));
+    Expr copy = builder_.at(builder_.allocate(task_, "panels", matrix.type(), room, Scope::local),
+                            indices_of(axes));
+    const Expr element = substitute(matrix, {{column.name, position}});
+    append(task_, panels.each_tile([&](const Index& which, const Size& columns) {
+      const tile::Operation fill{.axes = vectorised({axes.begin() + 1, axes.end()}),
+                                 .target = copy,
+                                 .value = guarded(Predicate::below(lane.index(), columns), element,
+                                                  constant(matrix.type(), 0.0))};
+      return substitute(Block{fill}, {{panels.name, which}});
+    }));
     return copy;
   }
 
@@ -177,7 +181,8 @@ class RowKernel {
 
 std::vector<TileShape> attention_shapes(const Problem& problem) {
   const RowSpace space = row_space(problem.group);
-  return rank_tile_shapes(problem.hardware, space.rows, row_length(problem.group.stages[0], space));
+  return rank_tile_shapes(problem.hardware, largest(space.rows),
+                          row_length(problem.group.stages[0], space));
 }
 
 Schedule initial(const Problem& problem) {
@@ -194,8 +199,9 @@ Schedule initial(const Problem& problem) {
     return {{{"rows", shape.rows}, {"vectors", shape.vectors}, {"tasks", ceil_div(tasks, 4)}}};
   }
   // Several short rows at once hide the latency of their horizontal reductions.
-  const int64_t length = point_count(problem.group.stages[0].node.all_axes()) / space.rows;
-  const int64_t rows = std::clamp<int64_t>(std::min(2048 / length, space.rows / tasks), 1, 4);
+  const int64_t length = point_count(problem.group.stages[0].node.all_axes()) / largest(space.rows);
+  const int64_t rows =
+      std::clamp<int64_t>(std::min(2048 / length, largest(space.rows) / tasks), 1, 4);
   return {{{"rows", rows}, {"vectors", 1}, {"tasks", tasks}}};
 }
 

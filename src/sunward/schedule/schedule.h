@@ -39,13 +39,15 @@ struct Packing {
 struct Argument {
   TensorId tensor = 0;
   std::optional<Packing> packing;
+  int64_t offset =
+      0;  ///< In elements. A kernel that reads only part of a tensor is given that part.
 };
 
 struct ScheduledKernel {
   tile::Kernel kernel;
   std::vector<Argument> arguments;
   /// Set if its algorithm needs another number of them than the model as written.
-  std::optional<int64_t> multiply_adds;
+  std::optional<Size> multiply_adds;
 };
 
 /// One group, and where it runs.

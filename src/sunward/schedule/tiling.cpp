@@ -1,6 +1,7 @@
 #include "sunward/schedule/tiling.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "sunward/base/integers.h"
 
@@ -28,32 +29,55 @@ double step_cycles(int64_t rows, int64_t vectors) {
 
 }  // namespace
 
-Tiling::Tiling(std::string name, int64_t extent, int64_t size, int64_t per_task)
+Tiling::Tiling(std::string name, Size extent, int64_t size, int64_t per_task)
     : name(std::move(name)),
-      extent(extent),
-      size(std::min(size, extent)),
-      per_task(std::min(per_task, tile_count())),
-      task{this->name + "_task", ceil_div(tile_count(), this->per_task)} {}
+      extent(std::move(extent)),
+      size(std::min(size, largest(this->extent))),
+      per_task(std::min(per_task, largest(tile_count()))),
+      task{this->name + "_task", ceil_quotient(tile_count(), this->per_task)} {}
 
-Tiling Tiling::over_tasks(std::string name, int64_t extent, int64_t size, int64_t tasks) {
-  return {std::move(name), extent, size, ceil_div(ceil_div(extent, size), tasks)};
+Tiling Tiling::over_tasks(std::string name, const Size& extent, int64_t size, int64_t tasks) {
+  Tiling tiling(std::move(name), extent, size, ceil_div(ceil_div(largest(extent), size), tasks));
+  if (!extent.is_constant()) {
+    tiling.task.extent = largest(tiling.task.extent);
+    tiling.per_task = ceil_quotient(tiling.tile_count(), tiling.task.extent);
+  }
+  return tiling;
 }
 
-int64_t Tiling::tile_count() const { return ceil_div(extent, size); }
-
-Block Tiling::each_tile(const Body& body) const {
-  const int64_t whole = extent / size;
-  const Index first = task.index() * per_task;
+Block Tiling::each_tile(const std::function<Block(const Index&, const Size&)>& body) const {
+  const Size whole = extent / size;
+  const Size rest = extent % size;
+  const Index end = first_tile() + per_task;
   const auto full = [&](const Index& tile) { return body(tile, size); };
-  if (extent % size == 0) return loop(name, first, min(first + per_task, whole), full);
+  if (rest == 0) return loop(name, first_tile(), min(end, whole), full);
 
   // `loop` may drop a loop of one turn, which the last task must not take.
-  tile::For main{name, first, min(first + per_task, whole)};
+  tile::For main{name, first_tile(), min(end, whole)};
   main.body = full(main.index());
   Block block{std::move(main)};
-  const Predicate is_last = Predicate::at_least(task.index(), task.extent - 1);
-  Block last = body(whole, extent % size);
-  append(block, is_last.always() ? last : Block{tile::If{is_last, std::move(last)}});
+  Predicate has_last = Predicate::below(whole, end) & Predicate::at_least(rest, 1);
+  if (!extent.is_constant()) has_last = has_last & Predicate::at_least(whole, first_tile());
+  Block last = body(whole, rest);
+  append(block, has_last.always() ? last : Block{tile::If{has_last, std::move(last)}});
+  return block;
+}
+
+Block Tiling::each_fixed_tile(const std::function<Block(const Index&, int64_t)>& body) const {
+  return each_tile([&](const Index& tile, const Size& count) {
+    return for_actual(count, size - 1, [&](int64_t actual) { return body(tile, actual); });
+  });
+}
+
+Block for_actual(const Size& count, int64_t most, const std::function<Block(int64_t)>& body) {
+  if (count.is_constant()) return body(count.value());
+  // A count such as 4 * batch % 6 is always even.
+  int64_t step = count.constant_term();
+  for (const Index::Term& term : count.terms()) step = std::gcd(step, term.coefficient);
+  Block block;
+  for (int64_t actual = step; actual <= std::min(most, largest(count)); actual += step) {
+    block = {tile::If{Predicate::at_least(count, actual), body(actual), std::move(block)}};
+  }
   return block;
 }
 
@@ -90,7 +114,7 @@ RegisterTile::RegisterTile(KernelBuilder& builder, Block& block, int64_t rows, i
   block.emplace_back(map(element, initial, columns));
 }
 
-tile::Operation RegisterTile::map(const Expr& target, const Expr& value, int64_t width) const {
+tile::Operation RegisterTile::map(const Expr& target, const Expr& value, const Size& width) const {
   const Axis narrow{column.name, width};
   const Substitution narrowed{{column.name, narrow.index()}};
   return {.axes = {{row, Mode::unrolled}, {narrow, Mode::vector}},
@@ -113,8 +137,8 @@ std::vector<Expr> prefetch_next_block(const Expr& weights, const WeightBlock& bl
   const Index step = block.step.substitute(first);
   const Index next_block =
       weights->indices[0].substitute(first) + ((block.steps - step) * block.width);
-  const int64_t share = ceil_div(block.width, rows.per_task);
-  const Index turn = row_tile - (rows.task.index() * rows.per_task);
+  const int64_t share = ceil_div(block.width, rows.per_task.value());
+  const Index turn = row_tile - rows.first_tile();
   const Index address = next_block + (((turn * block.steps) + step) * share);
   std::vector<Expr> hints;
   const int64_t line = kCacheLine / size_of(weights.type());

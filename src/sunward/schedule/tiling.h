@@ -10,28 +10,39 @@ namespace sunward {
 
 /// `extent` cut into tiles of `size`, and those dealt out `per_task` at a time along `task`.
 struct Tiling {
-  using Body = std::function<tile::Block(const Index& tile, int64_t size)>;
-
-  Tiling(std::string name, int64_t extent, int64_t size, int64_t per_task);
+  Tiling(std::string name, Size extent, int64_t size, int64_t per_task);
   /// Spreads the tiles evenly over at most `tasks` tasks.
-  static Tiling over_tasks(std::string name, int64_t extent, int64_t size, int64_t tasks);
+  static Tiling over_tasks(std::string name, const Size& extent, int64_t size, int64_t tasks);
+  /// Gives all to every task.
+  static Tiling whole(std::string name, const Size& extent, int64_t size) {
+    return over_tasks(std::move(name), extent, size, 1);
+  }
 
-  int64_t tile_count() const;
+  Size tile_count() const { return ceil_quotient(extent, size); }
+  Index first_tile() const { return task.index() * per_task; }
   /// The first element of the task, and the most that a task has.
-  Index task_start() const { return task.index() * per_task * size; }
-  int64_t task_extent() const { return std::min(extent, per_task * size); }
+  Index task_start() const { return first_tile() * size; }
+  int64_t task_extent() const { return std::min(largest(extent), largest(per_task) * size); }
 
   /// Runs `body` for each tile of the task. A last, shorter tile gets its own code.
-  tile::Block each_tile(const Body& body) const;
+  tile::Block each_tile(
+      const std::function<tile::Block(const Index& tile, const Size& size)>& body) const;
+  /// The same with code for each size that the last tile can have.
+  tile::Block each_fixed_tile(
+      const std::function<tile::Block(const Index& tile, int64_t size)>& body) const;
   /// Runs `body` for each element of the task.
   tile::Block each_element(const std::function<tile::Block(const Index&)>& body) const;
 
   std::string name;
-  int64_t extent;
+  Size extent;
   int64_t size;
-  int64_t per_task;
+  Size per_task;
   Axis task;
 };
+
+/// Runs the `body` for the value that `count` has, from 1 to `most`.
+tile::Block for_actual(const Size& count, int64_t most,
+                       const std::function<tile::Block(int64_t)>& body);
 
 /// `for variable in begin..end`, or just its body if that runs once.
 tile::Block loop(const std::string& variable, const Index& begin, const Index& end,
@@ -48,7 +59,7 @@ struct RegisterTile {
                const Expr& initial);
 
   /// target = value, over all rows and the first `width` columns.
-  tile::Operation map(const Expr& target, const Expr& value, int64_t width) const;
+  tile::Operation map(const Expr& target, const Expr& value, const Size& width) const;
   /// Joins `value` into every accumulator.
   tile::Operation reduce(Reducer reducer, tile::TileAxes over, const Expr& value) const;
 

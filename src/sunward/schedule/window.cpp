@@ -47,8 +47,8 @@ class WindowKernel {
   WindowKernel(const Problem& problem, const Schedule& schedule)
       : builder_(problem),
         window_(make_window(builder_, problem)),
-        rows_(std::min(schedule["rows"], window_.row.extent.value())),
-        planes_(Tiling::over_tasks("planes", window_.plane.extent.value(), 1, schedule["tasks"])),
+        rows_(std::min(schedule["rows"], largest(window_.row.extent))),
+        planes_(Tiling::over_tasks("planes", window_.plane.extent, 1, schedule["tasks"])),
         columns_(split_columns(schedule["vectors"] * problem.hardware.lanes, schedule["tasks"])) {}
 
   ScheduledKernel build() {
@@ -61,9 +61,10 @@ class WindowKernel {
  private:
   /// Columns are shared out only when there are too few planes, and then on cache lines.
   Tiling split_columns(int64_t width, int64_t tasks) const {
-    const int64_t extent = window_.column.extent.value();
-    const int64_t pieces = std::max<int64_t>(tasks / (2 * window_.plane.extent.value()), 1);
-    return {"columns", extent, width, ceil_div(round_up(ceil_div(extent, pieces), 16), width)};
+    const int64_t extent = largest(window_.column.extent);
+    const int64_t pieces = std::max<int64_t>(tasks / (2 * largest(window_.plane.extent)), 1);
+    return {"columns", window_.column.extent, width,
+            ceil_div(round_up(ceil_div(extent, pieces), 16), width)};
   }
 
   /// Whether no row of the tile is cut by the domain.
@@ -77,6 +78,11 @@ class WindowKernel {
   }
 
   Block each_row_tile(const Nest& nest) {
+    if (!window_.row.extent.is_constant()) {
+      return Tiling::whole("tile", window_.row.extent, rows_)
+          .each_fixed_tile(
+              [&](const Index& tile, int64_t rows) { return strip(nest, tile * rows_, rows); });
+    }
     const int64_t extent = window_.row.extent.value();
     const int64_t whole = extent / rows_;
     int64_t begin = 0;
@@ -98,13 +104,14 @@ class WindowKernel {
   }
 
   Block strip(const Nest& nest, const Index& first_row, int64_t rows) {
-    return columns_.each_tile([&](const Index& column_tile, int64_t width) {
+    return columns_.each_tile([&](const Index& column_tile, const Size& width) {
       Block block;
-      const RegisterTile tile(builder_, block, rows, width, nest.identity());
+      const RegisterTile tile(builder_, block, rows, largest(width), nest.identity());
       const Nest part = nest.substitute(
           {{window_.row.name, first_row + tile.row.index()},
            {window_.column.name, (column_tile * columns_.size) + tile.column.index()}});
       tile::Operation reduce = tile.reduce(nest.reducer, taps(), part.term);
+      reduce.axes.back().axis.extent = width;
       reduce.domain = part.domain;
       block.emplace_back(std::move(reduce));
       block.emplace_back(tile.map(part.target, part.result(tile.element), width));
@@ -115,7 +122,8 @@ class WindowKernel {
   /// Unrolling the innermost lets neighbouring outputs share loads, and settles border tests.
   tile::TileAxes taps() const {
     tile::TileAxes axes = serial(window_.nest.reduce_axes);
-    if (axes.back().axis.extent.value() <= kMostUnrolledTaps) {
+    const Size& count = axes.back().axis.extent;
+    if (count.is_constant() && count.value() <= kMostUnrolledTaps) {
       axes.back().mode = tile::Mode::unrolled;
     }
     return axes;
@@ -134,7 +142,7 @@ Schedule initial(const Problem& problem) {
   const Nest& nest = window.nest;
   // Enough accumulators to hide latency, unless the epilogue would be repeated at great length.
   const int64_t accumulators = operation_count(nest.epilogue) > 12 ? 4 : 8;
-  const int64_t extent = window.row.extent.value();
+  const int64_t extent = largest(window.row.extent);
   // An image too large for the first caches should be walked in whole cache lines.
   const bool paired = extent >= 28 && 4 * problem.hardware.lanes < 64;
   int64_t rows = std::min(paired ? accumulators / 2 : accumulators, extent);

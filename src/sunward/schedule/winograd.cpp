@@ -54,7 +54,7 @@ class WinogradKernel {
     pixels_ = builder_.allocate(body, "pixels", DType::f32, {side_, side_, width_}, Scope::local);
     const Expr weights = pack_weights();
     append(body, patches_.each_element([&](const Index& patch) { return spread_patch(patch); }));
-    append(body, panels_.each_tile([&](const Index& panel, int64_t columns) {
+    append(body, panels_.each_fixed_tile([&](const Index& panel, int64_t columns) {
       Block block = loop(point_.name, 0, point_.extent, [&](const Index&) {
         return multiply(substitute(weights, {{panels_.name, panel}}), round_up(columns, lanes_));
       });
@@ -81,8 +81,8 @@ class WinogradKernel {
 
   /// The batch, y and x of a patch's first pixel.
   Indices corner(const Index& patch) const {
-    const Indices place = unflatten(
-        patch, {shape_.batch, ceil_div(shape_.height, side_), ceil_div(shape_.width, side_)});
+    const Indices place = unflatten(patch, {shape_.batch, ceil_quotient(shape_.height, side_),
+                                            ceil_quotient(shape_.width, side_)});
     return {place[0], place[1] * side_, place[2] * side_};
   }
 
@@ -130,7 +130,7 @@ class WinogradKernel {
   Block spread_patch(const Index& patch) {
     const Indices first = corner(patch);
     const Tiling channels("channels", shape_.inputs, lanes_, shape_.inputs);
-    return channels.each_tile([&](const Index& vector, int64_t count) {
+    return channels.each_fixed_tile([&](const Index& vector, int64_t count) {
       const Axis lane{"n", count};
       const Index channel_index = (vector * channels.size) + lane.index();
       const Grid pixel = [&](int64_t y, int64_t x) {
@@ -150,7 +150,7 @@ class WinogradKernel {
 
   /// At one point, for one panel.
   Block multiply(const Expr& weights, int64_t columns) {
-    return patches_.each_tile([&](const Index& row_tile, int64_t rows) {
+    return patches_.each_fixed_tile([&](const Index& row_tile, int64_t rows) {
       Block block;
       const RegisterTile tile(builder_, block, rows, columns, Expr());
       const Index patch = (row_tile * patches_.size) + tile.row.index();
@@ -206,10 +206,15 @@ class WinogradKernel {
   tile::BufferId pixels_ = 0;
 };
 
+/// Tasks that suit the fewest patches suit more, as long as those fill a few register tiles.
+int64_t patches_to_plan_for(const Size& patches) {
+  return std::max(patches.range().min, std::min<int64_t>(largest(patches), 18));
+}
+
 Schedule schedule_for(const Problem& problem, int64_t side, size_t shape_rank) {
   const Hardware& hardware = problem.hardware;
   const WinogradShape shape = shape_of(problem);
-  const int64_t patches = shape.tile_count(side);
+  const int64_t patches = patches_to_plan_for(shape.tile_count(side));
   const std::vector<TileShape> shapes = rank_tile_shapes(hardware, patches, shape.outputs);
   const TileShape tile = shapes[std::min(shape_rank, shapes.size() - 1)];
   const int64_t width = tile.vectors * hardware.lanes;

@@ -69,6 +69,14 @@ Block substitute(const Block& block, const Substitution& values) {
   return result;
 }
 
+Kernel specialize(Kernel kernel, const Substitution& sizes) {
+  for (Buffer& buffer : kernel.buffers) buffer.shape = sunward::substitute(buffer.shape, sizes);
+  for (Axis& axis : kernel.grid) axis.extent = axis.extent.substitute(sizes);
+  kernel.body = substitute(kernel.body, sizes);
+  kernel.sizes.clear();
+  return kernel;
+}
+
 void for_each_statement(Block& block, const std::function<void(Statement&)>& visit) {
   for (Statement& statement : block) {
     visit(statement);

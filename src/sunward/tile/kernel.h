@@ -60,7 +60,7 @@ struct If {
 
 enum class Mode : uint8_t { serial, unrolled, vector };
 
-/// `k < 64`, `m < 6 unrolled` or `n < 64 vector`. Only a serial axis may have a variable extent.
+/// `k < 64`, `m < 6 unrolled` or `n < 64 vector`. An unrolled axis has a fixed extent.
 struct TileAxis {
   Axis axis;
   Mode mode = Mode::serial;
@@ -104,6 +104,12 @@ struct Statement : std::variant<Alloc, For, If, Operation, Prefetch, Sort> {
   using variant::variant;
 };
 
+/// `size n in 1..512`, before the kernel: a number that the caller gives.
+struct SizeParameter {
+  std::string name;
+  Range range;
+};
+
 ///     kernel (x: f32[4096], out y: f32[4096]):
 ///       grid (i < 4, j < 2):
 ///         ...
@@ -113,9 +119,11 @@ struct Kernel {
   std::vector<Buffer> buffers;  ///< The parameters come first.
   Axes grid;
   Block body;
+  std::vector<SizeParameter>
+      sizes;  ///< Only parameters, and no other buffers, have them in their shapes.
 
   size_t parameter_count() const;
-  int64_t task_count() const { return product(extents_of(grid)).value(); }
+  Size task_count() const { return product(extents_of(grid)); }
 };
 
 /// A statement without axes: `map (): target = value`.
@@ -125,6 +133,8 @@ Operation store(const Expr& target, const Expr& value);
 Operation map_expressions(Operation operation, const std::function<Expr(const Expr&)>& change);
 /// Replaces variables. What that decides goes away: dead branches, empty loops and domains.
 Block substitute(const Block& block, const Substitution& values);
+/// The kernel for these values of all its sizes.
+Kernel specialize(Kernel kernel, const Substitution& sizes);
 /// Visits every statement, outer ones first.
 void for_each_statement(Block& block, const std::function<void(Statement&)>& visit);
 void append(Block& block, Block more);

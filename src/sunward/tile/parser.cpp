@@ -40,7 +40,10 @@ class Parser {
   explicit Parser(std::string_view text) : tokens_(text) {
     names_.variable = [this](const std::string& name) -> std::optional<Index> {
       const auto found = std::ranges::find(variables_, name, &Axis::name);
-      return found == variables_.end() ? std::nullopt : std::optional(found->index());
+      if (found != variables_.end()) return found->index();
+      const auto size = std::ranges::find(kernel_.sizes, name, &SizeParameter::name);
+      if (size == kernel_.sizes.end()) return std::nullopt;
+      return Index::symbol(name, size->range);
     };
     names_.source = [this](const std::string& name) -> std::optional<Source> {
       const auto found = ids_.find(name);
@@ -55,12 +58,13 @@ class Parser {
 
   Kernel parse() {
     tokens_.expect_header("tile", kTileTextVersion);
-    begin_line("kernel");
+    for (tokens_.begin_statement(); tokens_.accept("size"); tokens_.begin_statement()) size();
+    tokens_.expect("kernel");
     tokens_.take_list("(", ")", [&] { parameter(); });
     tokens_.expect(":");
     const int indent = begin_line("grid");
     tokens_.take_list("(", ")", [&] { kernel_.grid.push_back(axis()); });
-    element_count(fixed_dims(extents_of(kernel_.grid)));
+    check_extents(extents_of(kernel_.grid));
     kernel_.body = block(indent);
     if (tokens_.next_indent() >= 0) {
       tokens_.begin_statement();
@@ -75,6 +79,28 @@ class Parser {
   static Dims fixed_dims(const Shape& shape) {
     if (std::ranges::all_of(shape, &Size::is_constant)) return to_dims(shape);
     throw InputError("the sizes [{}] must be numbers", indices_text(shape));
+  }
+
+  /// They may use the kernel's sizes, but no other variable.
+  void check_extents(const Shape& shape) const {
+    Substitution most;
+    for (const auto& [name, range] : kernel_.sizes) most[name] = range.max;
+    element_count(fixed_dims(sunward::substitute(shape, most)));
+  }
+
+  void size() {
+    SizeParameter size{tokens_.take_name("the size's name")};
+    tokens_.expect("in");
+    size.range.min = fixed_dims({parse_index(tokens_, names_)})[0];
+    tokens_.expect("..");
+    size.range.max = fixed_dims({parse_index(tokens_, names_)})[0];
+    tokens_.expect_end();
+    if (size.range.min < 1 || size.range.min > size.range.max ||
+        kernel_.sizes.size() == kMaxVariables) {
+      throw InputError("a size goes from at least 1 upwards, and there are at most {}",
+                       kMaxVariables);
+    }
+    kernel_.sizes.push_back(std::move(size));
   }
 
   int begin_line(std::string_view word) {
@@ -101,12 +127,13 @@ class Parser {
     tokens_.expect(":");
     buffer.type = tokens_.take_type();
     tokens_.take_list("[", "]", [&] { buffer.shape.push_back(parse_index(tokens_, names_)); });
-    element_count(fixed_dims(buffer.shape));
+    check_extents(buffer.shape);
     return buffer;
   }
 
   /// Unrolling repeats an `alloc`, so the same declaration again means the same buffer.
   BufferId define(const Buffer& buffer) {
+    if (!buffer.is_parameter()) fixed_dims(buffer.shape);
     const auto [entry, is_new] = ids_.emplace(buffer.name, std::ssize(kernel_.buffers));
     if (is_new) {
       kernel_.buffers.push_back(buffer);
@@ -242,7 +269,7 @@ class Parser {
       } else if (tokens_.accept("vector")) {
         own.mode = Mode::vector;
       }
-      if (own.mode != Mode::serial) fixed_dims({own.axis.extent});
+      if (own.mode == Mode::unrolled) fixed_dims({own.axis.extent});
     });
     return axes;
   }

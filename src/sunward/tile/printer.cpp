@@ -42,6 +42,8 @@ class Printer {
       parameters.push_back((buffer.scope == Scope::output ? "out " : "") + declaration(id));
     }
     line(fmt::format("sunward tile {}", kTileTextVersion));
+    for (const auto& [name, range] : kernel_->sizes)
+      line(fmt::format("size {} in {}..{}", name, range.min, range.max));
     line(fmt::format("kernel ({}):", fmt::join(parameters, ", ")));
     ++depth_;
     block(fmt::format("grid ({})", syntax::axes_text(kernel_->grid)), kernel_->body);

@@ -95,6 +95,14 @@ class LazyTensor {
   std::optional<std::unordered_map<int64_t, std::vector<int64_t>>> writers_;
 };
 
+const Node* find_producer(const Graph& graph, TensorId id) {
+  // Until a graph is rewritten, its nodes are in the order of their outputs.
+  auto found = std::ranges::lower_bound(graph.nodes, id, {}, &Node::output);
+  if (found == graph.nodes.end() || found->output != id)
+    found = std::ranges::find(graph.nodes, id, &Node::output);
+  return found == graph.nodes.end() ? nullptr : &*found;
+}
+
 struct Request {
   TensorId tensor = 0;
   std::vector<int64_t> offsets;
@@ -111,7 +119,7 @@ class LazyTensors : public TensorSource {
  public:
   LazyTensors(const Graph& graph, const std::map<TensorId, StridedValues>& known,
               Precision precision)
-      : context_{&graph, this, precision}, stored_(known), producers_(producers_of(graph)) {}
+      : context_{&graph, this, precision}, stored_(known) {}
 
   std::vector<Scalar> serve(Request request) {
     std::vector<Request> pending;
@@ -189,16 +197,18 @@ class LazyTensors : public TensorSource {
   }
 
   LazyTensor& lazy(TensorId id) {
-    if (producers_.at(id) < 0) {
+    if (const auto found = lazy_.find(id); found != lazy_.end()) return found->second;
+    const Node* node = find_producer(*context_.graph, id);
+    if (node == nullptr) {
       throw Error("tensor {} ({}) is read but has no value", id,
                   quote(context_.graph->tensor(id).name));
     }
-    return lazy_.try_emplace(id, context_, context_.graph->nodes[producers_[id]]).first->second;
+    return lazy_.try_emplace(id, context_, *node).first->second;
   }
 
   Context context_;
   std::map<TensorId, StridedValues> stored_;
-  std::vector<int> producers_;
+
   std::unordered_map<TensorId, LazyTensor> lazy_;
   int depth_ = 0;
 };

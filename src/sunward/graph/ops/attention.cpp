@@ -81,6 +81,9 @@ Attention attention(Builder& b, TensorId query, TensorId key, TensorId value,
   const Shape k = expect_rank(b, "attention", key, 4);
   const Shape v = expect_rank(b, "attention", value, 4);
   const Size sharing = heads_per_key(b, q, k, v);
+  // 16-bit scores would lose most of their digits in the softmax.
+  const DType type = b.type(query);
+  for (TensorId* operand : {&query, &key, &value}) *operand = widened(b, *operand);
   const TensorId products = b.reduce(
       Reducer::sum, replaced(q, 3, k[2]), {q[3]}, [&](const Indices& at, const Indices& over) {
         return Builder::Term{b.at(query, replaced(at, 3, over[0])) *
@@ -105,6 +108,10 @@ Attention attention(Builder& b, TensorId query, TensorId key, TensorId value,
                                  b.at(value, {at[0], at[1] / sharing, over[0], at[3]}),
                              in_reach(options, at[2], over[0])};
       });
+  for (TensorId* stage :
+       {&stages.result, &stages.scores, &stages.capped, &stages.masked, &stages.weights}) {
+    *stage = cast_to(b, *stage, type);
+  }
   return stages;
 }
 

@@ -40,8 +40,7 @@ TensorId cast_to(Builder& b, TensorId x, DType type) {
 }
 
 TensorId widened(Builder& b, TensorId x) {
-  const DType type = b.type(x);
-  return type == DType::f16 || type == DType::bf16 ? cast_to(b, x, DType::f32) : x;
+  return is_short_float(b.type(x)) ? cast_to(b, x, DType::f32) : x;
 }
 
 TensorId full(Builder& b, const Shape& shape, const Expr& value) {

@@ -20,7 +20,7 @@ TensorId binary(Builder& b, TensorId x, TensorId y, Op op);
 TensorId where(Builder& b, TensorId condition, TensorId if_true, TensorId if_false);
 
 TensorId cast_to(Builder& b, TensorId x, DType type);
-/// f32 for the 16-bit floats, whose sums overflow early; other types stay.
+/// f32 for shorter floats, whose sums overflow early; other types stay.
 TensorId widened(Builder& b, TensorId x);
 
 TensorId full(Builder& b, const Shape& shape, const Expr& value);

@@ -40,6 +40,13 @@ Expr clamp(const Expr& x, double low, double high) {
   return apply(Op::min, apply(Op::max, x, like(x, low)), like(x, high));
 }
 
+Expr saturating_cast(const Expr& x, DType type) {
+  if (!is_float(type) || bits_of(type) > 8) return cast(x, type);
+  const int code = format_of(type).largest_code();
+  const double largest = read_scalar(type, &code, 0).real;
+  return cast(clamp(x.type() == DType::f64 ? x : cast(x, DType::f32), -largest, largest), type);
+}
+
 Expr power(const Expr& base, const Expr& exponent) {
   if (exponent->kind == ExprNode::Kind::constant) {
     const double value = convert(exponent->value, exponent.type(), DType::f64).real;
@@ -54,6 +61,34 @@ Expr floor_remainder(const Expr& x, const Expr& divisor) {
   const Expr rest = apply(Op::rem, x, divisor);
   const Expr wrong_sign = select(is_negative(divisor), is_positive(rest), is_negative(rest));
   return select(wrong_sign, rest + divisor, rest);
+}
+
+Expr floor_quotient(const Expr& x, const Expr& divisor) {
+  // Without its remainder the division is exact, or nearly so.
+  const Expr rest = apply(Op::rem, x, divisor);
+  const Expr towards_zero = (x - rest) / divisor;
+  const Expr whole = is_float(x.type()) ? apply(Op::round, towards_zero) : towards_zero;
+  const Expr wrong_sign = select(is_negative(divisor), is_positive(rest), is_negative(rest));
+  const Expr quotient = select(wrong_sign, whole - like(x, 1), whole);
+  return select(apply(Op::equal, divisor, like(x, 0)), x / divisor, quotient);
+}
+
+Expr truncated(const Expr& x) {
+  return is_float(x.type()) ? select(is_negative(x), apply(Op::ceil, x), apply(Op::floor, x)) : x;
+}
+
+Expr complementary_erf(const Expr& x) { return like(x, 1) - apply(Op::erf, x); }
+
+Expr angle_of(const Expr& y, const Expr& x) {
+  const auto has_sign_bit = [](const Expr& v) {
+    return apply(Op::bit_or, is_negative(v), is_negative(reciprocal(v)));
+  };
+  const Expr up = apply(Op::abs, y);
+  const Expr along = apply(Op::abs, x);
+  const Expr slope = select(apply(Op::equal, up, along), sign(up), up / along);
+  const Expr acute = apply(Op::atan, slope);
+  const Expr angle = select(has_sign_bit(x), like(x, std::numbers::pi) - acute, acute);
+  return select(has_sign_bit(y), -angle, angle);
 }
 
 Expr relu(const Expr& x) { return apply(Op::max, x, like(x, 0)); }

@@ -10,10 +10,21 @@ Expr is_nan(const Expr& x);
 Expr sign(const Expr& x);
 Expr reciprocal(const Expr& x);
 Expr clamp(const Expr& x, double low, double high);
+/// A cast that gives a float of 8 bits or fewer its largest value instead of overflowing.
+Expr saturating_cast(const Expr& x, DType type);
 /// The result has the type of `base`. Common constant exponents become products and roots.
 Expr power(const Expr& base, const Expr& exponent);
 /// The remainder with the divisor's sign, as in Python.
 Expr floor_remainder(const Expr& x, const Expr& divisor);
+
+/// The quotient that goes with it.
+Expr floor_quotient(const Expr& x, const Expr& divisor);
+/// Rounds towards zero.
+Expr truncated(const Expr& x);
+/// 1 - erf(x), so its error is absolute and not relative.
+Expr complementary_erf(const Expr& x);
+/// atan2(y, x)
+Expr angle_of(const Expr& y, const Expr& x);
 
 Expr relu(const Expr& x);
 Expr leaky_relu(const Expr& x, const Expr& slope);

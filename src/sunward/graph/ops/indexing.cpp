@@ -2,6 +2,7 @@
 
 #include "sunward/base/error.h"
 #include "sunward/graph/ops/shapes.h"
+#include "sunward/graph/ops/views.h"
 
 namespace sunward::ops {
 namespace {
@@ -11,11 +12,13 @@ Expr wrapped(const Expr& position, const Size& extent) {
   return select(apply(Op::less, place, like(place, 0)), place + index_value(extent), place);
 }
 
-Expr position_at(const Builder& b, TensorId positions, const Indices& at, const Size& extent) {
+Expr position_at(const Builder& b, TensorId positions, const Indices& at, const Size& extent,
+                 Negative negative = Negative::from_the_end) {
   if (!is_integer(b.type(positions))) {
     throw InputError("expected integer indices, found {}", numpy_name_of(b.type(positions)));
   }
-  return wrapped(b.at(positions, at), extent);
+  const Expr position = cast(b.at(positions, at), DType::i64);
+  return negative == Negative::from_the_end ? wrapped(position, extent) : position;
 }
 
 Expr load_along(const Builder& b, TensorId x, const Indices& at, size_t dim, const Expr& position) {
@@ -106,6 +109,78 @@ struct IndexTuples {
   }
 };
 
+/// Where the elements of x[subscripts] lie in x.
+class Subscripted {
+ public:
+  Subscripted(const Builder& b, TensorId x, Subscripts subscripts)
+      : b_(b),
+        from_(expect_min_rank(b, "indexing", x, subscripts.size())),
+        subscripts_(std::move(subscripts)) {
+    subscripts_.resize(from_.size());
+    DimList indexed;
+    for (size_t dim = 0; dim < from_.size(); ++dim) {
+      (subscripts_[dim] ? indexed : whole_).push_back(dim);
+      if (!subscripts_[dim]) continue;
+      if (b.type(*subscripts_[dim]) == DType::boolean) {
+        throw InputError(
+            "indexing by a mask gives a shape that depends on data; use where instead");
+      }
+      common_ = broadcast_shapes(b, common_, b.shape(*subscripts_[dim]));
+    }
+    // The positions' shape takes their place if they are neighbours, and otherwise comes first.
+    if (!indexed.empty() && indexed.back() - indexed.front() + 1 == indexed.size())
+      first_ = indexed.front();
+  }
+
+  Shape shape() const {
+    const Shape kept = pick(from_, whole_);
+    return joined(joined(part(kept, 0, first_), common_), part(kept, first_));
+  }
+
+  std::vector<Expr> position(const Indices& at) const {
+    const Indices which = part(at, first_, first_ + common_.size());
+    const Indices kept = joined(part(at, 0, first_), part(at, first_ + common_.size()));
+    std::vector<Expr> position;
+    for (size_t dim = 0, next = 0; dim < from_.size(); ++dim) {
+      position.push_back(subscripts_[dim] ? subscript(dim, which) : index_value(kept[next++]));
+    }
+    return position;
+  }
+
+ private:
+  Expr subscript(size_t dim, const Indices& which) const {
+    const TensorId positions = subscripts_[dim].value();
+    const Indices own = broadcast_indices(b_.shape(positions), which);
+    const auto direct = direct_position(b_.graph().tensor(positions), own, from_[dim]);
+    return direct ? index_value(*direct) : position_at(b_, positions, own, from_[dim]);
+  }
+
+  const Builder& b_;
+  Shape from_;
+  Subscripts subscripts_;
+  DimList whole_;
+  Shape common_;
+  size_t first_ = 0;
+};
+
+}  // namespace
+
+Expr element_at(const Builder& b, TensorId x, const std::vector<Expr>& position) {
+  Indices direct(position.size());
+  DimList dims;
+  std::vector<Expr> indirect;
+  for (size_t dim = 0; dim < position.size(); ++dim) {
+    const ExprNode& place = *position[dim];
+    if (place.kind == ExprNode::Kind::index || place.kind == ExprNode::Kind::constant) {
+      direct[dim] = place.indices.empty() ? place.value.integer : place.indices[0];
+    } else {
+      dims.push_back(dim);
+      indirect.push_back(position[dim]);
+    }
+  }
+  return indirect_load(x, b.type(x), direct, dims, indirect);
+}
+
 TensorId scatter(Builder& b, TensorId x, TensorId updates, std::optional<Reducer> combine,
                  const std::function<std::vector<Expr>(const Indices&)>& position) {
   const Axes axes = make_axes("i", b.shape(updates));
@@ -114,9 +189,7 @@ TensorId scatter(Builder& b, TensorId x, TensorId updates, std::optional<Reducer
                b.type(x), b.shape(x));
 }
 
-}  // namespace
-
-TensorId gather(Builder& b, TensorId x, TensorId positions, size_t dim) {
+TensorId gather(Builder& b, TensorId x, TensorId positions, size_t dim, Negative negative) {
   const Shape from = expect_min_rank(b, "gather", x, dim + 1);
   const Shape inner = b.shape(positions);
   const Shape shape = joined(joined(part(from, 0, dim), inner), part(from, dim + 1));
@@ -126,13 +199,14 @@ TensorId gather(Builder& b, TensorId x, TensorId positions, size_t dim) {
     if (auto direct = direct_position(b.graph().tensor(positions), which, from[dim])) {
       return b.at(x, replaced(source, dim, *direct));
     }
-    return load_along(b, x, source, dim, position_at(b, positions, which, from[dim]));
+    return load_along(b, x, source, dim, position_at(b, positions, which, from[dim], negative));
   });
 }
 
-TensorId gather_elements(Builder& b, TensorId x, TensorId positions, size_t dim) {
+TensorId gather_elements(Builder& b, TensorId x, TensorId positions, size_t dim,
+                         Negative negative) {
   return b.map(expect_element_positions(b, x, positions, dim), [&](const Indices& at) {
-    return load_along(b, x, at, dim, position_at(b, positions, at, b.shape(x).at(dim)));
+    return load_along(b, x, at, dim, position_at(b, positions, at, b.shape(x).at(dim), negative));
   });
 }
 
@@ -173,6 +247,19 @@ TensorId scatter_nd(Builder& b, TensorId x, TensorId positions, TensorId updates
     for (const Index& index : part(at, tuples.outer.size())) position.push_back(index_value(index));
     return position;
   });
+}
+
+TensorId gather_subscripts(Builder& b, TensorId x, const Subscripts& subscripts) {
+  const Subscripted view(b, x, subscripts);
+  return b.map(view.shape(),
+               [&](const Indices& at) { return element_at(b, x, view.position(at)); });
+}
+
+TensorId scatter_subscripts(Builder& b, TensorId x, const Subscripts& subscripts, TensorId values,
+                            std::optional<Reducer> combine) {
+  const Subscripted view(b, x, subscripts);
+  return scatter(b, x, expand(b, values, view.shape()), combine,
+                 [&](const Indices& at) { return view.position(at); });
 }
 
 TensorId one_hot(Builder& b, TensorId positions, const Size& depth, size_t dim, const Expr& on,

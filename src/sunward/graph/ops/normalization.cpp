@@ -66,12 +66,20 @@ TensorId softmax(Builder& b, TensorId x, const DimList& dims, EmptyRow empty) {
 TensorId log_softmax(Builder& b, TensorId x, const DimList& dims) {
   const TensorId wide = widened(b, x);
   const TensorId top = reduce_over(b, wide, Reducer::max, {dims});
-  const TensorId sum =
-      reduce_over(b, binary(b, wide, top, exp_of_difference), Reducer::sum, {dims});
-  const TensorId log_sum = unary(b, sum, [](const Expr& s) { return apply(Op::log, s); });
-  return elementwise(b, {wide, top, log_sum}, [&](const std::vector<Expr>& e) {
-    return cast(e[0] - e[1] - e[2], b.type(x));
+  const TensorId gaps = binary(b, wide, top, Op::sub);
+  // The largest terms, which are 1, are kept apart so that they do not swallow the others.
+  const auto is_top = [](const Expr& gap) { return apply(Op::equal, gap, like(gap, 0)); };
+  const TensorId ties = reduce_over(b, gaps, Reducer::sum, {dims}, [&](const Expr& gap) {
+    return select(is_top(gap), like(gap, 1), like(gap, 0));
   });
+  const TensorId rest = reduce_over(b, gaps, Reducer::sum, {dims}, [&](const Expr& gap) {
+    return select(is_top(gap), like(gap, 0), apply(Op::exp, gap));
+  });
+  const TensorId log_sum = binary(b, ties, rest, [](const Expr& count, const Expr& sum) {
+    return apply(Op::log1p, count - like(sum, 1) + sum);
+  });
+  return binary(b, gaps, log_sum,
+                [&](const Expr& gap, const Expr& total) { return cast(gap - total, b.type(x)); });
 }
 
 Normalized layer_norm(Builder& b, TensorId x, const DimList& dims, const Affine& affine,
@@ -150,15 +158,17 @@ TensorId local_response_norm(Builder& b, TensorId x, const LocalResponse& option
   if (options.size < 1) {
     throw InputError("local response norm expects a positive size, found {}", options.size);
   }
+  const TensorId wide = widened(b, x);
   const TensorId squares =
       b.reduce(Reducer::sum, shape, {options.size}, [&](const Indices& at, const Indices& over) {
         const Index channel = at[1] + over[0] - ((options.size - 1) / 2);
-        return Builder::Term{square(b.at(x, replaced(at, 1, channel))),
+        return Builder::Term{square(b.at(wide, replaced(at, 1, channel))),
                              Predicate::inside(channel, shape[1])};
       });
-  return binary(b, x, squares, [&](const Expr& value, const Expr& sum) {
+  return binary(b, wide, squares, [&](const Expr& value, const Expr& sum) {
     const Expr energy = scaled(sum, options.alpha / static_cast<double>(options.size));
-    return value / power(like(sum, options.bias) + energy, like(sum, options.beta));
+    return cast(value / power(like(sum, options.bias) + energy, like(sum, options.beta)),
+                b.type(x));
   });
 }
 

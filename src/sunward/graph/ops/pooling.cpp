@@ -51,6 +51,37 @@ TensorId average_pool(Builder& b, TensorId x, const Window& window, Overhang ove
   });
 }
 
+TensorId adaptive_pool(Builder& b, TensorId x, Reducer reducer, const Shape& shape) {
+  const Shape from = expect_rank(b, "adaptive pooling", x, shape.size());
+  const auto is_even = [&](size_t i) { return from[i] == shape[i] || from[i] % shape[i] == 0; };
+  Shape widest;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    widest.push_back(from[i] == shape[i] ? 1 : (from[i] / shape[i]) + (is_even(i) ? 0 : 2));
+  }
+  const auto start = [&](size_t i, const Index& at) {
+    return is_even(i) ? at * widest[i] : at * from[i] / shape[i];
+  };
+  const auto width = [&](size_t i, const Index& at) {
+    return is_even(i) ? widest[i] : ceil_quotient((at + 1) * from[i], shape[i]) - start(i, at);
+  };
+  const TensorId wide = widened(b, x);
+  const TensorId pooled = b.reduce(reducer, shape, widest, [&](Indices at, const Indices& taps) {
+    Predicate inside;
+    for (size_t i = 0; i < at.size(); ++i) {
+      inside = inside & Predicate::below(taps[i], width(i, at[i]));
+      at[i] = start(i, at[i]) + taps[i];
+      inside = inside & Predicate::below(at[i], from[i]);
+    }
+    return Builder::Term{b.at(wide, at), inside};
+  });
+  return b.map(shape, [&](const Indices& at) {
+    Index count = 1;
+    for (size_t i = 0; i < at.size() && reducer == Reducer::sum; ++i)
+      count = count * width(i, at[i]);
+    return cast(b.at(pooled, at) / number(b.type(wide), count), b.type(x));
+  });
+}
+
 TensorId max_pool_positions(Builder& b, TensorId x, const Window& window, Overhang overhang,
                             const Shape& strides) {
   const Shape shape = pooled_shape(b, x, window, overhang);

@@ -15,6 +15,9 @@ enum class Divisor : uint8_t { input_only, with_padding };
 TensorId average_pool(Builder& b, TensorId x, const Window& window, Overhang overhang,
                       Divisor divisor);
 
+/// The mean (for a sum) or the maximum of windows that share out `x` to give `shape`.
+TensorId adaptive_pool(Builder& b, TensorId x, Reducer reducer, const Shape& shape);
+
 /// Where each window's maximum is: the sum of its indices in `x` times `strides`.
 TensorId max_pool_positions(Builder& b, TensorId x, const Window& window, Overhang overhang,
                             const Shape& strides);

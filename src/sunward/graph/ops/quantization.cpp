@@ -33,17 +33,17 @@ void expect_integers(DType type) {
 }  // namespace
 
 TensorId quantize(Builder& b, TensorId x, const Quantization& quantization, DType type) {
-  expect_integers(type);
   const Shape shape = b.shape(x);
   return b.map(shape, [&](const Indices& at) {
     const auto parameter = [&](TensorId id) {
       return parameter_at(b, id, shape, at, quantization.axis, quantization.block);
     };
     const Expr scale = parameter(quantization.scale);
-    Expr level = apply(Op::round, cast(cast(b.at(x, at), scale.type()) / scale, DType::f32));
+    Expr level = cast(cast(b.at(x, at), scale.type()) / scale, DType::f32);
+    if (!is_float(type)) level = apply(Op::round, level);
     if (quantization.zero_point)
       level = level + cast(parameter(*quantization.zero_point), DType::f32);
-    return cast(level, type);
+    return quantization.saturate ? saturating_cast(level, type) : cast(level, type);
   });
 }
 

@@ -13,6 +13,7 @@ struct Quantization {
   std::optional<TensorId> zero_point;
   int64_t axis = 1;
   int64_t block = 0;
+  bool saturate = true;  ///< For floats. Integers always do.
 };
 
 /// Rounds ties to even, and saturates.

@@ -51,8 +51,5 @@ Expr broadcast_at(const Builder& b, TensorId x, const Indices& at);
 inline Expr like(const Expr& x, double value) { return constant(x.type(), value); }
 /// An index as a value of any type.
 inline Expr number(DType type, const Index& index) { return cast(index_value(index), type); }
-inline Size ceil_quotient(const Size& a, const Size& divisor) {
-  return (a + divisor - 1) / divisor;
-}
 
 }  // namespace sunward::ops

@@ -236,6 +236,31 @@ TensorId concat(Builder& b, const std::vector<TensorId>& parts, size_t dim) {
   return stages.size() == 1 ? stages[0] : concat(b, stages, dim);
 }
 
+TensorId stack(Builder& b, const std::vector<TensorId>& parts) {
+  std::vector<TensorId> slices = parts;
+  for (TensorId& id : slices) id = unsqueeze(b, id, {0});
+  return concat(b, slices, 0);
+}
+
+TensorId unstack(Builder& b, TensorId x, const Size& position) {
+  return view(b, x, part(expect_min_rank(b, "unstack", x, 1), 1),
+              [&](const Indices& at) { return joined({position}, at); });
+}
+
+TensorId overlay(Builder& b, TensorId x, TensorId part, const std::vector<Stride>& strides) {
+  return b.map(b.shape(x), [&](const Indices& at) {
+    Indices source = at;
+    Predicate inside;
+    for (const auto& [dim, start, count, step] : strides) {
+      const Index offset = at[dim] - start;
+      source[dim] = offset / step;
+      inside =
+          inside & Predicate::inside(source[dim], count) & Predicate::at_least(0, offset % step);
+    }
+    return select(test(inside), b.graph().at(part, source, inside), b.at(x, at));
+  });
+}
+
 TensorId pad(Builder& b, TensorId x, const Shape& before, const Shape& after, PadMode mode,
              const Expr& fill) {
   const Shape from = expect_rank(b, "pad", x, before.size());

@@ -35,6 +35,12 @@ TensorId flip(Builder& b, TensorId x, size_t dim);
 std::vector<TensorId> split(Builder& b, TensorId x, size_t dim, const std::vector<Size>& sizes);
 TensorId concat(Builder& b, const std::vector<TensorId>& parts, size_t dim);
 
+/// Joins tensors along a new first dimension, and takes one of them again.
+TensorId stack(Builder& b, const std::vector<TensorId>& parts);
+TensorId unstack(Builder& b, TensorId x, const Size& position);
+/// `x` with `part` in the place of a slice. Steps are positive, and what falls outside is dropped.
+TensorId overlay(Builder& b, TensorId x, TensorId part, const std::vector<Stride>& strides);
+
 enum class PadMode : uint8_t { constant, edge, reflect, wrap };
 
 /// `before` and `after` have one amount per dimension, and negative ones crop. `fill` is for the

@@ -195,6 +195,9 @@ class GraphParser {
       throw InputError("an output must be computed, and listed once; copy it with a node first");
     }
     graph_.outputs.push_back(id);
+    if (!tokens_.accept("updates")) return;
+    graph_.states.push_back({known_tensor(), id});
+    check_states(graph_);
   }
 
   Reducer reducer() {

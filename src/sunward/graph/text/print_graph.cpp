@@ -43,7 +43,12 @@ class GraphPrinter {
     write_constants_before(static_cast<TensorId>(written_.size()));
     declare_layers_before(static_cast<LayerId>(graph_->layers.size()));
     layers_.clear();
-    for (const TensorId id : graph_->outputs) line("output " + identifiers_.at(id));
+    for (const TensorId id : graph_->outputs) {
+      const auto state = std::ranges::find(graph_->states, id, &State::output);
+      const bool updates = state != graph_->states.end();
+      line("output " + identifiers_.at(id) +
+           (updates ? " updates " + identifiers_.at(state->input) : ""));
+    }
     return std::move(text_);
   }
 

@@ -31,6 +31,7 @@ class Call {
 
   Builder& builder() const { return *builder_; }
   int64_t opset() const { return opset_; }
+  size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return operation_->outputs.size(); }
   bool wants_output(size_t i) const {
     return i < output_count() && !operation_->outputs[i].empty();

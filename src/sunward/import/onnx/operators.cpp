@@ -7,8 +7,9 @@ const OperatorTable& operators() {
     OperatorTable all;
     for (const auto family :
          {attention_operators, creation_operators, elementwise_operators, indexing_operators,
-          linear_operators, normalization_operators, quantization_operators, reduction_operators,
-          resize_operators, sequence_operators, view_operators, window_operators}) {
+          linear_operators, loss_operators, recurrent_operators, normalization_operators,
+          quantization_operators, reduction_operators, resize_operators, sequence_operators,
+          view_operators, window_operators}) {
       all.merge(family());
     }
     return all;

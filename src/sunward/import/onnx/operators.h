@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <string>
@@ -22,8 +23,11 @@ struct Results {
 using Operator = std::function<Results(Call&)>;
 using OperatorTable = std::map<std::string, Operator>;
 
-/// Every operator but If, by Operation::op: the union of the families below.
+/// Every operator but those with a body, by Operation::op: the union of the families below.
 const OperatorTable& operators();
+
+/// Those that the importer runs itself.
+constexpr std::array<std::string_view, 3> kControlOperators{"If", "Loop", "Scan"};
 
 // One file each, in operators/.
 OperatorTable attention_operators();
@@ -31,8 +35,10 @@ OperatorTable creation_operators();
 OperatorTable elementwise_operators();
 OperatorTable indexing_operators();
 OperatorTable linear_operators();
+OperatorTable loss_operators();
 OperatorTable normalization_operators();
 OperatorTable quantization_operators();
+OperatorTable recurrent_operators();
 OperatorTable reduction_operators();
 OperatorTable resize_operators();
 OperatorTable sequence_operators();

@@ -86,9 +86,8 @@ Array from_external(const TensorProto& tensor, DType type, const Dims& dims,
   return from_bytes(type, dims, external.bytes(location, offset, size));
 }
 
-Array read_dense(TensorProto& tensor, ExternalData& external, const RawData& raw) {
-  const DType type = element_type(tensor.data_type());
-  const Dims dims(tensor.dims().begin(), tensor.dims().end());
+Array read_stored(TensorProto& tensor, DType type, const Dims& dims, ExternalData& external,
+                  const RawData& raw) {
   if (tensor.has_segment()) throw InputError("it is stored in segments; export it whole");
   if (tensor.data_location() == TensorProto::EXTERNAL) {
     return from_external(tensor, type, dims, external);
@@ -101,6 +100,21 @@ Array read_dense(TensorProto& tensor, ExternalData& external, const RawData& raw
   if (owned) return from_bytes(type, dims, {owned, start});
   if (raw.file && type != DType::boolean) return {type, dims, {raw.file, start}};
   return copy_of(type, dims, start);
+}
+
+/// ONNX packs types of under 8 bits into bytes, the first element lowest.
+Array read_dense(TensorProto& tensor, ExternalData& external, const RawData& raw) {
+  const DType type = element_type(tensor.data_type());
+  const Dims dims(tensor.dims().begin(), tensor.dims().end());
+  const int bits = bits_of(type);
+  if (bits >= 8) return read_stored(tensor, type, dims, external, raw);
+  const Dims bytes{((element_count(dims) * bits) + 7) / 8};
+  const Array packed = read_stored(tensor, DType::u8, bytes, external, raw);
+  Array array(type, dims);
+  for (int64_t i = 0; i < array.size(); ++i) {
+    array.data()[i] = (packed.data()[i * bits / 8] >> (i * bits % 8)) & std::byte((1 << bits) - 1);
+  }
+  return array;
 }
 
 /// Each row of `indices` is one row-major offset, or one index for each dimension.
@@ -126,6 +140,15 @@ DType element_type(int64_t code) {
     case TensorProto::FLOAT: return DType::f32;
     case TensorProto::FLOAT16: return DType::f16;
     case TensorProto::BFLOAT16: return DType::bf16;
+    case TensorProto::FLOAT8E4M3FN: return DType::f8e4m3;
+    case TensorProto::FLOAT8E4M3FNUZ: return DType::f8e4m3uz;
+    case TensorProto::FLOAT8E5M2: return DType::f8e5m2;
+    case TensorProto::FLOAT8E5M2FNUZ: return DType::f8e5m2uz;
+    case TensorProto::FLOAT4E2M1: return DType::f4e2m1;
+    case TensorProto::INT4: return DType::i4;
+    case TensorProto::INT2: return DType::i2;
+    case TensorProto::UINT4: return DType::u4;
+    case TensorProto::UINT2: return DType::u2;
     case TensorProto::INT64: return DType::i64;
     case TensorProto::INT32: return DType::i32;
     case TensorProto::INT16: return DType::i16;
@@ -138,12 +161,10 @@ DType element_type(int64_t code) {
     default: break;
   }
   const auto known = static_cast<int>(std::clamp<int64_t>(code, -1, INT32_MAX));
-  throw InputError(
-      "the element type {} is not supported; export the model with floats of 16 bits or more, or "
-      "integers of 8 or more",
-      TensorProto::DataType_IsValid(known)
-          ? TensorProto::DataType_Name(static_cast<TensorProto::DataType>(known))
-          : std::to_string(code));
+  throw InputError("the element type {} is not supported; export the model with another",
+                   TensorProto::DataType_IsValid(known)
+                       ? TensorProto::DataType_Name(static_cast<TensorProto::DataType>(known))
+                       : std::to_string(code));
 }
 
 Array read_tensor(TensorProto& tensor, ExternalData& external, const RawData& raw) {

@@ -1,5 +1,6 @@
 #include "sunward/import/onnx/survey.h"
 
+#include <algorithm>
 #include <set>
 
 #include "sunward/import/onnx/operators.h"
@@ -41,7 +42,8 @@ void count_unsupported(const Model& model, const Body& body, std::map<std::strin
   for (const Operation& operation : body.operations) {
     if (const Body* called = function_called(model, operation)) {
       count_unsupported(model, *called, counts);
-    } else if (operation.op != "If" && !operators().contains(operation.op)) {
+    } else if (std::ranges::count(kControlOperators, operation.op) == 0 &&
+               !operators().contains(operation.op)) {
       ++counts[operation.op];
     }
   }

@@ -1,6 +1,6 @@
 // A program that runs a model of prefix `model` once, for an emulator:
 //
-//     program WEIGHTS WORKSPACE INPUT... OUTPUT...
+//     program WEIGHTS SIZES WORKSPACE INPUT... OUTPUT...
 //
 // All but the first are files of the right size, which it uses as the model's buffers.
 #pragma once
@@ -25,7 +25,8 @@ int main(int count, char** paths) {
   model_count_tensors(model, &inputs, &outputs);
   size_t bytes = 0;
   void** buffers = (void**)__builtin_alloca(count * sizeof(void*));
-  for (int i = 3; i < count; ++i) buffers[i - 3] = map_shared(paths[i], &bytes);
-  void* workspace = map_shared(paths[2], &bytes);
-  return model_run(model, nullptr, buffers, buffers + inputs, workspace, bytes, nullptr);
+  for (int i = 4; i < count; ++i) buffers[i - 4] = map_shared(paths[i], &bytes);
+  const int64_t* sizes = (const int64_t*)map_shared(paths[2], &bytes);
+  void* workspace = map_shared(paths[3], &bytes);
+  return model_run(model, sizes, buffers, buffers + inputs, workspace, bytes, nullptr);
 }

@@ -14,25 +14,56 @@
 
 namespace {
 
-enum Space { kInput, kOutput, kWeights, kArena };
+enum Space { kInput, kOutput, kWeights, kArena, kSizes };
 
 struct Slot {
   Space space;
   long place;  // A position among the inputs or outputs, or else an offset in bytes.
+  long offset;
+};
+
+// A number, or a formula of the sizes that the caller gives.
+struct Count {
+  long fixed;
+  long (*formula)(const long* sizes);
+
+  long at(const long* sizes) const { return formula != nullptr ? formula(sizes) : fixed; }
+};
+
+struct TensorForm {
+  const char* name;
+  const char* type;
+  size_t element_bytes;
+  size_t rank;
+  Count shape[SUNWARD_MAX_RANK];
+
+  size_t bytes(const long* sizes) const {
+    size_t total = element_bytes;
+    for (size_t dim = 0; dim < rank; ++dim) total *= shape[dim].at(sizes);
+    return total;
+  }
 };
 
 struct Step {
   sunward::KernelFunction function;
-  long tasks;
+  Count tasks;
   const Slot* slots;
   long slot_count;
 };
 
+// A list of these ends with a negative one.
+struct Pair {
+  long first;
+  long second;
+};
+
 struct Description {
-  const sunward_tensor* inputs;
+  const TensorForm* inputs;
   size_t input_count;
-  const sunward_tensor* outputs;
+  const TensorForm* outputs;
   size_t output_count;
+  const Pair* ranges;    // The least and the most of each size.
+  const Pair* preloads;  // An input, and the output that must start as a copy of it.
   const Step* steps;
   long step_count;
   long most_slots;
@@ -87,17 +118,36 @@ int default_threads() {
   return CPU_COUNT(&allowed) < wanted ? CPU_COUNT(&allowed) : wanted;
 }
 
-sunward_status describe(const sunward_tensor* all, size_t count, size_t index, sunward_tensor* to) {
-  if (index >= count || to == nullptr) return SUNWARD_BAD_ARGUMENT;
-  *to = all[index];
+bool are_in_range(const long* sizes) {
+  for (const Pair* range = description().ranges; range->first >= 0; ++range, ++sizes) {
+    if (sizes == nullptr || *sizes < range->first || *sizes > range->second) return false;
+  }
+  return true;
+}
+
+sunward_status describe(const TensorForm* all, size_t count, const long* sizes, size_t index,
+                        sunward_tensor* to) {
+  if (index >= count || to == nullptr || !are_in_range(sizes)) return SUNWARD_BAD_ARGUMENT;
+  const TensorForm& form = all[index];
+  *to = {form.name, form.type, form.bytes(sizes), form.rank, {}};
+  for (size_t dim = 0; dim < form.rank; ++dim) to->shape[dim] = form.shape[dim].at(sizes);
   return SUNWARD_OK;
 }
 
-bool has_buffers(const void* const* buffers, const sunward_tensor* tensors, size_t count) {
+bool has_buffers(const void* const* buffers, const TensorForm* tensors, size_t count,
+                 const long* sizes) {
   for (size_t i = 0; i < count; ++i) {
-    if (buffers == nullptr || (buffers[i] == nullptr && tensors[i].bytes > 0)) return false;
+    if (buffers == nullptr || (buffers[i] == nullptr && tensors[i].bytes(sizes) > 0)) return false;
   }
   return true;
+}
+
+void preload_states(const void* const* inputs, void* const* outputs, const long* sizes) {
+  for (const Pair* state = description().preloads; state->first >= 0; ++state) {
+    const auto [from, to] = *state;
+    if (outputs[to] != inputs[from])
+      memcpy(outputs[to], inputs[from], description().outputs[to].bytes(sizes));
+  }
 }
 
 }  // namespace
@@ -162,43 +212,46 @@ sunward_status API(count_tensors)(const Instance*, size_t* inputs, size_t* outpu
   return SUNWARD_OK;
 }
 
-sunward_status API(describe_input)(const Instance*, const int64_t*, size_t index,
+sunward_status API(describe_input)(const Instance*, const int64_t* sizes, size_t index,
                                    sunward_tensor* tensor) {
-  return describe(description().inputs, description().input_count, index, tensor);
+  return describe(description().inputs, description().input_count, sizes, index, tensor);
 }
 
-sunward_status API(describe_output)(const Instance*, const int64_t*, size_t index,
+sunward_status API(describe_output)(const Instance*, const int64_t* sizes, size_t index,
                                     sunward_tensor* tensor) {
-  return describe(description().outputs, description().output_count, index, tensor);
+  return describe(description().outputs, description().output_count, sizes, index, tensor);
 }
 
-sunward_status API(workspace_size)(const Instance* model, const int64_t*, size_t* bytes) {
-  if (model == nullptr || bytes == nullptr) return SUNWARD_BAD_ARGUMENT;
+sunward_status API(workspace_size)(const Instance* model, const int64_t* sizes, size_t* bytes) {
+  if (model == nullptr || bytes == nullptr || !are_in_range(sizes)) return SUNWARD_BAD_ARGUMENT;
   *bytes = model->workspace_bytes();
   return SUNWARD_OK;
 }
 
-sunward_status API(run)(Instance* model, const int64_t*, const void* const* inputs,
+sunward_status API(run)(Instance* model, const int64_t* sizes, const void* const* inputs,
                         void* const* outputs, void* workspace, size_t workspace_bytes, void*) {
   const Description& all = description();
   if (model == nullptr || workspace == nullptr || workspace_bytes < model->workspace_bytes() ||
-      !has_buffers(inputs, all.inputs, all.input_count) ||
-      !has_buffers(outputs, all.outputs, all.output_count)) {
+      !are_in_range(sizes) || !has_buffers(inputs, all.inputs, all.input_count, sizes) ||
+      !has_buffers(outputs, all.outputs, all.output_count, sizes)) {
     return SUNWARD_BAD_ARGUMENT;
   }
   char* arena = aligned(workspace, kAlignment);
   void** arguments = (void**)__builtin_alloca(all.most_slots * sizeof(void*));
   model->pool.restart_if_forked();
+  preload_states(inputs, outputs, sizes);
   for (const Step* step = all.steps; step != all.steps + all.step_count; ++step) {
     for (long i = 0; i < step->slot_count; ++i) {
-      const auto [space, place] = step->slots[i];
-      arguments[i] = space == kInput     ? (void*)inputs[place]
-                     : space == kOutput  ? outputs[place]
-                     : space == kWeights ? model->weights + place
-                                         : arena + place;
+      const auto [space, place, offset] = step->slots[i];
+      const void* start = space == kInput     ? inputs[place]
+                          : space == kOutput  ? outputs[place]
+                          : space == kWeights ? model->weights + place
+                          : space == kArena   ? arena + place
+                                              : (const void*)sizes;
+      arguments[i] = (char*)start + offset;
     }
-    const sunward::Job job{step->function, arguments, step->tasks, arena + all.arena_bytes,
-                           all.scratch_bytes};
+    const sunward::Job job{step->function, arguments, step->tasks.at(sizes),
+                           arena + all.arena_bytes, all.scratch_bytes};
     if (model->pool.run(job) != 0) return SUNWARD_BAD_INDEX;
   }
   return SUNWARD_OK;

@@ -12,12 +12,19 @@ namespace {
 
 using tile::Scope;
 
+void declare_size(CodeWriter& code, const std::string& name, size_t position) {
+  code.line(fmt::format("const i64 {} = sizes[{}];", CodeWriter::name_of(name), position));
+  code.declare(name);
+}
+
 class StatementPrinter {
  public:
   StatementPrinter(const tile::Kernel& kernel, int64_t lanes)
       : kernel_(kernel), operations_(kernel, lanes, code_) {}
 
   std::string print_body() {
+    for (size_t i = 0; i < kernel_.sizes.size(); ++i) declare_size(code_, kernel_.sizes[i].name, i);
+    code_.declare("task");
     const Axis task{"task", kernel_.task_count()};
     const Indices point = unflatten(task.index(), extents_of(kernel_.grid));
     for (size_t i = 0; i < point.size(); ++i) {
@@ -96,6 +103,10 @@ KernelSource emit(const tile::Kernel& lowered, int64_t lanes) {
       source.scratch_bytes += round_up(product(buffer.shape).value() * size_of(buffer.type), 64);
     }
   }
+  if (!lowered.sizes.empty()) {
+    parameters += "const i64* sizes, ";
+    arguments += fmt::format("(const i64*)arguments[{}], ", passed);
+  }
   source.text = fmt::format(
       "#include \"prelude.h\"\n\nstatic_assert(kLanes == {});\n\n"
       "SUNWARD_INLINE int run({}i64 task_) {{\n  int status = 0;\n{}  return status;\n}}\n\n",
@@ -106,6 +117,14 @@ KernelSource emit(const tile::Kernel& lowered, int64_t lanes) {
       "  return run({}task);\n}}\n",
       source.symbol, arguments);
   return source;
+}
+
+std::string emit_formula(const std::string& name, const Size& formula,
+                         const std::vector<std::string>& sizes) {
+  CodeWriter code;
+  for (size_t i = 0; i < sizes.size(); ++i) declare_size(code, sizes[i], i);
+  code.line(fmt::format("return {};", code.index(formula)));
+  return fmt::format("long {}(const long* sizes) {{\n{}}}\n", name, code.text());
 }
 
 std::string_view prelude_text() {

@@ -59,7 +59,7 @@ void OperationPrinter::declare_registers(tile::BufferId buffer) {
 
 OperationPrinter::Value OperationPrinter::value(const Expr& expr) {
   if (expr->kind == Kind::constant) return {literal(expr.type(), expr->value), expr.type()};
-  auto& known = computed_[varies(expr) ? lane_.extent.value() : 1];
+  auto& known = computed_[varies(expr) ? lane_.extent.text() : "1"];
   if (const auto found = known.find(expr); found != known.end()) return found->second;
   return known[expr] = compute(expr);
 }
@@ -149,7 +149,6 @@ std::optional<std::string> OperationPrinter::load_vector(const Expr& read,
                                                          const Predicate& lane_guard) {
   const DType type = read.type();
   const int64_t stride = offset_of(read).stride_of(lane_.name).value_or(0);
-  const int64_t count = lane_.extent.value();
   if (stride == 0 || !is_stored_as_is(type) ||
       std::ranges::any_of(read->operands, [&](const Expr& position) { return varies(position); })) {
     return std::nullopt;
@@ -157,9 +156,14 @@ std::optional<std::string> OperationPrinter::load_vector(const Expr& read,
   const std::string from = address(read, true);
   if (!lane_guard.always()) {
     if (stride != 1 || type != DType::f32 || !read->operands.empty()) return std::nullopt;
-    return fmt::format("load_masked({}, {} & (lane_numbers() < {}))", from, test(lane_guard).name,
-                       count);
+    return fmt::format("load_masked({}, {} & (lane_numbers() < i32({})))", from,
+                       test(lane_guard).name, lane_count());
   }
+  if (!lane_.extent.is_constant()) {
+    if (stride != 1) return std::nullopt;
+    return fmt::format("load_first<{}>({}, {})", vector_type(type), from, lane_count());
+  }
+  const int64_t count = lane_.extent.value();
   if (stride == 1) return fmt::format("load<{}, {}>({})", vector_type(type), count, from);
   std::vector<std::string> elements;
   elements.reserve(count);
@@ -173,8 +177,10 @@ void OperationPrinter::store(const Expr& target, const Value& stored) {
     store_register(target, stored);
   } else if (offset_of(target).stride_of(lane_.name) == 1 && is_stored_as_is(type) &&
              target->operands.empty()) {
-    code_.line(fmt::format("store<{}>({}, {});", lane_.extent.value(), address(target, true),
-                           as_vector(stored)));
+    const std::string operands = address(target, true) + ", " + as_vector(stored);
+    code_.line(lane_.extent.is_constant()
+                   ? fmt::format("store<{}>({});", lane_count(), operands)
+                   : fmt::format("store_first({}, {});", operands, lane_count()));
   } else {
     const std::string allowed = permission(target, {});
     code_.line(fmt::format("{}{}*({}) = {};", lane_.extent == 1 ? "" : each_lane(),
@@ -185,16 +191,16 @@ void OperationPrinter::store(const Expr& target, const Value& stored) {
 
 void OperationPrinter::store_register(const Expr& target, const Value& stored) {
   const auto [name, lane, remaining] = register_of(target);
-  const int64_t count = lane_.extent.value();
+  const Size& count = lane_.extent;
   if (lane < 0) {
     code_.line(fmt::format("{} = {};", name, stored.name));
-  } else if (count == 1) {
+  } else if (largest(count) == 1) {
     code_.line(fmt::format("{}[{}] = {};", name, lane, to_lane(stored.type, stored.name)));
   } else if (count == lanes_ || count == remaining) {
     code_.line(fmt::format("{} = {};", name, as_vector(stored)));
   } else {
     const ExprNode blend{.kind = Kind::select, .type = stored.type};
-    const std::string written = fmt::format("(lane_numbers() < {})", count);
+    const std::string written = fmt::format("(lane_numbers() < i32({}))", lane_count());
     code_.line(fmt::format("{} = {};", name,
                            vector_formula(blend, {written, as_vector(stored), name}).value()));
   }
@@ -280,7 +286,7 @@ OperationPrinter::Value OperationPrinter::lane_by_lane(DType type, const std::st
 
 std::string OperationPrinter::each_lane() const {
   return fmt::format("for (i64 {0} = 0; {0} < {1}; ++{0}) ", CodeWriter::name_of(lane_.name),
-                     lane_.extent.value());
+                     lane_count());
 }
 
 std::string OperationPrinter::in_lane(const Value& value) const {
@@ -308,8 +314,8 @@ std::string OperationPrinter::address(const Expr& element, bool first_lane) {
       code_.pointer(buffer.name, first_lane ? offset.substitute({{lane_.name, 0}}) : offset);
   for (size_t i = 0; i < element->operands.size(); ++i) {
     const auto inner = buffer.shape.begin() + static_cast<int64_t>(element->indirect_dims[i]) + 1;
-    text += fmt::format(" + {} * {}", in_lane(value(element->operands[i])),
-                        product({inner, buffer.shape.end()}).value());
+    text += fmt::format(" + {} * ({})", in_lane(value(element->operands[i])),
+                        code_.index(product({inner, buffer.shape.end()})));
   }
   return text;
 }
@@ -320,7 +326,7 @@ std::string OperationPrinter::permission(const Expr& element, const Predicate& g
   for (size_t i = 0; i < element->operands.size(); ++i) {
     const Size& extent = kernel_.buffers[element->source].shape[element->indirect_dims[i]];
     conditions.push_back(fmt::format("checked({}, {}, status)",
-                                     in_lane(value(element->operands[i])), extent.value()));
+                                     in_lane(value(element->operands[i])), code_.index(extent)));
   }
   return conditions.empty() ? "true" : fmt::to_string(fmt::join(conditions, " && "));
 }

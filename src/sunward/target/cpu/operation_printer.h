@@ -54,6 +54,7 @@ class OperationPrinter {
   Value scalar(DType type, const std::string& formula);
   Value vector(DType type, const std::string& formula);
   Value lane_by_lane(DType type, const std::string& formula);
+  std::string lane_count() const { return code_.index(lane_.extent); }
   std::string each_lane() const;
   std::string in_lane(const Value& value) const;
   static std::string as_vector(const Value& value);
@@ -72,7 +73,7 @@ class OperationPrinter {
   CodeWriter& code_;
   Axis lane_;  ///< Of the current operation. Without one it has no name.
   /// By lane count, since a vector's unused lanes hold anything.
-  std::map<int64_t, std::unordered_map<Expr, Value, ExprHash>> computed_;
+  std::map<std::string, std::unordered_map<Expr, Value, ExprHash>> computed_;
   /// A register tile has room for one broadcast element, so only the last is kept.
   std::optional<std::pair<Expr, std::string>> broadcast_;
 };

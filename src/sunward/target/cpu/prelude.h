@@ -97,6 +97,26 @@ SUNWARD_INLINE void store(T* to, V value) {
   }
 }
 
+/// The same two for a count that is known only at run time.
+template <class V, class T>
+SUNWARD_INLINE V load_first(const T* from, i64 count) {
+  if constexpr (__is_same(T, f32)) {
+    return load_masked(from, lane_numbers() < (i32)count);
+  } else {
+    V value = {};
+    for (i64 i = 0; i < count; ++i) value[i] = from[i];
+    return value;
+  }
+}
+
+template <class T, class V>
+SUNWARD_INLINE void store_first(T* to, V value, i64 count) {
+  if (count == kLanes) return store<kLanes>(to, value);
+  for (int i = 0; i < kLanes - 1; ++i) {
+    if (i < count) to[i] = value[i];
+  }
+}
+
 // The steps of a register tile. Left to themselves, compilers reorder these and keep loaded values
 // for later, until the accumulators spill. Volatile assembly stays in its place.
 
@@ -162,6 +182,43 @@ SUNWARD_INLINE u16 to_f16(f32 value) {
   // Adding 0.5 leaves a subnormal's digits, rounded, at the bottom of the sum.
   if (size < 0x1p-14f) return sign | (bits_as<u32>(size + 0.5f) - 0x3f000000);
   return sign | (bits - 0x38000000 + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+// Types of 8 bits and fewer lie in the low bits of a byte. FloatFormat explains the parameters.
+
+enum Specials { kIeee, kNanIsAllOnes, kNanIsMinusZero, kNoSpecials };
+
+template <int Bits, int Fraction, int Bias, Specials Kind, int Largest>
+SUNWARD_INLINE f32 from_minifloat(u8 code) {
+  constexpr int kSign = 1 << (Bits - 1);
+  const int magnitude = code & (kSign - 1);
+  f32 size = bits_as<f32>(magnitude << (23 - Fraction)) * bits_as<f32>((254 - Bias) << 23);
+  if (magnitude > Largest || (Kind == kNanIsMinusZero && code == kSign)) size = __builtin_nanf("");
+  if (Kind == kIeee && magnitude == Largest + 1) size = __builtin_inff();
+  return code & kSign ? -size : size;
+}
+
+template <int Bits, int Fraction, int Bias, Specials Kind, int Largest>
+SUNWARD_INLINE u8 to_minifloat(f64 value) {
+  constexpr int kSign = 1 << (Bits - 1);
+  if (value != value) return Kind == kIeee || Kind == kNanIsAllOnes ? kSign - 1 : kSign;
+  // Scaled like this, its exponent field is the short one's, and subnormals line up too.
+  const u64 bits = bits_as<u64>(__builtin_fabs(value) * bits_as<f64>((u64)Bias << 52));
+  constexpr int kDropped = 52 - Fraction;
+  const u64 rounded = (bits + (1UL << (kDropped - 1)) - 1 + (bits >> kDropped & 1)) >> kDropped;
+  const int magnitude = rounded > Largest ? Largest + (Kind != kNoSpecials) : rounded;
+  const bool negative = bits_as<i64>(value) < 0 && (Kind != kNanIsMinusZero || magnitude != 0);
+  return magnitude | (negative ? kSign : 0);
+}
+
+template <class T, int Bits>
+SUNWARD_INLINE T from_nibble(u8 code) {
+  return (T)(code << (8 - Bits)) >> (8 - Bits);
+}
+
+template <class T, int Bits>
+SUNWARD_INLINE u8 to_nibble(i64 value) {
+  return value & ((1 << Bits) - 1);
 }
 
 // Operations on scalars and vectors alike. min and max keep a NaN.
@@ -260,10 +317,10 @@ SUNWARD_INLINE T integer_shift_right(T a, T b) {
 }
 
 /// Truncates and saturates. NaN gives 0.
-template <class T>
+template <class T, int Bits>
 SUNWARD_INLINE T to_integer(f64 value) {
   constexpr bool kSigned = (T)-1 < 0;
-  constexpr T kHighest = ~0UL >> (64 - 8 * sizeof(T) + kSigned);
+  constexpr T kHighest = ~0UL >> (64 - Bits + kSigned);
   constexpr T kLowest = kSigned ? -kHighest - 1 : 0;
   if (value != value) return 0;
   return value >= (f64)kHighest ? kHighest : value <= (f64)kLowest ? kLowest : (T)value;

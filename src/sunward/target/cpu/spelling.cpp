@@ -11,7 +11,18 @@ namespace {
 using Kind = ExprNode::Kind;
 using Names = std::vector<std::string>;
 
-bool is_short_float(DType type) { return type == DType::f16 || type == DType::bf16; }
+/// Needs converting between memory and registers.
+bool is_encoded(DType type) { return is_short_float(type) || bits_of(type) < 8; }
+
+/// The prelude's function that converts it, after "from_" or "to_".
+std::string codec_of(DType type) {
+  if (size_of(type) == 2) return std::string(name_of(type));
+  if (!is_float(type)) return fmt::format("nibble<{}, {}>", scalar_type(type), bits_of(type));
+  const FloatFormat format = format_of(type);
+  return fmt::format("minifloat<{}, {}, {}, Specials({}), {}>", format.bits, format.fraction_bits,
+                     format.bias, static_cast<int>(format.specials), format.largest_code());
+}
+
 bool is_single(DType type) { return is_float(type) && type != DType::f64; }
 
 /// What C++ writes the same way for scalars and for vectors.
@@ -49,9 +60,10 @@ std::string library_call(const ExprNode& node, const Names& operands) {
 }
 
 std::string scalar_cast(DType from, DType to, const std::string& value) {
-  if (is_short_float(to)) return from_memory(to, to_memory(to, value));
-  if (is_float(from) && is_integer(to))
-    return fmt::format("to_integer<{}>({})", name_of(to), value);
+  if (is_float(from) && is_integer(to)) {
+    return fmt::format("to_integer<{}, {}>({})", scalar_type(to), bits_of(to), value);
+  }
+  if (is_encoded(to)) return from_memory(to, to_memory(to, value));
   return fmt::format("{}({})", scalar_type(to), value);
 }
 
@@ -60,7 +72,7 @@ std::string converted(const std::string& vector, const std::string& type) {
 }
 
 std::optional<std::string> vector_cast(DType from, DType to, const std::string& value) {
-  if (is_short_float(to) || (is_float(from) && is_integer(to))) return std::nullopt;
+  if (is_encoded(to) || (is_float(from) && is_integer(to))) return std::nullopt;
   if (to == DType::boolean) return converted(value + " != 0", "i32x");
   return converted(from == DType::boolean ? "-" + value : value, vector_type(to));
 }
@@ -83,18 +95,22 @@ std::optional<std::string> vector_operation(const ExprNode& node, const Names& o
 
 }  // namespace
 
-std::string scalar_type(DType type) { return std::string(is_single(type) ? "f32" : name_of(type)); }
+std::string scalar_type(DType type) {
+  if (is_single(type)) return "f32";
+  if (bits_of(type) < 8) return is_signed_integer(type) ? "i8" : "u8";
+  return std::string(name_of(type));
+}
 
 std::string vector_type(DType type) {
   return type == DType::boolean ? "i32x" : scalar_type(type) + "x";
 }
 
 std::string memory_type(DType type) {
-  if (is_short_float(type)) return "u16";
+  if (is_encoded(type)) return size_of(type) == 2 ? "u16" : "u8";
   return type == DType::boolean ? "u8" : scalar_type(type);
 }
 
-bool is_stored_as_is(DType type) { return memory_type(type) == scalar_type(type); }
+bool is_stored_as_is(DType type) { return !is_encoded(type) && type != DType::boolean; }
 
 std::string literal(DType type, Scalar value) {
   const std::string name = scalar_type(type);
@@ -110,12 +126,12 @@ std::string literal(DType type, Scalar value) {
 }
 
 std::string from_memory(DType type, const std::string& stored) {
-  if (is_short_float(type)) return fmt::format("from_{}({})", name_of(type), stored);
+  if (is_encoded(type)) return fmt::format("from_{}({})", codec_of(type), stored);
   return from_lane(type, stored);
 }
 
 std::string to_memory(DType type, const std::string& value) {
-  return is_short_float(type) ? fmt::format("to_{}({})", name_of(type), value) : value;
+  return is_encoded(type) ? fmt::format("to_{}({})", codec_of(type), value) : value;
 }
 
 std::string from_lane(DType type, const std::string& lane) {

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "sunward/graph/ops/elementwise.h"
+#include "sunward/graph/ops/formulas.h"
 #include "sunward/import/onnx/operators.h"
 
 namespace sunward::onnx {
@@ -50,7 +52,7 @@ TensorId integer_range(Call& call) {
   if (step == 0) throw InputError("expected a step other than 0");
   const int64_t direction = step > 0 ? 1 : -1;
   const Size length = max((call.size(1) - start) * direction, 0);
-  const Size count = ops::ceil_quotient(length, Size(step) * direction);
+  const Size count = ceil_quotient(length, Size(step) * direction);
   return call.builder().map(
       {count}, [&](const Indices& at) { return ops::number(call.type(0), start + at[0] * step); });
 }
@@ -58,7 +60,7 @@ TensorId integer_range(Call& call) {
 Size step_count(Call& call, double start, double step) {
   // Positions are often floats that count up to a size symbol.
   if (const auto limit = call.find_ratio(1); limit && start == 0 && step == 1) {
-    return max(ops::ceil_quotient(limit->numerator, limit->denominator), 0);
+    return max(ceil_quotient(limit->numerator, limit->denominator), 0);
   }
   const double count = std::ceil((call.real(1) - start) / step);
   if (std::isnan(count) || count > kMaxElements) {
@@ -92,6 +94,26 @@ TensorId eye_like(Call& call) {
   });
 }
 
+/// a0 - a1 cos(t) + a2 cos(2 t), as t goes once round.
+TensorId cosine_window(Call& call, double a0, double a1, double a2) {
+  const Size length = call.size(0);
+  const Size period = length - (call.get_flag("periodic", true) ? 0 : 1);
+  const DType type = element_type(call.get_int("output_datatype", 1));
+  return call.builder().map({length}, [&](const Indices& at) {
+    const Expr turns = ops::number(DType::f64, at[0]) / ops::number(DType::f64, period);
+    const auto wave = [&](double size, double rate) {
+      return ops::scaled(apply(Op::cos, ops::scaled(turns, 2 * std::numbers::pi * rate)), size);
+    };
+    return cast(ops::like(turns, a0) - wave(a1, 1) + wave(a2, 2), type);
+  });
+}
+
+TensorId hamming_window(Call& call) {
+  const bool old = call.opset() < 29;
+  return cosine_window(call, call.get_real("alpha", old ? 25.0 / 46 : 0.54),
+                       call.get_real("beta", old ? 21.0 / 46 : 0.46), 0);
+}
+
 }  // namespace
 
 OperatorTable creation_operators() {
@@ -99,6 +121,9 @@ OperatorTable creation_operators() {
       {"Constant", [](Call& call) { return call.builder().constant(constant_value(call)); }},
       {"ConstantOfShape", constant_of_shape},
       {"EyeLike", eye_like},
+      {"BlackmanWindow", [](Call& call) { return cosine_window(call, 0.42, 0.5, 0.08); }},
+      {"HammingWindow", hamming_window},
+      {"HannWindow", [](Call& call) { return cosine_window(call, 0.5, 0.5, 0); }},
       {"Range", range},
       {"Shape", shape},
       {"Size", size},

@@ -74,8 +74,14 @@ TensorId bit_shift(Call& call) {
 }
 
 TensorId cast_input(Call& call, DType type) {
-  call.ignore({"saturate", "round_mode"});  // They concern only 8-bit floats.
-  return ops::cast_to(call.builder(), call.input(0), type);
+  call.ignore({"round_mode"});  // It concerns only a type that is not supported.
+  const bool saturate = call.get_flag("saturate", true);
+  if (call.type(0) == type) return call.input(0);
+  return ops::unary(call.builder(), call.input(0), [&](const Expr& x) {
+    // ONNX wraps what does not fit in an integer of under 8 bits.
+    if (is_integer(type) && bits_of(type) < 8) return cast(cast(x, DType::i64), type);
+    return saturate ? ops::saturating_cast(x, type) : cast(x, type);
+  });
 }
 
 TensorId where(Call& call) {

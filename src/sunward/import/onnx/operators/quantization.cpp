@@ -19,8 +19,8 @@ DType type_attribute(Call& call, std::string_view name, DType otherwise) {
 
 TensorId quantize(Call& call) {
   Builder& b = call.builder();
-  call.ignore({"saturate"});  // It concerns only 8-bit floats.
   ops::Quantization levels = quantization(call);
+  levels.saturate = call.get_flag("saturate", true);
   levels.scale = ops::cast_to(b, levels.scale, type_attribute(call, "precision", call.type(1)));
   const DType type =
       type_attribute(call, "output_dtype", call.has_input(2) ? call.type(2) : DType::u8);

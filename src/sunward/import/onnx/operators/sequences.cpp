@@ -52,7 +52,7 @@ TensorId length(Call& call) {
 std::vector<Size> chunk_sizes(Call& call, const Size& extent) {
   if (call.has_input(1) && call.rank(1) > 0) return call.sizes(1);
   const Size chunk = call.has_input(1) ? call.size(1) : 1;
-  const int64_t count = ops::ceil_quotient(extent, chunk).value();
+  const int64_t count = ceil_quotient(extent, chunk).value();
   expect_length(count);
   std::vector<Size> sizes(count, chunk);
   if (count > 0) sizes.back() = extent - chunk * (count - 1);

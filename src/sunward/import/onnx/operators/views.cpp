@@ -95,7 +95,7 @@ std::vector<Size> split_sizes(Call& call, const Size& extent) {
   expect_count("outputs", count, call.get_int("num_outputs", count));
   if (call.has_input(1)) return call.sizes(1);
   if (const auto sizes = call.find<Dims>("split")) return to_shape(*sizes);
-  const Size chunk = ops::ceil_quotient(extent, count);
+  const Size chunk = ceil_quotient(extent, count);
   std::vector<Size> sizes;
   sizes.reserve(count);
   for (int64_t i = 0; i < count; ++i) sizes.push_back(max(min(chunk, extent - chunk * i), 0));

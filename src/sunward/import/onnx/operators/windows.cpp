@@ -54,7 +54,7 @@ Window sliding_window(Call& call, const Dims& sizes) {
   for (size_t i = 0; i < window.size() && mode != AutoPad::none; ++i) {
     WindowDim& dim = window[i];
     const Size extent = call.shape(0)[i + 2];
-    const Size reach = (ops::ceil_quotient(extent, dim.stride) - 1) * dim.stride + dim.span();
+    const Size reach = (ceil_quotient(extent, dim.stride) - 1) * dim.stride + dim.span();
     share_padding(dim, mode == AutoPad::valid ? 0 : max(reach - extent, 0), mode);
   }
   return window;

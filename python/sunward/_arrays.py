@@ -1,0 +1,91 @@
+"""Passes NumPy, PyTorch and JAX arrays to the extension and back, without copies.
+
+A framework is never imported here: one that is not loaded has made no arrays.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes  # noqa: F401  (it teaches NumPy the names of bfloat16 and the smaller types)
+import numpy as np
+from numpy.typing import NDArray
+
+from sunward._errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+Bits: TypeAlias = tuple[Array, str]  # Unsigned integers, and the name of the real type.
+
+
+def is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_jax(value: object) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(value, (jax.Array, jax.ShapeDtypeStruct))
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) or is_torch(value) or is_jax(value)
+
+
+@cache
+def type_name(dtype: Any) -> str:
+    """NumPy's name for the element type of any of the three."""
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+def _from_torch(tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise InputError(
+            "an input requires gradients, which a compiled model does not give; "
+            "use torch.no_grad(), or torch.compile(backend='sunward')"
+        )
+    if not tensor.dtype.is_floating_point or tensor.dtype.itemsize > 2:
+        return np.asarray(tensor.detach().numpy())
+    bits = tensor.detach().view(torch.int16 if tensor.dtype.itemsize == 2 else torch.int8)
+    return np.asarray(bits.numpy()).view(type_name(tensor.dtype))
+
+
+def as_numpy(value: object) -> Array:
+    try:
+        return _from_torch(value) if is_torch(value) else np.asarray(value)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"an input is not an array in the CPU's memory ({error})") from error
+
+
+def is_dense(array: Array) -> bool:
+    return bool(array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative)
+
+
+def bits_of(value: object) -> Bits:
+    """Row-major, aligned and in native byte order; copied only if it is not."""
+    array = as_numpy(value)
+    if array.dtype.kind not in "biufV" or array.itemsize not in (1, 2, 4, 8):
+        raise InputError(
+            f"an input of type {type(value).__name__} holds {array.dtype}; "
+            "give a NumPy array of floats, integers or booleans"
+        )
+    if not is_dense(array):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    return array.view(f"u{array.itemsize}"), type_name(array.dtype)
+
+
+def to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+    return bits.view(getattr(torch, type_name(array.dtype)))
+
+
+def converter_like(values: Iterable[object]) -> Callable[[Array], Any]:
+    """Makes arrays of the framework that the first of `values` to have one is from."""
+    for value in values:
+        if is_torch(value):
+            return to_torch
+        if is_jax(value):
+            device_put: Callable[[Array], Any] = sys.modules["jax"].device_put
+            return device_put
+    return lambda array: array

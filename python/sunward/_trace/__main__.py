@@ -1,0 +1,51 @@
+"""The child process in which the `sunward` program traces a model. It writes into a folder."""
+
+import argparse
+import sys
+import traceback
+from pathlib import Path
+
+from sunward._errors import InputError
+from sunward._trace import files, trace
+from sunward._trace.listing import Request
+
+
+def _users_traceback(error: BaseException, name: str) -> str:
+    """From the first frame in the user's own folder on."""
+    report = traceback.TracebackException.from_exception(error)
+    folder = Path(name).resolve().parent
+    own = [
+        i for i, frame in enumerate(report.stack) if Path(frame.filename).resolve().parent == folder
+    ]
+    del report.stack[: own[0] if own else len(report.stack) - 3]
+    return f"{name!r} raised an exception:\n" + "".join(report.format(chain=False))
+
+
+def _ranges(flags: list[str]) -> dict[str, tuple[int, int]]:
+    ends = {flag.rpartition("=")[0]: flag.rpartition("=")[2].split(":") for flag in flags}
+    return {name: (int(least), int(most)) for name, (least, most) in ends.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--into", type=Path, required=True)
+    parser.add_argument("--only-counted", action="store_true")
+    parser.add_argument("--eval", action="store_true")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--dim", action="append", default=[])
+    options = parser.parse_args()
+    sys.argv = [options.model]  # The user's file may parse its own.
+    try:
+        loaded = files.load(options.model, options.set, evaluate=options.eval)
+        listing = trace(*loaded, Request(_ranges(options.dim), options.only_counted)).listing
+    except (Exception, SystemExit) as error:
+        message = (
+            str(error) if isinstance(error, InputError) else _users_traceback(error, options.model)
+        )
+        (options.into / "refusal.txt").write_text(message, encoding="utf-8", errors="replace")
+    else:
+        listing.write(options.into)
+
+
+main()

@@ -1,0 +1,216 @@
+"""Lists the operators of an exported PyTorch program."""
+
+import operator
+import re
+from collections.abc import Mapping
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+
+from sunward import _core
+from sunward._arrays import type_name
+from sunward._errors import InputError
+from sunward._trace.listing import Json, Listing, number
+
+_SIZE_FUNCTIONS = {
+    "Add": "add",
+    "Mul": "multiply",
+    "FloorDiv": "divide",
+    "CleanDiv": "divide",
+    "Mod": "remainder",
+    "PythonMod": "remainder",
+    "Min": "min",
+    "Max": "max",
+}
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+_OUR_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
+
+
+def is_users_file(path: str) -> bool:
+    return not path.startswith(tuple(f if f == "<" else f + "/" for f in _OUR_FOLDERS))
+
+
+def _name(overload: Any) -> str:
+    return str(overload).removeprefix("aten.")
+
+
+@cache
+def decompositions() -> dict[Any, Any]:
+    """PyTorch's own, for the operators that Sunward has no builder for."""
+    supported = set(_core.supported_operators("aten"))
+    table = torch.export.default_decompositions().materialize()
+    return {op: rule for op, rule in table.items() if _name(op) not in supported}
+
+
+def _source(node: Any) -> str | None:
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    return next((f"{path}:{line}" for path, line in reversed(frames) if is_users_file(path)), None)
+
+
+def _layer(node: Any) -> str:
+    """The module's path, and the operation's name too unless the module is one of PyTorch's."""
+    path, kind = next(reversed((node.meta.get("nn_module_stack") or {"": ("", "")}).values()))
+    path = path.partition(".")[2]  # The first part is our wrapper's.
+    if path and str(kind).startswith("torch.nn."):
+        return str(path)
+    return f"{path}.{node.name}" if path else str(node.name)
+
+
+def _is_random(node: Any, arguments: Mapping[str, Any]) -> bool:
+    if "train" in arguments and "dropout" in arguments:
+        return bool(arguments["train"] and arguments["dropout"] and arguments["num_layers"] > 1)
+    if "dropout_p" in arguments:
+        return bool(arguments["dropout_p"])
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _named_arguments(node: Any) -> dict[str, Any]:
+    """All of the schema's, in its order."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return {}
+    schema = node.target._schema.arguments
+    given = dict(zip((a.name for a in schema), node.args, strict=False)) | dict(node.kwargs)
+    return {a.name: given.get(a.name, a.default_value) for a in schema}
+
+
+class ProgramLister:
+    """`symbols` gives the position in the listing of each of the program's size symbols."""
+
+    def __init__(self, program: Any, listing: Listing, symbols: Mapping[Any, int]) -> None:
+        self._program = program
+        self._listing = listing
+        self._symbols = symbols
+        self._references: dict[Any, Json] = {}
+        self._input_places: dict[str, int] = {}
+        self.held: list[Any] = []  # The buffers that the program updates, which become inputs.
+        self.updated: list[int] = []  # The positions of the inputs that it updates.
+
+    def add_all(self, input_names: list[str], output_names: list[str]) -> None:
+        self._add_inputs(input_names)
+        for node in self._program.graph.nodes:
+            if node.op == "call_function":
+                self._add_call(node)
+        self._add_outputs(output_names)
+
+    def _add_inputs(self, names: list[str]) -> None:
+        signature = self._program.graph_signature
+        nodes = {node.name: node for node in self._program.graph.find_nodes(op="placeholder")}
+        for name, argument in zip(names, signature.user_inputs, strict=True):
+            self._add_input(name, argument, nodes[argument])
+        tensors = {**self._program.state_dict, **self._program.constants}
+        changed = {spec.target for spec in signature.output_specs}
+        by_memory: dict[Any, Json] = {}
+        for spec in signature.input_specs:
+            node = nodes[spec.arg.name]
+            if spec.kind == InputKind.USER_INPUT or not (node.users or spec.target in changed):
+                continue
+            tensor, name = tensors[spec.target].detach(), spec.target.removeprefix("model.")
+            if spec.target in changed:
+                self.held.append(tensor)
+                self._add_input(name, spec.target, node)
+                continue
+            # Tied weights are one constant.
+            key = (
+                tensor.untyped_storage()._cdata,
+                tensor.storage_offset(),
+                tensor.shape,
+                tensor.stride(),
+                tensor.dtype,
+            )
+            if key not in by_memory:
+                by_memory[key] = self._listing.add_constant(
+                    name, tensor, has_data=not tensor.is_meta
+                )
+            self._references[node] = by_memory[key]
+
+    def _add_input(self, name: str, target: str, node: Any) -> None:
+        value = node.meta["val"]
+        self._input_places[target] = len(self._input_places)
+        self._references[node] = self._listing.add_input(
+            name, value.dtype, self._argument(value.shape)
+        )
+
+    def _add_call(self, node: Any) -> None:
+        value = node.meta.get("val")
+        if node.target is operator.getitem:
+            results = self._references.get(node.args[0])
+            self._references[node] = results[node.args[1]] if results else None
+        elif isinstance(value, torch.Tensor):
+            (self._references[node],) = self._add_operation(node, [(value, True)])
+        elif isinstance(value, list | tuple):
+            used = {user.args[1] for user in node.users if user.users}
+            self._references[node] = self._add_operation(
+                node, [(v, i in used) for i, v in enumerate(value)]
+            )
+        # The rest are assertions, and sizes, which are written as formulas where they are used.
+
+    def _add_operation(self, node: Any, results: Any) -> Any:
+        named = _named_arguments(node)
+        labels: Json = {"layer": _layer(node), "random": _is_random(node, named)}
+        if source := _source(node):
+            labels["source"] = source
+        try:
+            arguments = {name: self._argument(value) for name, value in named.items()}
+            declared = [
+                self._listing.declare(v.dtype, self._argument(v.shape), used=used)
+                for v, used in results
+                if isinstance(v, torch.Tensor)
+            ]
+        except InputError as error:
+            raise InputError(
+                f"{_name(node.target)!r} at {source or labels['layer']}: {error}"
+            ) from None
+        if _name(node.target).partition(".")[0] in _COMPARISONS:
+            operands = (a.meta["val"] if isinstance(a, torch.fx.Node) else a for a in node.args)
+            plain = (1 if isinstance(a, torch.SymInt) else a for a in operands)
+            arguments["promoted"] = type_name(torch.result_type(*plain))
+        return self._listing.add_operation(_name(node.target), arguments, declared, **labels)
+
+    def _argument(self, value: Any) -> Json:
+        if isinstance(value, torch.fx.Node):
+            return (
+                self._references[value]
+                if value in self._references
+                else self._argument(value.meta.get("val"))
+            )
+        if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return self._formula(value.node.expr)
+        if isinstance(value, list | tuple):
+            return [self._argument(item) for item in value]
+        if isinstance(value, float):
+            return number(value)
+        return value if value is None or isinstance(value, int | str) else str(value)
+
+    def _formula(self, size: Any) -> Json:
+        if size.is_Integer:
+            return int(size)
+        if size in self._symbols:
+            return {"symbol": self._symbols[size]}
+        if not size.free_symbols <= self._symbols.keys():
+            raise InputError(
+                "a size or a number here depends on a tensor's data, which is not supported"
+            )
+        if size.is_Pow and size.exp.is_Integer and size.exp > 0:
+            function, operands = "multiply", [size.base] * int(size.exp)
+        elif type(size).__name__ in _SIZE_FUNCTIONS:
+            function, operands = _SIZE_FUNCTIONS[type(size).__name__], size.args
+        else:
+            raise InputError(
+                f"the formula {size} of a dimension is not supported; give it one size"
+            )
+        return reduce(lambda a, b: {"apply": function, "to": [a, b]}, map(self._formula, operands))
+
+    def _add_outputs(self, names: list[str]) -> None:
+        (nodes,) = self._program.graph.output_node().args
+        pairs = list(zip(self._program.graph_signature.output_specs, nodes, strict=True))
+        results = [node for spec, node in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        for name, node in zip(names, results, strict=True):
+            self._listing.add_output(name, self._references[node])
+        for spec, node in pairs:
+            if spec.target in self._input_places:
+                self.updated.append(place := self._input_places[spec.target])
+                name = self._listing.json["inputs"][place]["name"] + ".next"
+                self._listing.add_output(name, self._references[node], updates=place)

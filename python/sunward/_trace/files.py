@@ -1,0 +1,126 @@
+"""Makes a model and its example inputs of a .pt2 file, a KernelBench problem or file.py:function."""
+
+import ast
+import re
+import sys
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sunward._errors import InputError
+
+SEED = 42  # As in KernelBench.
+
+
+class Loaded(NamedTuple):
+    model: Any
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = {}  # noqa: RUF012
+
+
+def is_for_python(name: str) -> bool:
+    return re.search(r"\.(pt2|py|py:\w*)$", name, re.IGNORECASE) is not None
+
+
+def _parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+    values = {}
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        try:
+            values[name] = ast.literal_eval(text)
+        except (SyntaxError, ValueError):
+            raise InputError(
+                f"--set takes NAME=VALUE with a Python literal, such as batch_size=8, not {setting!r}"
+            ) from None
+    return values
+
+
+def _apply_settings(tree: ast.Module, values: dict[str, Any], path: Path) -> None:
+    """Follows each assignment of a name with the new value, so that what derives from it changes too."""
+    body: list[ast.stmt] = []
+    constants: dict[str, None] = {}
+    for statement in tree.body:
+        body.append(statement)
+        if not isinstance(statement, ast.Assign | ast.AnnAssign):
+            continue
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                constants[node.id] = None
+                if node.id in values:
+                    body += ast.parse(f"{node.id} = __settings__[{node.id!r}]").body
+    if unknown := values.keys() - constants.keys():
+        raise InputError(
+            f"{str(path)!r} has no constant {min(unknown)!r}; it has {', '.join(constants) or 'none'}"
+        )
+    tree.body = body
+
+
+def _run_file(path: Path, settings: Sequence[str]) -> Any:
+    values = _parse_settings(settings)
+    tree = ast.parse(path.read_bytes(), str(path))
+    _apply_settings(tree, values, path)
+    module = sys.modules["sunward_model"] = types.ModuleType("sunward_model")
+    vars(module).update(__file__=str(path), __settings__=values)
+    sys.path.append(str(path.resolve().parent))
+    exec(compile(tree, str(path), "exec"), vars(module))
+    return module
+
+
+def _from_function(module: Any, name: str) -> Loaded:
+    if not callable(function := getattr(module, name, None)):
+        raise InputError(f"{module.__file__!r} has no function {name!r}")
+    match function():
+        case (model, dict() as named):
+            return Loaded(model, (), named)
+        case (model, tuple() | list() as inputs):
+            return Loaded(model, tuple(inputs))
+        case (model, *inputs):
+            return Loaded(model, tuple(inputs))
+    raise InputError(
+        f"{name}() must return a model and its example inputs, such as `return model, (x, y)`"
+    )
+
+
+def _from_problem(module: Any) -> Loaded:
+    if missing := [name for name in ("Model", "get_inputs") if not hasattr(module, name)]:
+        raise InputError(
+            f"{module.__file__!r} defines no {' and no '.join(missing)}, as a KernelBench problem does; "
+            "or name a function that returns a model and its inputs, as in file.py:function"
+        )
+    import torch
+
+    torch.manual_seed(SEED)
+    arguments = module.get_init_inputs() if hasattr(module, "get_init_inputs") else []
+    torch.manual_seed(SEED)
+    model = module.Model(*arguments)
+    torch.manual_seed(SEED)
+    return Loaded(model, tuple(module.get_inputs()))
+
+
+def _from_export(path: Path) -> Loaded:
+    import torch
+
+    try:
+        with path.open("rb") as file:
+            return Loaded(torch.export.load(file))
+    except Exception as error:
+        raise InputError(
+            f"{str(path)!r} is not a PyTorch export that this PyTorch reads; save it again with torch.export.save"
+        ) from error
+
+
+def load(name: str, settings: Sequence[str] = (), *, evaluate: bool = False) -> Loaded:
+    named = re.fullmatch(r"(.*\.py):(\w*)", name, re.IGNORECASE | re.DOTALL)
+    path = Path(named[1] if named else name)
+    if not path.is_file():
+        raise InputError(f"cannot read {str(path)!r}: there is no such file")
+    if path.suffix.lower() == ".pt2":
+        if settings or evaluate:
+            raise InputError("--set and --eval are for .py files; an export is as it was saved")
+        return _from_export(path)
+    module = _run_file(path, settings)
+    loaded = _from_function(module, named[2]) if named else _from_problem(module)
+    if evaluate and hasattr(loaded.model, "eval"):
+        loaded.model.eval()
+    return loaded

@@ -1,0 +1,187 @@
+"""Traces a JAX function to a jaxpr, and lists its primitives with calls inlined and scans unrolled."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core, source_info_util
+
+from sunward._arrays import type_name
+from sunward._errors import InputError
+from sunward._trace.listing import Json, Listing, Request, Trace, number
+from sunward._trace.structure import Arguments, Flat
+
+MOST_STEPS = 4096  # As in graph/ops/recurrent.h.
+_CALLS = {
+    "jit",
+    "pjit",
+    "closed_call",
+    "core_call",
+    "checkpoint",
+    "remat2",
+    "custom_jvp_call",
+    "custom_vjp_call",
+}
+
+
+def _split(tree: Any) -> tuple[Any, Callable[[list[Any]], Any]]:
+    leaves, structure = jax.tree_util.tree_flatten_with_path(tree)
+    return leaves, structure.unflatten
+
+
+def _plain(value: Any) -> Json:
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return _plain(value.item())
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return number(value)
+    return value if isinstance(value, int | str) else None
+
+
+def _parameters(equation: Any) -> dict[str, Json]:
+    named = dict(equation.params)
+    numbers = named.pop("dimension_numbers", None)
+    if equation.primitive.name == "dot_general":
+        names = ("lhs_contracting", "rhs_contracting", "lhs_batch", "rhs_batch")
+        named |= dict(zip(names, (*numbers[0], *numbers[1]), strict=True))
+    elif numbers is not None:
+        named |= numbers._asdict()
+    if equation.invars:
+        named["promoted"] = type_name(equation.invars[0].aval.dtype)
+    return {name: _plain(value) for name, value in named.items()}
+
+
+def _labels(equation: Any, scope: str) -> dict[str, str]:
+    path = "/".join(
+        filter(None, [scope, str(equation.source_info.name_stack), equation.primitive.name])
+    )
+    source = source_info_util.summarize(equation.source_info)
+    return {"layer": path, "source": source} if source else {"layer": path}
+
+
+class _Lister:
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._constants: dict[int, tuple[Any, Json]] = {}
+
+    def run(self, closed: Any, inputs: Sequence[Json], scope: str = "") -> list[Json]:
+        jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
+        known = dict(zip(jaxpr.invars, inputs, strict=True))
+        known |= {
+            v: self._constant(c, v.aval) for v, c in zip(jaxpr.constvars, constants, strict=True)
+        }
+
+        def read(atom: Any) -> Json:
+            return (
+                self._constant(atom.val, atom.aval)
+                if isinstance(atom, core.Literal)
+                else known[atom]
+            )
+
+        for equation in jaxpr.eqns:
+            results = self._equation(equation, [read(atom) for atom in equation.invars], scope)
+            known.update(zip(equation.outvars, results, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _constant(self, value: Any, form: Any) -> Json:
+        if jax.dtypes.issubdtype(form.dtype, jax.dtypes.prng_key):
+            raise InputError(
+                "the model draws random numbers, which is not supported; pass them as an input"
+            )
+        key = hash((id(value), form.dtype))
+        if key not in self._constants:  # The value is kept, so that no other gets its id.
+            self._constants[key] = (
+                value,
+                self._listing.add_constant("", np.asarray(value, form.dtype)),
+            )
+        return self._constants[key][1]
+
+    def _equation(self, equation: Any, operands: list[Json], scope: str) -> list[Json]:
+        name, parameters = equation.primitive.name, equation.params
+        labels = _labels(equation, scope)
+        if name in _CALLS:
+            inner = "/".join(
+                filter(None, [scope, str(equation.source_info.name_stack), parameters.get("name")])
+            )
+            return self.run(parameters.get("jaxpr") or parameters["call_jaxpr"], operands, inner)
+        forms = [variable.aval for variable in equation.outvars]
+        if name == "scan":
+            return self._scan(equation, operands, labels)
+        if name == "cond":
+            branches = [
+                self.run(branch, operands[1:], labels["layer"]) for branch in parameters["branches"]
+            ]
+            choices = zip(zip(*branches, strict=True), forms, strict=True)
+            return [
+                self._add("select_n", [operands[0], *cases], [form], labels)[0]
+                for cases, form in choices
+            ]
+        return self._add(name, operands, forms, labels, _parameters(equation))
+
+    def _add(
+        self, op: str, operands: list[Json], forms: Sequence[Any], labels: Json, named: Json = None
+    ) -> list[Json]:
+        arguments = {str(i): operand for i, operand in enumerate(operands)} | {"operands": operands}
+        results = [self._listing.declare(form.dtype, form.shape) for form in forms]
+        return self._listing.add_operation(op, arguments | (named or {}), results, **labels)
+
+    def _scan(self, equation: Any, operands: list[Json], labels: Json) -> list[Json]:
+        body, steps = equation.params["jaxpr"], equation.params["length"]
+        if not 1 <= steps <= MOST_STEPS:
+            raise InputError(
+                f"the scan at {labels.get('source')} has {steps} steps; it must have 1 to {MOST_STEPS}"
+            )
+        fixed = equation.params["num_consts"]
+        carried = equation.params["num_carry"]
+        carry, first = operands[fixed : fixed + carried], fixed + carried
+        sliced = [
+            self._add("unstack", [operand], [form] * steps, labels, {"axis": 0})
+            for operand, form in zip(operands[first:], body.in_avals[first:], strict=True)
+        ]
+        collected: list[list[Json]] = [[] for _ in range(steps)]
+        for step in reversed(range(steps)) if equation.params["reverse"] else range(steps):
+            results = self.run(
+                body, [*operands[:fixed], *carry, *(s[step] for s in sliced)], labels["layer"]
+            )
+            carry, collected[step] = results[:carried], results[carried:]
+        stacks = zip(zip(*collected, strict=True), equation.outvars[carried:], strict=True)
+        return carry + [
+            self._add("stack", list(parts), [v.aval], labels, {"axis": 0})[0] for parts, v in stacks
+        ]
+
+
+def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:
+    if request.dims:
+        raise InputError(
+            "a JAX model has the sizes of its example inputs; leave the dimensions out"
+        )
+    arguments = Arguments(function, args, kwargs, _split)
+    seen: list[Flat] = []
+
+    def on_arrays(*arrays: Any) -> list[Any]:
+        call = arguments.with_arrays(arrays)
+        seen.append(Flat(function(*call.args, **call.kwargs), _split))
+        return list(seen[-1].arrays.values())
+
+    given = arguments.flat.arrays
+    try:
+        closed = jax.make_jaxpr(on_arrays)(*given.values())
+    except jax.errors.ConcretizationTypeError as error:
+        raise InputError(
+            f"what the model does depends on an array's data; use jnp.where or lax.cond:\n{error}"
+        ) from error
+    listing = Listing("jaxpr", request)
+    inputs = [
+        listing.add_input(n, a.dtype, a.shape) for n, a in zip(given, closed.in_avals, strict=True)
+    ]
+    for name, result in zip(seen[0].arrays, _Lister(listing).run(closed, inputs), strict=True):
+        listing.add_output(name or "output", result)
+    if not request.only_counted:
+        arrays = [jax.numpy.asarray(array) for array in given.values()]
+        listing.add_example("JAX", arrays, on_arrays(*arrays))
+    return Trace(listing, arguments.arrays_of, seen[0].rebuild)

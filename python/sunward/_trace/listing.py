@@ -1,0 +1,97 @@
+"""The operator list, which is all that the C++ library learns of a PyTorch or JAX model."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from sunward._arrays import Bits, bits_of, type_name
+
+Json: TypeAlias = Any
+
+VERSION = 1
+# A bound needs the values only of tensors that may hold positions.
+LARGEST_COUNTED = 1 << 16
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller wants of a trace."""
+
+    dims: dict[str, tuple[int, int]] = field(default_factory=dict)
+    only_counted: bool = False
+
+
+def number(value: float) -> Json:
+    return value if math.isfinite(value) else {"real": repr(value)}
+
+
+class Listing:
+    def __init__(self, dialect: str, request: Request) -> None:
+        self._only_counted = request.only_counted
+        self._values = itertools.count()
+        self.buffers: list[Bits] = []
+        self.json: dict[str, Json] = {"version": VERSION, "dialect": dialect}
+        for part in ("symbols", "inputs", "constants", "operations", "outputs", "examples"):
+            self.json[part] = []
+
+    def declare(self, dtype: Any, shape: Sequence[Json], *, used: bool = True) -> Json:
+        """A tensor's description. Arguments refer to it by its "value"."""
+        declared = {"type": type_name(dtype), "shape": list(shape)}
+        return declared | {"value": next(self._values)} if used else declared
+
+    def add_input(self, name: str, dtype: Any, shape: Sequence[Json]) -> Json:
+        return self._add_named("inputs", name, self.declare(dtype, shape))
+
+    def add_constant(self, name: str, array: Any, *, has_data: bool = True) -> Json:
+        needed = not self._only_counted or math.prod(array.shape) <= LARGEST_COUNTED
+        declared = self.declare(array.dtype, array.shape)
+        return self._add_named(
+            "constants", name, declared | (self._store(array) if has_data and needed else {})
+        )
+
+    def add_operation(self, op: str, arguments: Json, results: Json, **labels: Json) -> list[Json]:
+        """Gives a reference to each result, or None where it is unused."""
+        self.json["operations"].append(
+            {"op": op, "arguments": arguments, "results": results, **labels}
+        )
+        return [{"tensor": result["value"]} if "value" in result else None for result in results]
+
+    def add_output(self, name: str, reference: Json, **labels: Json) -> None:
+        self.json["outputs"].append({"name": name, "value": reference["tensor"], **labels})
+
+    def add_example(self, framework: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        def stored(arrays: Sequence[Any]) -> Json:
+            return [self.declare(a.dtype, a.shape, used=False) | self._store(a) for a in arrays]
+
+        self.json["examples"].append(
+            {"framework": framework, "inputs": stored(inputs), "outputs": stored(outputs)}
+        )
+
+    def text(self) -> str:
+        return json.dumps(self.json, ensure_ascii=False).encode(errors="replace").decode()
+
+    def write(self, folder: Path) -> None:
+        (folder / "operators.json").write_text(self.text(), encoding="utf-8")
+        for position, (bits, _) in enumerate(self.buffers):
+            bits.tofile(folder / str(position))
+
+    def _add_named(self, part: str, name: str, declared: Json) -> Json:
+        self.json[part].append(declared | {"name": name})
+        return {"tensor": declared["value"]}
+
+    def _store(self, array: Any) -> Json:
+        self.buffers.append(bits_of(array))
+        return {"buffer": len(self.buffers) - 1}
+
+
+@dataclass(frozen=True)
+class Trace:
+    """An operator list, and how to call what is compiled of it as the original was called."""
+
+    listing: Listing
+    flatten_inputs: Callable[[tuple[Any, ...], dict[str, Any]], list[Any]]
+    rebuild_outputs: Callable[[Sequence[Any]], Any]

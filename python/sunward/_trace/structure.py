@@ -1,0 +1,105 @@
+"""Takes nested inputs and outputs apart into arrays, and puts them together again."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from sunward._arrays import is_array
+from sunward._errors import InputError
+
+Rebuild: TypeAlias = Callable[[Iterator[Any]], Any]
+# A framework's way to list a tree's leaves with their paths, and to make the tree of new leaves.
+Splitter: TypeAlias = Callable[
+    [Any], tuple[list[tuple[Sequence[Any], Any]], Callable[[list[Any]], Any]]
+]
+
+
+def _key_text(key: object) -> str:
+    return str(next(getattr(key, a) for a in ("key", "name", "idx") if hasattr(key, a)))
+
+
+class Flat:
+    """The arrays of a tree by name, and everything else in it."""
+
+    def __init__(self, tree: Any, split: Splitter) -> None:
+        self.arrays: dict[str, Any] = {}
+        self.others: dict[str, Any] = {}
+        self._split = split
+        self._open: set[int] = set()
+        self._rebuild = self._add_tree(tree, "")
+
+    def rebuild(self, arrays: Sequence[Any]) -> Any:
+        return self._rebuild(iter(arrays))
+
+    def _add_tree(self, tree: Any, prefix: str) -> Rebuild:
+        leaves, join = self._split(tree)
+        paths = (".".join(filter(None, [prefix, *map(_key_text, path)])) for path, _ in leaves)
+        parts = [self._add_leaf(leaf, name) for name, (_, leaf) in zip(paths, leaves, strict=True)]
+        return lambda arrays: join([part(arrays) for part in parts])
+
+    def _add_leaf(self, leaf: Any, name: str) -> Rebuild:
+        while name in self.arrays:
+            name += "_"
+        if is_array(leaf):
+            self.arrays[name] = leaf
+            return next
+        if callable(leaf) or not hasattr(leaf, "__dict__") or id(leaf) in self._open:
+            self.others[name] = leaf
+            return lambda _: leaf
+        # A plain object that may hold arrays, as a KV cache does.
+        self._open.add(id(leaf))
+        count = len(self.arrays)
+        fields = self._add_tree(vars(leaf), name)
+        self._open.remove(id(leaf))
+        if len(self.arrays) == count:
+            return lambda _: leaf
+        blank = copy.copy(leaf)
+        vars(blank).clear()
+
+        def rebuild(arrays: Iterator[Any]) -> Any:
+            fresh = copy.copy(blank)
+            vars(fresh).update(fields(arrays))
+            return fresh
+
+        return rebuild
+
+
+class Arguments:
+    """The arguments that a function was traced with. Those that are not arrays are fixed."""
+
+    def __init__(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], split: Splitter
+    ) -> None:
+        try:
+            self._signature = inspect.signature(function)
+        except ValueError:  # A built-in function.
+            self._signature = inspect.signature(lambda *args, **kwargs: None)
+        self._split = split
+        self.flat = self.flatten(args, kwargs)
+
+    def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flat:
+        try:
+            named = self._signature.bind(*args, **dict(sorted(kwargs.items()))).arguments
+        except TypeError as error:
+            raise InputError(f"the inputs do not fit the model's parameters: {error}") from error
+        return Flat(named, self._split)
+
+    def with_arrays(self, arrays: Sequence[Any]) -> inspect.BoundArguments:
+        return inspect.BoundArguments(self._signature, self.flat.rebuild(arrays))
+
+    def arrays_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """Those of another call, in the traced order."""
+        given, traced = self.flatten(args, kwargs), self.flat
+        if given.arrays.keys() != traced.arrays.keys():
+            raise InputError(
+                f"the model was optimized for the arrays {list(traced.arrays)}, and was given {list(given.arrays)}"
+            )
+        for name in given.others.keys() | traced.others.keys():
+            now, then = given.others.get(name), traced.others.get(name)
+            if now is not then and (type(now) is not type(then) or now != then):
+                raise InputError(
+                    f"{name!r} is {now!r}, but the model was optimized for {then!r}; "
+                    "optimize it again, or make that input an array"
+                )
+        return [given.arrays[name] for name in traced.arrays]

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "sunward/graph/example.h"
+#include "sunward/graph/graph.h"
+#include "sunward/import/options.h"
+
+namespace sunward {
+
+/// A PyTorch or JAX model, as the Python package traced it. docs/frameworks.md has the format.
+struct OperatorList {
+  std::string json;
+  std::vector<Array> buffers;  ///< The bytes of weights and examples, which the JSON numbers.
+};
+
+struct TracedModel {
+  Graph graph;
+  std::vector<Example> examples;
+  std::string mode;  ///< Of a PyTorch module: "train" or "eval".
+};
+
+/// The model as a validated graph without dead nodes. Anything wrong with it is an InputError.
+TracedModel import_traced(const OperatorList& list, const ImportOptions& options = {});
+
+/// Of the dialect "aten" or "jaxpr". The tracer decomposes the others where the framework can.
+std::vector<std::string> supported_traced_operators(const std::string& dialect);
+
+}  // namespace sunward

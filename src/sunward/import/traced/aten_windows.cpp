@@ -1,0 +1,145 @@
+#include "sunward/graph/ops/convolution.h"
+#include "sunward/graph/ops/grid_sample.h"
+#include "sunward/graph/ops/pooling.h"
+#include "sunward/graph/ops/resize.h"
+#include "sunward/graph/ops/views.h"
+#include "sunward/import/traced/operators.h"
+
+namespace sunward::traced {
+namespace {
+
+/// One value stands for all dimensions.
+int64_t setting(const Call& call, std::string_view name, size_t dim, int64_t otherwise) {
+  const Dims values = call.integers(name);
+  return values.empty() ? otherwise : values.at(values.size() == 1 ? 0 : dim);
+}
+
+ops::WindowDim window_dim(const Call& call, size_t dim, int64_t size) {
+  const int64_t padding = setting(call, "padding", dim, 0);
+  return {size, setting(call, "stride", dim, size), setting(call, "dilation", dim, 1), padding,
+          padding};
+}
+
+TensorId convolution(Call& call) {
+  const Shape filter = call.shape_of("weight");
+  const bool transposed = call.flag("transposed");
+  ops::Window window;
+  for (size_t dim = 0; dim + 2 < filter.size(); ++dim) {
+    ops::WindowDim& own = window.emplace_back(window_dim(call, dim, filter[dim + 2].value()));
+    if (transposed) own.pad_after = own.pad_after - setting(call, "output_padding", dim, 0);
+  }
+  return (transposed ? ops::transposed_convolution : ops::convolution)(
+      call.builder(), call.tensor(0), call.tensor("weight"), call.optional_tensor("bias"), window,
+      call.integer("groups"));
+}
+
+/// A pooling of `rank` spatial dimensions, whose input need not have a batch.
+struct Pooling {
+  Pooling(const Call& call, size_t rank)
+      : overhang(call.flag("ceil_mode") ? ops::Overhang::keep : ops::Overhang::drop),
+        x(call.rank_of(0) == rank + 2 ? call.tensor(0)
+                                      : ops::unsqueeze(call.builder(), call.tensor(0), {0})) {
+    for (size_t dim = 0; dim < rank; ++dim) {
+      window.push_back(window_dim(call, dim, setting(call, "kernel_size", dim, 1)));
+    }
+  }
+
+  ops::Overhang overhang;
+  TensorId x;
+  ops::Window window;
+};
+
+Operator max_pool(size_t rank) {
+  return [rank](Call& call) {
+    Builder& b = call.builder();
+    const auto [overhang, x, window] = Pooling(call, rank);
+    Results results{ops::reshape(b, ops::pool(b, x, Reducer::max, window, overhang), call.shape())};
+    if (!call.wants(1)) return results;
+    Shape strides{0, 0};
+    for (size_t dim = 0; dim < rank; ++dim)
+      strides.push_back(product(ops::part(b.shape(x), dim + 3)));
+    results.push_back(
+        ops::reshape(b, ops::max_pool_positions(b, x, window, overhang, strides), call.shape()));
+    return results;
+  };
+}
+
+Operator average_pool(size_t rank) {
+  return [rank](Call& call) {
+    Builder& b = call.builder();
+    const auto [overhang, x, window] = Pooling(call, rank);
+    if (call.has("divisor_override")) {
+      const TensorId sum = ops::pool(b, x, Reducer::sum, window, overhang);
+      const TensorId divisor = call.operand("divisor_override", call.type());
+      return ops::reshape(b, ops::binary(b, sum, divisor, Op::div), call.shape());
+    }
+    const ops::Divisor divisor =
+        call.flag("count_include_pad") ? ops::Divisor::with_padding : ops::Divisor::input_only;
+    return ops::reshape(b, ops::average_pool(b, x, window, overhang, divisor), call.shape());
+  };
+}
+
+Operator adaptive_pool(Reducer reducer) {
+  return [reducer](Call& call) {
+    return ops::adaptive_pool(call.builder(), call.tensor(0), reducer, call.shape());
+  };
+}
+
+Operator upsample(ops::ResizeOptions base) {
+  return [base](Call& call) {
+    ops::ResizeOptions options = base;
+    if (call.flag("align_corners")) options.alignment = ops::Alignment::align_corners;
+    const std::vector<double> scales = call.reals("scale_factors");
+    std::vector<ops::ResizedDim> dims;
+    for (size_t dim = 2; dim < call.shape().size(); ++dim) {
+      const bool by_scale = !scales.empty() && !call.flag("align_corners");
+      dims.push_back({dim, call.shape()[dim], by_scale ? scales.at(dim - 2) : 0});
+    }
+    return ops::resize(call.builder(), call.tensor(0), dims, options);
+  };
+}
+
+TensorId grid_sample(Call& call) {
+  using enum ops::Interpolation;
+  using enum ops::Outside;
+  return ops::grid_sample(
+      call.builder(), call.tensor(0), call.tensor("grid"),
+      {std::array{linear, nearest, cubic}.at(call.integer("interpolation_mode")),
+       std::array{zeros, border, reflection}.at(call.integer("padding_mode")),
+       call.flag("align_corners")});
+}
+
+}  // namespace
+
+OperatorRows aten_window_operators() {
+  using enum ops::Interpolation;
+  return {
+      {"convolution.default", convolution},
+      {"max_pool1d.default max_pool1d_with_indices.default", max_pool(1)},
+      {"max_pool2d_with_indices.default", max_pool(2)},
+      {"max_pool3d_with_indices.default", max_pool(3)},
+      {"avg_pool1d.default", average_pool(1)},
+      {"avg_pool2d.default", average_pool(2)},
+      {"avg_pool3d.default", average_pool(3)},
+      {"adaptive_avg_pool1d.default adaptive_avg_pool2d.default adaptive_avg_pool3d.default "
+       "_adaptive_avg_pool2d.default _adaptive_avg_pool3d.default",
+       adaptive_pool(Reducer::sum)},
+      {"adaptive_max_pool2d.default adaptive_max_pool3d.default", adaptive_pool(Reducer::max)},
+      {"upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec",
+       upsample({nearest, ops::Alignment::asymmetric, ops::Rounding::floor})},
+      {"_upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec",
+       upsample({nearest, ops::Alignment::half_pixel, ops::Rounding::half_up})},
+      {"upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec",
+       upsample({linear})},
+      {"upsample_bicubic2d.vec", upsample({cubic})},
+      {"_upsample_bilinear2d_aa.vec",
+       upsample({.interpolation = linear, .antialias = true, .exclude_outside = true})},
+      {"_upsample_bicubic2d_aa.vec", upsample({.interpolation = cubic,
+                                               .cubic_coefficient = -0.5,
+                                               .antialias = true,
+                                               .exclude_outside = true})},
+      {"grid_sampler_2d.default grid_sampler_3d.default", grid_sample},
+  };
+}
+
+}  // namespace sunward::traced

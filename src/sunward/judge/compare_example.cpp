@@ -1,0 +1,89 @@
+#include "sunward/judge/compare_example.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "sunward/base/error.h"
+#include "sunward/base/process.h"
+#include "sunward/judge/checker.h"
+#include "sunward/runtime/model.h"
+
+namespace sunward {
+namespace {
+
+/// Two right implementations differ by the rounding of every layer, so this is wider than the
+/// tolerance for one kernel.
+constexpr double kLayersOfRounding = 10;
+/// And a sensitive model enlarges that as it enlarges a change of its inputs.
+constexpr double kSensitivityMargin = 16;
+
+struct Difference {
+  double largest = 0;   ///< Infinite if a NaN or an infinity is on one side only.
+  int64_t unequal = 0;  ///< Elements.
+  double scale = 0;     ///< The largest finite value that was expected.
+};
+
+Difference difference_of(const Array& got, const Array& expected) {
+  Difference found;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const double a = got.real_at(i);
+    const double b = expected.real_at(i);
+    if (std::isfinite(b)) found.scale = std::max(found.scale, std::abs(b));
+    if (a == b || (std::isnan(a) && std::isnan(b))) continue;
+    found.largest = std::isnan(a - b) ? INFINITY : std::max(found.largest, std::abs(a - b));
+    ++found.unequal;
+  }
+  return found;
+}
+
+/// The coarsest type of float that the model takes or gives sets its precision.
+double tolerance_for(const Example& example, DType output) {
+  double tolerance = tolerance_of(output);
+  for (const Array& input : example.inputs)
+    tolerance = std::max(tolerance, tolerance_of(input.type()));
+  return kLayersOfRounding * tolerance;
+}
+
+double compare(const Model& model, const Example& example) {
+  const std::vector<Array> outputs = model.run(example.inputs);
+  check_arrays(model.outputs_at(model.sizes_of(example.inputs)), example.outputs);
+  std::vector<Array> nearby;
+  double worst = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const DType type = outputs[i].type();
+    const Difference error = difference_of(outputs[i], example.outputs[i]);
+    const auto is_within = [&](const Difference& spread) {
+      // Rounding can break a tie the other way, as in an argmax.
+      if (!is_float(type))
+        return error.unequal <= (outputs[i].size() / 10000) + (4 * spread.unequal);
+      return error.largest <= (tolerance_for(example, type) * error.scale) +
+                                  (kSensitivityMargin * std::fmin(spread.largest, error.scale + 1));
+    };
+    if (is_float(type) && error.scale > 0) worst = std::max(worst, error.largest / error.scale);
+    if (is_within({})) continue;
+    if (nearby.empty()) {
+      for (const Array& input : example.inputs) nearby.push_back(nudged(input, 0, nearby.size()));
+      nearby = model.run(nearby);
+    }
+    if (is_within(difference_of(nearby[i], outputs[i]))) continue;
+    throw VerificationError(
+        "the output {} differs from {}'s in {} of {} elements, by up to {:.3g} where the largest "
+        "is {:.3g}",
+        quote(model.manifest().outputs[i].name), example.framework, error.unequal,
+        outputs[i].size(), error.largest, error.scale);
+  }
+  return worst;
+}
+
+}  // namespace
+
+double compare_with_example(const Path& folder, const Example& example) {
+  constexpr double kTimeoutSeconds = 3600;
+  const ChildResult result = run_in_child(
+      [&] { return fmt::format("{}", compare(Model(folder), example)); }, kTimeoutSeconds);
+  if (result.end != ChildResult::End::returned)
+    throw VerificationError("the artifact crashed or hung: {}", result.text);
+  return std::strtod(result.text.c_str(), nullptr);
+}
+
+}  // namespace sunward

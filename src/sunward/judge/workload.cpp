@@ -1,0 +1,43 @@
+#include "sunward/judge/workload.h"
+
+#include <algorithm>
+#include <set>
+
+#include "sunward/graph/passes.h"
+#include "sunward/judge/example_inputs.h"
+
+namespace sunward {
+
+Workload make_workload(const Graph& graph, const Dims& sizes,
+                       const std::map<std::string, Array>& given) {
+  std::map<std::string, int64_t> named;
+  for (size_t i = 0; i < sizes.size(); ++i) named[graph.symbols.at(i).name] = sizes[i];
+  Graph reference = specialize(graph, named);
+  std::vector<Array> inputs =
+      example_inputs(ports_of(reference, reference.inputs), example_limits(reference), given);
+  return {sizes, std::move(reference), std::move(inputs)};
+}
+
+Dims sizes_of_given(const std::vector<SizeRange>& ranges, const std::vector<std::string>& names,
+                    const std::map<std::string, Array>& given) {
+  std::map<size_t, Dims> shapes;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (given.contains(names[i])) shapes[i] = given.at(names[i]).dims();
+  }
+  return sizes_for(ranges, shapes);
+}
+
+std::vector<Dims> other_sizes(const std::vector<SizeRange>& ranges, const Dims& checked) {
+  std::vector<Dims> all(3);
+  for (const SizeRange& size : ranges) {
+    all[0].push_back(size.range.min);
+    all[1].push_back(std::min((size.typical / 2) | 1, size.range.max));
+    all[1].back() = std::max(all[1].back(), size.range.min);
+    all[2].push_back(size.range.max);
+  }
+  std::set<Dims> distinct(all.begin(), all.end());
+  distinct.erase(checked);
+  return {distinct.begin(), distinct.end()};
+}
+
+}  // namespace sunward
