@@ -38,7 +38,7 @@ test test-full: all .venv/test.txt | test-packages
 	cmake --preset release
 	cmake --build --preset release
 	ctest --preset release --parallel $(JOBS)
-	SUNWARD_HOME="$(CURDIR)/build/release/home" $(BIN)/python -m pytest
+	SUNWARD_HOME="$(CURDIR)/build/release/home" $(BIN)/python -m pytest --numprocesses $(JOBS)
 
 lint: .venv/build.txt .venv/lint.txt | test-packages
 	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)

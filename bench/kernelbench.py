@@ -5,6 +5,7 @@ unless every problem gets a bound, and every one without random numbers compiles
 """
 
 import argparse
+import contextlib
 import importlib
 import json
 import multiprocessing
@@ -24,16 +25,15 @@ def attempt(path: Path, budget: float) -> dict[str, Any]:
     found: dict[str, Any] = {"problem": f"{path.parent.name}/{path.stem}", "status": "no bound"}
     start = time.perf_counter()
     try:
-        found["bound_seconds"] = sunward.bound(path).to_dict()["seconds"]["fused"]
-        found["status"] = "failed"
         report = sunward.optimize(path, budget=budget).report
         assert report is not None and "PyTorch" in report["verified_against"]
-        found |= {key: report[key] for key in ("seconds", "framework_error", "warnings")}
-        found["status"] = "matches"
+        keys = ("seconds", "bound_seconds", "framework_error", "warnings")
+        found |= {key: report[key] for key in keys} | {"status": "matches"}
     except sunward.Error as error:
         found["message"] = str(error)
-        if found["status"] == "failed" and "draws random numbers" in str(error):
-            found["status"] = "random"
+        with contextlib.suppress(sunward.Error):
+            found["bound_seconds"] = sunward.bound(path).to_dict()["seconds"]["fused"]
+            found["status"] = "random" if "draws random numbers" in str(error) else "failed"
     return found | {"wall_seconds": time.perf_counter() - start}
 
 

@@ -45,7 +45,9 @@ TEST_F(Npy, EveryTypeComesBack) {
     const Array array = Array::of_integers(static_cast<DType>(i), {2, 2}, {0, 1, 7, 100});
     write_npy(path, array);
     const Array back = read_npy(path);
-    EXPECT_EQ(back.type(), array.type() == DType::bf16 ? DType::f32 : array.type());
+    const DType type = array.type();
+    const bool numpy_lacks_it = bits_of(type) < 8 || (is_short_float(type) && type != DType::f16);
+    EXPECT_EQ(back.type(), !numpy_lacks_it ? type : is_float(type) ? DType::f32 : DType::i8);
     EXPECT_EQ(values(back), values(array));
   }
 }

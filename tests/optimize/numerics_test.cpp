@@ -98,13 +98,14 @@ output y)";
 }
 
 TEST(Numerics, VectorFunctionsAreWithinAFewUnitsInTheLastPlace) {
-  Values x{0, kInfinity, -kInfinity, NAN, 1e-42, 3e38, -3e38, 88.7, 88.8};
+  Values x{0, kInfinity, -kInfinity, NAN, 1e-42, 3e38, -3e38, 88.7, 88.8, -1};
   for (int i = -40000; i < 40000; ++i) {
     x.push_back(static_cast<float>(
         i % 2 == 0 ? i / 4000.0 : std::copysign(std::exp((-std::abs(i) / 500.0) + 5), i)));
   }
   const std::vector<std::pair<std::string, double (*)(double)>> functions{
-      {"exp", std::exp}, {"log", std::log}, {"tanh", std::tanh}, {"erf", std::erf}};
+      {"exp", std::exp},     {"expm1", std::expm1}, {"log", std::log},
+      {"log1p", std::log1p}, {"tanh", std::tanh},   {"erf", std::erf}};
   std::string text = fmt::format("input x: f32[{}]\n", x.size());
   for (const auto& [name, function] : functions) {
     text += fmt::format("y_{0}: f32[i < {1}] = {0}(x[i])\noutput y_{0}\n", name, x.size());

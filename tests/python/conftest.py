@@ -62,3 +62,12 @@ def image():
 @pytest.fixture
 def tokens():
     return {"ids": np.array([3, 0, 49, 7, 7, 21]), "scale": np.linspace(-1, 1, 8, dtype=np.float32)}
+
+
+@pytest.fixture
+def seeded_inference():
+    import torch
+
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield

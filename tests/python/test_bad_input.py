@@ -48,10 +48,13 @@ def test_missing_file(tmp_path):
     assert "No such file" in refusal_of_model(tmp_path / "m.onnx")
 
 
-@pytest.mark.parametrize("name", ["m.pt2", "m.py", "m.py:make", "problem"])
-def test_kinds_of_model_that_are_not_supported(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("m.pt2", "no such file"), ("m.py:make", "no such file"), ("problem", "is a folder")],
+)
+def test_other_kinds_of_model(name, words, tmp_path):
     (tmp_path / "problem").mkdir()
-    assert "not supported yet; export the model to ONNX" in refusal_of_model(tmp_path / name)
+    assert words in refusal_of_model(tmp_path / name)
 
 
 def test_missing_external_data(tmp_path):

@@ -145,7 +145,7 @@ def test_outputs_outlive_later_calls_and_the_model(classifier, image):
         (lambda f, ids, scale: f(ids, ids=ids), "twice"),
         (lambda f, ids, scale: f(ids, gain=scale), "no input 'gain'"),
         (lambda f, ids, scale: f(ids, None), "NumPy array"),
-        (lambda f, ids, scale: f(ids, [[1], [2, 3]]), "NumPy array"),
+        (lambda f, ids, scale: f(ids, [[1], [2, 3]]), "not an array"),
         (lambda f, ids, scale: f(ids, scale.astype(np.complex64)), "complex64"),
         (lambda f, ids, scale: f(ids + 1, scale), "index"),
         (lambda f, ids, scale: f(ids - 51, scale), "index"),
@@ -175,10 +175,10 @@ def test_wrong_options(options, words):
         sunward.optimize(DEMO, **options)
 
 
-@pytest.mark.parametrize("model", [np.tanh, b"\x08\x08", "model.pt2"])
+@pytest.mark.parametrize("model", [7, b"\x08\x08"])
 def test_other_kinds_of_model(model):
     for function in (sunward.optimize, sunward.bound):
-        with pytest.raises(sunward.InputError, match="not supported yet"):
+        with pytest.raises(sunward.InputError, match="is not supported; give"):
             function(model)
 
 

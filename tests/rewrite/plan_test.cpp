@@ -32,7 +32,8 @@ TEST(Plan, FusesAnEncoderBlockIntoSixKernels) {
 
 TEST(Plan, FusesCausalAttention) {
   const Plan plan = make_plan(cases::instantiate("causal_grouped_attention").graph, 1);
-  EXPECT_EQ(families_of(plan), "attention");
+  // The map joins the heads into a row-major output.
+  EXPECT_EQ(families_of(plan), "attention map");
 }
 
 TEST(Plan, TakesWinogradUnlessToldNotTo) {

@@ -4,10 +4,20 @@
 #include "sunward/tile/interpreter.h"
 #include "sunward/tile/parser.h"
 #include "sunward/tile/printer.h"
+#include "support/random_model.h"
 #include "support/run_plan.h"
 
 namespace sunward {
 namespace {
+
+Schedule wander(const Problem& problem, int steps, std::mt19937& random) {
+  Schedule schedule = default_schedule(problem);
+  for (int step = 0; step < steps; ++step) {
+    const std::vector<Schedule> near = neighbours(problem, schedule);
+    if (!near.empty()) schedule = near[random() % near.size()];
+  }
+  return schedule;
+}
 
 class Schedules : public testing::TestWithParam<cases::Case> {};
 
@@ -20,12 +30,7 @@ TEST_P(Schedules, AreRightAfterSeveralTuningSteps) {
   for (int round = 0; round < (whole_sweeps() ? 40 : 4); ++round) {
     const Hardware hardware{4 << (round % 3), round % 2 == 0 ? 32 : 16, 1 << 17, 1 + (round % 4)};
     const auto tuned = [&](const Problem& problem) {
-      Schedule schedule = default_schedule(problem);
-      for (int step = 0; step < round % 5; ++step) {
-        const std::vector<Schedule> near = neighbours(problem, schedule);
-        if (!near.empty()) schedule = near[random() % near.size()];
-      }
-      return build_kernel(problem, schedule);
+      return build_kernel(problem, wander(problem, round % 5, random));
     };
     expect_close(run_plan(plan, hardware, inputs, tuned), expected);
   }
@@ -40,6 +45,27 @@ TEST_P(Schedules, PrintAndParseBack) {
   };
   expect_close(run_plan(make_plan(graph, 1), {8, 16, 1 << 17, 2}, inputs, through_text),
                interpret(graph, inputs));
+}
+
+TEST(SchedulesWithRanges, AreRightAtAnySizeAfterTuningAndPrinting) {
+  std::mt19937 random(7);
+  for (int seed = 0; seed < (whole_sweeps() ? 300 : 24); ++seed) {
+    SCOPED_TRACE(seed);
+    const Graph graph = cases::RandomModel(seed, cases::RandomModel::Sizes::ranges).build();
+    const auto sizes = cases::random_sizes(graph, random);
+    Substitution values;
+    for (const SizeSymbol& symbol : graph.symbols) values[symbol.variable] = sizes.at(symbol.name);
+    const auto tuned = [&](const Problem& problem) {
+      ScheduledKernel scheduled = build_kernel(problem, wander(problem, seed % 3, random));
+      scheduled.kernel = tile::parse_kernel(tile::print_kernel(scheduled.kernel));
+      return scheduled;
+    };
+    const Graph fixed = specialize(graph, sizes);
+    const std::vector<Array> inputs = cases::random_inputs(fixed);
+    const Hardware hardware{4 << (seed % 3), seed % 2 == 0 ? 32 : 16, 1 << 17, 1 + (seed % 4)};
+    expect_close(run_plan(make_plan(graph, 1), hardware, inputs, tuned, values),
+                 interpret(fixed, inputs));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, Schedules, testing::ValuesIn(cases::all_cases()),

@@ -58,12 +58,13 @@ class Maker : public Builder {
   TensorId plus(TensorId x, TensorId y) { return ops::binary(*this, x, y, Op::add); }
   TensorId relu(TensorId x) { return ops::unary(*this, x, ops::relu); }
   TensorId heads(TensorId x, int64_t count) {
-    return ops::transpose(*this, ops::reshape(*this, x, {shape(x)[0], shape(x)[1], count, -1}),
-                          {0, 2, 1, 3});
+    return ops::transpose(
+        *this, ops::reshape(*this, x, {shape(x)[0], shape(x)[1], count, shape(x)[2] / count}),
+        {0, 2, 1, 3});
   }
   TensorId join_heads(TensorId x) {
     return ops::reshape(*this, ops::transpose(*this, x, {0, 2, 1, 3}),
-                        {shape(x)[0], shape(x)[2], -1});
+                        {shape(x)[0], shape(x)[2], shape(x)[1] * shape(x)[3]});
   }
 
   std::vector<Array> inputs;

@@ -19,17 +19,20 @@ inline Array part_of(const Array& whole, int64_t offset, const Shape& shape) {
 /// Runs a plan's kernels in the tile interpreter.
 inline std::vector<Array> run_plan(const Plan& plan, const Hardware& hardware,
                                    const std::vector<Array>& inputs,
-                                   const std::function<ScheduledKernel(const Problem&)>& build) {
+                                   const std::function<ScheduledKernel(const Problem&)>& build,
+                                   const Substitution& sizes = {}) {
   const Graph& graph = plan.graph;
   std::map<TensorId, Array> memory;
   for (size_t i = 0; i < inputs.size(); ++i) memory[graph.inputs[i]] = inputs[i];
   const auto buffer = [&](TensorId id) {
     const Tensor& tensor = graph.tensor(id);
     if (tensor.data) return *tensor.data;
-    return memory.try_emplace(id, tensor.type, to_dims(tensor.shape)).first->second;
+    return memory.try_emplace(id, tensor.type, to_dims(substitute(tensor.shape, sizes)))
+        .first->second;
   };
   for (const Group& group : plan.groups) {
-    const ScheduledKernel scheduled = build({plan, group, hardware});
+    ScheduledKernel scheduled = build({plan, group, hardware});
+    scheduled.kernel = specialize(scheduled.kernel, sizes);
     std::vector<Array> arguments;
     for (const auto& [tensor, packing, offset] : scheduled.arguments) {
       const Shape& shape = scheduled.kernel.buffers[arguments.size()].shape;

@@ -73,7 +73,7 @@ TEST(TileText, ErrorsGiveTheLineAndTheCause) {
       {"map (): y[i] = i", "add a cast"},
       {"map (i < 2): y[i] = 0", "already in use"},
       {"map (m < 2 vector, n < 4 vector): y[n] = 0", "at most one vector axis"},
-      {"map (n < i + 1 vector): y[n] = 0", "must be numbers"},
+      {"map (n < i + 1 unrolled): y[n] = 0", "must be numbers"},
       {"copy (): y[i] = -x[i]", "single load"},
       {"mma () over (k < 2): y[i] <- x[k]", "takes a product"},
       {"reduce argmax () over (k < 2): y[i] <- x[k]", "sum, product, min or max"},

@@ -4,7 +4,6 @@ import operator
 import re
 from collections.abc import Mapping
 from functools import cache, reduce
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from sunward import _core
 from sunward._arrays import type_name
 from sunward._errors import InputError
 from sunward._trace.listing import Json, Listing, number
+from sunward._trace.source import is_users_file
 
 _SIZE_FUNCTIONS = {
     "Add": "add",
@@ -26,11 +26,6 @@ _SIZE_FUNCTIONS = {
     "Max": "max",
 }
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
-_OUR_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
-
-
-def is_users_file(path: str) -> bool:
-    return not path.startswith(tuple(f if f == "<" else f + "/" for f in _OUR_FOLDERS))
 
 
 def _name(overload: Any) -> str:
@@ -47,7 +42,9 @@ def decompositions() -> dict[Any, Any]:
 
 def _source(node: Any) -> str | None:
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    return next((f"{path}:{line}" for path, line in reversed(frames) if is_users_file(path)), None)
+    return next(
+        (f"{path}:{line}" for path, line in reversed(frames) if is_users_file(path, torch)), None
+    )
 
 
 def _layer(node: Any) -> str:

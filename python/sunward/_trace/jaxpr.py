@@ -11,6 +11,7 @@ from jax.extend import core, source_info_util
 from sunward._arrays import type_name
 from sunward._errors import InputError
 from sunward._trace.listing import Json, Listing, Request, Trace, number
+from sunward._trace.source import depends_on_data
 from sunward._trace.structure import Arguments, Flat
 
 MOST_STEPS = 4096  # As in graph/ops/recurrent.h.
@@ -172,9 +173,7 @@ def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request:
     try:
         closed = jax.make_jaxpr(on_arrays)(*given.values())
     except jax.errors.ConcretizationTypeError as error:
-        raise InputError(
-            f"what the model does depends on an array's data; use jnp.where or lax.cond:\n{error}"
-        ) from error
+        raise depends_on_data(error, jax, "use jnp.where or lax.cond") from None
     listing = Listing("jaxpr", request)
     inputs = [
         listing.add_input(n, a.dtype, a.shape) for n, a in zip(given, closed.in_avals, strict=True)

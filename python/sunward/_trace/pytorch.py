@@ -1,7 +1,6 @@
 """Traces a PyTorch module or function with torch.export."""
 
 import logging
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from sunward._arrays import as_numpy, is_torch, to_torch
 from sunward._errors import InputError
 from sunward._trace import aten
 from sunward._trace.listing import Listing, Request, Trace
+from sunward._trace.source import depends_on_data
 from sunward._trace.structure import Arguments, Flat
 
 Place = tuple[int, int]  # An input's position, and one of its dimensions.
@@ -38,6 +38,7 @@ class _OnTensors(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         call = self._arguments.with_arrays(tensors)
+        buffers = [(m, name, old) for m in self.modules() for name, old in m._buffers.items()]
         outputs = Flat(self.model(*call.args, **call.kwargs), _split)
         after = self._arguments.flatten(call.args, call.kwargs).arrays.values()
         if sorted(map(id, after)) != sorted(map(id, tensors)):
@@ -46,7 +47,26 @@ class _OnTensors(torch.nn.Module):  # type: ignore[misc]
                 "use one that is updated in place, such as transformers' StaticCache"
             )
         self._remember(outputs)
-        return tuple(outputs.arrays.values())
+        replaced = [
+            (m, n, old) for m, n, old in buffers if old is not None and m._buffers.get(n) is not old
+        ]
+        results = tuple(y.clone() if replaced else y for y in outputs.arrays.values())
+        _assign_in_place(replaced)
+        return results
+
+
+def _assign_in_place(replaced: list[tuple[Any, str, Any]]) -> None:
+    """Export forgets `self.state = new`, but follows `self.state.copy_(new)`."""
+    values = []
+    for module, name, old in replaced:
+        new = module._buffers.get(name)
+        if new is None or (new.shape, new.dtype) != (old.shape, old.dtype):
+            raise InputError(
+                f"the model gives its state {name!r} another shape or type; keep both the same"
+            )
+        values.append(new.clone())
+    for (module, name, old), new in zip(replaced, values, strict=True):
+        module._buffers[name] = old.copy_(new)
 
 
 @contextmanager
@@ -107,10 +127,8 @@ class _Dimensions:
         self.varying = {name: ends for name, ends in ranges.items() if ends[0] < ends[1]}
 
     def inputs(self, choose: Callable[[int], int]) -> list[Any]:
-        """New tensors, repeated or cut to the sizes that `choose` makes of the given ones."""
-        tensors = [
-            tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in self._tensors
-        ]
+        """The given tensors, repeated or cut to the sizes that `choose` makes of theirs."""
+        tensors = [tensor.detach().contiguous() for tensor in self._tensors]
         for name, (least, most) in self._ranges.items():
             first, first_dim = self._places[name][0]
             size = min(max(choose(self._tensors[first].shape[first_dim]), least), most)
@@ -140,8 +158,8 @@ class _Dimensions:
 
 
 def _export(module: Any, dimensions: _Dimensions) -> Any:
-    # Export takes a size of 1 for a constant.
-    inputs = tuple(dimensions.inputs(lambda size: max(size, 2)))
+    # Export takes a size of 1 for a constant, and reads no values.
+    inputs = tuple(map(torch.empty_like, dimensions.inputs(lambda size: max(size, 2))))
     try:
         with _quiet(), _attributes_as_buffers(module):
             program = torch.export.export(
@@ -149,16 +167,8 @@ def _export(module: Any, dimensions: _Dimensions) -> Any:
             )
             return program.run_decompositions(aten.decompositions())
     except GuardOnDataDependentSymNode as error:
-        frames = [
-            f for f in traceback.extract_tb(error.__traceback__) if aten.is_users_file(f.filename)
-        ]
-        where = (
-            f" at {frames[-1].filename}:{frames[-1].lineno} ({frames[-1].line})" if frames else ""
-        )
-        raise InputError(
-            f"what the model does{where} depends on a tensor's data, which is not supported; "
-            "compute both sides and use torch.where, or use torch.compile(backend='sunward')"
-        ) from None
+        advice = "compute both sides and use torch.where, or use torch.compile(backend='sunward')"
+        raise depends_on_data(error, torch, advice) from None
     except torch._dynamo.exc.UserError as error:
         raise InputError(f"the model does not hold for these ranges: {error}") from None
 
@@ -167,25 +177,17 @@ def _add_example(
     module: Any, inputs: list[Any], lister: aten.ProgramLister, listing: Listing
 ) -> None:
     """Runs the model in PyTorch, and leaves its state as it was."""
-    before = [tensor.clone() for tensor in (*inputs, *lister.held)]
-    names = {tensor.data_ptr(): name for name, tensor in _all_tensors(module)}
+    before = [*inputs, *(tensor.clone() for tensor in lister.held)]
+    inputs = [x.clone() if i in lister.updated else x.detach() for i, x in enumerate(inputs)]
     try:
         with _attributes_as_buffers(module):
-            outputs = [tensor.clone() for tensor in module(*inputs)]
-            now = dict(_all_tensors(module))
-            after = [*inputs, *(now.get(names.get(t.data_ptr(), ""), t) for t in lister.held)]
-            outputs += [after[place].clone() for place in lister.updated]
+            outputs = [*module(*inputs), *([*inputs, *lister.held][i] for i in lister.updated)]
+            if lister.held:  # They may be views of the state.
+                outputs = [tensor.clone() for tensor in outputs]
     finally:
         for tensor, old in zip(lister.held, before[len(inputs) :], strict=True):
             tensor.copy_(old)
     listing.add_example("PyTorch", before, outputs)
-
-
-def _all_tensors(root: Any) -> Iterator[tuple[str, Any]]:
-    for path, module in root.named_modules():
-        for name, value in (vars(module) | module._buffers).items():
-            if is_torch(value):
-                yield f"{path}.{name}", value
 
 
 def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:

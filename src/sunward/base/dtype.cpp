@@ -173,6 +173,7 @@ void write_scalar(DType type, void* data, int64_t offset, Scalar value) {
 }
 
 Scalar convert(Scalar value, DType from, DType to) {
+  if (is_float(from) && to == DType::f64) return value;
   if (is_float(from) && to == DType::boolean) return {.integer = value.real != 0 ? 1 : 0};
   if (is_float(from) && !is_float(to)) return {.integer = saturate(value.real, to)};
   if (!is_float(from) && is_float(to)) {

@@ -1,5 +1,7 @@
 #include "sunward/cli/trace_file.h"
 
+#include <algorithm>
+#include <cctype>
 #include <cstdlib>
 
 #include "sunward/base/error.h"
@@ -17,14 +19,11 @@ std::string find_python() {
   return find_program(beside) ? beside.string() : "python3";
 }
 
-/// Keeps the lines of a traceback apart, which `printable` alone would not.
-std::string printable_lines(std::string_view text) {
-  std::string result;
-  for (size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
-    end = std::min(text.find('\n'), text.size());
-    result += (result.empty() ? "" : "\n") + printable(text.substr(0, end));
-  }
-  return result;
+/// Python's messages are meant to be read as they are, over several lines.
+std::string without_controls(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c != '\n' && std::iscntrl(c) != 0; }, '?');
+  return text.substr(0, text.find_last_not_of('\n') + 1);
 }
 
 }  // namespace
@@ -46,13 +45,13 @@ OperatorList trace_file(const ModelRequest& request, bool only_counted) {
   command.insert(command.end(), {"--", request.file});
   const CommandResult result = run_command(command);
   if (const Path refusal = folder.path() / "refusal.txt"; std::filesystem::exists(refusal)) {
-    throw InputError("{}", printable_lines(read_file(refusal)));
+    throw InputError("{}", without_controls(read_file(refusal)));
   }
   if (result.status != 0) {
     throw Error(
         "{} could not trace the model; set SUNWARD_PYTHON to a Python that has Sunward and the "
         "model's framework:\n{}",
-        quote(command[0]), printable_lines(result.output));
+        quote(command[0]), without_controls(result.output));
   }
   OperatorList list{read_file(folder.path() / "operators.json")};
   for (Path next;

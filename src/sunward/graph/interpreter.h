@@ -29,8 +29,8 @@ enum class Precision : uint8_t {
   /// Rounds after every operation and every step of a reduction: the error that the model's own
   /// types cause.
   declared,
-  /// fp64, but with every exp, log, tanh and erf of a narrower type one part in a million too large
-  /// or too small: the error that approximating them causes.
+  /// fp64, but with every exponential, logarithm, tanh and erf of a narrower type one part in a
+  /// million too large or too small: the error that approximating them causes.
   functions_high,
   functions_low,
 };

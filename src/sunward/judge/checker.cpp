@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <random>
 #include <set>
@@ -239,12 +238,14 @@ Checker::Checker(const Graph& reference, const std::vector<StepMeaning>& steps,
 std::optional<std::string> Checker::after_step(size_t step, const Memory& memory, bool check) {
   std::optional<std::string> fault;
   for (const auto& [id, slot, strides] : steps_[step].results) {
-    // A copy, so that a later step that overwrites it too early is caught.
     const Tensor& tensor = reference_.tensor(id);
-    const StridedValues values{Array(tensor.type, to_dims(tensor.shape)), strides};
-    std::memcpy(values.data.data(), memory(slot), values.data.byte_size());
-    if (check && !fault) fault = compare(step, id, values);
-    if (last_use_.contains(id)) known_[id] = values;
+    const Array result(tensor.type, to_dims(tensor.shape),
+                       {std::shared_ptr<void>(), const_cast<std::byte*>(memory(slot))});
+    if (check && !fault) fault = compare(step, id, {result, strides});
+    if (!last_use_.contains(id)) continue;
+    // A copy, so that a later step that overwrites it too early is caught.
+    known_[id] = {Array(result.type(), result.dims()), strides};
+    std::ranges::copy(result.bytes(), known_[id].data.data());
   }
   for (const TensorId source : steps_[step].sources) {
     if (last_use_.at(source) == step) known_.erase(source);

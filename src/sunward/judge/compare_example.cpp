@@ -23,17 +23,26 @@ struct Difference {
   double scale = 0;     ///< The largest finite value that was expected.
 };
 
-Difference difference_of(const Array& got, const Array& expected) {
+template <class Read>
+Difference difference_by(const Array& got, const Array& expected, const Read& read) {
   Difference found;
   for (int64_t i = 0; i < got.size(); ++i) {
-    const double a = got.real_at(i);
-    const double b = expected.real_at(i);
+    const double a = read(got, i);
+    const double b = read(expected, i);
     if (std::isfinite(b)) found.scale = std::max(found.scale, std::abs(b));
     if (a == b || (std::isnan(a) && std::isnan(b))) continue;
     found.largest = std::isnan(a - b) ? INFINITY : std::max(found.largest, std::abs(a - b));
     ++found.unequal;
   }
   return found;
+}
+
+Difference difference_of(const Array& got, const Array& expected) {
+  if (got.type() != DType::f32) return difference_by(got, expected, std::mem_fn(&Array::real_at));
+  // Outputs can have billions of elements.
+  return difference_by(got, expected, [](const Array& array, int64_t i) {
+    return reinterpret_cast<const float*>(array.data())[i];
+  });
 }
 
 /// The coarsest type of float that the model takes or gives sets its precision.

@@ -19,7 +19,7 @@ using Json = nlohmann::json;
 using End = ChildResult::End;
 
 constexpr double kTimeoutSeconds = 3600;
-constexpr TimingLimits kBriefTiming{.min_rounds = 5, .max_rounds = 101, .seconds = 0.5};
+constexpr TimingLimits kBriefTiming{.min_rounds = 3, .max_rounds = 101, .seconds = 0.5};
 
 std::string fingerprint_of(const std::vector<Array>& arrays) {
   std::string all;
@@ -48,11 +48,14 @@ std::vector<bool> steps_to_check(const Program& program) {
   return wanted;
 }
 
-/// Times what is long enough for the clock and for the threads to have settled.
-int rounds_for(const std::vector<double>& step_seconds) {
-  double total = 0;
-  for (const double seconds : step_seconds) total += seconds;
-  return static_cast<int>(std::clamp<double>(kBriefTiming.seconds / total, 3, 51));
+/// As many rounds as fit in a brief time, and at least one.
+StepTimes time_briefly(Runner& runner) {
+  StepTimes times;
+  const double end = now() + kBriefTiming.seconds;
+  do {
+    times.push_back(runner.time_steps(0));
+  } while (now() < end && std::ssize(times) < kBriefTiming.max_rounds / 2);
+  return times;
 }
 
 }  // namespace
@@ -95,9 +98,8 @@ std::optional<Judge::Verified> Judge::verify(const Program& program,
       if (fault) throw_wrong_step(program.steps[step], *fault);
     }
     const std::string outputs = fingerprint_of(runner.outputs());
-    StepTimes times(timing == Timing::wanted ? rounds_for(runner.time_steps(0)) : 0);
-    for (std::vector<double>& round : times) round = runner.time_steps(0);
-    return Json{outputs, times}.dump();
+    return Json::array({outputs, timing == Timing::wanted ? time_briefly(runner) : StepTimes()})
+        .dump();
   };
   const ChildResult result = run_in_child(job, kTimeoutSeconds, stop);
   if (result.end == End::stopped) return std::nullopt;
@@ -146,7 +148,12 @@ Judge::Timed Judge::time_artifact(const Path& folder, const Verified& verified, 
       if (fingerprint_of(outputs) != verified.outputs) {
         throw VerificationError("the artifact's outputs differ from those of its verified kernels");
       }
-      seconds = median(time_interleaved({[&] { model.run(inputs_, outputs); }}, kBriefTiming)[0]);
+      const auto call = [&] { model.run(inputs_, outputs); };
+      const double start = now();
+      call();
+      seconds = now() - start;
+      if (seconds < kBriefTiming.seconds / 2)
+        seconds = median(time_interleaved({call}, kBriefTiming)[0]);
     }
     flops = (flops + live_flops(threads)) / 2;
     return Json{seconds, flops}.dump();

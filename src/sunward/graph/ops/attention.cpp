@@ -115,6 +115,19 @@ Attention attention(Builder& b, TensorId query, TensorId key, TensorId value,
   return stages;
 }
 
+std::optional<int64_t> causal_offset(const Array& mask) {
+  if (mask.type() != DType::boolean || mask.dims().size() < 2 || mask.size() == 0)
+    return std::nullopt;
+  const int64_t keys = mask.dims().back();
+  const int64_t queries = mask.dims().end()[-2];
+  int64_t seen = 0;
+  while (seen < keys && mask.at(seen).integer != 0) ++seen;
+  for (int64_t i = 0; i < mask.size(); ++i) {
+    if ((mask.at(i).integer != 0) != (i % keys < seen + (i / keys % queries))) return std::nullopt;
+  }
+  return seen - 1;
+}
+
 TensorId rotary_embedding(Builder& b, TensorId x, TensorId cos, TensorId sin, bool interleaved) {
   const Shape shape = expect_rank(b, "rotary embedding", x, 4);
   const Shape angles = expect_rank(b, "rotary embedding", cos, 3);

@@ -37,6 +37,9 @@ struct Attention {
 Attention attention(Builder& b, TensorId query, TensorId key, TensorId value,
                     const AttentionOptions& options);
 
+/// If a mask of booleans is causal in each of its matrices: its `first_query`.
+std::optional<int64_t> causal_offset(const Array& mask);
+
 /// Rotates pairs among the first elements of each head: neighbours if `interleaved`, else one from
 /// each half. `cos` and `sin` are [batch or 1, length, pairs].
 TensorId rotary_embedding(Builder& b, TensorId x, TensorId cos, TensorId sin, bool interleaved);

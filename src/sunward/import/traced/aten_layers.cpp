@@ -103,13 +103,27 @@ TensorId with_heads(Builder& b, TensorId x, const Shape& leading, bool keep_head
   return ops::reshape(b, ops::expand(b, x, ops::joined(outer, matrix)), flat);
 }
 
+/// A constant mask that is causal says which pairs are live, and then need not be read.
+std::optional<int64_t> offset_of_causal_mask(const Call& call) {
+  const auto mask = call.has("attn_mask") ? call.known_values("attn_mask") : std::nullopt;
+  if (!mask || mask->dims().size() < 2) return std::nullopt;
+  const bool is_whole = call.shape_of(0).end()[-2] == mask->dims().end()[-2] &&
+                        call.shape_of(1).end()[-2] == mask->dims().back();
+  return is_whole ? ops::causal_offset(*mask) : std::nullopt;
+}
+
 TensorId attention(Call& call) {
   Builder& b = call.builder();
   const Shape leading = ops::joined({1}, ops::part(call.shape(), 0, call.shape().size() - 2));
   ops::AttentionOptions options;
   if (call.has("scale")) options.scale = call.real("scale");
   if (call.flag("is_causal")) options.reach_after = 0;
-  if (call.has("attn_mask")) options.mask = with_heads(b, call.tensor("attn_mask"), leading, true);
+  if (const auto offset = offset_of_causal_mask(call)) {
+    options.reach_after = 0;
+    options.first_query = *offset;
+  } else if (call.has("attn_mask")) {
+    options.mask = with_heads(b, call.tensor("attn_mask"), leading, true);
+  }
   const TensorId query = with_heads(b, call.tensor(0), leading, false);
   const TensorId key = with_heads(b, call.tensor(1), leading, true);
   const TensorId value = with_heads(b, call.tensor(2), leading, true);

@@ -63,6 +63,7 @@ class Call {
   Expr scalar(Key key, DType type) const;
   /// As a constant, where it can be evaluated.
   TensorId folded(TensorId id) const;
+  std::optional<Array> known_values(Key key) const { return known_->array(tensor(key)); }
   Shape shape_of(Key key) const { return builder_->shape(tensor(key)); }
   size_t rank_of(Key key) const { return shape_of(key).size(); }
 

@@ -389,6 +389,19 @@ SUNWARD_INLINE f32x vector_log(f32x x) {
   return x == 0.0f ? splat<f32x>(-__builtin_inff()) : signed_right;
 }
 
+/// The rounding of 1 + x is known exactly, and is taken out again.
+SUNWARD_INLINE f32x vector_log1p(f32x x) {
+  const f32x sum = x + 1.0f;
+  const f32x corrected = vector_log(sum) * (x / (sum - 1.0f));
+  return (sum == 1.0f) | (x == __builtin_inff()) ? x : corrected;
+}
+
+SUNWARD_INLINE f32x vector_expm1(f32x x) {
+  const f32x series = polynomial(x, 1.0f, 1.0f / 2, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720,
+                                 1.0f / 5040, 1.0f / 40320, 1.0f / 362880, 1.0f / 3628800);
+  return vector_abs(x) < 1.0f ? x * series : vector_exp(x) - 1.0f;
+}
+
 /// Fills `order` with the positions that sort `key(0)` to `key(count - 1)`. It is a heap sort,
 /// which needs no memory; ties go by position, so it is stable.
 template <bool Descending, class Key>

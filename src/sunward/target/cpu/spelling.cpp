@@ -85,7 +85,7 @@ std::optional<std::string> vector_operation(const ExprNode& node, const Names& o
   if (const auto shared = shared_formula(node, operands)) {
     return is_comparison(node.op) && !is_single(type) ? converted(*shared, "i32x") : shared;
   }
-  for (const Op own : {Op::abs, Op::exp, Op::log, Op::tanh, Op::erf}) {
+  for (const Op own : {Op::abs, Op::exp, Op::expm1, Op::log, Op::log1p, Op::tanh, Op::erf}) {
     if (node.op == own && is_single(type)) {
       return fmt::format("vector_{}({})", info(own).name, operands[0]);
     }

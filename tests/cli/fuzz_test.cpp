@@ -1,0 +1,120 @@
+// One fuzz target for each parser of ours. Each takes seeded mutations of a valid file, and must
+// accept it or throw InputError. `make sanitize` runs them under ASan and UBSan.
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+
+#include "bound/toy_machine.h"
+#include "import/onnx_fixture.h"
+#include "sunward/base/npy.h"
+#include "sunward/graph/text.h"
+#include "sunward/import/onnx.h"
+#include "sunward/machine/machine_file.h"
+#include "sunward/runtime/manifest.h"
+#include "sunward/schedule/schedule.h"
+#include "sunward/tile/parser.h"
+#include "sunward/tile/printer.h"
+#include "support/cases.h"
+#include "support/expect_close.h"
+
+namespace sunward {
+namespace {
+
+std::string mutated(std::string text, std::mt19937& random) {
+  const std::array<std::string, 10> words{
+      "0",  "-1",  "99999999999999999999", "4611686018427387904", "(", "]", "\n", "\xff",
+      "\"", " / 0"};
+  for (size_t edits = 1 + (random() % 3); edits > 0 && !text.empty(); --edits) {
+    const size_t at = random() % text.size();
+    const size_t length = 1 + (random() % 12);
+    switch (random() % 6) {
+      case 0: text.erase(at, length); break;
+      case 1: text.insert(at, text.substr(random() % text.size(), length)); break;
+      case 2: text.insert(at, words[random() % words.size()]); break;
+      case 3: text[at] = static_cast<char>(random()); break;
+      case 4: text[at] = static_cast<char>(text[at] + 1); break;
+      default: text[at] = text[random() % text.size()];
+    }
+  }
+  return text;
+}
+
+/// `read` finds each mutation of `valid` in a file of this name.
+void fuzz(const std::string& name, const std::string& valid,
+          const std::function<void(const Path&)>& read) {
+  const TemporaryFolder folder;
+  const Path file = folder.path() / name;
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int round = 0; round < (whole_sweeps() ? 30000 : 400); ++round) {
+    const std::string text = round == 0 ? valid : mutated(valid, random);
+    std::ofstream(file, std::ios::binary) << text;
+    try {
+      read(file);
+    } catch (const InputError& error) {
+      ASSERT_GT(round, 0) << error.what();
+      ++refused;
+    } catch (const std::exception& error) {
+      FAIL() << error.what() << "\nfor\n" << printable(text);
+    }
+  }
+  EXPECT_GT(refused, 0);
+}
+
+TEST(Fuzz, GraphText) {
+  for (const char* name : {"scan_sort_scatter", "causal_grouped_attention"}) {
+    fuzz("a.graph", print_graph(cases::instantiate(name).graph), read_graph);
+  }
+}
+
+TEST(Fuzz, TileText) {
+  const Plan plan = make_plan(cases::instantiate("causal_grouped_attention").graph, 1);
+  const Problem problem{plan, plan.groups[0], {}};
+  fuzz("a.tile", tile::print_kernel(build_kernel(problem, default_schedule(problem)).kernel),
+       [](const Path& file) { tile::parse_kernel(read_file(file)); });
+}
+
+TEST(Fuzz, Npy) {
+  const TemporaryFolder folder;
+  write_npy(folder.path() / "a.npy", Array(DType::f32, {2, 3}));
+  fuzz("a.npy", read_file(folder.path() / "a.npy"), read_npy);
+}
+
+TEST(Fuzz, MachineFile) {
+  fuzz("a.toml", machine_text({"toy", "armv8-a", 2, toy_machine().engines, toy_machine().memories}),
+       read_machine);
+}
+
+TEST(Fuzz, Manifest) {
+  const TemporaryFolder folder;
+  write_manifest(folder.path(), {.prefix = "m",
+                                 .isa = "armv8-a",
+                                 .inputs = {{"x", DType::f32, {2, -1}}},
+                                 .ranges = {{"n", {1, 9}, 4, {{0, 1}}}},
+                                 .steps = {{"a", "b"}}});
+  fuzz("manifest.json", read_file(folder.path() / "manifest.json"),
+       [](const Path& file) { read_manifest(file.parent_path()); });
+}
+
+TEST(Fuzz, EinsumEquation) {
+  fuzz("equation", "...ij, ...jk -> ...ki", [](const Path& file) {
+    cases::Maker m;
+    ops::einsum(m, read_file(file), {m.in({2, 3, 3}), m.in({3, 3})});
+  });
+}
+
+using FuzzOnnx = OnnxTest;
+
+TEST_F(FuzzOnnx, Model) {
+  input("x", {2, 3, 4, 4});
+  weight("w", proto::TensorProto::FLOAT, {3, 1, 2, 2}).set_raw_data(std::string(48, '\0'));
+  integers("shape", {3}, {0, -1, 3});
+  set_int(node("Conv", {"x", "w"}, "sums"), "group", 3);
+  node("Reshape", {"sums", "shape"}, "rows");
+  set_int(node("Softmax", {"rows"}), "axis", 1);
+  fuzz("a.onnx", model.SerializeAsString(), [](const Path& file) { import_onnx(file); });
+}
+
+}  // namespace
+}  // namespace sunward

@@ -1,0 +1,176 @@
+"""PyTorch models: their inputs, outputs, state, ranges and refusals."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import sunward
+
+pytestmark = pytest.mark.usefixtures("seeded_inference")
+
+
+@dataclass
+class Answer:
+    scores: torch.Tensor
+    note: str
+
+
+class Nested(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Sequential(nn.Linear(6, 5), nn.ReLU())
+
+    def forward(self, batch, scale=1.0, *, extra=None):
+        total = self.head(batch["a"] + batch["b"][0]) * scale + extra
+        return {"answer": Answer(total, "done"), "none": None, "same": [extra, extra]}
+
+
+def test_nested_inputs_and_outputs(tmp_path):
+    model = Nested()
+    batch, extra = {"a": torch.randn(2, 6), "b": [torch.randn(6)]}, torch.randn(5)
+    fast = sunward.optimize(model, batch, 2.0, extra=extra, budget=0)
+    assert fast.report["verified_against"] == ["fp64 interpreter", "PyTorch"]
+    assert "head.0" in [kernel["name"] for kernel in fast.report["kernels"]]
+
+    other = {"b": [torch.randn(6)], "a": torch.randn(2, 6)}
+    found, expected = fast(extra=extra, scale=2.0, batch=other), model(other, 2.0, extra=extra)
+    assert (found["answer"].note, found["none"]) == ("done", None)
+    assert_close(
+        [found["answer"].scores, found["same"]], [expected["answer"].scores, [extra, extra]]
+    )
+
+    fast.save(tmp_path / "saved")
+    loaded = sunward.load(tmp_path / "saved")
+    flat = loaded(
+        {"batch.a": other["a"].numpy(), "batch.b.0": other["b"][0].numpy(), "extra": extra.numpy()}
+    )
+    np.testing.assert_array_equal(flat[0], found["answer"].scores.numpy())
+
+    with pytest.raises(sunward.InputError, match=r"'scale' is 3\.0"):
+        fast(batch, 3.0, extra=extra)
+    with pytest.raises(sunward.InputError, match="was given"):
+        fast(batch, 2.0)
+    with torch.enable_grad(), pytest.raises(sunward.InputError, match="gradients"):
+        fast(batch, 2.0, extra=extra.requires_grad_())
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(4)
+        self.register_buffer("count", torch.zeros(()))
+        self.memory = torch.zeros(4)
+
+    def forward(self, x):
+        self.count += 1
+        self.memory = self.memory.flip(0) + x[0]
+        return self.norm(x.mul_(2)) * self.count + self.memory
+
+
+def test_state_moves_as_it_does_in_pytorch():
+    model = Stateful()
+    twin = copy.deepcopy(model)
+    fast = sunward.optimize(model, torch.randn(3, 4), budget=0)
+    assert fast.report["mode"] == "train"
+    assert_close(model.state_dict(), twin.state_dict())
+    for _ in range(3):
+        x = torch.randn(4, 3).t()
+        given = x.clone()
+        assert_close(fast(given), twin(x))
+        assert_close(given, x)
+    assert_close(model.state_dict(), twin.state_dict())
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.mix = nn.Embedding(20, 16), nn.Linear(16, 48)
+
+    def forward(self, ids, positions, cache):
+        query, key, value = self.mix(self.table(ids)).unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+        cache[0].index_copy_(2, positions, key)
+        cache[1].index_copy_(2, positions, value)
+        seen = torch.arange(12) <= positions[:, None]
+        return nn.functional.scaled_dot_product_attention(query, *cache, attn_mask=seen)
+
+
+def test_a_decoder_fills_its_cache_in_place_for_any_length():
+    model = Decoder()
+    ours, theirs = ([torch.zeros(1, 2, 12, 8) for _ in range(2)] for _ in range(2))
+    ids = torch.randint(20, (1, 12))
+    dims = {"ids.1,positions.0": (1, 9)}
+    fast = sunward.optimize(model, ids[:, :4], torch.arange(4), ours, dims=dims, budget=0)
+    assert fast.states == ("cache.0", "cache.1")
+    for start, end in [(0, 9), (9, 10), (10, 12)]:
+        step = ids[:, start:end], torch.arange(start, end)
+        assert_close(fast(*step, ours), model(*step, theirs))
+    assert_close(ours, theirs)
+    with pytest.raises(sunward.InputError, match="outside its range 1:9"):
+        fast(ids, torch.arange(12), ours)
+
+
+def test_one_artifact_serves_a_range_of_batches_and_lengths():
+    model = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).eval()
+    fast = sunward.optimize(
+        model, torch.randn(1, 5, 16), dims={"batch": (1, 4), "seq": (1, 40)}, budget=0
+    )
+    assert fast.inputs[0].shape == (None, None, 16)
+    for shape in [(1, 1, 16), (4, 40, 16), (3, 17, 16)]:
+        x = torch.randn(shape)
+        assert_close(fast(x), model(x))
+
+
+def test_a_branch_on_a_size_of_one_is_noticed():
+    def model(x):
+        return x + 1 if x.shape[0] > 1 else x - 1
+
+    with pytest.raises(sunward.Error, match=r"differs from PyTorch|does not hold"):
+        sunward.optimize(model, torch.randn(3), dims={"batch": (1, 4)}, budget=0)
+
+
+def test_a_bound_needs_no_weights():
+    with torch.device("meta"):
+        model = nn.Sequential(*(nn.Linear(32768, 32768, bias=False) for _ in range(8)))
+        x = torch.empty(1, 32768)
+    found = sunward.bound(model, x).to_dict()
+    assert (found["contraction_flops"], found["bytes_read"]) == (
+        2 * 8 << 30,
+        4 * ((8 << 30) + 32768),
+    )
+    assert [layer["name"] for layer in found["layers"]] == list("01234567")
+    with pytest.raises(sunward.InputError, match="meta device"):
+        sunward.optimize(model, x)
+
+
+class Refused(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind = kind
+
+    def forward(self, x):
+        if self.kind == "branch" and x.sum() > 0:
+            return x
+        if self.kind == "missing":
+            return x.lgamma() + x.digamma()
+        if self.kind == "mask":
+            return x[x > 0]
+        return nn.functional.dropout(x)
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("branch", r"test_pytorch.py:\d+ .*x.sum\(\) > 0.* depends on a tensor's data"),
+        ("missing", r"'digamma.default' at .*test_pytorch.py:\d+\n.*'lgamma.default' at"),
+        ("mask", r"test_pytorch.py:\d+: .* depends on a tensor's data"),
+        ("random", r"test_pytorch.py:\d+ draws random numbers"),
+    ],
+)
+def test_what_is_refused_is_named_with_its_line(kind, words):
+    with pytest.raises(sunward.InputError, match=words):
+        sunward.optimize(Refused(kind), torch.randn(4), budget=0)
