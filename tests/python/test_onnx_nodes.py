@@ -24,7 +24,7 @@ MISSING_OPERATORS = [
     r"Optional.*|SequenceErase|SequenceMap",
 ]
 OTHER_REFUSALS = [
-    r"the element type (FLOAT6\w+|FLOAT8E8M0|COMPLEX\d+) is not supported",
+    r"the element type (FLOAT6\w+|FLOAT8E8M0|COMPLEX\d+) is not supported|holds float(8_e8m0|6)",
     r"the attribute '(reduction|activations|activation_alpha|clip|input_forget)'",
     r"its condition depends on data|before opset 9|sequences of different lengths",
 ]

@@ -16,6 +16,9 @@ namespace {
 using Known = std::map<TensorId, StridedValues>;
 
 constexpr int64_t kSamples = 384;
+/// Results are copied, so that a step that overwrites one too early is caught. Larger ones would
+/// double what a large model needs.
+constexpr int64_t kLargestCopy = 1 << 28;
 
 double typical_size(const std::vector<double>& values) {
   std::vector<double> sizes;
@@ -243,8 +246,9 @@ std::optional<std::string> Checker::after_step(size_t step, const Memory& memory
                        {std::shared_ptr<void>(), const_cast<std::byte*>(memory(slot))});
     if (check && !fault) fault = compare(step, id, {result, strides});
     if (!last_use_.contains(id)) continue;
-    // A copy, so that a later step that overwrites it too early is caught.
-    known_[id] = {Array(result.type(), result.dims()), strides};
+    known_[id] = {result, strides};
+    if (result.byte_size() > kLargestCopy) continue;
+    known_[id].data = Array(result.type(), result.dims());
     std::ranges::copy(result.bytes(), known_[id].data.data());
   }
   for (const TensorId source : steps_[step].sources) {

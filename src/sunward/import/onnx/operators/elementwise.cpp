@@ -78,8 +78,12 @@ TensorId cast_input(Call& call, DType type) {
   const bool saturate = call.get_flag("saturate", true);
   if (call.type(0) == type) return call.input(0);
   return ops::unary(call.builder(), call.input(0), [&](const Expr& x) {
-    // ONNX wraps what does not fit in an integer of under 8 bits.
-    if (is_integer(type) && bits_of(type) < 8) return cast(cast(x, DType::i64), type);
+    if (is_float(x.type()) && is_integer(type) && bits_of(type) < 8) {
+      // The specification leaves a value out of range undefined. ONNX's own runtime gives 0.
+      const Expr whole = cast(x, DType::i64);
+      const Expr fits = apply(Op::equal, cast(cast(whole, type), DType::i64), whole);
+      return cast(select(fits, whole, index_value(0)), type);
+    }
     return saturate ? ops::saturating_cast(x, type) : cast(x, type);
   });
 }
