@@ -37,8 +37,8 @@ def _writable(name: str, state: object) -> Any:
 class Model:
     """A compiled model, from `optimize` or `load`. Several threads may call it at once.
 
-    `report` is what `sunward optimize --json` prints, or None for a loaded model. `states` names the
-    inputs that a call updates in place.
+    `report` is what `sunward optimize --json` prints, or None for a loaded model. `states` names
+    the inputs that a call updates in place.
     """
 
     def __init__(

@@ -35,7 +35,7 @@ class _WithWeights(torch.nn.Module):  # type: ignore[misc]
 
 
 class _Gradients(torch.autograd.Function):  # type: ignore[misc]
-    """Runs the compiled graph forwards. Backwards, PyTorch runs it again and differentiates that."""
+    """Compiled forwards. Backwards, PyTorch runs the graph again and differentiates that."""
 
     @staticmethod
     def forward(context: Any, compiled: Callable[..., Any], graph: Any, *inputs: Any) -> Any:

@@ -25,7 +25,7 @@ def _as_array(value: Any) -> Any:
 
 
 class BackendRep(base.BackendRep):  # type: ignore[misc]
-    """Compiles at the first run, and again for other shapes or other values of inputs that decide shapes."""
+    """Compiles at the first run of each shape, and of each value of an input that decides one."""
 
     def __init__(self, model: Any, options: dict[str, Any]) -> None:
         weights = {tensor.name for tensor in model.graph.initializer}
@@ -93,7 +93,7 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
 class Backend(base.Backend):  # type: ignore[misc]
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **options: Any) -> BackendRep:
-        """Takes `budget`, `threads` and `direct` as `sunward.optimize` does, and ignores other options."""
+        """Of the options, `budget`, `threads` and `direct` go to `sunward.optimize`."""
         if not cls.supports_device(device):
             raise InputError(f"the device {device!r} is not supported; use CPU")
         return BackendRep(

@@ -1,4 +1,4 @@
-"""ATen's operators against PyTorch. Each family is one model, since tracing takes most of the time."""
+"""ATen's operators against PyTorch. A family is one model, since tracing takes the longest."""
 
 import pytest
 import torch
@@ -9,8 +9,10 @@ import sunward
 
 
 def elementwise(x, y, whole):
-    unary = "abs neg floor ceil round trunc exp expm1 exp2 tanh erf erfc sin cos atan sinh asinh sign sigmoid relu"
-    activations = "silu mish hardswish hardsigmoid hardtanh gelu leaky_relu elu selu celu softplus softsign logsigmoid"
+    unary = "abs neg floor ceil round trunc exp expm1 exp2 tanh erf erfc"
+    unary += " sin cos atan sinh asinh sign sigmoid relu"
+    activations = "silu mish hardswish hardsigmoid hardtanh gelu leaky_relu"
+    activations += " elu selu celu softplus softsign logsigmoid"
     positive = x.abs() + 0.1
     return (
         {name: getattr(torch, name)(3 * x) for name in unary.split()},

@@ -1,4 +1,4 @@
-"""Makes a model and its example inputs of a .pt2 file, a KernelBench problem or file.py:function."""
+"""Loads a model and its inputs from a .pt2 file, a KernelBench problem or file.py:function."""
 
 import ast
 import re
@@ -31,13 +31,13 @@ def _parse_settings(settings: Sequence[str]) -> dict[str, Any]:
             values[name] = ast.literal_eval(text)
         except (SyntaxError, ValueError):
             raise InputError(
-                f"--set takes NAME=VALUE with a Python literal, such as batch_size=8, not {setting!r}"
+                f"--set takes NAME=VALUE with a Python literal, such as n=8, not {setting!r}"
             ) from None
     return values
 
 
 def _apply_settings(tree: ast.Module, values: dict[str, Any], path: Path) -> None:
-    """Follows each assignment of a name with the new value, so that what derives from it changes too."""
+    """Sets a name again after each assignment, so that what derives from it changes too."""
     body: list[ast.stmt] = []
     constants: dict[str, None] = {}
     for statement in tree.body:
@@ -51,7 +51,8 @@ def _apply_settings(tree: ast.Module, values: dict[str, Any], path: Path) -> Non
                     body += ast.parse(f"{node.id} = __settings__[{node.id!r}]").body
     if unknown := values.keys() - constants.keys():
         raise InputError(
-            f"{str(path)!r} has no constant {min(unknown)!r}; it has {', '.join(constants) or 'none'}"
+            f"{str(path)!r} has no constant {min(unknown)!r}; "
+            f"it has {', '.join(constants) or 'none'}"
         )
     tree.body = body
 
@@ -85,17 +86,19 @@ def _from_function(module: Any, name: str) -> Loaded:
 def _from_problem(module: Any) -> Loaded:
     if missing := [name for name in ("Model", "get_inputs") if not hasattr(module, name)]:
         raise InputError(
-            f"{module.__file__!r} defines no {' and no '.join(missing)}, as a KernelBench problem does; "
+            f"{module.__file__!r} defines no {' and no '.join(missing)}, "
+            "as a KernelBench problem does; "
             "or name a function that returns a model and its inputs, as in file.py:function"
         )
     import torch
 
-    torch.manual_seed(SEED)
-    arguments = module.get_init_inputs() if hasattr(module, "get_init_inputs") else []
-    torch.manual_seed(SEED)
-    model = module.Model(*arguments)
-    torch.manual_seed(SEED)
-    return Loaded(model, tuple(module.get_inputs()))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(SEED)
+        arguments = module.get_init_inputs() if hasattr(module, "get_init_inputs") else []
+        torch.manual_seed(SEED)
+        model = module.Model(*arguments)
+        torch.manual_seed(SEED)
+        return Loaded(model, tuple(module.get_inputs()))
 
 
 def _from_export(path: Path) -> Loaded:
@@ -106,7 +109,8 @@ def _from_export(path: Path) -> Loaded:
             return Loaded(torch.export.load(file))
     except Exception as error:
         raise InputError(
-            f"{str(path)!r} is not a PyTorch export that this PyTorch reads; save it again with torch.export.save"
+            f"{str(path)!r} is not a PyTorch export that this PyTorch reads; "
+            "save it again with torch.export.save"
         ) from error
 
 

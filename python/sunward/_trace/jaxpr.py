@@ -1,4 +1,4 @@
-"""Traces a JAX function to a jaxpr, and lists its primitives with calls inlined and scans unrolled."""
+"""Traces a JAX function, and lists its primitives with calls inlined and scans unrolled."""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -135,7 +135,7 @@ class _Lister:
         body, steps = equation.params["jaxpr"], equation.params["length"]
         if not 1 <= steps <= MOST_STEPS:
             raise InputError(
-                f"the scan at {labels.get('source')} has {steps} steps; it must have 1 to {MOST_STEPS}"
+                f"the scan at {labels.get('source')} has {steps} steps, not 1 to {MOST_STEPS}"
             )
         fixed = equation.params["num_consts"]
         carried = equation.params["num_carry"]

@@ -46,6 +46,8 @@ class _OnTensors(torch.nn.Module):  # type: ignore[misc]
                 "the model replaces or adds tensors inside an argument, as a growing cache does; "
                 "use one that is updated in place, such as transformers' StaticCache"
             )
+        if any(isinstance(value, torch.types.py_sym_types) for value in outputs.others.values()):
+            raise InputError("the model returns a number that varies; return it as a tensor")
         self._remember(outputs)
         replaced = [
             (m, n, old) for m, n, old in buffers if old is not None and m._buffers.get(n) is not old
@@ -112,7 +114,8 @@ def _places(name: str, inputs: dict[str, Any]) -> list[Place]:
     known = {f"{n}.{dim}": (i, dim) for i, n in enumerate(inputs) for dim in range(len(shapes[i]))}
     if missing := [part for part in name.split(",") if part not in known]:
         raise InputError(
-            f"the model has no dimension {missing[0]!r}; use batch, seq or some of {', '.join(known)}"
+            f"the model has no dimension {missing[0]!r}; "
+            f"use batch, seq or some of {', '.join(known)}"
         )
     return [known[part] for part in name.split(",")]
 

@@ -93,7 +93,8 @@ class Arguments:
         given, traced = self.flatten(args, kwargs), self.flat
         if given.arrays.keys() != traced.arrays.keys():
             raise InputError(
-                f"the model was optimized for the arrays {list(traced.arrays)}, and was given {list(given.arrays)}"
+                f"the model was optimized for the arrays {list(traced.arrays)}, "
+                f"and was given {list(given.arrays)}"
             )
         for name in given.others.keys() | traced.others.keys():
             now, then = given.others.get(name), traced.others.get(name)

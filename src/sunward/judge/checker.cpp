@@ -15,7 +15,9 @@ namespace {
 
 using Known = std::map<TensorId, StridedValues>;
 
-constexpr int64_t kSamples = 384;
+/// Where each element takes a long reduction, fewer are checked.
+constexpr int64_t kMostTerms = 1 << 23;
+constexpr int64_t kFewestSamples = 8;
 /// Results are copied, so that a step that overwrites one too early is caught. Larger ones would
 /// double what a large model needs.
 constexpr int64_t kLargestCopy = 1 << 28;
@@ -42,13 +44,14 @@ Known all_nudged(Known known, double direction, uint64_t seed) {
 /// Sampled elements of one tensor, and the values that would be right for them.
 class Comparison {
  public:
-  Comparison(const Graph& graph, TensorId tensor, const StridedValues& got, const Known& known)
+  Comparison(const Graph& graph, TensorId tensor, const StridedValues& got, const Known& known,
+             int64_t samples)
       : graph_(graph),
         tensor_(tensor),
         known_(known),
         type_(graph.tensor(tensor).type),
         dims_(to_dims(graph.tensor(tensor).shape)),
-        offsets_(sample_offsets(dims_)),
+        offsets_(sample_offsets(dims_, samples)),
         exact_(interpret_elements(graph, tensor, offsets_, known)),
         low_(reals(exact_)),
         high_(low_),
@@ -177,11 +180,11 @@ Array nudged(const Array& values, double direction, uint64_t seed) {
   return changed;
 }
 
-std::vector<int64_t> sample_offsets(const Dims& dims) {
+std::vector<int64_t> sample_offsets(const Dims& dims, int64_t samples) {
   const int64_t count = element_count(dims);
-  std::vector<int64_t> offsets(std::min(count, kSamples));
+  std::vector<int64_t> offsets(std::min(count, samples));
   std::iota(offsets.begin(), offsets.end(), 0);
-  if (count <= kSamples) return offsets;
+  if (count <= samples) return offsets;
 
   // Samples come in fours along the last dimension, which mostly share the work of a row.
   std::mt19937_64 random(count);
@@ -192,7 +195,7 @@ std::vector<int64_t> sample_offsets(const Dims& dims) {
     if (kind == 0) return int64_t{0};
     return kind == 1 ? extent - 1 : anywhere;
   };
-  while (std::ssize(chosen) < kSamples) {
+  while (std::ssize(chosen) < samples) {
     int64_t row = 0;
     for (size_t dim = 0; dim + 1 < dims.size(); ++dim)
       row = (row * dims[dim]) + coordinate(dims[dim]);
@@ -219,7 +222,10 @@ std::vector<StepMeaning> trace_steps(const Graph& reference,
         step.sources.push_back(id);
       } else if (producers[id] >= 0) {
         step.covered.push_back(id);
-        std::ranges::copy(reference.nodes[producers[id]].inputs(), std::back_inserter(pending));
+        const Node& node = reference.nodes[producers[id]];
+        if (const Reduce* reduce = node.reduce())
+          step.terms += product(extents_of(reduce->axes)).value();
+        std::ranges::copy(node.inputs(), std::back_inserter(pending));
       }
     }
     for (const StepResult& result : own) available.insert(result.tensor);
@@ -261,7 +267,8 @@ std::optional<std::string> Checker::compare(size_t step, TensorId tensor,
                                             const StridedValues& got) const {
   Known sources;
   for (const TensorId source : steps_[step].sources) sources[source] = known_.at(source);
-  return Comparison(reference_, tensor, got, sources).verdict();
+  const int64_t samples = std::clamp(kMostTerms / steps_[step].terms, kFewestSamples, kSamples);
+  return Comparison(reference_, tensor, got, sources, samples).verdict();
 }
 
 }  // namespace sunward

@@ -23,6 +23,7 @@ struct StepMeaning {
   std::vector<StepResult> results;
   std::vector<TensorId> sources;  ///< The inputs and earlier results that they depend on.
   std::vector<TensorId> covered;  ///< The results, and everything between them and the sources.
+  int64_t terms = 1;              ///< Of the reductions among those, for one element each.
 };
 
 std::vector<StepMeaning> trace_steps(const Graph& reference,
@@ -55,7 +56,8 @@ double tolerance_of(DType type);
 /// either way for 0.
 Array nudged(const Array& values, double direction, uint64_t seed);
 
+constexpr int64_t kSamples = 384;
 /// Row-major offsets to check: all of a small tensor, else corners, borders and seeded random ones.
-std::vector<int64_t> sample_offsets(const Dims& dims);
+std::vector<int64_t> sample_offsets(const Dims& dims, int64_t samples = kSamples);
 
 }  // namespace sunward

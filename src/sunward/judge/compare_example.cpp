@@ -68,7 +68,10 @@ double compare(const Model& model, const Example& example) {
       return error.largest <= (tolerance_for(example, type) * error.scale) +
                                   (kSensitivityMargin * std::fmin(spread.largest, error.scale + 1));
     };
-    if (is_float(type) && error.scale > 0) worst = std::max(worst, error.largest / error.scale);
+    // A state such as a running mean may be nothing but rounding, which has no relative error.
+    const bool is_state = model.manifest().updates.contains(i);
+    if (is_float(type) && error.scale > 0 && !is_state)
+      worst = std::max(worst, error.largest / error.scale);
     if (is_within({})) continue;
     if (nearby.empty()) {
       for (const Array& input : example.inputs) nearby.push_back(nudged(input, 0, nearby.size()));

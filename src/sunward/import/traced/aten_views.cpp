@@ -62,12 +62,6 @@ TensorId cat(Call& call) {
   return ops::concat(b, parts, ops::dim_of(call.integer("dim"), call.shape().size()));
 }
 
-TensorId flip(Call& call) {
-  TensorId x = call.tensor(0);
-  for (const size_t dim : call.dims("dims")) x = ops::flip(call.builder(), x, dim);
-  return x;
-}
-
 TensorId roll(Call& call) {
   Builder& b = call.builder();
   const Shape shifts = call.sizes("shifts");
@@ -137,7 +131,7 @@ OperatorRows aten_view_operators() {
       {"slice_scatter.default select_scatter.default", replace_part},
       {"split_with_sizes.default", split_with_sizes},
       {"cat.default", cat},
-      {"flip.default", flip},
+      {"flip.default", flip_along("dims")},
       {"roll.default", roll},
       {"pad.default constant_pad_nd.default", pad},
       {"diagonal.default", diagonal},

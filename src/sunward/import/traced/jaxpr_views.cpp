@@ -30,12 +30,6 @@ TensorId strided_slice(Call& call) {
   return ops::slice(call.builder(), call.tensor(0), strides);
 }
 
-TensorId reversed(Call& call) {
-  TensorId x = call.tensor(0);
-  for (const size_t dim : call.dims("dimensions")) x = ops::flip(call.builder(), x, dim);
-  return x;
-}
-
 /// Each dimension has its amounts before, after and between the elements.
 TensorId pad_with_gaps(Call& call) {
   Builder& b = call.builder();
@@ -76,7 +70,7 @@ OperatorRows jaxpr_view_operators() {
        }},
       {"broadcast_in_dim", broadcast_in_dim},
       {"slice", strided_slice},
-      {"rev", reversed},
+      {"rev", flip_along("dimensions")},
       {"pad", pad_with_gaps},
       {"concatenate",
        [](Call& call) {

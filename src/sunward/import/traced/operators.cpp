@@ -66,6 +66,14 @@ OperatorRows comparisons(const std::vector<std::string>& endings) {
   return rows;
 }
 
+Operator flip_along(Key dims) {
+  return [dims](Call& call) {
+    TensorId x = call.tensor(0);
+    for (const size_t dim : call.dims(dims)) x = ops::flip(call.builder(), x, dim);
+    return x;
+  };
+}
+
 TensorId reshaped(Call& call) { return ops::reshape(call.builder(), call.tensor(0), call.shape()); }
 
 TensorId converted(Call& call) { return call.operand(0, call.type()); }

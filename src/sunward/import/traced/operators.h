@@ -31,5 +31,7 @@ OperatorRows comparisons(const std::vector<std::string>& endings);
 /// The first argument, in the result's shape or type.
 TensorId reshaped(Call& call);
 TensorId converted(Call& call);
+/// Reverses the dimensions that an argument lists.
+Operator flip_along(Key dims);
 
 }  // namespace sunward::traced
