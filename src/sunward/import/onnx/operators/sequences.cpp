@@ -59,7 +59,7 @@ std::vector<Size> chunk_sizes(Call& call, const Size& extent) {
   return sizes;
 }
 
-Value split(Call& call) {
+Value split_to_sequence(Call& call) {
   Builder& b = call.builder();
   const size_t dim = call.get_axis(0, call.rank(0));
   const std::vector<Size> sizes = chunk_sizes(call, call.shape(0)[dim]);
@@ -71,7 +71,7 @@ Value split(Call& call) {
   return make_sequence(items);
 }
 
-TensorId concat(Call& call) {
+TensorId concat_sequence(Call& call) {
   Builder& b = call.builder();
   std::vector<TensorId> items = call.sequence(0);
   if (items.empty()) throw InputError("expected at least one tensor, found an empty sequence");
@@ -90,13 +90,13 @@ TensorId concat(Call& call) {
 
 OperatorTable sequence_operators() {
   return {
-      {"ConcatFromSequence", concat},
+      {"ConcatFromSequence", concat_sequence},
       {"SequenceAt", item},
       {"SequenceConstruct", [](Call& call) { return make_sequence(call.inputs()); }},
       {"SequenceEmpty", empty},
       {"SequenceInsert", insert},
       {"SequenceLength", length},
-      {"SplitToSequence", split},
+      {"SplitToSequence", split_to_sequence},
   };
 }
 
