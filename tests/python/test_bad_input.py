@@ -112,7 +112,7 @@ def test_limit_on_nesting(tmp_path):
 
 def test_unfixed_dimension(embedding_file, tmp_path):
     assert "--dim seq=" in refusal_of_model(embedding_file)
-    assert "fixed sizes" in refusal("optimize", embedding_file, "-o", tmp_path, "--dim", "seq=1:9")
+    assert "start at 1" in refusal("optimize", embedding_file, "-o", tmp_path, "--dim", "seq=0:9")
 
 
 @pytest.mark.parametrize(

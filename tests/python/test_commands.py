@@ -192,7 +192,10 @@ def test_sizes_of_a_graph_file(tmp_path):
     np.save(tmp_path / "x.npy", np.zeros(7, np.float32))
     for flags, size in [([], 100), (["--dim", "n=5"], 5), (["--input", "x=x.npy"], 7)]:
         assert sunward_json("bound", "n.graph", *flags, cwd=tmp_path)["bytes_read"] == 4 * size
-    assert "fixed sizes" in refusal("optimize", "n.graph", "-o", "out", cwd=tmp_path)
+    sunward_text("optimize", "n.graph", "-o", "out", "--dim", "n=5:9", "--budget=0", cwd=tmp_path)
+    ran = sunward_json("run", "out", "--input", "x=x.npy", cwd=tmp_path)
+    assert ran["inputs"][0]["shape"] == [7]
+    assert "outside its range 5:9" in refusal("run", "out", "--dim", "n=10", cwd=tmp_path)
 
 
 def test_machine_honours_the_affinity_mask():
