@@ -14,13 +14,6 @@ namespace {
 
 // As in embedded/model.h.in.
 constexpr int kNoResources = 4;
-struct CTensor {
-  const char* name;
-  const char* type;
-  size_t bytes;
-  size_t rank;
-  std::array<int64_t, kMaxRank> shape;
-};
 
 std::vector<void*> pointers_to(const std::vector<Array>& arrays) {
   std::vector<void*> pointers;
@@ -62,6 +55,14 @@ struct Model::Loaded {
     throw InputError("{}{}", context, message);
   }
 
+  // As in embedded/model.h.in.
+  struct CTensor {
+    const char* name;
+    const char* type;
+    size_t bytes;
+    size_t rank;
+    std::array<int64_t, kMaxRank> shape;
+  };
   using Describer = int (*)(void*, const int64_t*, size_t, CTensor*);
 
   /// The library's own account of its tensors, which buffers are sized by.

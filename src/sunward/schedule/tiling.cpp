@@ -137,8 +137,13 @@ std::vector<Expr> prefetch_next_block(const Expr& weights, const WeightBlock& bl
   const Index step = block.step.substitute(first);
   const Index next_block =
       weights->indices[0].substitute(first) + ((block.steps - step) * block.width);
-  const int64_t share = ceil_div(block.width, rows.per_task.value());
-  const Index turn = row_tile - rows.first_tile();
+  // Where a call may bring only a few rows, the first tiles have to fetch it all.
+  constexpr int64_t kFewTiles = 3;
+  const int64_t tiles =
+      std::min(rows.per_task.value(), std::max(rows.tile_count().range().min, kFewTiles));
+  const int64_t share = ceil_div(block.width, tiles);
+  const Index place = row_tile - rows.first_tile();
+  const Index turn = tiles == rows.per_task ? place : min(place, tiles - 1);
   const Index address = next_block + (((turn * block.steps) + step) * share);
   std::vector<Expr> hints;
   const int64_t line = kCacheLine / size_of(weights.type());

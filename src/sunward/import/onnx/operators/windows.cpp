@@ -127,10 +127,15 @@ Results max_pool(Call& call) {
 TensorId average_pool(Call& call) {
   const bool padding_counts = call.get_flag("count_include_pad");
   const Window window = pool_window(call);
-  const auto extents = [&](ops::Overhang kind) { return ops::slide_extents(call.builder(), call.shape(0), window, kind); };
-  const bool is_dilated = std::ranges::any_of(window, [](const WindowDim& dim) { return dim.dilation > 1; });
+  const auto extents = [&](ops::Overhang kind) {
+    return ops::slide_extents(call.builder(), call.shape(0), window, kind);
+  };
+  const bool is_dilated =
+      std::ranges::any_of(window, [](const WindowDim& dim) { return dim.dilation > 1; });
   if (padding_counts && is_dilated && extents(overhang(call)) != extents(ops::Overhang::drop)) {
-    Call::refuse_attribute("count_include_pad", "is ambiguous for a dilated window that hangs over the end: ONNX's evaluator counts that part and ONNX Runtime does not");
+    Call::refuse_attribute("count_include_pad",
+                           "is ambiguous for a dilated window that hangs over the end: ONNX's "
+                           "evaluator counts that part and ONNX Runtime does not");
   }
   return ops::average_pool(call.builder(), call.input(0), window, overhang(call),
                            padding_counts ? ops::Divisor::with_padding : ops::Divisor::input_only);
