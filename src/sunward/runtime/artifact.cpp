@@ -135,14 +135,4 @@ void StagedArtifact::publish() {
   }
 }
 
-void copy_artifact(const Path& from, const Path& to) {
-  read_manifest(from);
-  StagedArtifact staged(to);
-  for (const Path& entry : fs::directory_iterator(from)) {
-    if (is_own(entry))
-      fs::copy(entry, staged.path() / entry.filename(), fs::copy_options::recursive);
-  }
-  staged.publish();
-}
-
 }  // namespace sunward

@@ -28,7 +28,4 @@ class StagedArtifact {
   Path staged_;
 };
 
-/// Copies an artifact by the same rules.
-void copy_artifact(const Path& from, const Path& to);
-
 }  // namespace sunward
