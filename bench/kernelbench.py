@@ -3,7 +3,8 @@
 Each runs in a process of its own, in the mode that its file leaves it in. The exit status is 1
 unless every problem gets a bound, and every one without random numbers compiles and matches. With
 --arch and no such GPU it need only compile, with no spills in a product or an attention kernel.
-On the CPU no time, Sunward's or PyTorch eager's, may beat the cache-aware bound for its algorithm.
+On the CPU no time may beat the cache-aware bound for its algorithm: Sunward's, PyTorch eager's or,
+with --compile, torch.compile's. Run it with a retained heap, as bench/contenders.py sets one.
 """
 
 import argparse
@@ -20,9 +21,9 @@ from typing import Any
 import sunward
 from sunward._trace import files
 
-EAGER_SECONDS = 0.1
+PEER_SECONDS = 0.1
 # Imported once, since they take longer than most problems do.
-PRELOADED = ["torch", "torch._dynamo", "sunward._trace.pytorch"]
+PRELOADED = ["torch", "torch._dynamo", "torch._inductor.compile_fx", "sunward._trace.pytorch"]
 
 
 def summary(report: dict[str, Any]) -> dict[str, Any]:
@@ -41,28 +42,38 @@ def summary(report: dict[str, Any]) -> dict[str, Any]:
     return found | {"spills": spills, "status": status}
 
 
-def eager_seconds(model: Any, inputs: tuple[Any, ...]) -> float:
+def fastest_seconds(model: Any, inputs: tuple[Any, ...]) -> float:
     """The fastest of some calls, since that is the hardest on a bound."""
     import torch
 
     times: list[float] = []
     with torch.no_grad():
-        while sum(times) < EAGER_SECONDS or len(times) < 2:
+        while sum(times[1:]) < PEER_SECONDS:  # The first call may compile.
             start = time.perf_counter()
             model(*inputs)
             times.append(time.perf_counter() - start)
     return min(times)
 
 
-def against_bounds(report: dict[str, Any], model: Any, inputs: tuple[Any, ...]) -> dict[str, Any]:
+def compiled_seconds(model: Any, inputs: tuple[Any, ...]) -> float:
+    import torch
+
+    return fastest_seconds(torch.compile(model, dynamic=False), inputs)
+
+
+def against_bounds(
+    report: dict[str, Any], model: Any, inputs: tuple[Any, ...], options: argparse.Namespace
+) -> dict[str, Any]:
     bounds = sunward.bound(model, *inputs).to_dict()["seconds"]
     # Winograd convolution has a bound of its own.
     is_direct = report["bound_seconds"] == report["direct_bound_seconds"]
     shares = {
         "sunward": (bounds["cache_aware"] if is_direct else report["bound_seconds"])
         / report["seconds"],
-        "eager": bounds["cache_aware"] / eager_seconds(model, inputs),
+        "eager": bounds["cache_aware"] / fastest_seconds(model, inputs),
     }
+    if options.compile:
+        shares["compile"] = bounds["cache_aware"] / compiled_seconds(model, inputs)
     beaten = {"status": "beats its bound"} if max(shares.values()) > 1 else {}
     return {"bounds": bounds, "shares_of_bound": shares} | beaten
 
@@ -78,7 +89,7 @@ def attempt(path: Path, options: argparse.Namespace) -> dict[str, Any]:
         assert report is not None
         found |= summary(report)
         if options.target == "cpu":
-            found |= against_bounds(report, model, inputs)
+            found |= against_bounds(report, model, inputs, options)
     except sunward.Error as error:
         found["message"] = str(error)
         with contextlib.suppress(sunward.Error):
@@ -113,6 +124,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=0)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--arch", help="for cuda, such as sm_90")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--timeout", type=int, default=900, help="seconds for each problem")
     options = parser.parse_args()
     root = options.checkout / "KernelBench"
