@@ -2,7 +2,7 @@
 
 A shared machine's speed drifts, so contenders take turns in short rounds and every ratio is taken
 within a round. All get the same threads, fp32, NumPy arrays in and out, and a retained heap.
-The exit status is 1 if any result differs from ONNX Runtime's.
+The exit status is 1 if any result differs from ONNX Runtime's, or any time beats its bound.
 """
 
 import argparse
@@ -82,11 +82,18 @@ def run_sunward(entry: Entry, job: Job, command: str, *flags: str) -> tuple[Any,
 
 def build_artifact(entry: Entry, job: Job, budget: float) -> Build:
     optimize = ("optimize", "-o", str(job.artifact), "--budget")
-    _, bound_command_seconds = run_sunward(entry, job, "bound")
+    bound, bound_command_seconds = run_sunward(entry, job, "bound")
     report, compile_seconds = run_sunward(entry, job, *optimize, "0")
     if budget > 0:
         report, _ = run_sunward(entry, job, *optimize, f"{budget:g}")
-    return Build(bound_command_seconds, compile_seconds, report["bound_seconds"], report["trials"])
+    return Build(
+        bound_command_seconds,
+        compile_seconds,
+        report["bound_seconds"],
+        report["trials"],
+        bound["seconds"]["cache_aware"],
+        is_direct=report["bound_seconds"] == report["direct_bound_seconds"],
+    )
 
 
 def peak_bytes(name: str, job: Job) -> float:
@@ -185,6 +192,12 @@ def main() -> None:
         for result in found
         for name, error in result.errors.items()
         if not error <= TOLERANCE
+    ]
+    wrong += [
+        f"{result.title}: {TITLES[name]} beats the bound"
+        for result in found
+        for name in result.times
+        if result.build and result.share_of_bound(name) > 1
     ]
     if wrong:
         raise SystemExit("\n".join(wrong))

@@ -19,6 +19,8 @@ class Build:
     compile_seconds: float
     bound_seconds: float
     trials: int
+    cache_aware_seconds: float  # Of the model as written, which is what the peers run.
+    is_direct: bool  # Winograd convolution has a bound of its own.
 
 
 @dataclass
@@ -31,6 +33,13 @@ class Result:
 
     def ratios(self, slower: str, faster: str) -> list[float]:
         return [a / b for a, b in zip(self.times[slower], self.times[faster], strict=True)]
+
+    def share_of_bound(self, contender: str) -> float:
+        """In its fastest round, since that is the hardest on a bound."""
+        assert self.build
+        has_own = contender == "sunward" and not self.build.is_direct
+        bound = self.build.bound_seconds if has_own else self.build.cache_aware_seconds
+        return bound / min(self.times[contender])
 
 
 def _table(caption: str, columns: list[str], rows: list[list[str]]) -> str:
@@ -71,6 +80,15 @@ def _speedup_table(results: list[Result], names: list[str]) -> str:
     )
 
 
+def _bound_table(results: list[Result], names: list[str]) -> str:
+    rows = [
+        [r.title, *(f"{r.share_of_bound(name):.0%}" if name in r.times else "" for name in names)]
+        for r in results
+    ]
+    caption = "The bound for each one's algorithm, as a share of its fastest round:"
+    return _table(caption, [TITLES[name] for name in names], rows)
+
+
 def _sunward_table(results: list[Result]) -> str:
     columns = ["Error", "Bound", "Trials", "`--budget 0`", "`sunward bound`", "Peak memory"]
     rows = [
@@ -100,7 +118,7 @@ def markdown(conditions: str, results: list[Result]) -> str:
     if len(names) > 1:
         parts.append(_speedup_table(results, names))
     if "sunward" in names:
-        parts.append(_sunward_table(results))
+        parts += [_bound_table(results, names), _sunward_table(results)]
     return "\n\n".join(parts)
 
 
