@@ -24,6 +24,7 @@ int64_t value_of(const Step& step, const std::vector<int64_t>& slots) {
   switch (step.kind) {
     case Step::Kind::product: return checked_multiply_add(operand(0), operand(1), 0);
     case Step::Kind::minimum: return std::min(operand(0), operand(1));
+    case Step::Kind::exclusive_or: return operand(0) ^ operand(1);
     case Step::Kind::quotient: return floor_div(operand(0), step.constant);
     case Step::Kind::remainder: return floor_mod(operand(0), step.constant);
     default: break;
@@ -55,6 +56,7 @@ Range range_of(const Step& step, const std::vector<Range>& slots) {
       return {std::min(operand(0).min, operand(1).min), std::min(operand(0).max, operand(1).max)};
     case Step::Kind::quotient:
       return {floor_div(operand(0).min, step.constant), floor_div(operand(0).max, step.constant)};
+    case Step::Kind::exclusive_or: throw Error("a swizzle stands outside a kernel");
     case Step::Kind::remainder: return remainder_of(operand(0), step.constant);
     default: break;
   }
@@ -98,8 +100,8 @@ FlatIndices::Slot FlatIndices::add(const Atom& atom) {
     throw InputError("the size {} has no value; fix it with --dim", quote(atom.text));
   }
   Step step{.operands = {{add(atom.left)}}};
-  if (atom.kind == Atom::Kind::minimum) {
-    step.kind = Step::Kind::minimum;
+  if (atom.kind == Atom::Kind::minimum || atom.kind == Atom::Kind::exclusive_or) {
+    step.kind = atom.kind == Atom::Kind::minimum ? Step::Kind::minimum : Step::Kind::exclusive_or;
     step.operands.push_back({add(atom.right)});
   } else {
     step.kind = atom.kind == Atom::Kind::quotient ? Step::Kind::quotient : Step::Kind::remainder;

@@ -16,7 +16,7 @@ class FlatIndices {
   using Slot = size_t;
 
   struct Step {
-    enum class Kind : uint8_t { axis, sum, product, minimum, quotient, remainder };
+    enum class Kind : uint8_t { axis, sum, product, minimum, quotient, remainder, exclusive_or };
     struct Operand {
       Slot slot = 0;
       int64_t coefficient = 1;  ///< In a sum.

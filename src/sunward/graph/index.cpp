@@ -1,6 +1,7 @@
 #include "sunward/graph/index.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <numeric>
 
@@ -298,6 +299,7 @@ struct IndexAlgebra {
       case AtomKind::symbol: return std::nullopt;
       case AtomKind::axis: return upper ? atom.left - 1 : 0;
       case AtomKind::remainder: return upper ? atom.right - 1 : 0;
+      case AtomKind::exclusive_or:
       case AtomKind::minimum: return upper ? atom.range.max : atom.range.min;
       case AtomKind::quotient: break;
     }
@@ -358,6 +360,25 @@ Index min(const Index& a, const Index& b) {
   if (a.text() < b.text()) return min(b, a);
   return IndexAlgebra::from_atom({AtomKind::minimum, "min(" + a.text() + ", " + b.text() + ")", a,
                                   b, Range{std::min(x.min, y.min), std::min(x.max, y.max)}});
+}
+
+Index operator^(const Index& a, const Index& b) {
+  if (a.is_constant() && b.is_constant()) return a.constant_ ^ b.constant_;
+  if (a == b) return 0;
+  for (const auto& [own, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    if (*other == 0) return *own;
+    const Atom* inner = own->constant_ == 0 ? sole_atom(*own, AtomKind::exclusive_or) : nullptr;
+    if (inner != nullptr && inner->left == *other) return inner->right;
+    if (inner != nullptr && inner->right == *other) return inner->left;
+  }
+  if (b.text() < a.text()) return b ^ a;
+  const Range x = a.range();
+  const Range y = b.range();
+  const int bits = std::bit_width(static_cast<uint64_t>(std::max({x.max, y.max, ~x.min, ~y.min})));
+  const auto most = static_cast<int64_t>((uint64_t{1} << bits) - 1);
+  return IndexAlgebra::from_atom({AtomKind::exclusive_or,
+                                  "(" + operand_text(a) + " ^ " + operand_text(b) + ")", a, b,
+                                  Range{std::min(x.min, y.min) < 0 ? -most - 1 : 0, most}});
 }
 
 Index max(const Index& a, const Index& b) { return -min(-a, -b); }
@@ -472,6 +493,7 @@ Index Index::substitute(const Substitution& values) const {
     const Index left = atom.left.substitute(values);
     const Index right = atom.right.substitute(values);
     if (atom.kind == AtomKind::minimum) return min(left, right);
+    if (atom.kind == AtomKind::exclusive_or) return left ^ right;
     return atom.kind == AtomKind::quotient ? left / right : left % right;
   };
   return IndexAlgebra::map_atoms(*this, change).recombined();

@@ -47,6 +47,8 @@ class Index {
   /// Floor division and its remainder. The divisor is positive and uses no axis.
   friend Index operator/(const Index& a, const Index& divisor);
   friend Index operator%(const Index& a, const Index& divisor);
+  /// Exclusive or, for the swizzles of kernels. A graph has none.
+  friend Index operator^(const Index& a, const Index& b);
   friend Index min(const Index& a, const Index& b);
   friend Index max(const Index& a, const Index& b);
   friend bool operator==(const Index& a, const Index& b);
@@ -92,7 +94,7 @@ class Index {
 };
 
 struct Atom {
-  enum class Kind : uint8_t { symbol, axis, quotient, remainder, minimum };
+  enum class Kind : uint8_t { symbol, axis, quotient, remainder, minimum, exclusive_or };
   Kind kind = Kind::symbol;
   std::string text;  ///< A variable's name, or the formula. It identifies and orders atoms.
   Index left;        ///< An axis's extent, or the first operand.

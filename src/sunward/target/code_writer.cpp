@@ -74,6 +74,8 @@ std::string CodeWriter::atom(const Atom& value) {
   std::string text;
   if (value.kind == Atom::Kind::minimum) {
     text = fmt::format(fmt::runtime(spelling_.minimum), left, right);
+  } else if (value.kind == Atom::Kind::exclusive_or) {
+    text = fmt::format("({}) ^ ({})", left, right);
   } else if (value.left.never_negative()) {
     text =
         fmt::format(fmt::runtime(spelling_.natural_division), left, is_quotient ? '/' : '%', right);

@@ -145,6 +145,7 @@ class Interpreter {
     const int64_t a = value_of(atom.left);
     const int64_t b = value_of(atom.right);
     if (atom.kind == Atom::Kind::minimum) return std::min(a, b);
+    if (atom.kind == Atom::Kind::exclusive_or) return a ^ b;
     if (b <= 0) fail("divides an index by " + std::to_string(b));
     return atom.kind == Atom::Kind::quotient ? floor_div(a, b) : floor_mod(a, b);
   }
@@ -206,7 +207,9 @@ class Interpreter {
 
   Scalar read(BufferId id, int64_t offset, bool is_used) {
     const Memory& from = memory(id);
-    if (is_used && !from.writers.empty() && from.writers[offset] != task_) {
+    const bool is_given = from.writers.empty() || (kernel_->buffers[id].is_preloaded &&
+                                                   from.writers[offset] == kNobody);
+    if (is_used && !is_given && from.writers[offset] != task_) {
       fail(fmt::format("reads element {} of {} before this task has written it", offset,
                        buffer_name(id)));
     }

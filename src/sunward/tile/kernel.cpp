@@ -33,6 +33,7 @@ struct Substituter {
     for (TileAxes* axes : {&operation.axes, &operation.reduce_axes}) {
       for (TileAxis& own : *axes) own.axis.extent = own.axis.extent.substitute(values);
     }
+    for (Assertion& assertion : operation.assertions) assertion = assertion.substitute(values);
     return {map_expressions(std::move(operation),
                             [&](const Expr& expr) { return substitute(expr, values); })};
   }
@@ -77,6 +78,7 @@ Kernel specialize(Kernel kernel, const Substitution& sizes) {
   for (Buffer& buffer : kernel.buffers) buffer.shape = sunward::substitute(buffer.shape, sizes);
   for (Axis& axis : kernel.grid) axis.extent = axis.extent.substitute(sizes);
   kernel.body = substitute(kernel.body, sizes);
+  kernel.invariants = kernel.invariants.substitute(sizes);
   kernel.sizes.clear();
   return kernel;
 }

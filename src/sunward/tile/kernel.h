@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sunward/graph/expr.h"
+#include "sunward/tile/invariants.h"
 
 // The tile IR. Schedules write it, lowering rewrites it, and targets print it. The comment on each
 // statement shows its `.tile` syntax.
@@ -35,6 +36,7 @@ struct Buffer {
   DType type = DType::f32;
   Shape shape;
   Scope scope = Scope::input;
+  bool is_preloaded = false;  ///< `inout`: an output that holds values from the start.
 
   bool is_parameter() const { return scope <= Scope::output; }
 };
@@ -95,7 +97,14 @@ struct Operation {
   std::vector<Expr> prefetches;  ///< `... prefetch w[k + 4096]`: Prefetch statements in its loops.
   /// `async copy ...`, into shared memory. It may land at any time up to the `wait` for it.
   bool asynchronous = false;
+  std::vector<Assertion> assertions;  ///< `... assert a.depth == b.depth`, at every point.
+  int line = 0;                       ///< In the file that it was read from.
 };
+
+/// Whether it is an `mma`.
+inline bool is_product(const Operation& operation) {
+  return operation.reducer == Reducer::sum && operation.value->is(Op::mul);
+}
 
 /// `prefetch w[k + 4096]`. A hint that has no effect on results, and may lie outside the buffer.
 struct Prefetch {
@@ -108,6 +117,7 @@ struct Sort {
   BufferId order = 0;
   BufferId keys = 0;
   bool descending = false;
+  int line = 0;
 };
 
 /// What a task's threads do together. All must reach it. An element of registers here stands for a
@@ -136,6 +146,7 @@ struct Collective {
   std::vector<Expr> elements;
   int64_t count = 0;
   Reducer reducer = Reducer::sum;
+  int line = 0;
 };
 
 /// In the order of Collective::Kind.
@@ -167,6 +178,7 @@ struct Kernel {
       sizes;  ///< Only parameters, and no other buffers, have them in their shapes.
   int64_t threads = 1;
   int64_t lmul = 1;  ///< `lmul 4`: how many RISC-V registers make one vector.
+  Invariants invariants;
 
   size_t parameter_count() const;
   Size task_count() const { return product(extents_of(grid)); }

@@ -1,12 +1,14 @@
 #include "sunward/tile/parser.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
-#include <map>
+#include <utility>
 
 #include "sunward/base/array.h"
 #include "sunward/base/error.h"
-#include "sunward/graph/syntax/formulas.h"
+#include "sunward/tile/parse_invariants.h"
 #include "sunward/tile/printer.h"
 
 namespace sunward::tile {
@@ -15,7 +17,8 @@ namespace {
 using namespace syntax;
 
 constexpr int kMaxDepth = 128;
-constexpr size_t kMaxVariables = 256;
+constexpr size_t kMaxSizes = 256;
+constexpr int64_t kMaxHelperBytes = int64_t{4} << 20;
 constexpr int64_t kMaxThreads = 1024;
 
 void check_form(std::string_view verb, const Operation& operation) {
@@ -39,54 +42,112 @@ void check_form(std::string_view verb, const Operation& operation) {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : tokens_(text) {
-    names_.variable = [this](const std::string& name) -> std::optional<Index> {
-      const auto found = std::ranges::find(variables_, name, &Axis::name);
-      if (found != variables_.end()) return found->index();
-      const auto size = std::ranges::find(kernel_.sizes, name, &SizeParameter::name);
-      if (size == kernel_.sizes.end()) return std::nullopt;
-      return Index::symbol(name, size->range);
-    };
-    names_.source = [this](const std::string& name) -> std::optional<Source> {
-      const auto found = ids_.find(name);
-      if (found == ids_.end() || allocations_[found->second] == 0) return std::nullopt;
-      const Buffer& buffer = kernel_.buffers[found->second];
-      return Source{found->second, buffer.type, buffer.shape.size()};
-    };
-  }
-  Parser(const Parser&) = delete;
-  Parser& operator=(const Parser&) = delete;
-  ~Parser() = default;
+  explicit Parser(std::string_view text) : tokens_(text) {}
 
   Kernel parse() {
     tokens_.expect_header("tile", kTileTextVersion);
-    for (tokens_.begin_statement(); tokens_.accept("size"); tokens_.begin_statement()) size();
-    if (tokens_.accept("threads")) {
-      kernel_.threads = number("the number of threads", {1, kMaxThreads});
-      declare({"thread", kernel_.threads});
-      tokens_.begin_statement();
-    }
-    if (tokens_.accept("lmul")) {
-      kernel_.lmul = power_of_two("lmul", 8);
-      tokens_.begin_statement();
-    }
-    tokens_.expect("kernel");
+    for (int indent = begin_line(); !tokens_.accept("kernel"); indent = begin_line())
+      setting(indent);
     tokens_.take_list("(", ")", [&] { parameter(); });
     tokens_.expect(":");
-    const int indent = begin_line("grid");
+    int indent = begin_line();
+    for (; !tokens_.accept("grid"); indent = begin_line()) preamble(indent);
     tokens_.take_list("(", ")", [&] { kernel_.grid.push_back(axis()); });
     check_extents(extents_of(kernel_.grid));
     kernel_.body = block(indent);
-    if (tokens_.next_indent() >= 0) {
-      tokens_.begin_statement();
-      throw InputError("this line is outside the grid; indent it");
-    }
+    if (begin_line() >= 0) misplaced("this line is outside the grid; indent it");
     return std::move(kernel_);
   }
 
-  int line() const { return tokens_.line(); }
+  const char* place() const { return tokens_.place(); }
 
  private:
+  [[noreturn]] void misplaced(std::string_view cause) const {
+    throw PlacedError(std::to_address(tokens_.peek().text.begin()), "{}", cause);
+  }
+
+  /// A line before `kernel`.
+  void setting(int indent) {
+    if (tokens_.accept("size")) {
+      size();
+    } else if (scope_.definitions().find("thread") == nullptr && tokens_.accept("threads")) {
+      kernel_.threads = number("the number of threads", {1, kMaxThreads});
+      scope_.declare("thread", kernel_.threads);
+    } else if (tokens_.accept("lmul")) {
+      kernel_.lmul = power_of_two("lmul", 8);
+    } else if (!definition(indent)) {
+      tokens_.unexpected("const, def, size, threads, lmul or kernel");
+    }
+  }
+
+  /// A line between `kernel` and `grid`.
+  void preamble(int indent) {
+    if (definition(indent)) return;
+    const NameScope::Mark mark = scope_.mark();
+    if (tokens_.accept("tag")) {
+      parse_tag(tokens_, scope_, kernel_);
+    } else if (tokens_.accept("assert")) {
+      parse_kernel_assertion(tokens_, scope_, kernel_);
+    } else {
+      tokens_.unexpected("tag, assert, def or grid");
+    }
+    scope_.restore(mark);
+  }
+
+  /// Reads a `const`, a `let` or a `def`, if the line is one.
+  bool definition(int indent) {
+    if (tokens_.accept("def")) {
+      helper(indent);
+    } else if (tokens_.accept("const") || tokens_.accept("let")) {
+      tokens_.allow_continuation();
+      const std::string name = scope_.take_new_name(tokens_, "a name");
+      tokens_.expect("=");
+      scope_.name_formula(name, names_.expand(read_phrase(tokens_)));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void helper(int indent) {
+    const std::string name = scope_.take_new_name(tokens_, "the helper's name");
+    std::vector<std::string> parameters;
+    tokens_.take_list("(", ")", [&] { parameters.push_back(tokens_.take_name("a parameter")); });
+    if (tokens_.accept("=")) {
+      tokens_.allow_continuation();
+      scope_.definitions().define_formula(name, parameters, read_phrase(tokens_));
+      return;
+    }
+    scope_.definitions().define_block(name, std::move(parameters), tokens_, indent);
+    if (!tokens_.accept(":")) tokens_.unexpected("':' and a block, or '=' and a formula");
+    while (tokens_.next_indent() > indent) {  // The body is read at each call.
+      tokens_.begin_statement();
+      while (tokens_.peek().kind != Token::Kind::end) tokens_.take();
+    }
+  }
+
+  Block call(const Definitions::Definition& helper) {
+    const Phrase written = read_phrase(tokens_, Binding::atom);
+    if (written.kind != Phrase::Kind::call || written.parts.size() != helper.parameters->size()) {
+      throw PlacedError(written.place, "call it as {}({})", helper.name,
+                        fmt::join(*helper.parameters, ", "));
+    }
+    const Definitions caller = std::exchange(scope_.definitions(), helper.outer);
+    for (size_t i = 0; i < written.parts.size(); ++i)
+      scope_.name_formula(helper.parameters->at(i), caller.expand(written.parts[i]));
+    const TokenReader after = std::exchange(tokens_, *helper.body);
+    const bool was_in_helper = std::exchange(in_helper_, true);
+    Block body = block(helper.indent);
+    helper_bytes_ += tokens_.place() - helper.body->place();
+    if (helper_bytes_ > kMaxHelperBytes)
+      throw InputError("calls of helpers add up to more than {} MiB of text; use a loop",
+                       kMaxHelperBytes >> 20);
+    in_helper_ = was_in_helper;
+    tokens_ = after;
+    scope_.definitions() = caller;
+    return body;
+  }
+
   static Dims fixed_dims(const Shape& shape) {
     if (std::ranges::all_of(shape, &Size::is_constant)) return to_dims(shape);
     throw InputError("the sizes [{}] must be numbers", indices_text(shape));
@@ -121,30 +182,24 @@ class Parser {
     size.range.max = fixed_dims({parse_index(tokens_, names_)})[0];
     tokens_.expect_end();
     if (size.range.min < 1 || size.range.min > size.range.max ||
-        kernel_.sizes.size() == kMaxVariables) {
+        kernel_.sizes.size() == kMaxSizes) {
       throw InputError("a size goes from at least 1 upwards, and there are at most {}",
-                       kMaxVariables);
+                       kMaxSizes);
     }
     kernel_.sizes.push_back(std::move(size));
   }
 
-  int begin_line(std::string_view word) {
+  /// Gives its indentation.
+  int begin_line() {
     const int indent = tokens_.next_indent();
     tokens_.begin_statement();
-    tokens_.expect(word);
     return indent;
   }
 
-  void declare(Axis variable) {
-    if (variables_.size() == kMaxVariables) {
-      throw InputError("more than {} variables are in scope; use fewer", kMaxVariables);
-    }
-    variables_.push_back(std::move(variable));
-  }
-
   Axis axis() {
-    declare(parse_axis(tokens_, names_));
-    return variables_.back();
+    const std::string name = scope_.take_new_name(tokens_, "an axis such as i < 8");
+    tokens_.expect("<");
+    return scope_.declare(name, parse_index(tokens_, names_));
   }
 
   Buffer declaration() {
@@ -156,29 +211,14 @@ class Parser {
     return buffer;
   }
 
-  /// Unrolling repeats an `alloc`, so the same declaration again means the same buffer.
-  BufferId define(const Buffer& buffer) {
-    if (!buffer.is_parameter()) fixed_dims(buffer.shape);
-    const auto [entry, is_new] = ids_.emplace(buffer.name, std::ssize(kernel_.buffers));
-    if (is_new) {
-      kernel_.buffers.push_back(buffer);
-      allocations_.push_back(0);
-    }
-    const Buffer& first = kernel_.buffers[entry->second];
-    const bool same =
-        first.type == buffer.type && first.shape == buffer.shape && first.scope == buffer.scope;
-    if (!is_new && (buffer.is_parameter() || !same)) {
-      throw InputError("{} already names another buffer; rename one", quote(buffer.name));
-    }
-    ++allocations_[entry->second];
-    return entry->second;
-  }
-
   void parameter() {
-    const bool is_output = tokens_.peek_second().text != ":" && tokens_.accept("out");
+    const bool has_word = tokens_.peek_second().text != ":";
+    const bool is_preloaded = has_word && tokens_.accept("inout");
+    const bool is_output = is_preloaded || (has_word && tokens_.accept("out"));
     Buffer buffer = declaration();
     buffer.scope = is_output ? Scope::output : Scope::input;
-    define(buffer);
+    buffer.is_preloaded = is_preloaded;
+    scope_.declare(buffer, false);
   }
 
   /// A colon, and the statements that are indented further than `outer`.
@@ -187,24 +227,29 @@ class Parser {
     const int indent = tokens_.next_indent();
     if (indent <= outer) throw InputError("an indented block must follow; write pass for none");
     if (++depth_ > kMaxDepth) throw InputError("blocks are nested more than {} deep", kMaxDepth);
+    const NameScope::Mark mark = scope_.mark();
     Block body;
     while (tokens_.next_indent() > outer) {
-      const bool lines_up = tokens_.next_indent() == indent;
-      tokens_.begin_statement();
-      if (!lines_up) throw InputError("this line is indented unlike the rest of its block");
-      const size_t variables = variables_.size();
-      if (!tokens_.accept("pass")) body.push_back(statement(indent));
-      variables_.resize(variables);
+      if (begin_line() != indent) misplaced("this line is indented unlike the rest of its block");
+      if (!tokens_.accept("pass") && !definition(indent)) append(body, statements(indent));
     }
-    for (const Statement& own : body) {
-      if (const auto* alloc = std::get_if<Alloc>(&own)) --allocations_[alloc->buffer];
-    }
+    scope_.restore(mark);
     --depth_;
     return body;
   }
 
+  Block statements(int indent) {
+    const auto* helper = scope_.definitions().find(std::string(tokens_.peek().text));
+    if (helper != nullptr && helper->body) return call(*helper);
+    if (tokens_.accept("alloc")) return {alloc()};
+    const NameScope::Mark mark = scope_.mark();
+    Block block;
+    block.push_back(statement(indent));
+    scope_.restore(mark);
+    return block;
+  }
+
   Statement statement(int indent) {
-    if (tokens_.accept("alloc")) return alloc();
     if (tokens_.at("for") || tokens_.at("unrolled")) return loop(indent);
     if (tokens_.accept("if")) return branch(indent);
     if (tokens_.accept("prefetch")) return Prefetch{element()};
@@ -222,14 +267,18 @@ class Parser {
       if (tokens_.accept(kCollectiveNames[kind]))
         return collective(static_cast<Collective::Kind>(kind));
     }
-    tokens_.unexpected("alloc, for, if, map, copy, reduce, mma, prefetch or sort");
+    if (tokens_.at("assert")) misplaced("an assert belongs to an operation; indent it under one");
+    if (tokens_.at("tag")) misplaced("a tag stands before the grid; move it there");
+    if (tokens_.peek_second().text == "[") misplaced("a store needs axes; write map (): before it");
+    if (tokens_.peek_second().text == "=") misplaced("to name a formula, write let before it");
+    tokens_.unexpected("alloc, for, if, let, map, copy, reduce, mma, prefetch, sort or a helper");
   }
 
   Collective collective(Collective::Kind kind) {
     using enum Collective::Kind;
     constexpr int64_t kMostBatches = 15;
     constexpr std::array<size_t, 7> kElements{0, 0, 0, 1, 2, 2, 4};
-    Collective collective{kind};
+    Collective collective{.kind = kind, .line = tokens_.line()};
     if (kind == join) collective.reducer = reducer();
     for (size_t i = 0; i < kElements.at(static_cast<size_t>(kind)); ++i) {
       if (i > 0) tokens_.expect(",");
@@ -260,24 +309,24 @@ class Parser {
     } else {
       tokens_.unexpected("shared, local or registers");
     }
-    return {define(buffer)};
+    fixed_dims(buffer.shape);
+    return {scope_.declare(buffer, in_helper_)};
   }
 
   For loop(int indent) {
     For loop{.unrolled = tokens_.accept("unrolled")};
     tokens_.expect("for");
-    loop.variable = tokens_.take_name("the loop's variable");
-    if (names_.variable(loop.variable)) {
-      throw InputError("{} is already in use; rename the variable", quote(loop.variable));
-    }
+    const std::string name = scope_.take_new_name(tokens_, "the loop's variable");
     tokens_.expect("in");
+    if (tokens_.at("range") && tokens_.peek_second().text == "(")
+      misplaced("a loop's range is written 0..n");
     loop.begin = parse_index(tokens_, names_);
     if (!loop.begin.never_negative()) {
       throw InputError("the loop may start below 0; write max({}, 0)", loop.begin.text());
     }
     tokens_.expect("..");
     loop.end = parse_index(tokens_, names_);
-    declare({loop.variable, loop.end.range().max});
+    loop.variable = scope_.declare(name, loop.end.range().max).name;
     loop.body = block(indent);
     return loop;
   }
@@ -288,16 +337,11 @@ class Parser {
     TokenReader ahead = tokens_;
     ahead.begin_statement();
     if (tokens_.next_indent() == indent && ahead.at("else")) {
-      branch.otherwise = block(begin_line("else"));
+      begin_line();
+      tokens_.take();
+      branch.otherwise = block(indent);
     }
     return branch;
-  }
-
-  BufferId buffer_name() {
-    const std::string name = tokens_.take_name("a buffer's name");
-    const std::optional<Source> source = names_.source(name);
-    if (!source) throw InputError("{} is not defined; define it above", quote(name));
-    return source->id;
   }
 
   void check_writable(BufferId id) const {
@@ -306,9 +350,10 @@ class Parser {
   }
 
   Sort sort() {
-    Sort sort{buffer_name()};
+    Sort sort{.line = tokens_.line()};
+    sort.order = scope_.take_buffer(tokens_);
     tokens_.expect("by");
-    sort.keys = buffer_name();
+    sort.keys = scope_.take_buffer(tokens_);
     sort.descending = tokens_.accept("descending");
     const Buffer& order = kernel_.buffers[sort.order];
     check_writable(sort.order);
@@ -350,7 +395,7 @@ class Parser {
 
   Operation operation(std::string_view verb) {
     tokens_.allow_continuation();
-    Operation operation;
+    Operation operation{.line = tokens_.line()};
     if (verb == "reduce") operation.reducer = reducer();
     if (verb == "mma") operation.reducer = Reducer::sum;
     operation.axes = tile_axes();
@@ -373,15 +418,16 @@ class Parser {
     operation.value = parse_expr(tokens_, names_, operation.target.type());
     while (tokens_.accept("prefetch")) operation.prefetches.push_back(element());
     check_form(verb, operation);
+    while (tokens_.accept("assert")) parse_assertions(tokens_, scope_, kernel_, operation);
     return operation;
   }
 
   TokenReader tokens_;
-  Names names_;
   Kernel kernel_;
-  Axes variables_;  ///< Those in scope.
-  std::map<std::string, BufferId> ids_;
-  std::vector<int> allocations_;  ///< For each buffer, how many of its declarations are in scope.
+  NameScope scope_{kernel_};
+  const Names& names_ = scope_.names();
+  bool in_helper_ = false;
+  int64_t helper_bytes_ = 0;
   int depth_ = 0;
 };
 
@@ -392,7 +438,10 @@ Kernel parse_kernel(std::string_view text, const Path& origin) {
   try {
     return parser.parse();
   } catch (const InputError& error) {
-    throw InputError("{}:{}: {}", printable(origin.string()), parser.line(), error.what());
+    const auto* placed = dynamic_cast<const PlacedError*>(&error);
+    const char* place =
+        placed != nullptr && placed->place() != nullptr ? placed->place() : parser.place();
+    throw InputError("{}", message_with_caret(origin.string(), text, place, error.what()));
   }
 }
 

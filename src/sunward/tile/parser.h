@@ -7,8 +7,8 @@
 
 namespace sunward::tile {
 
-/// The inverse of `print_kernel`. It checks names, types and forms, but not that accesses stay
-/// inside their buffers. Throws InputError, which names `origin` and the line.
+/// The inverse of `print_kernel`. Constants and helpers are written out. It checks names, types
+/// and forms. Throws InputError, which names `origin` and shows the line with a caret.
 Kernel parse_kernel(std::string_view text, const Path& origin = "text.tile");
 
 }  // namespace sunward::tile

@@ -21,8 +21,15 @@ std::string axes_text(const TileAxes& axes) {
 std::string verb_of(const Operation& operation) {
   if (operation.asynchronous) return "async copy";
   if (!operation.reducer) return operation.value->is_load() ? "copy" : "map";
-  if (operation.reducer == Reducer::sum && operation.value->is(Op::mul)) return "mma";
+  if (is_product(operation)) return "mma";
   return fmt::format("reduce {}", name_of(*operation.reducer));
+}
+
+std::string assertions_text(const std::vector<Assertion>& assertions) {
+  std::vector<std::string> texts;
+  texts.reserve(assertions.size());
+  for (const Assertion& assertion : assertions) texts.push_back(assertion.text());
+  return fmt::to_string(fmt::join(texts, ", "));
 }
 
 class Printer {
@@ -40,7 +47,8 @@ class Printer {
     for (BufferId id = 0; id < std::ssize(kernel_->buffers); ++id) {
       const Buffer& buffer = kernel_->buffers[id];
       if (!buffer.is_parameter()) continue;
-      parameters.push_back((buffer.scope == Scope::output ? "out " : "") + declaration(id));
+      const char* written = buffer.is_preloaded ? "inout " : "out ";
+      parameters.push_back((buffer.scope == Scope::output ? written : "") + declaration(id));
     }
     line(fmt::format("sunward tile {}", kTileTextVersion));
     for (const auto& [name, range] : kernel_->sizes)
@@ -49,6 +57,7 @@ class Printer {
     if (kernel_->lmul > 1) line(fmt::format("lmul {}", kernel_->lmul));
     line(fmt::format("kernel ({}):", fmt::join(parameters, ", ")));
     ++depth_;
+    invariants(kernel_->invariants);
     block(fmt::format("grid ({})", syntax::axes_text(kernel_->grid)), kernel_->body);
     return std::move(text_);
   }
@@ -79,6 +88,7 @@ class Printer {
     text += fmt::format(": {} {} {}", text_of(operation.target), operation.reducer ? "<-" : "=",
                         text_of(operation.value));
     for (const Expr& element : operation.prefetches) text += " prefetch " + text_of(element);
+    if (!operation.assertions.empty()) text += " assert " + assertions_text(operation.assertions);
     line(text);
   }
 
@@ -104,6 +114,26 @@ class Printer {
 
  private:
   void line(const std::string& text) { text_ += std::string(2 * depth_, ' ') + text + '\n'; }
+
+  std::string region_text(const Region& region, const std::string& name) const {
+    std::vector<std::string> axes;
+    for (const Axis& axis : region.axes) axes.push_back(axis.name);
+    return fmt::format("{}[{}]{}{}", names_.at(region.buffer), fmt::join(axes, ", "),
+                       name == names_.at(region.buffer) || name.empty() ? "" : " as " + name,
+                       region.domain.always() ? "" : " where " + region.domain.text());
+  }
+
+  void invariants(const Invariants& all) {
+    for (const Tag& tag : all.tags) {
+      std::vector<std::string> labels;
+      for (const auto& [name, value] : tag.labels)
+        labels.push_back(name.substr(tag.name.size() + 1) + " = " + value.text());
+      line(fmt::format("tag {}: {}", region_text(tag.region, tag.name), fmt::join(labels, ", ")));
+    }
+    if (!all.meetings.empty()) line("assert " + assertions_text(all.meetings));
+    for (const auto& [region, assertions] : all.results)
+      line(fmt::format("assert {}: {}", region_text(region, ""), assertions_text(assertions)));
+  }
 
   void block(const std::string& head, const Block& body) {
     line(head + ":");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "sunward/base/error.h"
 #include "sunward/base/integers.h"
 
 namespace sunward::interpreter {
@@ -69,6 +70,7 @@ void IndexLanes::update() {
       case Step::Kind::remainder: update_division(step, columns_[slot]); break;
       case Step::Kind::product:
       case Step::Kind::minimum: update_pair(step, columns_[slot]); break;
+      case Step::Kind::exclusive_or: throw Error("a swizzle stands outside a kernel");
     }
   }
   for (Column& column : columns_) column.stale = false;

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "sunward/graph/expr.h"
-#include "sunward/graph/syntax/tokens.h"
+#include "sunward/graph/syntax/phrase.h"
 
 // Indices, conditions and values as text, for both `.graph` and `.tile` files. docs/graph.md gives
 // the grammar. Index::text and Predicate::text print the first two.
@@ -22,6 +22,8 @@ struct Source {
 struct Names {
   std::function<std::optional<Index>(const std::string&)> variable;
   std::function<std::optional<Source>(const std::string&)> source;
+  /// Replaces the names that the file defines. Only kernels have those, and only they swizzle.
+  std::function<Phrase(const Phrase&)> expand;
 };
 
 Index parse_index(TokenReader& tokens, const Names& names);

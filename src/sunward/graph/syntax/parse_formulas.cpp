@@ -73,9 +73,29 @@ Expr compare(const std::string& sign, const Expr& a, const Expr& b) {
 
 Op infix_op(const std::string& sign) {
   if (sign == "%") throw InputError("% is for indices; for values, write rem(a, b)");
+  if (sign == "//") throw InputError("// is for indices; for values, write floor(a / b)");
+  if (sign == "^") throw InputError("^ is for indices; for a power, write pow(a, b)");
   if (sign == "and" || sign == "or") return sign == "and" ? Op::bit_and : Op::bit_or;
   if (sign == "+" || sign == "-") return sign == "+" ? Op::add : Op::sub;
   return sign == "*" ? Op::mul : Op::div;
+}
+
+/// Puts an error that has no place yet at `phrase`.
+template <class Resolve>
+auto placed_at(const Phrase& phrase, const Resolve& resolve) {
+  try {
+    return resolve();
+  } catch (const PlacedError& error) {
+    if (error.place() != nullptr) throw;
+    throw PlacedError(phrase.place, "{}", error.what());
+  } catch (const InputError& error) {
+    throw PlacedError(phrase.place, "{}", error.what());
+  }
+}
+
+Phrase read_expanded(TokenReader& tokens, const Names& names, Binding loosest = Binding::either) {
+  Phrase phrase = read_phrase(tokens, loosest);
+  return names.expand ? names.expand(phrase) : phrase;
 }
 
 /// Gives phrases their meaning.
@@ -84,6 +104,17 @@ class Resolver {
   explicit Resolver(const Names& names) : names_(&names) {}
 
   Index index(const Phrase& phrase) const {
+    return placed_at(phrase, [&] { return as_index(phrase); });
+  }
+  Predicate predicate(const Phrase& phrase) const {
+    return placed_at(phrase, [&] { return as_predicate(phrase); });
+  }
+  Expr value(const Phrase& phrase, Hint hint) const {
+    return placed_at(phrase, [&] { return as_value(phrase, hint); });
+  }
+
+ private:
+  Index as_index(const Phrase& phrase) const {
     const std::string& word = phrase.text;
     if (phrase.kind == PhraseKind::literal)
       return parse_literal(word, DType::i64).integer * Index(1);
@@ -95,7 +126,8 @@ class Resolver {
       if (word == "+") return a + b;
       if (word == "-") return a - b;
       if (word == "*") return multiply(a, b);
-      if (word == "/") return a / divisor(b);
+      if (word == "/" || word == "//") return a / divisor(b);
+      if (word == "^" && names_->expand) return a ^ b;
       if (word == "%") return a % divisor(b);
       if (word == "min") return min(a, b);
       if (word == "max") return max(a, b);
@@ -106,7 +138,7 @@ class Resolver {
         quote(word));
   }
 
-  Predicate predicate(const Phrase& phrase) const {
+  Predicate as_predicate(const Phrase& phrase) const {
     if (phrase.kind == PhraseKind::literal && phrase.text == "true") return {};
     if (phrase.kind == PhraseKind::infix && phrase.text == "and") {
       return both(predicate(phrase.parts[0]), predicate(phrase.parts[1]));
@@ -125,7 +157,7 @@ class Resolver {
     return result;
   }
 
-  Expr value(const Phrase& phrase, Hint hint) const {
+  Expr as_value(const Phrase& phrase, Hint hint) const {
     switch (phrase.kind) {
       case PhraseKind::literal:
         return literal(phrase.text, hint.value_or(default_type(phrase.text)));
@@ -139,7 +171,6 @@ class Resolver {
     return apply(phrase.text == "-" ? Op::neg : Op::bit_not, value(phrase.parts[0], hint));
   }
 
- private:
   static Predicate both(const Predicate& a, const Predicate& b) {
     if (a.non_negatives().size() + b.non_negatives().size() > kMaxConditions) {
       throw InputError("a condition is past the limit of {} comparisons", kMaxConditions);
@@ -233,20 +264,24 @@ class Resolver {
 }  // namespace
 
 Index parse_index(TokenReader& tokens, const Names& names) {
-  return Resolver(names).index(read_phrase(tokens, Binding::sum));
+  return Resolver(names).index(read_expanded(tokens, names, Binding::exclusive));
 }
 
 Predicate parse_predicate(TokenReader& tokens, const Names& names) {
-  return Resolver(names).predicate(read_phrase(tokens));
+  return Resolver(names).predicate(read_expanded(tokens, names));
 }
 
 Expr parse_expr(TokenReader& tokens, const Names& names, std::optional<DType> expected) {
-  return Resolver(names).value(read_phrase(tokens), expected);
+  return Resolver(names).value(read_expanded(tokens, names), expected);
 }
 
 Expr parse_element(TokenReader& tokens, const Names& names) {
-  if (tokens.peek_second().text != "[") tokens.unexpected("an element such as x[i]");
-  return Resolver(names).value(read_phrase(tokens, Binding::atom), std::nullopt);
+  const TokenReader start = tokens;
+  const std::string_view second = tokens.peek_second().text;
+  if (second != "[" && second != "(") start.unexpected("an element such as x[i]");
+  const Phrase phrase = read_expanded(tokens, names, Binding::atom);
+  if (phrase.kind != PhraseKind::element) start.unexpected("an element such as x[i]");
+  return Resolver(names).value(phrase, std::nullopt);
 }
 
 Axis parse_axis(TokenReader& tokens, const Names& names) {

@@ -18,7 +18,8 @@ std::optional<Binding> infix_binding(std::string_view word) {
   if (word == "or") return Binding::either;
   if (word == "and") return Binding::both;
   if (word == "+" || word == "-") return Binding::sum;
-  if (word == "*" || word == "/" || word == "%") return Binding::product;
+  if (word == "^") return Binding::exclusive;
+  if (word == "*" || word == "/" || word == "//" || word == "%") return Binding::product;
   const bool compares =
       word == "<" || word == "<=" || word == ">" || word == ">=" || word == "==" || word == "!=";
   return compares ? std::optional(Binding::comparison) : std::nullopt;
@@ -34,12 +35,6 @@ void check_nesting(int depth) {
   throw InputError("a formula is nested more than {} deep; split it in several", kMaxNesting);
 }
 
-void add_part(Phrase& whole, Phrase part) {
-  whole.depth = std::max(whole.depth, part.depth + 1);
-  check_nesting(whole.depth);
-  whole.parts.push_back(std::move(part));
-}
-
 class PhraseReader {
  public:
   explicit PhraseReader(TokenReader& tokens) : tokens_(&tokens) {}
@@ -51,7 +46,7 @@ class PhraseReader {
     }
     Phrase left = read_operand();
     for (auto binding = next_binding(); binding && *binding >= loosest; binding = next_binding()) {
-      Phrase joined{PhraseKind::infix, std::string(tokens_->take().text)};
+      Phrase joined = take(PhraseKind::infix);
       add_part(joined, std::move(left));
       add_part(joined, read(static_cast<Binding>(static_cast<int>(*binding) + 1)));
       left = std::move(joined);
@@ -63,8 +58,13 @@ class PhraseReader {
  private:
   std::optional<Binding> next_binding() const { return infix_binding(tokens_->peek().text); }
 
+  Phrase take(PhraseKind kind) {
+    const std::string text(tokens_->take().text);
+    return {.kind = kind, .text = text, .place = tokens_->place()};
+  }
+
   Phrase read_prefix(Binding binding) {
-    Phrase phrase{PhraseKind::prefix, std::string(tokens_->take().text)};
+    Phrase phrase = take(PhraseKind::prefix);
     add_part(phrase, read(binding));
     return phrase;
   }
@@ -73,7 +73,7 @@ class PhraseReader {
     const Token token = tokens_->peek();
     if (token.kind == Token::Kind::name && tokens_->peek_second().text == "[")
       return read_element();
-    if (is_literal(token)) return {PhraseKind::literal, std::string(tokens_->take().text)};
+    if (is_literal(token)) return take(PhraseKind::literal);
     if (token.text == "not") return read_prefix(Binding::negation);
     if (token.text == "@") return read_prefix(Binding::either);
     if (token.text == "-") return read_negative();
@@ -83,7 +83,8 @@ class PhraseReader {
       inner.parenthesized = true;
       return inner;
     }
-    Phrase phrase{PhraseKind::name, tokens_->take_name("a value")};
+    if (token.kind != Token::Kind::name) tokens_->unexpected("a value");
+    Phrase phrase = take(PhraseKind::name);
     if (tokens_->at("(")) {
       phrase.kind = PhraseKind::call;
       tokens_->take_list("(", ")", [&] { add_part(phrase, read(Binding::either)); });
@@ -95,11 +96,11 @@ class PhraseReader {
     Phrase phrase = read_prefix(Binding::sign);
     const Phrase& operand = phrase.parts[0];
     if (operand.kind != PhraseKind::literal || operand.text.starts_with('-')) return phrase;
-    return {PhraseKind::literal, "-" + operand.text};
+    return {.kind = PhraseKind::literal, .text = "-" + operand.text, .place = phrase.place};
   }
 
   Phrase read_element() {
-    Phrase phrase{PhraseKind::element, std::string(tokens_->take().text)};
+    Phrase phrase = take(PhraseKind::element);
     tokens_->take_list("[", "]", [&] {
       if (!tokens_->at("if")) add_part(phrase, read(Binding::either));
       if (!tokens_->at("if")) return;
@@ -115,6 +116,12 @@ class PhraseReader {
 };
 
 }  // namespace
+
+void add_part(Phrase& whole, Phrase part) {
+  whole.depth = std::max(whole.depth, part.depth + 1);
+  check_nesting(whole.depth);
+  whole.parts.push_back(std::move(part));
+}
 
 bool Phrase::is_comparison() const {
   return kind == PhraseKind::infix && infix_binding(text) == Binding::comparison;

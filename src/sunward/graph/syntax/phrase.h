@@ -12,7 +12,7 @@ namespace sunward::syntax {
 constexpr int kMaxNesting = 1000;
 
 /// How tightly operators bind, loosest first, as in Python.
-enum class Binding : uint8_t { either, both, negation, comparison, sum, product, sign, atom };
+enum class Binding : uint8_t { either, both, negation, comparison, exclusive, sum, product, sign, atom };
 
 /// A formula as it was written. Indices, conditions and values share this one grammar.
 struct Phrase {
@@ -30,10 +30,13 @@ struct Phrase {
   std::vector<Phrase> parts;
   bool parenthesized = false;
   int depth = 1;
+  const char* place = nullptr;  ///< Of `text`, in the file.
 
   bool is_prefix(std::string_view word) const { return kind == Kind::prefix && text == word; }
   bool is_comparison() const;
 };
+
+void add_part(Phrase& whole, Phrase part);
 
 /// Reads up to the first operator that binds less tightly than `loosest`.
 Phrase read_phrase(TokenReader& tokens, Binding loosest = Binding::either);

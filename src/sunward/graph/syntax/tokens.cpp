@@ -45,10 +45,10 @@ Token first_token(std::string_view text) {
       if (text[n] == '\\' && !text.substr(n + 1).starts_with('\n')) ++n;
     }
   }
-  for (const std::string_view pair : {"<=", ">=", "==", "!=", ".."}) {
-    if (text.starts_with(pair)) return {TokenKind::punctuation, pair};
+  for (const std::string_view pair : {"<=", ">=", "==", "!=", "..", "//"}) {
+    if (text.starts_with(pair)) return {TokenKind::punctuation, text.substr(0, 2)};
   }
-  const bool known = std::string_view("()[],:=<>+-*/%@").find(text[0]) != std::string_view::npos;
+  const bool known = std::string_view("()[],:=<>+-*/%@^.").find(text[0]) != std::string_view::npos;
   return {known ? TokenKind::punctuation : TokenKind::invalid, text.substr(0, 1)};
 }
 
@@ -61,8 +61,24 @@ bool parse_whole(std::string_view text, T& value, Base... base) {
 
 }  // namespace
 
+std::string message_with_caret(std::string_view file, std::string_view text, const char* place,
+                               std::string_view cause) {
+  constexpr size_t kMostShown = 80;  // On each side, since generated lines are long.
+  std::string_view before = text.substr(0, place - text.data());
+  std::string_view after = text.substr(before.size());
+  const auto line = 1 + std::ranges::count(before, '\n');
+  before.remove_prefix(before.rfind('\n') + 1);
+  before.remove_prefix(std::min(before.find_first_not_of(" \t\xEF\xBB\xBF"), before.size()));
+  before.remove_prefix(before.size() - std::min(before.size(), kMostShown));
+  after = after.substr(0, std::min(after.find_first_of("\r\n"), kMostShown));
+  const std::string shown = printable(before);
+  return fmt::format("{}:{}: {}\n    {}{}\n    {:>{}}", printable(file), line, cause, shown,
+                     printable(after), '^', shown.size() + 1);
+}
+
 TokenReader::TokenReader(std::string_view text) : rest_(text) {
   if (rest_.starts_with("\xEF\xBB\xBF")) rest_.remove_prefix(3);
+  taken_ = rest_.substr(0, 0);
   scan();
 }
 
@@ -133,6 +149,7 @@ Token TokenReader::take() {
   if (token.kind == TokenKind::end) return token;
   if (token.text == "(" || token.text == "[") ++open_brackets_;
   if (token.text == ")" || token.text == "]") --open_brackets_;
+  taken_ = token.text;
   taken_line_ = next_line_;
   next_indent_ = -1;
   scan();
@@ -159,7 +176,9 @@ void TokenReader::unexpected(std::string_view wanted) const {
   if (token.kind == TokenKind::end) found = "the end of the line";
   if (token.text == "\"") found = "a string without its closing quote";
   if (token.text.size() > kLongestWord) found += ", which is too long";
-  throw InputError("expected {}, but found {}", wanted, found);
+  const char* place = token.kind == TokenKind::end ? std::to_address(taken_.end())
+                                                   : std::to_address(token.text.begin());
+  throw PlacedError(place, "expected {}, but found {}", wanted, found);
 }
 
 std::string TokenReader::take_name(std::string_view what) {

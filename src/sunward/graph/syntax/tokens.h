@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "sunward/base/dtype.h"
+#include "sunward/base/error.h"
 
 // The words of `.graph` and `.tile` files. Errors are InputErrors without a place: the parser of a
 // whole file adds its name and TokenReader::line().
@@ -12,6 +13,23 @@
 namespace sunward::syntax {
 
 constexpr int64_t kMaxTextBytes = int64_t{256} << 20;
+
+/// An error that knows which character of the text it is about, unless `place` is null.
+class PlacedError : public InputError {
+ public:
+  template <class... Args>
+  PlacedError(const char* place, fmt::format_string<Args...> format, Args&&... args)
+      : InputError(format, std::forward<Args>(args)...), place_(place) {}
+
+  const char* place() const { return place_; }
+
+ private:
+  const char* place_;
+};
+
+/// "file:line: cause", then that line of `text` and a caret under `place`.
+std::string message_with_caret(std::string_view file, std::string_view text, const char* place,
+                               std::string_view cause);
 
 struct Token {
   enum class Kind : uint8_t { end, name, number, string, punctuation, invalid };
@@ -63,12 +81,15 @@ class TokenReader {
   [[noreturn]] void unexpected(std::string_view wanted) const;
   /// Where reading has got to, from 1.
   int line() const { return peek().kind == Token::Kind::end ? taken_line_ : next_line_; }
+  /// Where the last token that was taken starts.
+  const char* place() const { return taken_.data(); }
 
  private:
   void skip_blanks();
   void scan();
 
   std::string_view rest_;
+  std::string_view taken_;
   Token next_;
   int next_line_ = 1;
   int next_indent_ = 0;  ///< -1 unless `next_` is the first on its line, outside brackets.
