@@ -317,6 +317,13 @@ Index Index::axis(const std::string& name, const Index& extent) {
   return IndexAlgebra::from_atom({AtomKind::axis, name, extent, 0, range});
 }
 
+Index Index::of(Term term) { return IndexAlgebra::from_terms(0, {std::move(term)}); }
+
+bool same_factors(const Term& a, const Term& b) {
+  return std::ranges::equal(a.factors, b.factors,
+                            [](const auto& x, const auto& y) { return x == y || x->text == y->text; });
+}
+
 Index operator+(const Index& a, const Index& b) {
   std::vector<Term> terms = a.terms_;
   terms.insert(terms.end(), b.terms_.begin(), b.terms_.end());

@@ -40,6 +40,9 @@ class Index {
   /// A loop variable, from 0 to below `extent`.
   static Index axis(const std::string& name, const Index& extent);
 
+  /// One term, as a formula.
+  static Index of(Term term);
+
   friend Index operator+(const Index& a, const Index& b);
   friend Index operator-(const Index& a, const Index& b);
   friend Index operator-(const Index& a);
@@ -106,6 +109,7 @@ struct Atom {
 
 Index min(const Index& a, const Index& b);
 Index max(const Index& a, const Index& b);
+bool same_factors(const Index::Term& a, const Index::Term& b);
 
 /// An index that uses no axis.
 using Size = Index;
@@ -165,5 +169,8 @@ class Predicate {
  private:
   Indices non_negatives_;
 };
+
+/// Disjoint predicates that together hold wherever this one does not.
+std::vector<Predicate> complement(const Predicate& predicate);
 
 }  // namespace sunward

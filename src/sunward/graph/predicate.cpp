@@ -54,4 +54,15 @@ std::string Predicate::text() const {
   return always() ? "true" : text;
 }
 
+std::vector<Predicate> complement(const Predicate& predicate) {
+  std::vector<Predicate> parts;
+  Predicate so_far;
+  for (const Index& margin : predicate.non_negatives()) {
+    if (const Predicate part = so_far & Predicate::below(margin, 0); !part.never())
+      parts.push_back(part);
+    so_far = so_far & Predicate::at_least(margin, 0);
+  }
+  return parts;
+}
+
 }  // namespace sunward

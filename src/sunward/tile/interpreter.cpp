@@ -14,6 +14,7 @@ namespace sunward::tile {
 namespace {
 
 using Kind = ExprNode::Kind;
+using Fault = KernelFault::Kind;
 
 constexpr int64_t kNobody = -1;
 
@@ -24,10 +25,21 @@ struct Memory {
   bool exists = false;
 };
 
-class Interpreter {
+std::string iteration_suffix(const Iteration& iteration) {
+  std::string text;
+  for (const auto& [name, value] : iteration)
+    text += fmt::format("{} {} = {}", text.empty() ? ", at" : ",", name, value);
+  return text;
+}
+
+class Interpreter : public Position {
  public:
-  Interpreter(const Kernel& kernel, const std::vector<Array>& arguments)
-      : kernel_(&kernel), memories_(kernel.buffers.size()) {
+  Interpreter(const Kernel& kernel, const std::vector<Array>& arguments, Watcher* watcher)
+      : kernel_(&kernel), watcher_(watcher), memories_(kernel.buffers.size()) {
+    if (kernel.threads > 1) {
+      throw InputError("the interpreter runs tasks of one thread, and this kernel's have {}",
+                       kernel.threads);
+    }
     if (arguments.size() != kernel.parameter_count()) {
       throw InputError("the kernel takes {} arguments, but {} were given", kernel.parameter_count(),
                        arguments.size());
@@ -35,12 +47,40 @@ class Interpreter {
     for (BufferId id = 0; id < std::ssize(arguments); ++id) bind(id, arguments[id]);
   }
 
-  void run() {
-    for_each_point(kernel_->grid, 0, [&] {
-      run(kernel_->body);
-      ++task_;
-    });
+  void run_task(int64_t task) {
+    const Dims extents = to_dims(extents_of(kernel_->grid));
+    const Dims strides = row_major_strides(extents);
+    names_.clear();
+    values_.clear();
+    for (size_t d = 0; d < extents.size(); ++d) {
+      names_.emplace_back(kernel_->grid[d].name);
+      values_.push_back(task / strides[d] % extents[d]);
+    }
+    task_ = task;
+    run(kernel_->body);
   }
+
+  int64_t value_of(const Index& index) const override {
+    int64_t sum = index.constant_term();
+    bool overflows = false;
+    for (const Index::Term& term : index.terms()) {
+      int64_t part = term.coefficient;
+      for (const auto& atom : term.factors) {
+        overflows |= __builtin_mul_overflow(part, value_of(*atom), &part);
+      }
+      overflows |= __builtin_add_overflow(sum, part, &sum);
+    }
+    if (overflows) fail("overflows the index " + index.text());
+    return sum;
+  }
+
+  Iteration iteration() const override {
+    Iteration named;
+    for (size_t i = 0; i < names_.size(); ++i) named.emplace_back(names_[i], values_[i]);
+    return named;
+  }
+
+  std::span<const int64_t> values() const override { return values_; }
 
   void operator()(const Alloc& alloc) {
     const Buffer& buffer = kernel_->buffers.at(alloc.buffer);
@@ -58,6 +98,7 @@ class Interpreter {
   }
 
   void operator()(const Operation& operation) {
+    line_ = operation.line;
     Axes axes;
     for (const TileAxis& own : operation.axes) axes.push_back(own.axis);
     for (const TileAxis& own : operation.reduce_axes) axes.push_back(own.axis);
@@ -70,10 +111,13 @@ class Interpreter {
 
   /// A lone thread has nobody to wait for or to join.
   void operator()(const Collective& collective) const {
-    if (collective.kind > Collective::Kind::join) fail("uses fragments, which take a warp");
+    if (collective.kind > Collective::Kind::join && !collective.elements.empty())
+      fail("uses fragments, which take a warp");
+    if (watcher_ != nullptr) watcher_->collective(collective, *this);
   }
 
   void operator()(const Sort& sort) {
+    line_ = sort.line;
     const DType type = kernel_->buffers.at(sort.keys).type;
     std::vector<Scalar> keys(memory(sort.keys).values.size());
     for (int64_t i = 0; i < std::ssize(keys); ++i) keys[i] = read(sort.keys, i, true);
@@ -84,9 +128,8 @@ class Interpreter {
       if (sort.descending) std::swap(a, b);
       return is_nan(b) ? !is_nan(a) : apply(Op::less, type, keys[a], keys[b]).integer != 0;
     });
-    for (int64_t i = 0; i < std::ssize(order); ++i) {
-      write(sort.order, offset_of(sort.order, {i}), {.integer = order[i]});
-    }
+    if (watcher_ != nullptr) watcher_->sort(sort);
+    for (int64_t i = 0; i < std::ssize(order); ++i) write(sort.order, i, {.integer = order[i]});
   }
 
  private:
@@ -111,11 +154,15 @@ class Interpreter {
 
   void for_each_value(const std::string& name, int64_t begin, int64_t end,
                       const std::function<void()>& body) {
+    names_.emplace_back(name);
+    values_.push_back(0);
     for (int64_t value = begin; value < end; ++value) {
-      variables_.emplace_back(name, value);
+      values_.back() = value;
+      if (watcher_ != nullptr) watcher_->step();
       body();
-      variables_.pop_back();
     }
+    names_.pop_back();
+    values_.pop_back();
   }
 
   void for_each_point(const Axes& axes, size_t first, const std::function<void()>& body) {
@@ -127,18 +174,14 @@ class Interpreter {
                    [&] { for_each_point(axes, first + 1, body); });
   }
 
-  [[noreturn]] void fail(const std::string& what) const {
-    std::string where;
-    for (const auto& [name, value] : variables_) {
-      where += fmt::format("{} {} = {}", where.empty() ? ", at" : ",", name, value);
-    }
-    throw VerificationError("the kernel {}{}", what, where);
+  [[noreturn]] void fail(const std::string& what, Fault kind = Fault::other) const {
+    throw KernelFault(kind, what, line_, iteration());
   }
 
   int64_t value_of(const Atom& atom) const {
     if (atom.is_variable()) {
-      for (auto own = variables_.rbegin(); own != variables_.rend(); ++own) {
-        if (own->first == atom.text) return own->second;
+      for (size_t i = names_.size(); i-- > 0;) {
+        if (names_[i] == atom.text) return values_[i];
       }
       fail("uses " + atom.text + " outside its loop");
     }
@@ -148,20 +191,6 @@ class Interpreter {
     if (atom.kind == Atom::Kind::exclusive_or) return a ^ b;
     if (b <= 0) fail("divides an index by " + std::to_string(b));
     return atom.kind == Atom::Kind::quotient ? floor_div(a, b) : floor_mod(a, b);
-  }
-
-  int64_t value_of(const Index& index) const {
-    int64_t sum = index.constant_term();
-    bool overflows = false;
-    for (const Index::Term& term : index.terms()) {
-      int64_t part = term.coefficient;
-      for (const auto& atom : term.factors) {
-        overflows |= __builtin_mul_overflow(part, value_of(*atom), &part);
-      }
-      overflows |= __builtin_add_overflow(sum, part, &sum);
-    }
-    if (overflows) fail("overflows the index " + index.text());
-    return sum;
   }
 
   bool holds(const Predicate& predicate) const {
@@ -176,33 +205,34 @@ class Interpreter {
     return memories_[id];
   }
 
-  int64_t offset_of(BufferId id, const Dims& at) {
-    const Dims& dims = memory(id).dims;
-    bool inside = at.size() == dims.size();
-    int64_t offset = 0;
-    for (size_t d = 0; inside && d < at.size(); ++d) {
-      inside = at[d] >= 0 && at[d] < dims[d];
-      if (inside) offset = (offset * dims[d]) + at[d];
-    }
-    if (inside) return offset;
-    fail(fmt::format("touches {}[{}], outside [{}]", buffer_name(id), fmt::join(at, ", "),
-                     fmt::join(dims, ", ")));
+  int64_t position_in(const ExprNode& element, size_t dim, bool is_used) {
+    const auto found = std::ranges::find(element.indirect_dims, dim);
+    if (found == element.indirect_dims.end()) return value_of(element.indices[dim]);
+    const int64_t extent = memory(element.source).dims[dim];
+    const int64_t position =
+        evaluate(element.operands[found - element.indirect_dims.begin()], is_used).integer;
+    if (position >= 0 && position < extent) return position;
+    throw InputError(
+        "the index {} is outside dimension {} of {}, which has {} elements; check the values of "
+        "the integer inputs",
+        position, dim, quote(buffer_name(element.source)), extent);
   }
 
   int64_t locate(const ExprNode& element, bool is_used) {
+    const Dims& dims = memory(element.source).dims;
+    bool inside = element.indices.size() == dims.size();
+    int64_t offset = 0;
+    for (size_t d = 0; inside && d < dims.size(); ++d) {
+      const int64_t position = position_in(element, d, is_used);
+      inside = position >= 0 && position < dims[d];
+      if (inside) offset = (offset * dims[d]) + position;
+    }
+    if (inside) return offset;
     Dims at;
     for (const Index& index : element.indices) at.push_back(value_of(index));
-    for (size_t i = 0; i < element.operands.size(); ++i) {
-      const size_t dim = element.indirect_dims[i];
-      const int64_t extent = memory(element.source).dims.at(dim);
-      at[dim] = evaluate(element.operands[i], is_used).integer;
-      if (at[dim] >= 0 && at[dim] < extent) continue;
-      throw InputError(
-          "the index {} is outside dimension {} of {}, which has {} elements; check the values of "
-          "the integer inputs",
-          at[dim], dim, quote(buffer_name(element.source)), extent);
-    }
-    return offset_of(element.source, at);
+    fail(fmt::format("touches {}[{}], outside [{}]", buffer_name(element.source),
+                     fmt::join(at, ", "), fmt::join(dims, ", ")),
+         Fault::outside);
   }
 
   Scalar read(BufferId id, int64_t offset, bool is_used) {
@@ -211,7 +241,8 @@ class Interpreter {
                                                    from.writers[offset] == kNobody);
     if (is_used && !is_given && from.writers[offset] != task_) {
       fail(fmt::format("reads element {} of {} before this task has written it", offset,
-                       buffer_name(id)));
+                       buffer_name(id)),
+           from.writers[offset] == kNobody ? Fault::unwritten : Fault::overwritten);
     }
     return from.values.at(offset);
   }
@@ -225,8 +256,15 @@ class Interpreter {
     const int64_t writer = std::exchange(to.writers[offset], task_);
     if (writer != kNobody && writer != task_ && bits() != before) {
       fail(fmt::format("overwrites element {} of {}, which another task wrote", offset,
-                       buffer_name(id)));
+                       buffer_name(id)),
+           Fault::overwritten);
     }
+  }
+
+  Scalar fetch(const ExprNode& element, bool is_used) {
+    const int64_t offset = locate(element, is_used);
+    if (is_used && watcher_ != nullptr) touches_.push_back({element.source, offset, side_});
+    return read(element.source, offset, is_used);
   }
 
   /// Compiled code loads both branches of a select, so the one that is not used must stay inside
@@ -237,8 +275,7 @@ class Interpreter {
       case Kind::constant: return expr->value;
       case Kind::index: return {.integer = value_of(expr->indices[0])};
       case Kind::test: return {.integer = holds(expr->guard) ? 1 : 0};
-      case Kind::load:
-        return holds(expr->guard) ? read(expr->source, locate(*expr, is_used), is_used) : Scalar{};
+      case Kind::load: return holds(expr->guard) ? fetch(*expr, is_used) : Scalar{};
       case Kind::cast:
         return convert(evaluate(operands[0], is_used), operands[0].type(), expr.type());
       case Kind::select: return evaluate(chosen_branch(expr, is_used), is_used);
@@ -251,39 +288,73 @@ class Interpreter {
 
   const Expr& chosen_branch(const Expr& select, bool is_used) {
     const bool first = evaluate(select->operands[0], is_used).integer != 0;
-    evaluate(select->operands[first ? 2 : 1], false);
+    const bool data_chooses = select->operands[0]->kind != Kind::test;
+    evaluate(select->operands[first ? 2 : 1], is_used && data_chooses && watcher_ != nullptr);
     return select->operands[first ? 1 : 2];
   }
 
+  Scalar evaluate_product(const Expr& product) {
+    side_ = Touch::Side::left;
+    const Scalar left = evaluate(product->operands[0], true);
+    side_ = Touch::Side::right;
+    const Scalar right = evaluate(product->operands[1], true);
+    side_ = Touch::Side::neither;
+    return apply(Op::mul, product.type(), left, right);
+  }
+
   void run_point(const Operation& operation) {
+    touches_.clear();
     const BufferId target = operation.target->source;
     const int64_t offset = locate(*operation.target, true);
     const Expr* source = &operation.value;
-    while ((*source)->kind == Kind::select) source = &chosen_branch(*source, true);
+    while ((*source)->kind == Kind::select &&
+           (watcher_ == nullptr || (*source)->operands[0]->kind == Kind::test))
+      source = &chosen_branch(*source, true);
     // A masked store keeps what its lane held, even nothing.
     if (!operation.reducer && *source == operation.target) return;
-    Scalar value = evaluate(*source, true);
+    Scalar value = is_product(operation) ? evaluate_product(*source) : evaluate(*source, true);
     if (operation.reducer) {
       value = apply(combiner_of(*operation.reducer), operation.target.type(),
                     read(target, offset, true), value);
     }
+    if (watcher_ != nullptr) watcher_->point(operation, offset, touches_, *this);
     write(target, offset, value);
   }
 
   const Kernel* kernel_;
+  Watcher* watcher_;
   std::vector<Memory> memories_;
-  std::vector<std::pair<std::string_view, int64_t>> variables_;
+  std::vector<std::string_view> names_;
+  Dims values_;
+  std::vector<Touch> touches_;  ///< Of the current point.
+  Touch::Side side_ = Touch::Side::neither;
   int64_t task_ = 0;
+  int line_ = 0;
 };
 
 }  // namespace
 
+KernelFault::KernelFault(Kind fault, std::string deed, int at_line, Iteration at)
+    : VerificationError("the kernel {}{}", deed, iteration_suffix(at)),
+      kind(fault),
+      cause(std::move(deed)),
+      line(at_line),
+      iteration(std::move(at)) {}
+
 void run_kernel(const Kernel& kernel, const std::vector<Array>& arguments) {
-  if (kernel.threads > 1) {
-    throw InputError("the interpreter runs tasks of one thread, and this kernel's have {}",
-                     kernel.threads);
-  }
-  Interpreter(kernel, arguments).run();
+  Interpreter interpreter(kernel, arguments, nullptr);
+  for (int64_t task = 0; task < kernel.task_count().value(); ++task) interpreter.run_task(task);
 }
+
+struct WatchedRun::State : Interpreter {
+  using Interpreter::Interpreter;
+};
+
+WatchedRun::WatchedRun(const Kernel& kernel, const std::vector<Array>& arguments, Watcher& watcher)
+    : state_(std::make_unique<State>(kernel, arguments, &watcher)) {}
+
+WatchedRun::~WatchedRun() = default;
+
+void WatchedRun::run_task(int64_t task) { state_->run_task(task); }
 
 }  // namespace sunward::tile

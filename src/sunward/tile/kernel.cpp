@@ -94,6 +94,17 @@ void for_each_statement(Block& block, const std::function<void(Statement&)>& vis
   }
 }
 
+void for_each_operation(const Block& block, const std::function<void(const Operation&)>& visit) {
+  for (const Statement& statement : block) {
+    if (const auto* operation = std::get_if<Operation>(&statement)) visit(*operation);
+    if (const auto* loop = std::get_if<For>(&statement)) for_each_operation(loop->body, visit);
+    if (const auto* branch = std::get_if<If>(&statement)) {
+      for_each_operation(branch->then, visit);
+      for_each_operation(branch->otherwise, visit);
+    }
+  }
+}
+
 Block replace_statements(Block block,
                          const std::function<std::optional<Block>(const Statement&)>& change) {
   Block result;

@@ -147,6 +147,7 @@ struct Collective {
   int64_t count = 0;
   Reducer reducer = Reducer::sum;
   int line = 0;
+  Predicate arrivals;  ///< After `lockstep`: the threads that reach it.
 };
 
 /// In the order of Collective::Kind.
@@ -197,6 +198,7 @@ Block substitute(const Block& block, const Substitution& values);
 Kernel specialize(Kernel kernel, const Substitution& sizes);
 /// Visits every statement, outer ones first.
 void for_each_statement(Block& block, const std::function<void(Statement&)>& visit);
+void for_each_operation(const Block& block, const std::function<void(const Operation&)>& visit);
 /// Puts the block that `change` gives in the place of each statement that it gives one for.
 Block replace_statements(Block block,
                          const std::function<std::optional<Block>(const Statement&)>& change);

@@ -1,0 +1,93 @@
+#include "sunward/check/check.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "sunward/check/access_patterns.h"
+#include "sunward/check/assertions.h"
+#include "sunward/check/replay.h"
+#include "sunward/check/safety.h"
+#include "sunward/lower/lockstep.h"
+
+namespace sunward::check {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// The rest of the time is kept for a replay, which can refute what the prover is stuck on.
+constexpr double kShareForProof = 0.7;
+
+int count_assertions(const tile::Kernel& kernel) {
+  size_t count = kernel.invariants.meetings.size();
+  for (const tile::Result& result : kernel.invariants.results) count += result.assertions.size();
+  tile::for_each_operation(kernel.body,
+                           [&](const tile::Operation& own) { count += own.assertions.size(); });
+  return static_cast<int>(count);
+}
+
+/// Each step counts on those before it.
+void prove(const tile::Kernel& together, int64_t threads, Deadline deadline) {
+  Prover prover(deadline);
+  const Sites sites = find_sites(together);
+  prove_bounds(sites, prover);
+  prove_convergence(sites, prover, threads);
+  prove_no_races(sites, prover);
+  ReachingWrites writes(sites, prover);
+  writes.prove_initialised();
+  prove_assertions(sites, writes, prover);
+}
+
+struct Failure {
+  std::string reason;
+  Point suspect;
+};
+
+std::optional<Failure> try_to_prove(const tile::Kernel& kernel, Deadline deadline) {
+  const tile::Kernel together = tile::lockstep(kernel);
+  try {
+    prove(together, kernel.threads, deadline);
+    return std::nullopt;
+  } catch (const Doubt& doubt) {
+    const std::string place = doubt.line > 0 ? fmt::format("line {}: ", doubt.line) : "";
+    return Failure{fmt::format("{}no proof was found that {}", place, doubt.claim), doubt.suspect};
+  } catch (const TimeIsUp&) {
+    return Failure{"time ran out before there was a proof"};
+  } catch (const InputError& error) {  // The index algebra has limits.
+    return Failure{fmt::format("no proof was found, since {}", error.what())};
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Verdict verdict) {
+  return std::array{"proved", "refuted", "unknown"}.at(static_cast<size_t>(verdict));
+}
+
+std::string_view name_of(Property property) {
+  return std::array{"bounds", "read_before_write", "race", "barrier", "unwritten_output", "assertion"}
+      .at(static_cast<size_t>(property));
+}
+
+CheckResult check_kernel(const tile::Kernel& kernel, double seconds) {
+  const Clock::time_point start = Clock::now();
+  const auto after = [&](double share) {
+    return start + std::chrono::duration_cast<Clock::duration>(
+                       std::chrono::duration<double>(seconds * share));
+  };
+  CheckResult result{.verdict = Verdict::proved, .assertions = count_assertions(kernel)};
+  if (const std::optional<Failure> failure = try_to_prove(kernel, after(kShareForProof))) {
+    auto [counterexample, obstacle] = replay(kernel, failure->suspect, after(1));
+    result.verdict = counterexample ? Verdict::refuted : Verdict::unknown;
+    result.counterexample = std::move(counterexample);
+    if (!result.counterexample) {
+      result.reason = failure->reason + (obstacle.empty() ? "; a replay found nothing wrong"
+                                                          : "; a replay ended early: " + obstacle);
+    }
+  }
+  result.warnings = find_slow_accesses(kernel);
+  result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  return result;
+}
+
+}  // namespace sunward::check
