@@ -19,9 +19,11 @@
 #include "sunward/cli/bound_request.h"
 #include "sunward/cli/profile_request.h"
 #include "sunward/machine/topology.h"
+#include "sunward/optimize/lone_kernel.h"
 #include "sunward/report/json.h"
 #include "sunward/report/views.h"
 #include "sunward/runtime/model.h"
+#include "sunward/tile/parser.h"
 
 namespace sunward::python {
 namespace {
@@ -142,9 +144,9 @@ Optimized optimize_and_load(const cli::ModelRequest& request, const cli::Optimiz
           json_text(report), html_fragment(page_of(report, folder))};
 }
 
-/// The target, budget, threads, cpu, prefix, direct, arch, tf32 and runner.
+/// The target, budget, threads, cpu, prefix, direct, arch, tf32, runner and kernels.
 using Settings = std::tuple<std::string, double, std::optional<int>, std::string,
-                            std::optional<std::string>, bool, std::string, bool, std::string>;
+                            std::optional<std::string>, bool, std::string, bool, std::string, std::map<std::string, Path>>;
 
 Optimized optimize_request(const Request& given, const Settings& chosen, bool progress) {
   const auto settings = std::make_from_tuple<cli::OptimizeSettings>(chosen);
@@ -164,6 +166,17 @@ Optimized optimize_request(const Request& given, const Settings& chosen, bool pr
     python.raise_held();
     throw;
   }
+}
+
+/// Of `source`, or else of the file `origin`: the artifact, and the checker's JSON document.
+std::pair<std::unique_ptr<Artifact>, std::string> compile_kernel(const std::optional<std::string>& source, const Path& origin, const std::string& target, std::optional<int> threads, const std::string& cpu, const std::string& arch) {
+  if (threads) check_thread_count(*threads);
+  const OptimizeOptions options{.threads = threads.value_or(0), .cpu = cpu, .prefix = "kernel", .target = find_target(target), .arch = arch};
+  const std::string text = source ? *source : tile::read_kernel_text(origin);
+  const TemporaryFolder folder;
+  const LoneKernel built = build_lone_kernel(text, origin, options, folder.path());
+  return {std::make_unique<Artifact>(folder.path(), built.threads, built.runs_here),
+          json_text(CheckReport{{{origin, text, built.check}}})};
 }
 
 /// The JSON document, HTML for a notebook, and the whole page.
@@ -236,6 +249,7 @@ void bind(nb::module_& module) {
   module.def("load", load, nb::arg(), nb::arg().none(), ReleasesGil());
   module.def("optimize", optimize_request);
   const nb::arg any;
+  module.def("kernel", compile_kernel, nb::arg().none(), any, any, nb::arg().none(), any, any, ReleasesGil());
   module.def("bound", bound_request, any, any, any, nb::arg().none(), any, any, any, any);
   module.def("profile", profile_request, any, any, any, any, nb::arg().none(), any);
   module.def("thread_count", cli::threads_or_default, nb::arg().none());

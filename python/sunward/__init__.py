@@ -6,6 +6,7 @@ from types import ModuleType
 from sunward import _core
 from sunward._bound import Bound, bound
 from sunward._errors import Error, InputError, VerificationError
+from sunward._kernel import kernel
 from sunward._model import Model, Tensor, load, optimize
 from sunward._profile import Profile, profile
 
@@ -20,6 +21,7 @@ __all__ = [
     "Tensor",
     "VerificationError",
     "bound",
+    "kernel",
     "load",
     "optimize",
     "profile",

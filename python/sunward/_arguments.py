@@ -77,6 +77,12 @@ def paths(what: str, value: object) -> list[bytes]:
     return [path(what, item) for item in given]
 
 
+def named_paths(what: str, value: object) -> dict[str, bytes]:
+    if not isinstance(value, Mapping | None):
+        raise InputError(f"{what} must map names to paths, not be {value!r}")
+    return {text(f"a name in {what}", k): path(what, file) for k, file in (value or {}).items()}
+
+
 def _range(name: object, size: object) -> tuple[int, int]:
     least, most = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
     return integer(f"the dimension {name!r}", least), integer(f"the dimension {name!r}", most)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sunward import _arguments, _core, _cuda
@@ -130,6 +131,7 @@ def optimize(
     arch: str | None = None,
     tf32: bool = False,
     runner: str | None = None,
+    kernels: Mapping[str, AnyPath] | None = None,
     progress: bool = False,
     **named: object,
 ) -> Model:
@@ -137,6 +139,7 @@ def optimize(
 
     A PyTorch or JAX model takes example inputs as it takes any. A file's fix named dimensions, as
     `dims` does, and may also come in a mapping, which takes any name, even that of an option.
+    `kernels` puts edited `.tile` files in the places of the kernels that it names.
     Ctrl-C ends tuning with the best verified result, or raises KeyboardInterrupt if there is none.
     A model for hardware that this computer lacks can be saved, but not called.
     """
@@ -151,6 +154,7 @@ def optimize(
         _arguments.optional_text("arch", arch),
         bool(tf32),
         _arguments.optional_text("runner", runner),
+        _arguments.named_paths("kernels", kernels),
     )
     artifact, report, html = _core.optimize(request, settings, bool(progress))
     return Model(artifact, json.loads(report), trace, html)

@@ -1,5 +1,6 @@
 #include "sunward/base/process.h"
 #include "sunward/bench/solution.h"
+#include "sunward/optimize/lone_kernel.h"
 #include "sunward/optimize/setup.h"
 #include "sunward/runtime/artifact.h"
 #include "sunward/tile/parser.h"
@@ -7,29 +8,26 @@
 namespace sunward::bench {
 namespace {
 
+/// Any shape of as many elements views the same memory.
+void view_as(std::vector<Tensor>& tensors, const std::vector<Port>& ports) {
+  for (size_t i = 0; i < std::min(tensors.size(), ports.size()); ++i) {
+    if (element_count(ports[i].dims) == element_count(to_dims(tensors[i].shape)))
+      tensors[i] = {ports[i].name, tensors[i].type, to_shape(ports[i].dims)};
+  }
+}
+
 /// The kernel reads the problem's inputs in order, and then its parameters.
-Program program_of(const tile::Kernel& kernel, const Signature& signature, const Backend& backend) {
+Program solution_program(const tile::Kernel& kernel, const Signature& signature, const Backend& backend) {
   if (!kernel.sizes.empty())
     throw InputError("a solution has fixed sizes; remove the `size` lines");
+  if (std::ranges::any_of(kernel.buffers, &tile::Buffer::is_preloaded))
+    throw InputError("a solution's outputs start empty; write `out` for `inout`");
   std::vector<Port> readable = signature.inputs;
   readable.insert(readable.end(), signature.parameters.begin(), signature.parameters.end());
-  Program program{.backend = &backend};
-  Step step{"solution", std::make_shared<CompiledKernel>(backend.compile(kernel))};
-  for (const tile::Buffer& buffer : std::span(kernel.buffers).first(kernel.parameter_count())) {
-    const bool is_input = buffer.scope == tile::Scope::input;
-    std::vector<Tensor>& own = is_input ? program.inputs : program.outputs;
-    const std::vector<Port>& ports = is_input ? readable : signature.outputs;
-    step.arguments.push_back(
-        {is_input ? Slot::Space::input : Slot::Space::output, std::ssize(own)});
-    own.push_back({buffer.name, buffer.type, buffer.shape});
-    // Any shape of as many elements views the same memory.
-    if (own.size() <= ports.size() &&
-        element_count(ports[own.size() - 1].dims) == element_count(to_dims(buffer.shape))) {
-      const Port& port = ports[own.size() - 1];
-      own.back() = {port.name, buffer.type, Shape(port.dims.begin(), port.dims.end())};
-    }
-  }
-  program.steps = {step};
+  Program program = program_of(kernel, backend);
+  program.steps[0].name = "solution";
+  view_as(program.inputs, readable);
+  view_as(program.outputs, signature.outputs);
   return program;
 }
 
@@ -40,7 +38,7 @@ void build_tile_artifact(const Path& file, const Signature& signature, const Opt
   const auto build = [&] {
     const Setup setup = make_setup({.target = options.target}, options.threads);
     Program program =
-        program_of(tile::parse_kernel(read_source(file), file), signature, *setup.backend);
+        solution_program(tile::parse_kernel(read_source(file), file), signature, *setup.backend);
     program.threads = options.threads;
     const TemporaryFolder objects(options.scratch);
     Manifest manifest = write_artifact(folder, program, "solution", objects.path());

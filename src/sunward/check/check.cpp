@@ -69,6 +69,27 @@ std::string_view name_of(Property property) {
       .at(static_cast<size_t>(property));
 }
 
+std::string Counterexample::place() const {
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : sizes) parts.push_back(fmt::format("{} = {}", name, value));
+  if (thread) parts.push_back(fmt::format("thread {}", *thread));
+  for (const auto& [name, value] : iteration) parts.push_back(fmt::format("{} = {}", name, value));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string Counterexample::text(const Path& file) const {
+  std::string all = printable(file.string()) + (line > 0 ? fmt::format(":{}", line) : "");
+  all += ": " + printable(message);
+  if (const std::string at = place(); !at.empty()) all += ", at " + at;
+  return expected.empty() ? all : fmt::format("{}: expected {}, found {}", all, expected, found);
+}
+
+CheckResult check_unless_refuted(const tile::Kernel& kernel, const Path& file) {
+  CheckResult result = check_kernel(kernel, kDefaultSeconds);
+  if (result.counterexample) throw VerificationError("{}", result.counterexample->text(file));
+  return result;
+}
+
 CheckResult check_kernel(const tile::Kernel& kernel, double seconds) {
   const Clock::time_point start = Clock::now();
   const auto after = [&](double share) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "sunward/base/files.h"
 #include "sunward/tile/interpreter.h"
 #include "sunward/tile/kernel.h"
 
@@ -37,6 +38,11 @@ struct Counterexample {
   /// For an assertion, such as "a.depth = 3".
   std::string expected;
   std::string found;
+
+  /// Such as "thread 3, k = 2". Empty for a fault of the whole kernel.
+  std::string place() const;
+  /// All of it on one line.
+  std::string text(const Path& file) const;
 };
 
 /// Something that costs time.
@@ -55,7 +61,11 @@ struct CheckResult {
   double seconds = 0;
 };
 
+constexpr double kDefaultSeconds = 20;
+
 /// Gives up after about `seconds`. Throws InputError for a kernel that no target could run.
 CheckResult check_kernel(const tile::Kernel& kernel, double seconds);
+/// For a user's kernel that is about to run. Throws VerificationError if it is refuted.
+CheckResult check_unless_refuted(const tile::Kernel& kernel, const Path& file);
 
 }  // namespace sunward::check

@@ -221,7 +221,7 @@ class RaceProver {
           const Index later_commits =
               wait.site->commits->substitute(wait.substitution()) - *copy.instance.site->commits;
           return Formula::of(later_commits - wait.site->collective->count - 1) &
-                 (!Formula::differ(copy.thread, use.thread) | barrier_between(wait, use.instance));
+                 ((!Formula::differ(copy.thread, use.thread)) | barrier_between(wait, use.instance));
         });
   }
 

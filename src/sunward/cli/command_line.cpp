@@ -86,8 +86,16 @@ void describe(CLI::App& app, OptimizeCommand& command) {
   app.add_option("--prefix", settings.prefix, "Of the C functions. Default: the model file's name")
       ->option_text("NAME");
   app.add_flag("--direct", settings.direct, "Never use Winograd convolution, which rounds worse");
+  add_repeated(app, "--kernel", command.kernels, "NAME=FILE", "Put an edited .tile in the place of a kernel; repeat for others");
   add_json(app, command.json);
   app.footer("Ctrl-C ends tuning and keeps the best verified result. A second one leaves at once.");
+}
+
+void describe(CLI::App& app, CheckCommand& command) {
+  app.add_option("KERNEL", command.path, "A .tile or .gemm file, an artifact, or a folder of .tile files")->required()->option_text(" ");
+  app.add_option("--timeout", command.timeout, fmt::format("For each kernel. Default: {:g}", command.timeout))->option_text("SECONDS");
+  app.add_flag("--strict", command.strict, "Fail for an unknown verdict too");
+  add_json(app, command.json);
 }
 
 void describe(CLI::App& app, RunCommand& command) {
@@ -211,7 +219,7 @@ void describe(CLI::App& app, MachineCommand& command) {
   }
   const std::vector<std::string> unknown = app.remaining();
   throw InputError(
-      "{}; use optimize, run, bound, profile, bench or machine, or see `sunward --help`",
+      "{}; use optimize, run, bound, profile, bench, check or machine, or see `sunward --help`",
       unknown.empty() ? "no command was given" : quote(unknown[0]) + " is not a command");
 }
 
@@ -230,6 +238,7 @@ Command parse_command_line(int argc, const char* const* argv) {
   BoundCommand bound;
   ProfileCommand profile;
   BenchCommand bench;
+  CheckCommand check;
   MachineCommand machine;
   describe(add_command(app, "optimize", "Compile, verify and tune a model", optimize, chosen),
            optimize);
@@ -239,6 +248,7 @@ Command parse_command_line(int argc, const char* const* argv) {
            profile);
   describe(add_command(app, "bench", "Judge and time a solution to a problem", bench, chosen),
            bench);
+  describe(add_command(app, "check", "Prove or refute a kernel's invariants", check, chosen), check);
   describe(add_command(app, "machine", "Say what this hardware can do", machine, chosen), machine);
   app.footer(kFooter);  // Last, so that the commands do not inherit it.
 

@@ -18,6 +18,14 @@ struct OptimizeCommand {
   std::string output;
   OptimizeSettings settings;
   bool json = false;
+  std::vector<std::string> kernels;
+};
+
+struct CheckCommand {
+  std::string path;
+  double timeout = check::kDefaultSeconds;
+  bool strict = false;
+  bool json = false;
 };
 
 struct RunCommand {
@@ -84,7 +92,7 @@ struct PrintCommand {
 };
 
 using Command = std::variant<PrintCommand, OptimizeCommand, RunCommand, BoundCommand,
-                             ProfileCommand, BenchCommand, MachineCommand>;
+                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand>;
 
 /// Throws InputError.
 Command parse_command_line(int argc, const char* const* argv);
@@ -111,5 +119,6 @@ struct Answer {
 };
 Answer execute(const ProfileCommand& command);
 Answer execute(const BenchCommand& command);
+Answer execute(const CheckCommand& command);
 
 }  // namespace sunward::cli

@@ -51,16 +51,20 @@ std::map<std::string, Range> parse_dims(const std::vector<std::string>& flags) {
   return dims;
 }
 
-std::map<std::string, Path> input_files(const std::vector<std::string>& flags) {
+std::map<std::string, Path> named_files(std::string_view option, std::string_view ending, const std::vector<std::string>& flags) {
   std::map<std::string, Path> files;
   for (const std::string& flag : flags) {
     const size_t equals = end_of_name(flag);
-    if (equals == kNowhere) throw InputError("--input takes NAME=FILE.npy, not {}", quote(flag));
+    if (equals == kNowhere) throw InputError("{} takes NAME=FILE{}, not {}", option, ending, quote(flag));
     if (!files.emplace(flag.substr(0, equals), flag.substr(equals + 1)).second) {
-      throw InputError("--input gives {} twice; give it once", quote(flag.substr(0, equals)));
+      throw InputError("{} gives {} twice; give it once", option, quote(flag.substr(0, equals)));
     }
   }
   return files;
+}
+
+std::map<std::string, Path> input_files(const std::vector<std::string>& flags) {
+  return named_files("--input", ".npy", flags);
 }
 
 std::map<std::string, Array> read_inputs(const std::map<std::string, Path>& files) {

@@ -22,6 +22,7 @@ OptimizeOptions checked_options(const Path& model, const OptimizeSettings& setti
       .arch = settings.arch,
       .tf32 = settings.tf32,
       .runner = settings.runner,
+      .kernels = settings.kernels,
   };
   check_options(options);
   return options;

@@ -23,6 +23,7 @@ struct OptimizeSettings {
   std::string arch;
   bool tf32 = false;
   std::string runner;
+  std::map<std::string, Path> kernels;
 };
 
 /// As in OptimizeOptions, but both are required.

@@ -1,1 +1,1 @@
-sunward_layer(optimize USES schedule profile)
+sunward_layer(optimize USES check profile)

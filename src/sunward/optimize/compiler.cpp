@@ -116,6 +116,17 @@ std::map<TensorId, Slot> place_temporaries(const Graph& graph, const Build& buil
 
 }  // namespace
 
+std::vector<std::vector<size_t>> steps_by_code(const Build& build) {
+  std::map<const CompiledKernel*, size_t> places;
+  std::vector<std::vector<size_t>> kinds;
+  for (size_t step = 0; step < build.size(); ++step) {
+    const auto [entry, is_new] = places.try_emplace(build[step].code.get(), kinds.size());
+    if (is_new) kinds.emplace_back();
+    kinds[entry->second].push_back(step);
+  }
+  return kinds;
+}
+
 Build Compiler::initial(const std::function<bool()>& stop) {
   std::map<size_t, Schedule> schedules;
   for (size_t group = 0; group < plan_.groups.size(); ++group) {

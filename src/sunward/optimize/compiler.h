@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "sunward/check/check.h"
 #include "sunward/judge/checker.h"
 #include "sunward/runtime/program.h"
 #include "sunward/schedule/schedule.h"
@@ -18,10 +19,14 @@ struct BuiltKernel {
   std::vector<Argument> arguments;
   std::optional<Size> multiply_adds;          ///< As in ScheduledKernel.
   std::vector<std::optional<Array>> weights;  ///< For each argument that is constant.
+  std::optional<check::CheckResult> edit;     ///< Set if a user wrote the code.
 };
 
 /// A kernel for each group of a plan.
 using Build = std::vector<BuiltKernel>;
+
+/// The steps that have the same code, such as one layer of every block.
+std::vector<std::vector<size_t>> steps_by_code(const Build& build);
 
 /// Takes the groups of a plan from schedules to object code and packed weights.
 class Compiler {
@@ -30,6 +35,7 @@ class Compiler {
       : plan_(plan), hardware_(hardware), backend_(backend) {}
 
   Problem problem(size_t group) const { return {plan_, plan_.groups[group], hardware_}; }
+  const Backend& backend() const { return backend_; }
 
   /// With the default schedules. It throws Interrupted once `stop` is true, as does `with`.
   Build initial(const std::function<bool()>& stop);

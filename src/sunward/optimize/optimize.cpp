@@ -10,6 +10,8 @@
 #include "sunward/measure/host_machine.h"
 #include "sunward/measure/timing.h"
 #include "sunward/optimize/built_bounds.h"
+#include "sunward/optimize/edits.h"
+#include "sunward/optimize/proofs.h"
 #include "sunward/optimize/setup.h"
 #include "sunward/optimize/tuner.h"
 #include "sunward/optimize/winner.h"
@@ -38,6 +40,11 @@ std::vector<double> median_by_step(const StepTimes& times) {
   return medians;
 }
 
+double speedup_of(const Judge::Race& race, const std::vector<size_t>& steps) {
+  return paired_ratio(total_by_round(race.incumbent, steps), total_by_round(race.challenger, steps))
+      .median;
+}
+
 Plan plan_for(const Graph& graph, const Hardware& hardware, Algorithms algorithms) {
   return hardware.device ? make_device_plan(graph, default_threads(), hardware.device->units)
                          : make_plan(graph, default_threads(), algorithms);
@@ -64,10 +71,11 @@ class Optimization {
                 .runs_here = setup.runs_here,
                 .source_ending = std::string(setup.backend->source_ending())} {}
 
-  OptimizeResult run() {
+  OptimizeResult run(const std::vector<Edit>& edits) {
     say(fmt::format("compiling {} layers as {} kernels for {}", graph_.layers.size(),
                     plan_.groups.size(), result_.isa));
     build_ = compiler_.initial(options_.should_stop);
+    const Build edited = with_edits(compiler_, build_, edits);
     // Without the target's ceilings, any machine serves to count the work.
     bounds_.emplace(workload_, values_of(graph_.symbols, workload_.sizes), steps_of(workload_),
                     setup_.machine ? *setup_.machine : host_machine(default_threads()),
@@ -80,6 +88,7 @@ class Optimization {
     if (!venues_.runs) say("only compiled: " + venues_.why_not);
     if (venues_.runs) say("checking each kernel against the fp64 interpreter" + venues_.under);
     Judge::Verified verified = verify(judge, options_.should_stop);
+    if (!edits.empty()) adopt_edits(edited, judge, verified);
     result_.compile_seconds = now() - start_;
     // A GPU's model is too rough to choose by.
     const bool can_rank = timing() == Timing::measured ||
@@ -89,8 +98,8 @@ class Optimization {
     return result_;
   }
 
-  bool uses_winograd() const {
-    return std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
+  bool may_blame_winograd() const {
+    return !has_edits_ && std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
   }
 
  private:
@@ -134,9 +143,36 @@ class Optimization {
     return verified;
   }
 
+  /// The user's kernels stay even if they are slower, but never if they are wrong.
+  void adopt_edits(const Build& edited, const Judge& judge, Judge::Verified& verified) {
+    say("judging the edited kernels");
+    has_edits_ = true;
+    const Build generated = std::exchange(build_, edited);
+    verified = verify(judge, options_.should_stop);
+    if (!venues_.runs) return;
+    if (const auto objection = contest(edited, generated, Slower::allowed))
+      throw VerificationError("the judge turned the edited kernels down: {}", *objection);
+    if (timing() != Timing::measured) return;
+    const Judge::Race race = final_race(judge, generated, edited, verified, "edited");
+    for (const std::vector<size_t>& steps : steps_by_code(build_)) {
+      if (!build_[steps[0]].edit) continue;
+      for (const size_t step : steps) edit_speedups_[step] = speedup_of(race, steps);
+    }
+  }
+
+  Judge::Race final_race(const Judge& judge, const Build& incumbent, const Build& challenger,
+                         const Judge::Verified& verified, std::string_view kind) const {
+    constexpr int kFinalRounds = 11;
+    const int rounds = std::max<int>(kFinalRounds, static_cast<int>(verified.times.size()));
+    const Judge::Race race =
+        judge.race(compiler_.assemble(incumbent), compiler_.assemble(challenger), {}, rounds, {})
+            .value();
+    if (race.crash) throw VerificationError("the {} kernels {}", kind, *race.crash);
+    return race;
+  }
+
   /// Replaces the build and its verdict if tuning finds one that is faster as a whole.
   void tune(const Judge& judge, Judge::Verified& verified) {
-    constexpr int kFinalRounds = 11;
     const double start = now();
     std::vector<double> bounds(build_.size());
     for (size_t step = 0; setup_.machine && step < bounds.size(); ++step)
@@ -149,21 +185,15 @@ class Optimization {
     if (tuner.kept() == 0) return;
 
     say("checking the tuned kernels");
-    const int rounds = std::max<int>(kFinalRounds, static_cast<int>(verified.times.size()));
-    const Judge::Race race =
-        judge.race(compiler_.assemble(build_), compiler_.assemble(tuner.best()), {}, rounds, {})
-            .value();
-    if (race.crash) throw VerificationError("the tuned kernels {}", *race.crash);
     std::vector<size_t> all(build_.size());
     std::iota(all.begin(), all.end(), 0);
     const double speedup =
-        paired_ratio(total_by_round(race.incumbent, all), total_by_round(race.challenger, all))
-            .median;
+        speedup_of(final_race(judge, build_, tuner.best(), verified, "tuned"), all);
     if (speedup <= 1) {
       say("the tuned kernels are no faster as a whole; keeping the default ones");
       return;
     }
-    if (const auto objection = judge_winner(tuner.best())) {
+    if (const auto objection = contest(tuner.best(), build_, Slower::refused)) {
       result_.warnings.push_back("the judge turned the tuned kernels down: " + *objection);
       return;
     }
@@ -174,23 +204,26 @@ class Optimization {
   }
 
   /// The contest needs processes on this computer, so a board's winner has only the checks above.
-  std::optional<std::string> judge_winner(const Build& tuned) const {
+  std::optional<std::string> contest(const Build& next, const Build& known, Slower slower) const {
     if (!setup_.runs_here || !options_.runner.empty()) return std::nullopt;
     const TemporaryFolder incumbent;
     const TemporaryFolder challenger;
-    write_artifact_of(compiler_.assemble(build_), incumbent.path(), TemporaryFolder().path());
-    write_artifact_of(compiler_.assemble(tuned), challenger.path(), TemporaryFolder().path());
+    write_artifact_of(compiler_.assemble(known), incumbent.path(), TemporaryFolder().path());
+    write_artifact_of(compiler_.assemble(next), challenger.path(), TemporaryFolder().path());
     return objection_to(challenger.path(), incumbent.path(), workload_.reference, options_,
-                        result_.threads);
+                        result_.threads, slower);
   }
 
   void finish(const Judge& judge, const Judge::Verified& verified) {
+    say("proving the kernels' data flow");
+    const auto proofs = prove_build(compiler_, build_, options_.should_stop);
     const Program program = compiler_.assemble(build_);
     const TemporaryFolder build;
     result_.verified = venues_.runs;
     result_.not_run = venues_.why_not;
     result_.timing = name_of(timing());
     write(program, build.path());
+    report_proofs(proofs);
     warn_of_scalar_code();
     Judge::Final last;
     if (venues_.runs) {
@@ -211,6 +244,22 @@ class Optimization {
     result_.limit = bounds_->direct().limit;
     if (last.live_flops)
       result_.live_bound_seconds = bounds_->seconds_at_rate(build_, *last.live_flops);
+  }
+
+  void report_proofs(const std::vector<std::optional<check::CheckResult>>& proofs) {
+    for (const std::vector<size_t>& steps : steps_by_code(build_)) {
+      const std::optional<check::CheckResult>& proof = proofs[steps[0]];
+      if (!proof) continue;
+      for (const size_t step : steps) {
+        result_.kernels[step].verdict = name_of(proof->verdict);
+        result_.kernels[step].check_seconds = proof->seconds;
+      }
+      const std::string file = result_.kernels[steps[0]].file + ".tile";
+      if (proof->counterexample)
+        result_.warnings.push_back("the checker refuted " + proof->counterexample->text(file));
+      if (build_[steps[0]].edit && proof->verdict == check::Verdict::unknown)
+        result_.warnings.push_back(fmt::format("{} is not proved: {}", file, proof->reason));
+    }
   }
 
   void warn_of_scalar_code() {
@@ -264,7 +313,9 @@ class Optimization {
                         .contraction_flops = bound.work.contraction_flops,
                         .threads = code.source.threads,
                         .shared_bytes = code.source.shared_bytes,
-                        .resources = code.resources};
+                        .resources = code.resources,
+.is_edited = build_[step].edit.has_value()};
+    if (edit_speedups_.contains(step)) kernel.edit_speedup = edit_speedups_.at(step);
     if (has_bounds())
       std::tie(kernel.bound_seconds, kernel.limit) = std::tie(bound.seconds, bound.limit);
     std::set<LayerId> layers;
@@ -287,6 +338,8 @@ class Optimization {
   Plan plan_;
   Compiler compiler_;
   Build build_;
+  bool has_edits_ = false;
+  std::map<size_t, double> edit_speedups_;  ///< By step.
   std::optional<BuiltBounds> bounds_;
   Venues venues_;
   OptimizeResult result_;
@@ -305,22 +358,22 @@ void check_options(const OptimizeOptions& options) {
 
 OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, const Path& folder) {
   check_options(options);
-  const Setup setup = make_setup(
-      options, options.threads != 0 ? options.threads : std::min(default_threads(), 256));
+  const std::vector<Edit> edits = read_edits(options.kernels);
+  const Setup setup = make_setup(options, threads_for(options));
   std::string setback;
   if (!options.direct) {
     Optimization attempt(graph, options, setup, folder, Algorithms::fastest);
     try {
-      return attempt.run();
+      return attempt.run(edits);
     } catch (const VerificationError& error) {
-      if (!attempt.uses_winograd()) throw;
+      if (!attempt.may_blame_winograd()) throw;
       for (const Path& written : std::filesystem::directory_iterator(folder))
         std::filesystem::remove_all(written);
       setback = fmt::format("built without Winograd convolution, since with it {}", error.what());
       if (options.progress) options.progress("warning: " + setback);
     }
   }
-  OptimizeResult result = Optimization(graph, options, setup, folder, Algorithms::direct).run();
+  OptimizeResult result = Optimization(graph, options, setup, folder, Algorithms::direct).run(edits);
   if (!setback.empty()) result.warnings.push_back(setback);
   return result;
 }

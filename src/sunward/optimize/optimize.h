@@ -39,6 +39,8 @@ struct OptimizeOptions {
   std::string runner;
   /// If not, the artifact is only checked: the result has no times, and nothing is tuned.
   bool is_timed = true;
+  /// `.tile` files that replace generated kernels, by the name of a kernel's file or its layer.
+  std::map<std::string, Path> kernels;
 };
 
 class Interrupted : public Error {
@@ -61,6 +63,11 @@ struct KernelReport {
   int64_t threads = 1;  ///< Of one task.
   int64_t shared_bytes = 0;
   std::optional<Resources> resources;
+  std::string verdict;  ///< The checker's. Empty for a library's kernel, or after an interrupt.
+  std::optional<double> check_seconds;
+  bool is_edited = false;
+  /// The generated kernel's time over the edited one's, from interleaved runs.
+  std::optional<double> edit_speedup;
 };
 
 /// Times are absent where nothing could give them, and bounds where the ceilings are unknown.

@@ -49,6 +49,11 @@ Setup cpu_setup(const OptimizeOptions& options, int threads) {
   return setup;
 }
 
+int threads_for(const OptimizeOptions& options) {
+  constexpr int kMostByDefault = 256;
+  return options.threads != 0 ? options.threads : std::min(default_threads(), kMostByDefault);
+}
+
 Setup make_setup(const OptimizeOptions& options, int threads) {
   if (options.target == Target::cuda) return cuda_setup(options);
   if (options.target == Target::opencl) return opencl_setup(options);

@@ -43,6 +43,8 @@ Venues find_venues(const Setup& setup, double flops, bool has_model);
 /// Throws InputError for an option of another target, or one that names nothing.
 void check_target_options(const OptimizeOptions& options);
 
+/// Those that the options name, or one for each usable core.
+int threads_for(const OptimizeOptions& options);
 /// Throws Error, saying what to install, if the target's compiler is missing.
 Setup make_setup(const OptimizeOptions& options, int threads);
 

@@ -34,14 +34,13 @@ Tuner::Tuner(Compiler& compiler, const Judge& judge, Build build,
       options_(options),
       best_(std::move(build)),
       start_(now()) {
-  std::map<const CompiledKernel*, size_t> by_code;
-  for (size_t step = 0; step < best_.size(); ++step) {
-    const auto [entry, is_new] = by_code.try_emplace(best_[step].code.get(), kinds_.size());
-    if (is_new) kinds_.push_back({.tried = {best_[step].schedule.text()}});
-    Kind& kind = kinds_[entry->second];
-    kind.steps.push_back(step);
-    kind.seconds += seconds[step];
-    kind.bound += bounds[step];
+  for (const std::vector<size_t>& steps : steps_by_code(best_)) {
+    if (best_[steps[0]].edit) continue;
+    Kind& kind = kinds_.emplace_back(Kind{steps, 0, 0, {best_[steps[0]].schedule.text()}});
+    for (const size_t step : steps) {
+      kind.seconds += seconds[step];
+      kind.bound += bounds[step];
+    }
   }
 }
 

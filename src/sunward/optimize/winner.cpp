@@ -8,7 +8,7 @@
 namespace sunward {
 
 std::optional<std::string> objection_to(const Path& tuned, const Path& verified, const Graph& graph,
-                                        const OptimizeOptions& options, int threads) {
+                                        const OptimizeOptions& options, int threads, Slower slower) {
   constexpr double kSamplingSeconds = 0.5;
   GraphReference reference(graph, verified, threads, options.inputs,
                            GraphReference::Weights::hidden);
@@ -23,7 +23,7 @@ std::optional<std::string> objection_to(const Path& tuned, const Path& verified,
                     .seconds = kSamplingSeconds,
                     .tolerance = options.tf32 ? kTenBitTolerance : 0});
   if (!outcome.times) return outcome.message;
-  if (outcome.times->is_conclusive && outcome.times->speedup.high < 1)
+  if (slower == Slower::refused && outcome.times->is_conclusive && outcome.times->speedup.high < 1)
     return "they are slower in the artifact";
   return std::nullopt;
 }

@@ -43,7 +43,40 @@ Json kernel_json(const KernelReport& kernel) {
           {"shared_bytes", kernel.shared_bytes},
           {"registers", used ? Json(used->registers) : Json()},
           {"spill_bytes", used ? Json(used->spill_bytes) : Json()},
-          {"occupancy", used ? Json(used->occupancy) : Json()}};
+          {"occupancy", used ? Json(used->occupancy) : Json()},
+          {"verdict", or_null(Path(kernel.verdict))},
+          {"check_seconds", or_null(kernel.check_seconds)},
+          {"edited", kernel.is_edited},
+          {"edit_speedup", or_null(kernel.edit_speedup)}};
+}
+
+Json counterexample_json(const std::optional<check::Counterexample>& found) {
+  if (!found) return {};
+  Json iteration = Json::object();
+  for (const auto& [name, value] : found->iteration) iteration[name] = value;
+  return {{"property", name_of(found->property)},
+          {"line", found->line > 0 ? Json(found->line) : Json()},
+          {"message", found->message},
+          {"thread", found->thread ? Json(*found->thread) : Json()},
+          {"iteration", iteration},
+          {"sizes", found->sizes},
+          {"expected", or_null(Path(found->expected))},
+          {"found", or_null(Path(found->found))}};
+}
+
+Json warning_json(const check::Warning& warning) {
+  return {{"line", warning.line}, {"kind", warning.kind}, {"message", warning.message}};
+}
+
+Json checked_json(const CheckedKernel& kernel) {
+  const check::CheckResult& result = kernel.result;
+  return {{"file", kernel.file.string()},
+          {"verdict", name_of(result.verdict)},
+          {"counterexample", counterexample_json(result.counterexample)},
+          {"reason", or_null(Path(result.reason))},
+          {"assertions", result.assertions},
+          {"warnings", list_of(result.warnings, warning_json)},
+          {"seconds", result.seconds}};
 }
 
 Json work_json(const Work& work) {
@@ -250,6 +283,12 @@ std::string json_text(const ProfileReport& report) {
                    {"passed", report.least_percent ? Json(report.passes()) : Json()},
                    {"comparison", report.comparison ? comparison_json(*report.comparison) : Json()},
                    {"layers", list_of(profile.rows, row_json)}});
+}
+
+std::string json_text(const CheckReport& report) {
+  Json json = checked_json(report.worst());
+  json["kernels"] = list_of(report.kernels, checked_json);
+  return document(json);
 }
 
 std::string json_text(const RunReport& report) {

@@ -63,6 +63,22 @@ double waste_of(const KernelReport& kernel) {
   return kernel.seconds ? *kernel.seconds - kernel.bound_seconds.value_or(0) : 0;
 }
 
+/// Each counts once, however many steps run it.
+std::vector<Fact> proofs_and_edits(const OptimizeResult& result) {
+  std::map<std::string, const KernelReport*> by_file;
+  for (const KernelReport& kernel : result.kernels) by_file.emplace(kernel.file, &kernel);
+  int64_t proved = 0;
+  std::vector<Fact> facts;
+  for (const auto& [file, kernel] : by_file) {
+    proved += kernel->verdict == "proved" ? 1 : 0;
+    if (!kernel->is_edited) continue;
+    const std::optional<double> ratio = kernel->edit_speedup;
+    facts.push_back({"Edited", file + (ratio ? fmt::format(": {:.2f}x the generated kernel's speed", *ratio) : "")});
+  }
+  facts.insert(facts.begin(), {"Proved", fmt::format("the data flow of {} of {}", proved, count_text(std::ssize(by_file), "distinct kernel"))});
+  return facts;
+}
+
 std::vector<Fact> verdict_of(const OptimizeReport& report) {
   const OptimizeResult& result = report.result;
   std::vector<Fact> facts{{"Time", time_text(result)}};
@@ -74,6 +90,7 @@ std::vector<Fact> verdict_of(const OptimizeReport& report) {
   }
   if (!report.mode.empty()) facts.push_back({"Mode", report.mode});
   facts.push_back({"Verified", verification_text(result)});
+  std::ranges::move(proofs_and_edits(result), std::back_inserter(facts));
   facts.push_back(
       {"Compiled", fmt::format("{} in {}", count_text(std::ssize(result.kernels), "kernel"),
                                seconds_text(result.compile_seconds))});

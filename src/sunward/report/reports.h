@@ -8,6 +8,7 @@
 
 #include "sunward/bound/deadline.h"
 #include "sunward/bound/fusions.h"
+#include "sunward/check/check.h"
 #include "sunward/machine/topology.h"
 #include "sunward/optimize/optimize.h"
 #include "sunward/profile/comparison.h"
@@ -60,6 +61,19 @@ struct ProfileReport {
   bool passes() const {
     return 100 * profile.bound_seconds.value_or(0) >= least_percent.value_or(0) * profile.seconds;
   }
+};
+
+struct CheckedKernel {
+  Path file;
+  std::string text;
+  check::CheckResult result;
+};
+
+struct CheckReport {
+  std::vector<CheckedKernel> kernels;  ///< At least one.
+
+  /// The first that is refuted, or else unknown, or else proved.
+  const CheckedKernel& worst() const;
 };
 
 struct RunReport {

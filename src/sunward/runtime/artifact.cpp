@@ -36,9 +36,7 @@ std::vector<Manifest::Launch> write_kernels(const Path& folder, const Program& p
   for (const Step& step : program.steps) {
     const auto [entry, is_new] = files.try_emplace(step.kernel->source.symbol);
     if (is_new) {
-      const size_t start = std::min(step.name.find_first_not_of("/._ "), step.name.size());
-      entry->second =
-          fmt::format("{:03}_{}", launches.size(), prefix_from(step.name.substr(start)));
+      entry->second = kernel_file_name(launches.size(), step.name);
       write_file(folder / (entry->second + ".tile"), step.kernel->tile_text);
       write_file((folder / entry->second).concat(program.backend->source_ending()),
                  step.kernel->source.text);
@@ -98,6 +96,11 @@ Path checked_destination(const Path& given) {
 }
 
 }  // namespace
+
+std::string kernel_file_name(size_t step, const std::string& layer) {
+  const size_t start = std::min(layer.find_first_not_of("/._ "), layer.size());
+  return fmt::format("{:03}_{}", step, prefix_from(layer.substr(start)));
+}
 
 Manifest write_artifact(const Path& folder, const Program& program, const std::string& prefix,
                         const Path& build) {

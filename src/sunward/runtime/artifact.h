@@ -28,4 +28,7 @@ class StagedArtifact {
   Path staged_;
 };
 
+/// In kernels/, without an ending, for the first step that runs a kernel.
+std::string kernel_file_name(size_t step, const std::string& layer);
+
 }  // namespace sunward

@@ -346,15 +346,7 @@ void run_kernel(const Kernel& kernel, const std::vector<Array>& arguments) {
   for (int64_t task = 0; task < kernel.task_count().value(); ++task) interpreter.run_task(task);
 }
 
-struct WatchedRun::State : Interpreter {
-  using Interpreter::Interpreter;
-};
-
 WatchedRun::WatchedRun(const Kernel& kernel, const std::vector<Array>& arguments, Watcher& watcher)
-    : state_(std::make_unique<State>(kernel, arguments, &watcher)) {}
-
-WatchedRun::~WatchedRun() = default;
-
-void WatchedRun::run_task(int64_t task) { state_->run_task(task); }
+    : run_task_(std::bind_front(&Interpreter::run_task, std::make_shared<Interpreter>(kernel, arguments, &watcher))) {}
 
 }  // namespace sunward::tile

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <functional>
 #include <span>
 #include <string>
 #include <utility>
@@ -80,16 +80,12 @@ class Watcher {
 class WatchedRun {
  public:
   WatchedRun(const Kernel& kernel, const std::vector<Array>& arguments, Watcher& watcher);
-  WatchedRun(const WatchedRun&) = delete;
-  WatchedRun& operator=(const WatchedRun&) = delete;
-  ~WatchedRun();
 
   /// Tasks are numbered in row-major order of the grid.
-  void run_task(int64_t task);
+  void run_task(int64_t task) const { run_task_(task); }
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::function<void(int64_t)> run_task_;
 };
 
 }  // namespace sunward::tile

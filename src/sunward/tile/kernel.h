@@ -180,6 +180,8 @@ struct Kernel {
   int64_t threads = 1;
   int64_t lmul = 1;  ///< `lmul 4`: how many RISC-V registers make one vector.
   Invariants invariants;
+  /// `schedule rows=6`: what generated it, and so how its weights are packed.
+  std::map<std::string, int64_t> schedule;
 
   size_t parameter_count() const;
   Size task_count() const { return product(extents_of(grid)); }

@@ -75,8 +75,18 @@ class Parser {
       scope_.declare("thread", kernel_.threads);
     } else if (tokens_.accept("lmul")) {
       kernel_.lmul = power_of_two("lmul", 8);
+    } else if (tokens_.accept("schedule")) {
+      schedule();
     } else if (!definition(indent)) {
       tokens_.unexpected("const, def, size, threads, lmul or kernel");
+    }
+  }
+
+  void schedule() {
+    while (tokens_.peek().kind != syntax::Token::Kind::end) {
+      const std::string knob = tokens_.take_name("a knob's name");
+      tokens_.expect("=");
+      kernel_.schedule[knob] = tokens_.take_literal(DType::i64).integer;
     }
   }
 
@@ -443,6 +453,15 @@ Kernel parse_kernel(std::string_view text, const Path& origin) {
         placed != nullptr && placed->place() != nullptr ? placed->place() : parser.place();
     throw InputError("{}", message_with_caret(origin.string(), text, place, error.what()));
   }
+}
+
+std::string read_kernel_text(const Path& file) {
+  const MappedFile mapped = map_file(file);
+  if (mapped.size > syntax::kMaxTextBytes) {
+    throw InputError("{} is over {} MiB, which is the limit for a kernel", quote(file.string()),
+                     syntax::kMaxTextBytes >> 20);
+  }
+  return std::string(mapped.text());
 }
 
 }  // namespace sunward::tile

@@ -11,4 +11,7 @@ namespace sunward::tile {
 /// and forms. Throws InputError, which names `origin` and shows the line with a caret.
 Kernel parse_kernel(std::string_view text, const Path& origin = "text.tile");
 
+/// Throws InputError for a file that is missing or past the limit.
+std::string read_kernel_text(const Path& file);
+
 }  // namespace sunward::tile

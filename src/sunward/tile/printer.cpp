@@ -51,6 +51,9 @@ class Printer {
       parameters.push_back((buffer.scope == Scope::output ? written : "") + declaration(id));
     }
     line(fmt::format("sunward tile {}", kTileTextVersion));
+    std::string knobs;
+    for (const auto& [knob, value] : kernel_->schedule) knobs += fmt::format(" {}={}", knob, value);
+    if (!knobs.empty()) line("schedule" + knobs);
     for (const auto& [name, range] : kernel_->sizes)
       line(fmt::format("size {} in {}..{}", name, range.min, range.max));
     if (kernel_->threads > 1) line(fmt::format("threads {}", kernel_->threads));

@@ -1,0 +1,53 @@
+#include <algorithm>
+#include <cmath>
+
+#include "sunward/base/file_ending.h"
+#include "sunward/base/parallel.h"
+#include "sunward/cli/commands.h"
+#include "sunward/machine/topology.h"
+#include "sunward/report/json.h"
+#include "sunward/report/views.h"
+#include "sunward/tile/parser.h"
+
+namespace sunward::cli {
+namespace {
+
+constexpr double kLongestTimeout = 86400;
+
+/// The file itself, or the kernels of a folder or an artifact.
+std::vector<Path> kernel_files(const Path& path) {
+  if (!std::filesystem::is_directory(path)) return {path};
+  const Path folder = is_artifact(path) ? path / "kernels" : path;
+  std::vector<Path> files;
+  for (const Path& file : std::filesystem::directory_iterator(folder)) {
+    if (ending_of(file) == ".tile") files.push_back(file);
+  }
+  if (files.empty()) throw InputError("{} has no .tile files", quote(folder.string()));
+  std::ranges::sort(files);
+  return files;
+}
+
+}  // namespace
+
+Answer execute(const CheckCommand& command) {
+  if (std::isnan(command.timeout) || command.timeout <= 0 || command.timeout > kLongestTimeout) {
+    throw InputError("--timeout must be above 0 and at most {:g} seconds, not {:g}",
+                     kLongestTimeout, command.timeout);
+  }
+  CheckReport report;
+  std::vector<tile::Kernel> kernels;
+  for (const Path& file : kernel_files(command.path)) {
+    const CheckedKernel& own = report.kernels.emplace_back(file, tile::read_kernel_text(file));
+    kernels.push_back(tile::parse_kernel(own.text, file));
+  }
+  parallel_for(std::ssize(kernels), default_threads(), [&](int64_t i) {
+    report.kernels[i].result = check::check_kernel(kernels[i], command.timeout);
+  });
+  const check::Verdict verdict = report.worst().result.verdict;
+  const bool has_failed =
+      command.strict ? verdict != check::Verdict::proved : verdict == check::Verdict::refuted;
+  return {command.json ? json_text(report) : terminal_text(report),
+          has_failed ? kWrongResult : kDone};
+}
+
+}  // namespace sunward::cli

@@ -1,0 +1,113 @@
+#include "sunward/optimize/edits.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "sunward/runtime/artifact.h"
+#include "sunward/tile/parser.h"
+
+namespace sunward {
+namespace {
+
+std::vector<size_t> steps_named(const Compiler& compiler, const Build& build,
+                                const std::string& name) {
+  const auto layer_of = [&](size_t step) { return compiler.name_of(compiler.problem(step).group); };
+  std::vector<std::vector<size_t>> found;
+  for (const std::vector<size_t>& steps : steps_by_code(build)) {
+    const auto is_file = [&](size_t step) { return kernel_file_name(step, layer_of(step)) == name; };
+    if (std::ranges::any_of(steps, is_file)) return steps;
+    if (std::ranges::count(steps, name, layer_of) > 0) found.push_back(steps);
+  }
+  if (found.size() == 1) return found[0];
+  const size_t example = found.empty() ? 0 : found[0][0];
+  throw InputError("{} {}; name a kernel as its file in the artifact's kernels/ is named, such as {}",
+                   found.empty() ? "the model has no kernel" : "several kernels compute the layer",
+                   quote(name), quote(kernel_file_name(example, layer_of(example))));
+}
+
+double distance(const Schedule& from, const Schedule& to) {
+  double sum = 0;
+  for (const auto& [knob, value] : to.knobs) {
+    const auto own = from.knobs.find(knob);
+    const double other = own == from.knobs.end() ? 0 : static_cast<double>(own->second);
+    sum += std::abs(std::asinh(other) - std::asinh(static_cast<double>(value)));
+  }
+  return sum;
+}
+
+/// A schedule decides how weights are packed. Only one that tuning could reach is safe to build.
+Schedule schedule_of(const Problem& problem, const Edit& edit) {
+  constexpr size_t kMostVisits = 20000;
+  const Schedule wanted{edit.kernel.schedule};
+  std::multimap<double, Schedule> open{{0, default_schedule(problem)}};
+  if (wanted.knobs.empty()) return open.begin()->second;
+  for (std::set<std::string> seen; !open.empty() && seen.size() < kMostVisits;) {
+    const Schedule nearest = open.extract(open.begin()).mapped();
+    if (nearest == wanted) return wanted;
+    for (const Schedule& next : neighbours(problem, nearest)) {
+      if (seen.insert(next.text()).second) open.emplace(distance(next, wanted), next);
+    }
+  }
+  throw InputError(
+      "{}: the `schedule` line is none that {} can have with these options; start from the "
+      "kernel's file in an artifact that was built with them, and leave that line as it is",
+      printable(edit.file.string()), quote(edit.name));
+}
+
+/// All that a caller relies on.
+std::string interface_text(const tile::Kernel& kernel) {
+  std::vector<std::string> parts;
+  for (const auto& [name, range] : kernel.sizes)
+    parts.push_back(fmt::format("size {} in {}..{}", name, range.min, range.max));
+  for (const tile::Buffer& buffer : std::span(kernel.buffers).first(kernel.parameter_count())) {
+    const char* written = buffer.is_preloaded ? "inout " : "out ";
+    parts.push_back(fmt::format("{}{} x {}", buffer.scope == tile::Scope::input ? "" : written,
+                                name_of(buffer.type), product(buffer.shape).text()));
+  }
+  return fmt::format("({})", fmt::join(parts, ", "));
+}
+
+void check_interface(const Edit& edit, const tile::Kernel& generated) {
+  const std::string found = interface_text(edit.kernel);
+  const std::string wanted = interface_text(generated);
+  if (found == wanted) return;
+  throw InputError("{} takes {}, but {} is given {}; keep the types and numbers of elements",
+                   printable(edit.file.string()), found, quote(edit.name), wanted);
+}
+
+}  // namespace
+
+std::vector<Edit> read_edits(const std::map<std::string, Path>& files) {
+  std::vector<Edit> edits;
+  for (const auto& [name, file] : files) {
+    Edit& edit = edits.emplace_back(name, file, tile::read_kernel_text(file));
+    edit.kernel = tile::parse_kernel(edit.text, file);
+    edit.check = check::check_unless_refuted(edit.kernel, file);
+  }
+  return edits;
+}
+
+Build with_edits(Compiler& compiler, const Build& base, const std::vector<Edit>& edits) {
+  Build build = base;
+  for (const Edit& edit : edits) {
+    const std::vector<size_t> steps = steps_named(compiler, base, edit.name);
+    if (build[steps[0]].edit)
+      throw InputError("{} names a kernel that another file replaces; give one", quote(edit.name));
+    const Problem problem = compiler.problem(steps[0]);
+    const Schedule schedule = schedule_of(problem, edit);
+    check_interface(edit, build_kernel(problem, schedule).kernel);
+    std::map<size_t, Schedule> changes;
+    for (const size_t step : steps) changes[step] = schedule;
+    build = compiler.with(std::move(build), changes, {});
+    auto code = std::make_shared<CompiledKernel>(compiler.backend().compile(edit.kernel));
+    code->tile_text = edit.text;
+    for (const size_t step : steps) {
+      build[step].code = code;
+      build[step].edit = edit.check;
+    }
+  }
+  return build;
+}
+
+}  // namespace sunward

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "sunward/check/check.h"
+#include "sunward/optimize/compiler.h"
+
+// Kernels that a user wrote, to take the places of generated ones.
+
+namespace sunward {
+
+struct Edit {
+  std::string name;  ///< Of a kernel's file in the artifact, or of its layer. A user's text.
+  Path file;
+  std::string text;
+  tile::Kernel kernel;
+  check::CheckResult check;
+};
+
+/// Reads and checks files, given by name. Throws VerificationError for one that is refuted.
+std::vector<Edit> read_edits(const std::map<std::string, Path>& files);
+
+/// `base`, where each edit runs in all the steps that had the code of the one that it names.
+/// Throws InputError if a name or the parameters do not fit.
+Build with_edits(Compiler& compiler, const Build& base, const std::vector<Edit>& edits);
+
+}  // namespace sunward

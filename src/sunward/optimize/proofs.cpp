@@ -1,0 +1,52 @@
+#include "sunward/optimize/proofs.h"
+
+#include <atomic>
+#include <thread>
+
+#include "sunward/base/parallel.h"
+#include "sunward/check/derive.h"
+#include "sunward/machine/topology.h"
+#include "sunward/tile/parser.h"
+#include "sunward/tile/printer.h"
+
+namespace sunward {
+namespace {
+
+constexpr double kSecondsForEach = 3;
+
+std::shared_ptr<const CompiledKernel> annotated(const Problem& problem, const BuiltKernel& built) {
+  ScheduledKernel scheduled = build_kernel(problem, built.schedule);
+  scheduled.kernel.invariants = check::derive_invariants(problem, scheduled);
+  scheduled.kernel.schedule = built.schedule.knobs;
+  auto code = std::make_shared<CompiledKernel>(*built.code);
+  code->tile_text = tile::print_kernel(scheduled.kernel);
+  return code;
+}
+
+}  // namespace
+
+std::vector<std::optional<check::CheckResult>> prove_build(const Compiler& compiler, Build& build,
+                                                           const std::function<bool()>& stop) {
+  const std::vector<std::vector<size_t>> kinds = steps_by_code(build);
+  std::vector<std::optional<check::CheckResult>> results(build.size());
+  const auto caller = std::this_thread::get_id();
+  std::atomic<bool> is_stopped = false;
+  parallel_for(std::ssize(kinds), default_threads(), [&](int64_t kind) {
+    if (stop && std::this_thread::get_id() == caller && stop()) is_stopped = true;
+    const size_t first = kinds[kind][0];
+    const BuiltKernel& built = build[first];
+    if (built.code->source.library) return;
+    const auto code = built.edit ? built.code : annotated(compiler.problem(first), built);
+    std::optional<check::CheckResult> result = built.edit;
+    // Through the text, so that a line is a line of the artifact's file.
+    if (!result && !is_stopped)
+      result = check::check_kernel(tile::parse_kernel(code->tile_text), kSecondsForEach);
+    for (const size_t step : kinds[kind]) {
+      build[step].code = code;
+      results[step] = result;
+    }
+  });
+  return results;
+}
+
+}  // namespace sunward
