@@ -27,9 +27,8 @@ int count_assertions(const tile::Kernel& kernel) {
 }
 
 /// Each step counts on those before it.
-void prove(const tile::Kernel& together, int64_t threads, Deadline deadline) {
+void prove(const Sites& sites, int64_t threads, Deadline deadline) {
   Prover prover(deadline);
-  const Sites sites = find_sites(together);
   prove_bounds(sites, prover);
   prove_convergence(sites, prover, threads);
   prove_no_races(sites, prover);
@@ -40,17 +39,20 @@ void prove(const tile::Kernel& together, int64_t threads, Deadline deadline) {
 
 struct Failure {
   std::string reason;
-  Point suspect;
+  Suspect suspect;
 };
 
 std::optional<Failure> try_to_prove(const tile::Kernel& kernel, Deadline deadline) {
   const tile::Kernel together = tile::lockstep(kernel);
+  Indices task;
   try {
-    prove(together, kernel.threads, deadline);
+    const Sites sites = find_sites(together);
+    task = sites.task;
+    prove(sites, kernel.threads, deadline);
     return std::nullopt;
   } catch (const Doubt& doubt) {
     const std::string place = doubt.line > 0 ? fmt::format("line {}: ", doubt.line) : "";
-    return Failure{fmt::format("{}no proof was found that {}", place, doubt.claim), doubt.suspect};
+    return Failure{fmt::format("{}no proof was found that {}", place, doubt.claim), {doubt.suspect, task}};
   } catch (const TimeIsUp&) {
     return Failure{"time ran out before there was a proof"};
   } catch (const InputError& error) {  // The index algebra has limits.

@@ -40,6 +40,18 @@ void reduce_over(std::vector<Route>& routes, const Node& node) {
   }
 }
 
+/// Where one factor is masked, a kernel may leave the other unread.
+void share_masks(std::vector<Route>& routes) {
+  Predicate masks;
+  for (const Route& route : routes) {
+    for (const Index& margin : route.guard.non_negatives()) {
+      const auto is_used = [&](const Axis& axis) { return margin.uses(axis.name); };
+      if (std::ranges::none_of(route.free, is_used)) masks = masks & Predicate::at_least(margin, 0);
+    }
+  }
+  for (Route& route : routes) route.guard = route.guard & masks;
+}
+
 }  // namespace
 
 bool is_product(const Node& node) {
@@ -68,6 +80,7 @@ Footprints::Footprints(const Graph& graph, const Group& group) : graph_(graph) {
   for (const Stage& stage : group.stages) {
     const Node& node = stage.node;
     std::vector<Route> routes = of_expression(node.body);
+    if (group.family == Family::attention && is_product(node)) share_masks(routes);
     if (node.reduce() != nullptr) reduce_over(routes, node);
     // Stages name their axes alike, so a tensor's routes use names of their own.
     const Axes element = make_axes("e", extents_of(node.axes));

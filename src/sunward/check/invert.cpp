@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sunward/check/digits.h"
+
 namespace sunward::check {
 namespace {
 
@@ -84,7 +86,8 @@ class Inverter {
   }
 
   void equate(const Index& formula, Index rest) {
-    std::vector<Digit> digits = digits_of(formula, rest);
+    const auto is_unknown = [&](const Index& part) { return !value_of(part); };
+    std::vector<Digit> digits = digits_of(as_digits(formula, is_unknown), rest);
     const auto counts_down = [](const Digit& digit) { return largest(digit.weight) <= 0; };
     const auto origin = [&](const Digit& digit) {
       return counts_down(digit) ? digit.atom->range.max : digit.atom->range.min;

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "sunward/check/prover.h"
-#include "sunward/check/sites.h"
 #include "sunward/check/watch_labels.h"
 #include "sunward/check/watch_races.h"
 #include "sunward/lower/lockstep.h"
@@ -83,14 +82,18 @@ bool is_too_large(const tile::Kernel& kernel) {
 }
 
 /// The one or two that the prover suspects, and the last, which has the tails.
-std::set<int64_t> first_tasks(const tile::Kernel& kernel, const Point& suspect) {
+std::set<int64_t> first_tasks(const tile::Kernel& kernel, const Suspect& suspect) {
   std::set<int64_t> tasks{kernel.task_count().value() - 1};
   for (const char* prime : {"", "'"}) {
     int64_t task = 0;
-    for (size_t axis = 0; axis < kernel.grid.size(); ++axis) {
-      const auto found = suspect.find(grid_variable(axis) + prime);
+    for (size_t axis = 0; axis < suspect.task.size(); ++axis) {
+      Substitution values;
+      suspect.task[axis].for_each_atom([&](const Atom& digit) {
+        const auto found = suspect.point.find(digit.text + prime);
+        values[digit.text] = found == suspect.point.end() ? 0 : found->second;
+      });
       const int64_t extent = kernel.grid[axis].extent.value();
-      task = (task * extent) + (found == suspect.end() ? 0 : std::min(found->second, extent - 1));
+      task = (task * extent) + std::min(suspect.task[axis].substitute(values).value(), extent - 1);
     }
     tasks.insert(task);
   }
@@ -103,7 +106,7 @@ Property property_of(tile::KernelFault::Kind kind) {
   return kind == overwritten ? Property::race : Property::bounds;
 }
 
-void run_all_tasks(const tile::Kernel& together, int64_t threads, const Point& suspect,
+void run_all_tasks(const tile::Kernel& together, int64_t threads, const Suspect& suspect,
                    Deadline deadline) {
   AllWatchers watchers(together, threads, deadline);
   tile::WatchedRun run(together, make_arguments(together), watchers);
@@ -133,7 +136,7 @@ Counterexample with_thread_apart(Counterexample found, int64_t threads) {
   return found;
 }
 
-Replay replay_at(const tile::Kernel& kernel, const Point& sizes, const Point& suspect,
+Replay replay_at(const tile::Kernel& kernel, const Point& sizes, const Suspect& suspect,
                  Deadline deadline) {
   try {
     const tile::Kernel together =
@@ -152,11 +155,11 @@ Replay replay_at(const tile::Kernel& kernel, const Point& sizes, const Point& su
 }
 
 /// The suspect's sizes, and then the least, those just above, and the most.
-std::vector<Point> sizes_to_try(const tile::Kernel& kernel, const Point& suspect) {
+std::vector<Point> sizes_to_try(const tile::Kernel& kernel, const Suspect& suspect) {
   std::vector<Point> all(4);
   for (const auto& [name, range] : kernel.sizes) {
-    const auto found = suspect.find(name);
-    all[0][name] = found == suspect.end() ? range.min : std::clamp(found->second, range.min, range.max);
+    const auto found = suspect.point.find(name);
+    all[0][name] = found == suspect.point.end() ? range.min : std::clamp(found->second, range.min, range.max);
     all[1][name] = range.min;
     all[2][name] = std::min(range.min + 2, range.max);
     all[3][name] = range.max;
@@ -167,7 +170,7 @@ std::vector<Point> sizes_to_try(const tile::Kernel& kernel, const Point& suspect
 
 }  // namespace
 
-Replay replay(const tile::Kernel& kernel, const Point& suspect, Deadline deadline) {
+Replay replay(const tile::Kernel& kernel, const Suspect& suspect, Deadline deadline) {
   Replay last;
   for (const Point& sizes : sizes_to_try(kernel, suspect)) {
     Replay own = replay_at(kernel, sizes, suspect, deadline);

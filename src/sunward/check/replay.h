@@ -5,6 +5,12 @@
 
 namespace sunward::check {
 
+/// Where a proof failed.
+struct Suspect {
+  Point point;   ///< It may have a second task, in primed variables.
+  Indices task;  ///< As in Sites. Empty if that is not known.
+};
+
 struct Replay {
   std::optional<Counterexample> counterexample;
   std::string obstacle;  ///< Why it did not run to the end, if it found nothing and did not.
@@ -12,6 +18,6 @@ struct Replay {
 
 /// Runs the kernel in the tile interpreter and watches every property, starting with the sizes
 /// and tasks of `suspect`.
-Replay replay(const tile::Kernel& kernel, const Point& suspect, Deadline deadline);
+Replay replay(const tile::Kernel& kernel, const Suspect& suspect, Deadline deadline);
 
 }  // namespace sunward::check

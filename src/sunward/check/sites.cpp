@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "sunward/check/digits.h"
 #include "sunward/check/prover.h"
 
 namespace sunward::check {
@@ -43,15 +44,27 @@ tile::Operation without_mask(tile::Operation operation) {
   return operation;
 }
 
+void add_formulas(const tile::Operation& operation, Indices& all) {
+  std::ranges::copy(operation.domain.non_negatives(), std::back_inserter(all));
+  for (const Expr& expr : {operation.target, operation.value}) {
+    for (const Expr& read : loads_in(expr)) {
+      std::ranges::copy(read->indices, std::back_inserter(all));
+      std::ranges::copy(read->guard.non_negatives(), std::back_inserter(all));
+    }
+  }
+}
+
 class SiteFinder {
  public:
   explicit SiteFinder(Sites& sites) : sites_(sites) {}
 
   void find() {
     Context context{.site = {.commits = 0}};
-    const Axes& grid = sites_.kernel.grid;
-    for (size_t axis = 0; axis < grid.size(); ++axis)
-      enter(context, grid[axis].name, 0, grid[axis].extent);
+    Indices uses;
+    tile::for_each_operation(sites_.kernel.body,
+                             [&](const tile::Operation& own) { add_formulas(own, uses); });
+    for (const Axis& axis : sites_.kernel.grid)
+      sites_.task.push_back(enter_by_digits(context, axis, uses));
     sites_.grid_levels = context.site.levels.size();
     sites_.outer_levels.assign(sites_.kernel.buffers.size(), sites_.grid_levels);
     walk(sites_.kernel.body, context);
@@ -69,14 +82,29 @@ class SiteFinder {
     const Index count = end.substitute(context.names) - first;
     bool varies = false;
     count.for_each_atom([&](const Atom& atom) { varies |= atom.kind == Atom::Kind::axis; });
-    const Axis level{grid_variable(variables_++), varies ? largest(count) : count};
+    const Axis level = new_variable(varies ? largest(count) : count);
     context.names[name] = first + level.index();
-    context.site.facts.add(count - 1 - level.index());
-    if (largest(count) > 1) {
-      context.site.levels.push_back(level);
-      context.site.counts.push_back(count);
-    }
+    add_level(context.site, level, count);
     return level.index();
+  }
+
+  /// For an axis that carries nothing from one turn to the next.
+  Index enter_by_digits(Context& context, const Axis& axis, const Indices& uses) {
+    const Axis whole = new_variable(axis.extent);
+    context.names[axis.name] = whole.index();
+    const auto [digits, value] = split_into_digits(whole, substitute(uses, context.names));
+    for (const Axis& digit : digits) add_level(context.site, digit, digit.extent);
+    context.site.facts.add(axis.extent - 1 - value);
+    return context.names[axis.name] = value;
+  }
+
+  Axis new_variable(const Size& extent) { return {"$" + std::to_string(variables_++), extent}; }
+
+  static void add_level(Site& site, const Axis& level, const Index& count) {
+    site.facts.add(count - 1 - level.index());
+    if (largest(count) <= 1) return;
+    site.levels.push_back(level);
+    site.counts.push_back(count);
   }
 
   void walk(const Block& block, Context context) {
@@ -151,9 +179,12 @@ class SiteFinder {
     const tile::Operation operation = without_mask(written);
     if (!operation.reducer && operation.value == operation.target) return;
     Site& site = context.site;
+    Indices uses;
+    add_formulas(operation, uses);
     for (const tile::TileAxes* axes : {&operation.axes, &operation.reduce_axes}) {
       for (const auto& [axis, mode] : *axes) {
-        const Index own = enter(context, axis.name, 0, axis.extent);
+        const Index own = mode == tile::Mode::vector ? enter(context, axis.name, 0, axis.extent)
+                                                     : enter_by_digits(context, axis, uses);
         if (mode == tile::Mode::spread && axes == &operation.axes) site.thread = own;
         if (mode != tile::Mode::vector || own == 0) continue;
         site.lane = site.levels.back();
@@ -209,7 +240,7 @@ class SiteFinder {
     access.chosen = chosen + access.guard;
     for (const size_t dim : element->indirect_dims) {
       const Size& extent = sites_.kernel.buffers[access.buffer].shape[dim];
-      const Axis& position = access.from_data.emplace_back(grid_variable(variables_++), extent);
+      const Axis& position = access.from_data.emplace_back(new_variable(extent));
       access.indices[dim] = position.index();
       access.guard.add(extent - 1 - position.index());
       access.chosen.add(extent - 1 - position.index());
@@ -260,8 +291,6 @@ class SiteFinder {
 };
 
 }  // namespace
-
-std::string grid_variable(size_t axis) { return "$" + std::to_string(axis); }
 
 Sites find_sites(const tile::Kernel& kernel) {
   Sites sites{kernel};

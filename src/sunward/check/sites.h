@@ -53,15 +53,13 @@ struct Sites {
   const tile::Kernel& kernel;
   std::vector<Site> all;
   size_t grid_levels = 0;
+  Indices task;  ///< Each axis of the grid, in terms of those levels.
   /// By buffer: how many levels lie outside its life.
   std::vector<size_t> outer_levels;
   std::vector<std::vector<const Site*>> writers;  ///< By buffer, in order.
 
   const std::string& name_of(tile::BufferId buffer) const { return kernel.buffers[buffer].name; }
 };
-
-/// The name that the sites give an axis of the grid.
-std::string grid_variable(size_t axis);
 
 /// Throws Doubt past a limit on their number.
 Sites find_sites(const tile::Kernel& kernel);

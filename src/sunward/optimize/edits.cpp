@@ -1,5 +1,7 @@
 #include "sunward/optimize/edits.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
