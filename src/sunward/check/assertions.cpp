@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "sunward/check/attains.h"
+#include "sunward/check/digits.h"
 #include "sunward/check/flow.h"
-#include "sunward/check/invert.h"
 
 namespace sunward::check {
 namespace {
@@ -92,7 +93,7 @@ class AssertionProver {
 
   bool holds_of(const tile::Region& region, const Site& site, const Indices& element,
                 const Strands& strands, const Assertion& assertion) {
-    const Substitution values = assign(region.axes, element);
+    const Substitution values = assign(region.axes, as_digits(element));
     const Facts facts =
         site.facts + prover_.beyond(site.facts, Facts(region.domain).substitute(values));
     return facts.is_plainly_false() || holds(facts, strands, assertion.substitute(values));
@@ -110,32 +111,8 @@ class AssertionProver {
     if (assertion.kind != Assertion::Kind::spans) return true;
     Facts has_values = facts;
     has_values.add(last - first);
-    return attains(has_values, strands, first) &&
-           (first == last || attains(has_values, strands, last));
-  }
-
-  /// What must hold for the strand to have this value, at a guess of its choices.
-  Facts needed_for(const Facts& facts, const Strand& strand, const Index& value, bool is_latest) {
-    Substitution choices = invert({{strand.value}, {value}, strand.choices}, prover_, facts);
-    if (is_latest) take_latest(choices, strand.choices, strand.facts);
-    Facts needed;
-    for (const Axis& choice : strand.choices)
-      needed.add_inside(choices.try_emplace(choice.name, 0).first->second, choice.extent);
-    needed.add(strand.facts.substitute(choices));
-    needed.add_equality(strand.value.substitute(choices), value);
-    return prover_.beyond(facts, needed);
-  }
-
-  bool attains(const Facts& facts, const Strands& strands, const Index& value) {
-    std::vector<Facts> ways;
-    for (const bool is_latest : {false, true}) {
-      for (const Strand& strand : strands) {
-        if (!strand.is_certain || (is_latest && strand.choices.empty())) continue;
-        ways.push_back(needed_for(facts, strand, value, is_latest));
-        if (ways.back() == Facts()) return true;
-      }
-    }
-    return prover_.excludes(facts, !Formula::any_of(ways));
+    return attains(prover_, has_values, strands, first) &&
+           (first == last || attains(prover_, has_values, strands, last));
   }
 
   const Sites& sites_;

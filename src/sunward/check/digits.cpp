@@ -21,16 +21,30 @@ std::optional<int64_t> radix_in(const Atom& atom, const Axis& variable) {
   return atom.right.value() / stride;
 }
 
-std::optional<int64_t> best_radix(const Axis& variable, const Indices& uses) {
+std::optional<int64_t> best_radix(const Axis& variable, const Indices& uses, bool is_highest) {
   const int64_t extent = largest(variable.extent);
   std::set<std::pair<bool, int64_t>> radices;  // Those that divide the extent come first.
   for (const Index& use : uses) {
     use.for_each_atom([&](const Atom& atom) {
       const int64_t radix = radix_in(atom, variable).value_or(1);
-      if (radix > 1 && radix < extent) radices.emplace(extent % radix != 0, radix);
+      if (radix > 1 && radix < extent && (is_highest || extent % radix == 0)) radices.emplace(extent % radix != 0, radix);
     });
   }
   return radices.empty() ? std::nullopt : std::optional(radices.begin()->second);
+}
+
+/// Only the highest digit may overshoot: below it, one value would have two spellings.
+Digits digits_of(const Axis& whole, const Indices& uses, bool is_highest) {
+  const std::optional<int64_t> radix = best_radix(whole, uses, is_highest);
+  if (!radix) return {{whole}, whole.index()};
+  const Axis high{whole.name + "h", ceil_quotient(whole.extent, *radix)};
+  const Axis low{whole.name + "l", *radix};
+  const Indices split = substitute(uses, {{whole.name, (high.index() * *radix) + low.index()}});
+  Digits digits = digits_of(high, split, is_highest);
+  const Digits lower = digits_of(low, split, false);
+  digits.axes.insert(digits.axes.end(), lower.axes.begin(), lower.axes.end());
+  digits.value = (digits.value * *radix) + lower.value;
+  return digits;
 }
 
 /// The k for which `formula` has k times the first term of `part`, or 0.
@@ -46,18 +60,7 @@ int64_t multiple_in(const Index& formula, const Index& part) {
 
 }  // namespace
 
-Digits split_into_digits(const Axis& whole, const Indices& uses) {
-  const std::optional<int64_t> radix = best_radix(whole, uses);
-  if (!radix) return {{whole}, whole.index()};
-  const Axis high{whole.name + "h", ceil_quotient(whole.extent, *radix)};
-  const Axis low{whole.name + "l", *radix};
-  const Indices split = substitute(uses, {{whole.name, (high.index() * *radix) + low.index()}});
-  Digits digits = split_into_digits(high, split);
-  const Digits lower = split_into_digits(low, split);
-  digits.axes.insert(digits.axes.end(), lower.axes.begin(), lower.axes.end());
-  digits.value = (digits.value * *radix) + lower.value;
-  return digits;
-}
+Digits split_into_digits(const Axis& whole, const Indices& uses) { return digits_of(whole, uses, true); }
 
 Index as_digits(const Index& formula, const std::function<bool(const Index&)>& is_unknown) {
   std::map<std::string, std::pair<Index, std::set<int64_t>>> divisors;  // By what is divided.
@@ -88,6 +91,13 @@ Index as_digits(const Index& formula, const std::function<bool(const Index&)>& i
     }
   }
   return result;
+}
+
+Indices as_digits(const Indices& formulas) {
+  Indices all;
+  for (const Index& formula : formulas)
+    all.push_back(as_digits(formula, [](const Index&) { return true; }));
+  return all;
 }
 
 }  // namespace sunward::check

@@ -20,5 +20,7 @@ Digits split_into_digits(const Axis& whole, const Indices& uses);
 /// The same value, as a sum of digits that do not overlap: `x + 8 * (x / 4)` becomes
 /// `x % 4 + 12 * (x / 4)`. Only divisions of what `is_unknown` count.
 Index as_digits(const Index& formula, const std::function<bool(const Index&)>& is_unknown);
+/// Of every division. An address in this form gives up its coordinates to the index algebra.
+Indices as_digits(const Indices& formulas);
 
 }  // namespace sunward::check

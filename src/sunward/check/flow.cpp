@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sunward/check/digits.h"
+
 namespace sunward::check {
 namespace {
 
@@ -115,7 +117,7 @@ Strands LabelFlow::from_tags(const Site& site, const Access& read) {
   for (const tile::Tag& tag : sites_.kernel.invariants.tags) {
     const auto label = std::ranges::find(tag.labels, label_, &tile::Label::name);
     if (tag.region.buffer != read.buffer || label == tag.labels.end()) continue;
-    const Substitution element = assign(tag.region.axes, read.indices);
+    const Substitution element = assign(tag.region.axes, as_digits(read.indices));
     const Facts known = site.facts + read.chosen;
     const Facts region = prover_.beyond(known, Facts(tag.region.domain).substitute(element));
     if (!region.margins().empty() && prover_.excludes(known + region, {}, Effort::slight)) continue;

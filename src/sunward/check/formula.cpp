@@ -126,6 +126,18 @@ Formula Formula::any_of(const std::vector<Facts>& cases) {
   return any;
 }
 
+void Formula::for_each_margin(const std::function<void(const Index&)>& visit) const {
+  if (kind == Kind::margin) visit(margin);
+  for (const Formula& part : parts) part.for_each_margin(visit);
+}
+
+Formula Formula::substitute(const Substitution& values) const {
+  if (kind == Kind::margin) return of(margin.substitute(values));
+  Formula changed{kind};
+  for (const Formula& part : parts) changed = join(kind, std::move(changed), part.substitute(values));
+  return changed;
+}
+
 Formula operator&(Formula a, Formula b) {
   return join(Formula::Kind::all, std::move(a), std::move(b));
 }

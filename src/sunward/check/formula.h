@@ -56,6 +56,9 @@ struct Formula {
   bool is_true() const { return kind == Kind::all && parts.empty(); }
   bool is_false() const { return kind == Kind::any && parts.empty(); }
 
+  void for_each_margin(const std::function<void(const Index&)>& visit) const;
+  Formula substitute(const Substitution& values) const;
+
   friend Formula operator&(Formula a, Formula b);
   friend Formula operator|(Formula a, Formula b);
   friend Formula operator!(const Formula& formula);

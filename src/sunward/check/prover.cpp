@@ -4,6 +4,8 @@
 #include <numeric>
 #include <set>
 
+#include "sunward/check/narrow.h"
+
 namespace sunward::check {
 namespace {
 
@@ -50,6 +52,13 @@ bool plainly(const Facts& facts, const Index& margin) {
   });
 }
 
+bool plainly_excludes(const Facts& facts, const Formula& formula) {
+  if (facts.is_plainly_false() || formula.is_false()) return true;
+  return formula.is_true() && std::ranges::any_of(facts.margins(), [&](const Index& margin) {
+    return follows(facts.margins(), -margin - 1, kLongestChain - 1);
+  });
+}
+
 void write_key(const Formula& formula, std::string& key) {
   if (formula.kind == Formula::Kind::margin) key += formula.margin.text();
   key += formula.kind == Formula::Kind::any ? '{' : '[';
@@ -68,6 +77,15 @@ Index multiples_of(const Index& index, const Index& factor) {
 }
 
 }  // namespace
+
+int64_t value_at(const Index& index, const Point& point) {
+  Substitution values;
+  index.for_each_atom([&](const Atom& atom) {
+    const auto found = point.find(atom.text);
+    if (atom.is_variable()) values[atom.text] = found == point.end() ? atom.range.min : found->second;
+  });
+  return index.substitute(values).value();
+}
 
 void Prover::watch_time() const {
   if (std::chrono::steady_clock::now() > deadline_) throw TimeIsUp();
@@ -98,19 +116,29 @@ bool Prover::equal(const Facts& facts, const Index& a, const Index& b, Effort ef
 }
 
 bool Prover::excludes(const Facts& facts, const Formula& formula, Effort effort) {
-  if (facts.is_plainly_false() || formula.is_false()) return true;
+  if (plainly_excludes(facts, formula)) return true;
   const Formula all = Formula::of(facts) & formula;
   if (all.is_true()) return false;
-  for (const Index& margin : facts.margins()) {
-    if (formula.is_true() && follows(facts.margins(), -margin - 1, kLongestChain - 1)) return true;
-  }
   std::string key = effort == Effort::full ? "!" : "?";
   write_key(all, key);
   if (const auto known = answers_.find(key); known != answers_.end()) return known->second;
+  return answers_[key] = ask(facts, formula, effort) == Smt::Answer::impossible;
+}
+
+Smt::Answer Prover::ask(const Facts& facts, const Formula& formula, Effort effort) {
   watch_time();
-  const Smt::Answer answer = smt_.ask(all, effort, example_);
+  const Narrowed claim = narrow(facts, formula);
+  if (plainly_excludes(claim.facts, claim.formula)) return Smt::Answer::impossible;
+  const Formula all = Formula::of(claim.facts) & claim.formula;
+  Point point;
+  auto t0=clock(); //DBG
+  const Smt::Answer answer = all.is_true() ? Smt::Answer::possible : smt_.ask(all, effort, point);
+  if(getenv("TR")) {std::string key; write_key(all,key); fprintf(stderr,"Q %ldms ans=%d %s\n",(clock()-t0)/1000,int(answer),key.c_str());} //DBG
   if (answer == Smt::Answer::unknown) watch_time();
-  return answers_[key] = answer == Smt::Answer::impossible;
+  if (answer != Smt::Answer::possible || effort != Effort::full) return answer;
+  example_ = point;
+  for (const auto& [name, value] : claim.old_variables) example_[name] = value_at(value, point);
+  return answer;
 }
 
 /// Looks for index = factor * high + low, where the facts keep `low` within one run of `factor`.

@@ -20,6 +20,9 @@ struct Doubt : std::exception {
 
 struct TimeIsUp : std::exception {};
 
+/// A variable that the point lacks has its least value.
+int64_t value_at(const Index& index, const Point& point);
+
 /// Decides claims about indices: by algebra where that is plain, and else with Z3. Every answer of
 /// true is a proof, and false means that none was found. Each call may throw TimeIsUp.
 class Prover {
@@ -31,6 +34,9 @@ class Prover {
   bool implies(const Facts& facts, const Facts& goal, Effort effort = Effort::full);
   bool equal(const Facts& facts, const Index& a, const Index& b, Effort effort = Effort::full);
   bool excludes(const Facts& facts, const Formula& formula = {}, Effort effort = Effort::full);
+
+  /// Like `excludes`, but it tells a claim that can hold, at `example()`, from a hard one.
+  Smt::Answer ask(const Facts& facts, const Formula& formula = {}, Effort effort = Effort::full);
 
   /// What `goal` says beyond what plainly follows from `facts`.
   Facts beyond(const Facts& facts, const Facts& goal);

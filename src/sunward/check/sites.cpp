@@ -44,6 +44,12 @@ tile::Operation without_mask(tile::Operation operation) {
   return operation;
 }
 
+bool uses_an_axis(const Index& index) {
+  bool found = false;
+  index.for_each_atom([&](const Atom& atom) { found |= atom.kind == Atom::Kind::axis; });
+  return found;
+}
+
 void add_formulas(const tile::Operation& operation, Indices& all) {
   std::ranges::copy(operation.domain.non_negatives(), std::back_inserter(all));
   for (const Expr& expr : {operation.target, operation.value}) {
@@ -80,9 +86,7 @@ class SiteFinder {
   Index enter(Context& context, const std::string& name, const Index& begin, const Index& end) {
     const Index first = begin.substitute(context.names);
     const Index count = end.substitute(context.names) - first;
-    bool varies = false;
-    count.for_each_atom([&](const Atom& atom) { varies |= atom.kind == Atom::Kind::axis; });
-    const Axis level = new_variable(varies ? largest(count) : count);
+    const Axis level = new_variable(uses_an_axis(count) ? largest(count) : count);
     context.names[name] = first + level.index();
     add_level(context.site, level, count);
     return level.index();
@@ -90,6 +94,7 @@ class SiteFinder {
 
   /// For an axis that carries nothing from one turn to the next.
   Index enter_by_digits(Context& context, const Axis& axis, const Indices& uses) {
+    if (uses_an_axis(axis.extent)) return enter(context, axis.name, 0, axis.extent);
     const Axis whole = new_variable(axis.extent);
     context.names[axis.name] = whole.index();
     const auto [digits, value] = split_into_digits(whole, substitute(uses, context.names));

@@ -13,11 +13,6 @@ namespace {
 constexpr unsigned kSlightWork = 30'000;
 constexpr unsigned kIntegerWork = 300'000;
 
-void for_each_margin(const Formula& formula, const std::function<void(const Index&)>& visit) {
-  if (formula.kind == Formula::Kind::margin) visit(formula.margin);
-  for (const Formula& part : formula.parts) for_each_margin(part, visit);
-}
-
 /// Enough for every value that a formula computes, with a sign.
 unsigned bits_for(const Formula& formula) {
   uint64_t most = 1;
@@ -26,7 +21,7 @@ unsigned bits_for(const Formula& formula) {
     most = std::max<uint64_t>({most, static_cast<uint64_t>(std::abs(range.min)),
                                static_cast<uint64_t>(std::abs(range.max))});
   };
-  for_each_margin(formula, [&](const Index& margin) {
+  formula.for_each_margin([&](const Index& margin) {
     note(margin);
     margin.for_each_atom([&](const Atom& atom) {
       for (const Index& part : {Index(atom.range.min), Index(atom.range.max)}) note(part);
@@ -107,9 +102,23 @@ class Encoder {
       return z3::function("xor", a.get_sort(), a.get_sort(), a.get_sort())(a, b);
     }
     const bool is_quotient = atom.kind == Atom::Kind::quotient;
+    if (bits_ == 0 && atom.right.is_constant()) {
+      const z3::expr quotient = quotient_of(atom, a, b);
+      return is_quotient ? quotient : a - (quotient * b);
+    }
     if (bits_ == 0) return is_quotient ? a / b : a - (a / b * b);
     if (atom.left.range().min >= 0) return is_quotient ? z3::udiv(a, b) : z3::urem(a, b);
     return is_quotient ? (a - z3::smod(a, b)) / b : z3::smod(a, b);
+  }
+
+  /// A variable with bounds does better in Z3's search than its own division does.
+  z3::expr quotient_of(const Atom& atom, const z3::expr& a, const z3::expr& b) {
+    const std::string name = atom.left.text() + " over " + atom.right.text();
+    const z3::expr quotient = context_.int_const(name.c_str());
+    const Range range = (atom.left / atom.right).range();
+    ranges_.push_back(quotient >= number(range.min) && quotient <= number(range.max) &&
+                      quotient * b <= a && a < (quotient * b) + b);
+    return quotient;
   }
 
   z3::context& context_;

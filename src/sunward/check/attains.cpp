@@ -1,0 +1,107 @@
+#include "sunward/check/attains.h"
+
+#include <algorithm>
+
+#include "sunward/check/invert.h"
+
+namespace sunward::check {
+namespace {
+
+constexpr int kMostWitnesses = 40;
+/// Constant choices keep Z3's questions small, but may each serve one instance only.
+constexpr int kMostConstantWitnesses = 6;
+
+/// Gathers witnesses, each for an instance that those before it did not serve.
+class WitnessSearch {
+ public:
+  WitnessSearch(Prover& prover, const Facts& facts, const Strands& strands, const Index& value)
+      : prover_(prover), facts_(facts), value_(value) {
+    std::ranges::copy_if(strands, std::back_inserter(strands_), &Strand::is_certain);
+  }
+
+  bool run() {
+    const std::vector<Facts> ends = guesses(/*inverts=*/false);
+    if (std::ranges::count(ends, Facts()) > 0) return true;
+    const std::vector<Facts> inverses = guesses(/*inverts=*/true);
+    if (std::ranges::count(inverses, Facts()) > 0) return true;
+    std::vector<Facts> witnesses;
+    for (int round = 0; round < kMostWitnesses; ++round) {
+      const Smt::Answer answer = prover_.ask(facts_, !Formula::any_of(witnesses));
+      if (answer != Smt::Answer::possible) return answer == Smt::Answer::impossible;
+      const Point unserved = prover_.example();
+      std::optional<Facts> witness = holding_at(ends, unserved);
+      if (!witness && round >= kMostConstantWitnesses) witness = holding_at(inverses, unserved);
+      if (!witness) witness = solved_at(unserved);
+      if (!witness) break;
+      witnesses.push_back(*std::move(witness));
+    }
+    // Also leaves the prover's example at an instance that none serves.
+    return prover_.excludes(facts_, !Formula::any_of(witnesses));
+  }
+
+ private:
+  /// What must hold for the strand to have the value with these choices. The others are 0.
+  Facts needed_for(const Strand& strand, Substitution choices) const {
+    Facts needed;
+    for (const Axis& choice : strand.choices)
+      needed.add_inside(choices.try_emplace(choice.name, 0).first->second, choice.extent);
+    needed.add(strand.facts.substitute(choices));
+    needed.add_equality(strand.value.substitute(choices), value_);
+    return prover_.beyond(facts_, needed);
+  }
+
+  std::vector<Facts> guesses(bool inverts) const {
+    std::vector<Facts> all;
+    for (const Strand& strand : strands_) {
+      if (inverts && strand.choices.empty()) continue;
+      Substitution choices;
+      if (inverts) choices = invert({{strand.value}, {value_}, strand.choices}, prover_, facts_);
+      if (all.emplace_back(needed_for(strand, choices)) == Facts()) break;
+      if (choices.size() == strand.choices.size()) continue;
+      take_latest(choices, strand.choices, strand.facts);
+      if (all.emplace_back(needed_for(strand, choices)) == Facts()) break;
+    }
+    return all;
+  }
+
+  static std::optional<Facts> holding_at(const std::vector<Facts>& guesses, const Point& point) {
+    const auto found = std::ranges::find_if(guesses, [&](const Facts& guess) {
+      return std::ranges::all_of(guess.margins(),
+                                 [&](const Index& margin) { return value_at(margin, point) >= 0; });
+    });
+    return found == guesses.end() ? std::nullopt : std::optional(*found);
+  }
+
+  std::optional<Facts> solved_at(const Point& point) const {
+    for (const Strand& strand : strands_) {
+      Facts wanted = strand.facts;
+      wanted.add_equality(strand.value, value_);
+      Substitution fixed;
+      for (const Index& margin : wanted.margins()) {
+        margin.for_each_atom([&](const Atom& atom) {
+          if (!atom.is_variable() || std::ranges::count(strand.choices, atom.text, &Axis::name) > 0) return;
+          fixed[atom.text] = point.contains(atom.text) ? point.at(atom.text) : atom.range.min;
+        });
+      }
+      if (prover_.ask(wanted.substitute(fixed)) != Smt::Answer::possible) continue;
+      Substitution choices;
+      for (const Axis& choice : strand.choices)
+        choices[choice.name] = value_at(choice.index(), prover_.example());
+      return needed_for(strand, choices);
+    }
+    return std::nullopt;
+  }
+
+  Prover& prover_;
+  const Facts& facts_;
+  const Index& value_;
+  Strands strands_;
+};
+
+}  // namespace
+
+bool attains(Prover& prover, const Facts& facts, const Strands& strands, const Index& value) {
+  return WitnessSearch(prover, facts, strands, value).run();
+}
+
+}  // namespace sunward::check
