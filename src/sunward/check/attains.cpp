@@ -20,17 +20,18 @@ class WitnessSearch {
   }
 
   bool run() {
-    const std::vector<Facts> ends = guesses(/*inverts=*/false);
-    if (std::ranges::count(ends, Facts()) > 0) return true;
-    const std::vector<Facts> inverses = guesses(/*inverts=*/true);
-    if (std::ranges::count(inverses, Facts()) > 0) return true;
+    std::vector<Facts> guessed;
+    for (const bool inverts : {false, true}) {
+      std::ranges::move(guesses(inverts), std::back_inserter(guessed));
+      if (!guessed.empty() && guessed.back() == Facts()) return true;
+    }
     std::vector<Facts> witnesses;
     for (int round = 0; round < kMostWitnesses; ++round) {
       const Smt::Answer answer = prover_.ask(facts_, !Formula::any_of(witnesses));
       if (answer != Smt::Answer::possible) return answer == Smt::Answer::impossible;
       const Point unserved = prover_.example();
-      std::optional<Facts> witness = holding_at(ends, unserved);
-      if (!witness && round >= kMostConstantWitnesses) witness = holding_at(inverses, unserved);
+      std::optional<Facts> witness;
+      if (round >= kMostConstantWitnesses) witness = holding_at(guessed, unserved);
       if (!witness) witness = solved_at(unserved);
       if (!witness) break;
       witnesses.push_back(*std::move(witness));

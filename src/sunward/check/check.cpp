@@ -46,7 +46,7 @@ std::optional<Failure> try_to_prove(const tile::Kernel& kernel, Deadline deadlin
   const tile::Kernel together = tile::lockstep(kernel);
   Indices task;
   try {
-    const Sites sites = find_sites(together);
+    const Sites sites = find_sites(together, kernel.threads);
     task = sites.task;
     prove(sites, kernel.threads, deadline);
     return std::nullopt;

@@ -62,6 +62,13 @@ int64_t multiple_in(const Index& formula, const Index& part) {
 
 Digits split_into_digits(const Axis& whole, const Indices& uses) { return digits_of(whole, uses, true); }
 
+Indices exact_cuts(const Axis& whole, const Indices& uses) {
+  const Digits digits = digits_of(whole, uses, false);
+  Indices cuts;
+  for (const Index::Term& term : digits.value.terms()) cuts.push_back(whole.index() / term.coefficient);
+  return cuts;
+}
+
 Index as_digits(const Index& formula, const std::function<bool(const Index&)>& is_unknown) {
   std::map<std::string, std::pair<Index, std::set<int64_t>>> divisors;  // By what is divided.
   for (const Index::Term& term : formula.terms()) {

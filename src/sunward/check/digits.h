@@ -17,6 +17,9 @@ struct Digits {
 /// Splits `whole` wherever one of `uses` divides it.
 Digits split_into_digits(const Axis& whole, const Indices& uses);
 
+/// Quotients of `whole` that stand for all the cuts that `uses` make and that divide its extent.
+Indices exact_cuts(const Axis& whole, const Indices& uses);
+
 /// The same value, as a sum of digits that do not overlap: `x + 8 * (x / 4)` becomes
 /// `x % 4 + 12 * (x / 4)`. Only divisions of what `is_unknown` count.
 Index as_digits(const Index& formula, const std::function<bool(const Index&)>& is_unknown);

@@ -51,9 +51,7 @@ bool have_one_source(const Strand& a, const Strand& b) {
   return a.pending->site == b.pending->site && a.pending->values == b.pending->values;
 }
 
-/// Drops repeats. Of many strands, those of one value become one that is not certain, beside the
-/// first that is.
-Strands merged(const Strands& strands) {
+Strands without_repeats(const Strands& strands) {
   Strands kept;
   for (const Strand& strand : strands) {
     const auto covers = [&](const Strand& old) {
@@ -62,23 +60,17 @@ Strands merged(const Strands& strands) {
     };
     if (std::ranges::none_of(kept, covers)) kept.push_back(strand);
   }
-  if (kept.size() <= kFewStrands) return kept;
-  Strands hulls;
-  Strands certain;
-  for (const Strand& strand : kept) {
-    const auto is_same = [&](const Strand& old) { return have_one_source(old, strand); };
-    if (strand.is_certain && std::ranges::none_of(certain, is_same)) {
-      certain.push_back(strand);
-    } else if (const auto hull = std::ranges::find_if(hulls, is_same); hull != hulls.end()) {
-      hull->facts = common_facts(hull->facts, strand.facts);
-      hull->is_certain = false;
-      set_choices(*hull, strand.choices);
-    } else {
-      hulls.push_back(strand);
-    }
+  return kept;
+}
+
+std::vector<Strands> by_source(const Strands& strands) {
+  std::vector<Strands> groups;
+  for (const Strand& strand : strands) {
+    const auto group = std::ranges::find_if(
+        groups, [&](const Strands& old) { return have_one_source(old[0], strand); });
+    (group == groups.end() ? groups.emplace_back() : *group).push_back(strand);
   }
-  certain.insert(certain.end(), hulls.begin(), hulls.end());
-  return certain;
+  return groups;
 }
 
 }  // namespace
@@ -110,6 +102,30 @@ LabelFlow::LabelFlow(const Sites& sites, ReachingWrites& writes, Prover& prover,
         carriers_.insert(site.write->buffer);
     }
   }
+}
+
+/// Of many strands, those of one value become one. Unless the certain ones fill it, it is not
+/// certain, and the first that is stays beside it.
+Strands LabelFlow::merged(const Site& site, const Strands& strands) {
+  Strands kept = without_repeats(strands);
+  if (kept.size() <= kFewStrands) return kept;
+  Strands fewer;
+  for (const Strands& group : by_source(kept)) {
+    Strand hull = group[0];
+    std::vector<Facts> certain;
+    for (const Strand& strand : group) {
+      hull.facts = common_facts(hull.facts, strand.facts);
+      set_choices(hull, strand.choices);
+      if (strand.is_certain) certain.push_back(strand.facts);
+    }
+    hull.is_certain = std::ranges::count(certain, hull.facts) > 0 ||
+                      (certain.size() > 1 && prover_.excludes(site.facts + hull.facts,
+                                                              !Formula::any_of(certain), Effort::slight));
+    if (!hull.is_certain && !certain.empty())
+      fewer.push_back(*std::ranges::find_if(group, &Strand::is_certain));
+    fewer.push_back(std::move(hull));
+  }
+  return fewer;
 }
 
 Strands LabelFlow::from_tags(const Site& site, const Access& read) {
@@ -178,7 +194,7 @@ Strands LabelFlow::of_read(const Site& site, const Access& read) {
     set_choices(strand, read.from_data);
   }
   std::erase_if(strands, [](const Strand& strand) { return strand.facts.is_plainly_false(); });
-  return merged(strands);
+  return merged(site, strands);
 }
 
 Strands LabelFlow::of_store(const Site& site) {
@@ -191,7 +207,7 @@ Strands LabelFlow::of_store(const Site& site) {
   for (const Access& read : site.reads) {
     if (!read.is_own) std::ranges::move(of_read(site, read), std::back_inserter(strands));
   }
-  strands = close_cycles(site, merged(strands));
+  strands = close_cycles(site, merged(site, strands));
   if (strands.size() > kMostStrands) throw Doubt(site.line, "so many sources of a value are right");
   under_way_.erase(&site);
   return stores_[&site] = std::move(strands);

@@ -35,6 +35,7 @@ class LabelFlow {
   Strands of_store(const Site& site);
 
  private:
+  Strands merged(const Site& site, const Strands& strands);
   Strands from_tags(const Site& site, const Access& read);
   Strands along(const Edge& edge, const Strands& strands) const;
   Strands resolved(Strands strands) const;

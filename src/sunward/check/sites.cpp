@@ -64,11 +64,12 @@ class SiteFinder {
  public:
   explicit SiteFinder(Sites& sites) : sites_(sites) {}
 
-  void find() {
+  void find(int64_t threads) {
     Context context{.site = {.commits = 0}};
     Indices uses;
     tile::for_each_operation(sites_.kernel.body,
                              [&](const tile::Operation& own) { add_formulas(own, uses); });
+    thread_cuts_ = exact_cuts({"thread", threads}, uses);
     for (const Axis& axis : sites_.kernel.grid)
       sites_.task.push_back(enter_by_digits(context, axis, uses));
     sites_.grid_levels = context.site.levels.size();
@@ -184,7 +185,7 @@ class SiteFinder {
     const tile::Operation operation = without_mask(written);
     if (!operation.reducer && operation.value == operation.target) return;
     Site& site = context.site;
-    Indices uses;
+    Indices uses = thread_cuts_;
     add_formulas(operation, uses);
     for (const tile::TileAxes* axes : {&operation.axes, &operation.reduce_axes}) {
       for (const auto& [axis, mode] : *axes) {
@@ -291,15 +292,17 @@ class SiteFinder {
   }
 
   Sites& sites_;
+  /// All sites cut a thread's number alike, so that what stays within a warp is seen to.
+  Indices thread_cuts_;
   size_t variables_ = 0;
   size_t reads_ = 0;
 };
 
 }  // namespace
 
-Sites find_sites(const tile::Kernel& kernel) {
+Sites find_sites(const tile::Kernel& kernel, int64_t threads) {
   Sites sites{kernel};
-  SiteFinder(sites).find();
+  SiteFinder(sites).find(threads);
   sites.writers.resize(kernel.buffers.size());
   for (const Site& site : sites.all) {
     if (site.write) sites.writers[site.write->buffer].push_back(&site);

@@ -62,7 +62,7 @@ struct Sites {
 };
 
 /// Throws Doubt past a limit on their number.
-Sites find_sites(const tile::Kernel& kernel);
+Sites find_sites(const tile::Kernel& kernel, int64_t threads);
 
 /// One run of a site: a value for each of its levels.
 struct Instance {
