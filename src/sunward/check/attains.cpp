@@ -20,18 +20,20 @@ class WitnessSearch {
   }
 
   bool run() {
-    std::vector<Facts> guessed;
     for (const bool inverts : {false, true}) {
-      std::ranges::move(guesses(inverts), std::back_inserter(guessed));
-      if (!guessed.empty() && guessed.back() == Facts()) return true;
+      if (std::ranges::count(guesses(inverts, Detail::linear), Facts()) > 0) return true;
     }
+    std::vector<Facts> guessed;
     std::vector<Facts> witnesses;
     for (int round = 0; round < kMostWitnesses; ++round) {
       const Smt::Answer answer = prover_.ask(facts_, !Formula::any_of(witnesses));
       if (answer != Smt::Answer::possible) return answer == Smt::Answer::impossible;
       const Point unserved = prover_.example();
-      std::optional<Facts> witness;
-      if (round >= kMostConstantWitnesses) witness = holding_at(guessed, unserved);
+      if (round == kMostConstantWitnesses) {
+        for (const bool inverts : {false, true})
+          std::ranges::move(guesses(inverts, Detail::any), std::back_inserter(guessed));
+      }
+      std::optional<Facts> witness = holding_at(guessed, unserved);
       if (!witness) witness = solved_at(unserved);
       if (!witness) break;
       witnesses.push_back(*std::move(witness));
@@ -41,6 +43,9 @@ class WitnessSearch {
   }
 
  private:
+  /// Guesses with divisions in them are costly to try, and seldom right.
+  enum class Detail : uint8_t { linear, any };
+
   /// What must hold for the strand to have the value with these choices. The others are 0.
   Facts needed_for(const Strand& strand, Substitution choices) const {
     Facts needed;
@@ -51,16 +56,21 @@ class WitnessSearch {
     return prover_.beyond(facts_, needed);
   }
 
-  std::vector<Facts> guesses(bool inverts) const {
+  /// It stops at one that always holds.
+  std::vector<Facts> guesses(bool inverts, Detail detail) const {
     std::vector<Facts> all;
+    const auto serves_all = [&](const Strand& strand, const Substitution& choices) {
+      const bool is_linear = std::ranges::all_of(choices, [](const auto& entry) { return entry.second.is_polynomial(); });
+      return (is_linear || detail == Detail::any) && all.emplace_back(needed_for(strand, choices)) == Facts();
+    };
     for (const Strand& strand : strands_) {
       if (inverts && strand.choices.empty()) continue;
       Substitution choices;
       if (inverts) choices = invert({{strand.value}, {value_}, strand.choices}, prover_, facts_);
-      if (all.emplace_back(needed_for(strand, choices)) == Facts()) break;
+      if (serves_all(strand, choices)) break;
       if (choices.size() == strand.choices.size()) continue;
       take_latest(choices, strand.choices, strand.facts);
-      if (all.emplace_back(needed_for(strand, choices)) == Facts()) break;
+      if (serves_all(strand, choices)) break;
     }
     return all;
   }

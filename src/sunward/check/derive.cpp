@@ -89,7 +89,7 @@ class Deriver {
     const Index offset = flatten(read->indices, sources.tensor(read->source).shape);
     for (const Index& coordinate : coordinates_at(tensor, offset))
       placement.coordinates.push_back(
-          prover_.simplified(Facts(read->guard), coordinate).substitute(position));
+          Prover(Deadline::max()).simplified(Facts(read->guard), coordinate).substitute(position));
     return placement;
   }
 
@@ -187,7 +187,8 @@ class Deriver {
       Axes apart = coordinates;
       for (Axis& axis : apart) axis = {"$" + axis.name, axis.extent};
       equations.targets = indices_of(apart);
-      const Substitution inverse = invert(equations, prover_, {});
+      Prover prover(Deadline::max());
+      const Substitution inverse = invert(equations, prover, {});
       if (!inverse.contains(depth.name) || has_part(product, 1 - side, route.part)) continue;
       const Index formula = inverse.at(depth.name).substitute(assign(apart, indices_of(coordinates)));
       const auto agrees = [&](const Route& other) {
@@ -304,7 +305,6 @@ class Deriver {
   const Group& group_;
   const ScheduledKernel& scheduled_;
   Footprints footprints_;
-  mutable Prover prover_{Deadline::max()};
   std::vector<Part> parts_;
   tile::Invariants invariants_;
 };

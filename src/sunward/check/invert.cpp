@@ -15,6 +15,10 @@ class Inverter {
       : equations_(equations), prover_(prover), facts_(facts) {}
 
   Substitution run() {
+    // In a tile that is wider than its matrix, such a digit would take the place of the next row.
+    for (const Axis& unknown : equations_.unknowns) {
+      if (equations_.limits.uses(unknown.name) && is_held_to_zero(unknown)) known_[unknown.name] = 0;
+    }
     for (size_t i = 0; i < equations_.formulas.size(); ++i)
       equate(equations_.formulas[i], equations_.targets[i]);
     while (!pending_.empty()) {
@@ -32,6 +36,13 @@ class Inverter {
     AtomPointer atom;
     Index weight;
   };
+
+  bool is_held_to_zero(const Axis& unknown) const {
+    return std::ranges::any_of(equations_.limits.margins(), [&](const Index& limit) {
+      return limit.stride_of(unknown.name).value_or(0) < 0 &&
+             limit.substitute({{unknown.name, 1}}).range().max < 0;
+    });
+  }
 
   std::optional<Index> value_of(const AtomPointer& atom) const {
     if (const auto found = known_.find(atom->text); found != known_.end()) return found->second;

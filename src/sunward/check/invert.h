@@ -13,6 +13,7 @@ struct Equations {
   Axes unknowns;
   /// Where an unknown is known only modulo something, the last value up to this one is taken.
   Substitution latest;
+  Facts limits;  ///< On the unknowns.
 };
 
 /// Reads the unknowns off as the digits of the targets, which are simplified under `facts`. Those

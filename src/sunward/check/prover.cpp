@@ -169,20 +169,30 @@ Index Prover::divided(const Facts& facts, const Index& index, const Index& divis
   return is_quotient ? index / divisor : index % divisor;
 }
 
+Index Prover::simplified(const Facts& facts, const Atom& atom) {
+  const Index a = simplified(facts, atom.left);
+  const Index b = simplified(facts, atom.right);
+  if (atom.kind == Atom::Kind::exclusive_or) return a ^ b;
+  if (atom.kind != Atom::Kind::minimum)
+    return divided(facts, a, b, atom.kind == Atom::Kind::quotient);
+  if (plainly(facts, b - a)) return a;
+  return plainly(facts, a - b) ? b : min(a, b);
+}
+
 Index Prover::simplified(const Facts& facts, const Index& index) {
   const auto simple = [&](const std::shared_ptr<const Atom>& atom) {
     if (atom->is_variable()) return Index::of({1, {atom}});
-    const Index a = simplified(facts, atom->left);
-    const Index b = simplified(facts, atom->right);
-    if (atom->kind == Atom::Kind::exclusive_or) return a ^ b;
-    if (atom->kind != Atom::Kind::minimum)
-      return divided(facts, a, b, atom->kind == Atom::Kind::quotient);
-    return plainly(facts, b - a) ? a : plainly(facts, a - b) ? b : min(a, b);
+    if (const auto found = simpler_.find(atom->text); found != simpler_.end()) return found->second;
+    return simpler_[atom->text] = simplified(facts, *atom);
   };
   const auto is_plain = [](const Index::Term& term) {
     return std::ranges::all_of(term.factors, &Atom::is_variable);
   };
   if (facts.margins().empty() || std::ranges::all_of(index.terms(), is_plain)) return index;
+  if (!(facts == simpler_under_)) {
+    simpler_under_ = facts;
+    simpler_.clear();
+  }
   Index sum = index.constant_term();
   for (const Index::Term& term : index.terms()) {
     Index product = term.coefficient;

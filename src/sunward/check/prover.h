@@ -25,6 +25,7 @@ int64_t value_at(const Index& index, const Point& point);
 
 /// Decides claims about indices: by algebra where that is plain, and else with Z3. Every answer of
 /// true is a proof, and false means that none was found. Each call may throw TimeIsUp.
+/// It remembers answers, so a name must mean the same variable in all the calls.
 class Prover {
  public:
   using Effort = Smt::Effort;
@@ -48,12 +49,15 @@ class Prover {
   void watch_time() const;
 
  private:
+  Index simplified(const Facts& facts, const Atom& atom);
   Index divided(const Facts& facts, const Index& index, const Index& divisor, bool is_quotient);
 
   Deadline deadline_;
   Smt smt_;
   Point example_;
   std::unordered_map<std::string, bool> answers_;
+  Facts simpler_under_;
+  std::unordered_map<std::string, Index> simpler_;  ///< By the text of an atom.
 };
 
 }  // namespace sunward::check

@@ -160,7 +160,7 @@ class RaceProver {
     const Axes element =
         make_axes(fmt::format("$e{}_", buffer_), sites_.kernel.buffers[buffer_].shape);
     const Event any = second_event_of(write, same_levels);
-    Equations equations{any.element, indices_of(element)};
+    Equations equations{.formulas = any.element, .targets = indices_of(element), .limits = any.facts};
     for (size_t level = same_levels; level < write.site->levels.size(); ++level)
       equations.unknowns.push_back(primed(write.site->levels[level]));
     Substitution inverse = invert(equations, prover_, {});

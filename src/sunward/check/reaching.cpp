@@ -76,12 +76,13 @@ Instance ReachingWrites::guess_writer(const Site& reader, const Access& read,
   Instance writer = another(*candidate.writer, first_of(own, candidate.same_levels));
   Equations equations{written_by(writer), read.indices,
                       primed_levels(*candidate.writer, candidate.same_levels)};
+  equations.limits = writer.facts();
   if (candidate.is_carried)
     equations.latest[equations.unknowns[0].name] = own[candidate.same_levels] - 1;
   Substitution values = invert(equations, prover_, facts);
   values.insert(equations.latest.begin(), equations.latest.end());
   if (values.size() < equations.unknowns.size())
-    take_latest(values, equations.unknowns, writer.facts());
+    take_latest(values, equations.unknowns, equations.limits);
   for (Index& value : writer.values) value = prover_.simplified(facts, value.substitute(values));
   return writer;
 }
@@ -184,7 +185,7 @@ std::vector<Edge> ReachingWrites::edges_between(const Site& reader, const Access
     positions[position.name] = choices.emplace_back(primed(position)).index();
   const auto element = [&] { return substitute(written_by(instance), positions); };
   // A variable that is one whole index, or a digit of it, has only one value that will do.
-  Substitution solved = invert({element(), read.indices, choices}, prover_, known);
+  Substitution solved = invert({element(), read.indices, choices, {}, instance.facts()}, prover_, known);
   const Facts hits = known + instance.facts() + same_element(element(), read.indices);
   std::erase_if(solved, [&](const auto& entry) {
     const Axis& choice = *std::ranges::find(choices, entry.first, &Axis::name);

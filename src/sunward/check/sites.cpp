@@ -244,12 +244,16 @@ class SiteFinder {
     Access access{element->source, substitute(element->indices, context.names)};
     access.guard = Facts(element->guard).substitute(context.names);
     access.chosen = chosen + access.guard;
-    for (const size_t dim : element->indirect_dims) {
+    for (size_t i = 0; i < element->indirect_dims.size(); ++i) {
+      const size_t dim = element->indirect_dims[i];
       const Size& extent = sites_.kernel.buffers[access.buffer].shape[dim];
-      const Axis& position = access.from_data.emplace_back(new_variable(extent));
-      access.indices[dim] = position.index();
-      access.guard.add(extent - 1 - position.index());
-      access.chosen.add(extent - 1 - position.index());
+      const Expr& position = element->operands[i];
+      access.indices[dim] = position->kind == ExprNode::Kind::index
+                                ? position->indices[0].substitute(context.names)
+                                : access.from_data.emplace_back(new_variable(extent)).index();
+      // Compiled code tests each such position, and stops at one that is outside.
+      access.guard.add_inside(access.indices[dim], extent);
+      access.chosen.add_inside(access.indices[dim], extent);
     }
     return access;
   }

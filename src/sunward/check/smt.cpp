@@ -6,12 +6,17 @@
 #include <bit>
 #include <unordered_map>
 
+#include "sunward/check/bisect.h"
+
 namespace sunward::check {
 namespace {
 
 /// In Z3's own units of work, so that an answer does not depend on the computer.
 constexpr unsigned kSlightWork = 30'000;
 constexpr unsigned kIntegerWork = 300'000;
+/// For bisection, before Z3 and after it. The first takes about as long as its easiest question.
+constexpr int64_t kFewBoxes = 3'000;
+constexpr int64_t kManyBoxes = 1'000'000;
 
 /// Enough for every value that a formula computes, with a sign.
 unsigned bits_for(const Formula& formula) {
@@ -173,11 +178,14 @@ Smt::Smt(Deadline deadline) : deadline_(deadline) {}
 Smt::~Smt() = default;
 
 Smt::Answer Smt::ask(const Formula& formula, Effort effort, Point& example) {
+  Answer answer = bisect(formula, kFewBoxes, example);
+  if (answer != Answer::unknown) return answer;
   try {
     if (!state_) state_ = std::make_unique<State>();
     const bool is_full = effort == Effort::full;
     state_->limit(is_full ? kIntegerWork : kSlightWork, deadline_);
-    const Answer answer = state_->over_integers(formula, is_full ? &example : nullptr);
+    answer = state_->over_integers(formula, is_full ? &example : nullptr);
+    if (answer == Answer::unknown && is_full) answer = bisect(formula, kManyBoxes, example);
     if (answer != Answer::unknown || !is_full) return answer;
     state_->limit(0, deadline_);
     return state_->over_bits(formula, example);
