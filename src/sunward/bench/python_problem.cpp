@@ -169,7 +169,7 @@ class PythonProblem final : public Problem {
 }  // namespace
 
 bool is_graph_file(const Path& path) {
-  return ending_of(path) == ".onnx" || ending_of(path) == ".graph";
+  return ending_of(path) == ".onnx" || ending_of(path) == ".graph" || ending_of(path) == ".gemm";
 }
 
 std::unique_ptr<Problem> ProblemReader::open(const Path& path, const Path& folder) {

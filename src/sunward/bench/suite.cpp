@@ -21,7 +21,7 @@ bool is_problem_folder(const Path& path) {
 bool is_problem_file(const Path& path) {
   const std::string ending = ending_of(path);
   if (ending == ".py") return read_file(path).find("def get_inputs") != std::string::npos;
-  return ending == ".onnx" || ending == ".pt2" || ending == ".graph";
+  return ending == ".onnx" || ending == ".pt2" || ending == ".graph" || ending == ".gemm";
 }
 
 /// With 2_x before 10_x.

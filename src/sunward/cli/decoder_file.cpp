@@ -22,7 +22,7 @@ bool is_hub_name(const Path& model) {
   const std::string ending = ending_of(model);
   return std::ranges::count(name, '/') == 1 && std::ranges::all_of(name, is_plain) &&
          model.has_filename() && !is_there(model.parent_path()) && ending != ".onnx" &&
-         ending != ".graph" && ending != ".json" && !is_for_python(model);
+         ending != ".graph" && ending != ".gemm" && ending != ".json" && !is_for_python(model);
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ using NamedArrays = std::map<std::string, Array>;
     throw InputError("{} is a folder; name a model's file", name);
   if (failure) throw InputError("cannot read {}: {}", name, failure.message());
   throw InputError(
-      "{} is not an .onnx, .pt2, .py or .graph file; export the model as one, or rename it", name);
+      "{} is not an .onnx, .pt2, .py, .gemm or .graph file; export the model as one, or rename it",
+      name);
 }
 
 void check_ranges(const std::map<std::string, Range>& dims) {
@@ -102,6 +103,18 @@ Graph load_text(const ModelRequest& request) {
   return narrow(std::move(graph), dims);
 }
 
+LoadedModel load_description(const ModelRequest& request, Purpose purpose) {
+  std::map<std::string, int64_t> sizes;
+  for (const auto& [name, range] : request.dims) {
+    if (range.min != range.max && purpose == Purpose::optimize)
+      throw InputError("a .gemm file's sizes are fixed; give {} one value", quote(name));
+    sizes[name] = range.max;
+  }
+  const auto description =
+      std::make_shared<const gemm::Description>(gemm::read_description(request.file, sizes));
+  return {.graph = description->graph, .description = description};
+}
+
 LoadedModel load_traced(const ModelRequest& request, Purpose purpose) {
   const bool only_counted = purpose == Purpose::bound;
   TracedModel model =
@@ -116,9 +129,10 @@ LoadedModel load_traced(const ModelRequest& request, Purpose purpose) {
 LoadedModel read_any(const ModelRequest& request, Purpose purpose) {
   if (request.traced || is_for_python(request.file)) return load_traced(request, purpose);
   const std::string ending = ending_of(request.file);
-  if (ending != ".onnx" && ending != ".graph") refuse_kind(request.file);
+  if (ending != ".onnx" && ending != ".graph" && ending != ".gemm") refuse_kind(request.file);
   if (request.eval || !request.settings.empty())
     throw InputError("--set and --eval are for models in Python files; leave them out");
+  if (ending == ".gemm") return load_description(request, purpose);
   return {ending == ".onnx" ? load_onnx(request, purpose) : load_text(request)};
 }
 

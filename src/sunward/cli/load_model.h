@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "sunward/base/files.h"
+#include "sunward/gemm/description.h"
 #include "sunward/graph/graph.h"
 #include "sunward/import/traced.h"
 
@@ -33,6 +35,7 @@ struct LoadedModel {
   std::vector<Example> examples;
   std::string mode;
   std::set<TensorId> frozen;
+  std::shared_ptr<const gemm::Description> description;  ///< Of a `.gemm` file.
 };
 
 /// Throws InputError.

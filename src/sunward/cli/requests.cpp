@@ -62,6 +62,7 @@ OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSetting
   LoadedModel model = load_model(request, Purpose::optimize);
   options.inputs = std::move(model.inputs);
   options.examples = std::move(model.examples);
+  options.description = model.description;
   options.progress = observer.progress;
   options.should_stop = observer.should_stop;
   OptimizeReport report{.model = request.file,

@@ -63,6 +63,7 @@ int parse_architecture(std::string_view name) {
   std::string digits(name);
   for (char& c : digits) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   if (digits.starts_with("sm_")) digits.erase(0, 3);
+  if (digits == "90a") digits.pop_back();
   int capability = 0;
   const auto [end, failure] =
       std::from_chars(digits.data(), digits.data() + digits.size(), capability);

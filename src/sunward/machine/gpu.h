@@ -38,7 +38,7 @@ struct Gpu {
 /// A well-known card of this compute capability, or of the nearest one before it.
 /// Throws InputError for one before 7.5.
 Gpu typical_gpu(int capability);
-/// Takes "sm_90" in any letter case, or "90". Throws InputError.
+/// Takes "sm_90" in any letter case, "sm_90a" or "90". Throws InputError.
 int parse_architecture(std::string_view name);
 
 }  // namespace sunward

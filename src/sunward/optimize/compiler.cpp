@@ -10,7 +10,7 @@
 #include "sunward/machine/topology.h"
 #include "sunward/optimize/optimize.h"
 #include "sunward/rewrite/access.h"
-#include "sunward/tile/printer.h"
+#include "sunward/schedule/simt/library_call.h"
 
 namespace sunward {
 namespace {
@@ -60,7 +60,9 @@ Array pack(const Packing& packing) {
                            to_dims(extents_of(packing.node.axes)));
 }
 
-CompiledKernel library_call(const tile::LibraryGemm& gemm, const std::string& tile_text) {
+CompiledKernel library_call(const Backend& backend, const tile::LibraryGemm& gemm,
+                            const std::string& tile_text) {
+  if (gemm.cutlass) return backend.compile_cutlass(gemm);
   return {
       .source = {
           .symbol = "library_" + fingerprint(tile_text).substr(0, 20),
@@ -134,7 +136,7 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
   for (const auto& change : changes) {
     jobs.emplace_back([&, group = change.first] {
       ScheduledKernel scheduled = build_kernel(problem(group), change.second);
-      texts[group] = tile::print_kernel(scheduled.kernel);
+      texts[group] = simt::text_of(scheduled);
       libraries[group] = scheduled.library;
       kernels[group] = std::move(scheduled.kernel);
       build[group] = {change.second, nullptr, std::move(scheduled.arguments),
@@ -147,7 +149,7 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
   for (const auto& [group, schedule] : changes) {
     if (compiled_.contains(texts[group]) || fresh.contains(texts[group])) continue;
     jobs.emplace_back([&, group = group, &code = fresh[texts[group]]] {
-      CompiledKernel compiled = libraries[group] ? library_call(*libraries[group], texts[group])
+      CompiledKernel compiled = libraries[group] ? library_call(backend_, *libraries[group], texts[group])
                                                  : backend_.compile(kernels[group]);
       compiled.tile_text = texts[group];
       code = std::make_shared<CompiledKernel>(std::move(compiled));

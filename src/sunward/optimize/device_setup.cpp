@@ -1,11 +1,14 @@
 #include <algorithm>
 
+#include "sunward/gemm/choose_tiling.h"
+#include "sunward/gemm/description.h"
 #include "sunward/judge/checker.h"
 #include "sunward/judge/runner.h"
 #include "sunward/measure/host_machine.h"
 #include "sunward/optimize/setup.h"
 #include "sunward/runtime/model.h"
 #include "sunward/target/cuda/backend.h"
+#include "sunward/target/cuda/cutlass/builder.h"
 #include "sunward/target/opencl/backend.h"
 
 namespace sunward {
@@ -49,12 +52,22 @@ Gpu gpu_of(const DeviceFacts& facts) {
   return gpu;
 }
 
+/// What to build for without a suitable GPU, or 0 if nothing says.
+int named_capability(const OptimizeOptions& options) {
+  if (!options.arch.empty()) return parse_architecture(options.arch);
+  return options.description ? capability_of(options.description->architecture) : 0;
+}
+
 /// Nothing, and why in `cannot_run`, unless there is a GPU that runs the wanted architecture.
 std::optional<DeviceFacts> find_gpu(const OptimizeOptions& options, std::string& cannot_run) {
-  const int wanted = options.arch.empty() ? 0 : parse_architecture(options.arch);
+  const int wanted = named_capability(options);
   try {
     DeviceFacts facts(options);
-    if (wanted == 0 || facts["capability"] == wanted) return facts;
+    const auto found = static_cast<int>(facts["capability"]);
+    const bool is_described = options.description && options.arch.empty();
+    if (is_described ? suits(options.description->architecture, found)
+                     : wanted == 0 || found == wanted)
+      return facts;
     cannot_run =
         fmt::format("the GPU, {}, is an sm_{}", printable(facts.name()), facts["capability"]);
   } catch (const Error& error) {
@@ -67,12 +80,38 @@ std::optional<DeviceFacts> find_gpu(const OptimizeOptions& options, std::string&
   return std::nullopt;
 }
 
+void check_description(const gemm::Description& description, const Gpu& gpu, bool tf32) {
+  if (!suits(description.architecture, gpu.capability)) {
+    throw InputError("the file is for {}, which {} cannot run; change one of them",
+                     name_of(description.architecture), gpu.architecture());
+  }
+  if (description.uses_tf32() && !tf32)
+    throw InputError("CUTLASS would multiply this file's f32 as TF32; allow that with --tf32");
+  for (const gemm::Call& call : description.calls)
+    gemm::check_fits(call.product, gpu);
+}
+
+/// Why tuning cannot try CUTLASS, or nothing if it can.
+std::string why_no_cutlass(const OptimizeOptions& options, const Gpu& gpu) {
+  constexpr double kLeastBudget = 60;
+  if (gpu.capability < 80) return "it needs sm_80 or later";
+  if (options.budget < kLeastBudget)
+    return fmt::format("a build takes about a minute; give a budget of {} s or more", kLeastBudget);
+  try {
+    cuda::CutlassBuilder();
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 }  // namespace
 
 Setup cuda_setup(const OptimizeOptions& options) {
   Setup setup;
   const std::optional<DeviceFacts> facts = find_gpu(options, setup.cannot_run);
-  const Gpu gpu = facts ? gpu_of(*facts) : typical_gpu(parse_architecture(options.arch));
+  const Gpu gpu = facts ? gpu_of(*facts) : typical_gpu(named_capability(options));
+  if (options.description) check_description(*options.description, gpu, options.tf32);
   const bool is_recent = gpu.capability >= 80;
   if (options.tf32 && !is_recent)
     throw InputError("{} has no TF32; leave that option out", gpu.architecture());
@@ -85,6 +124,8 @@ Setup cuda_setup(const OptimizeOptions& options) {
                                            .has_tensor_cores = is_recent,
                                            .allows_tf32 = options.tf32,
                                            .has_library = facts && (*facts)["library"] != 0}};
+  setup.no_cutlass = why_no_cutlass(options, gpu);
+  if (setup.no_cutlass.empty()) setup.hardware.device->cutlass_capability = gpu.capability;
   setup.name = gpu.name;
   setup.machine = gpu.machine(options.tf32);
   if (facts) {

@@ -15,6 +15,7 @@
 #include "sunward/optimize/winner.h"
 #include "sunward/runtime/artifact.h"
 #include "sunward/runtime/model.h"
+#include "sunward/schedule/simt/cutlass_call.h"
 
 namespace sunward {
 namespace {
@@ -55,7 +56,9 @@ class Optimization {
         ranges_(ranges_of(graph)),
         workload_(make_workload(graph, sizes_of_given(ranges_, input_names(graph), options.inputs),
                                 options.inputs)),
-        plan_(plan_for(graph, setup.hardware, algorithms)),
+        plan_(options.description && options.target == Target::cuda
+                  ? make_described_plan(*options.description)
+                  : plan_for(graph, setup.hardware, algorithms)),
         compiler_(plan_, setup.hardware, *setup.backend),
         result_{.isa = setup.backend->instruction_set(),
                 .threads = setup.hardware.threads,
@@ -137,6 +140,7 @@ class Optimization {
   /// Replaces the build and its verdict if tuning finds one that is faster as a whole.
   void tune(const Judge& judge, Judge::Verified& verified) {
     constexpr int kFinalRounds = 11;
+    warn_of_missing_cutlass();
     const double start = now();
     std::vector<double> bounds(build_.size());
     for (size_t step = 0; setup_.machine && step < bounds.size(); ++step)
@@ -171,6 +175,15 @@ class Optimization {
     verified = verify(judge, {});
     result_.kept = tuner.kept();
     result_.tuning_speedup = speedup;
+  }
+
+  void warn_of_missing_cutlass() {
+    if (setup_.no_cutlass.empty()) return;
+    for (size_t group = 0; group < plan_.groups.size(); ++group) {
+      if (!simt::suits_cutlass(compiler_.problem(group))) continue;
+      result_.warnings.push_back("tuning did not try CUTLASS: " + setup_.no_cutlass);
+      return;
+    }
   }
 
   /// The contest needs processes on this computer, so a board's winner has only the checks above.

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,10 @@
 #include "sunward/target/backend.h"
 
 namespace sunward {
+
+namespace gemm {
+struct Description;
+}
 
 struct OptimizeOptions {
   /// Seconds of tuning, after the first verified build. With 0, default schedules are kept.
@@ -39,6 +44,8 @@ struct OptimizeOptions {
   std::string runner;
   /// If not, the artifact is only checked: the result has no times, and nothing is tuned.
   bool is_timed = true;
+  /// The `.gemm` file that the graph is of. On CUDA, its kernels are built as it says.
+  std::shared_ptr<const gemm::Description> description;
 };
 
 class Interrupted : public Error {

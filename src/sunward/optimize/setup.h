@@ -26,6 +26,7 @@ struct Setup {
   std::string cannot_run;  ///< If there are none either: why, and what to install.
   /// A device, or what `--runner` reaches. It takes the place of the three above.
   std::optional<Venue> device;
+  std::string no_cutlass;  ///< On CUDA: why tuning cannot try CUTLASS, if it cannot.
 };
 
 /// Where one model's kernels are checked.

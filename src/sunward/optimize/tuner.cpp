@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "sunward/measure/timing.h"
-#include "sunward/tile/printer.h"
+#include "sunward/schedule/simt/library_call.h"
 
 namespace sunward {
 namespace {
@@ -50,7 +50,11 @@ void Tuner::run() {
     while (!should_stop()) {
       const Proposals proposals = propose();
       if (proposals.empty()) return;
-      play_round(proposals);
+      try {
+        play_round(proposals);
+      } catch (const LibraryBuildError& error) {
+        say(fmt::format("warning: dropped a round of trial kernels, since {}", error.what()));
+      }
       say(fmt::format("tuning: {:.0f} of {:.0f} s, {} trials, {} kept", now() - start_,
                       options_.budget, trials_, kept_));
     }
@@ -89,7 +93,7 @@ std::optional<Schedule> Tuner::next_schedule(Kind& kind) {
   for (const Schedule& schedule : neighbours(problem, current.schedule)) {
     if (!kind.tried.insert(schedule.text()).second) continue;
     // Different knobs can come to the same kernel.
-    const std::string text = tile::print_kernel(build_kernel(problem, schedule).kernel);
+    const std::string text = simt::text_of(build_kernel(problem, schedule));
     if (text != current.code->tile_text && kind.tried.insert(text).second) return schedule;
   }
   return std::nullopt;

@@ -1,1 +1,1 @@
-sunward_layer(rewrite USES graph)
+sunward_layer(rewrite USES gemm)

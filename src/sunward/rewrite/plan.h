@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -7,6 +8,11 @@
 #include "sunward/rewrite/layout.h"
 
 namespace sunward {
+
+namespace gemm {
+struct Call;
+struct Description;
+}  // namespace gemm
 
 /// The shapes of kernel. Each has its own schedules.
 enum class Family : uint8_t {
@@ -34,6 +40,7 @@ struct Group {
   std::vector<Stage> stages;
   std::vector<TensorId> outputs;  ///< Those that it leaves in memory.
   bool in_place = false;          ///< A scatter whose output already holds its base.
+  std::shared_ptr<const gemm::Call> described;  ///< Set if a `.gemm` file says how to build it.
 };
 
 /// A graph as it will run.
@@ -52,6 +59,9 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fas
 /// The same for a device with this many multiprocessors. Convolutions pad as they read, long
 /// reductions are split, and an attention group is a SoftmaxAttention and perhaps one map after it.
 Plan make_device_plan(Graph graph, int threads, int64_t units);
+
+/// One kernel for each product and each transform, just as they are written.
+Plan make_described_plan(const gemm::Description& description);
 
 /// Makes it safe for each state's output to be the memory of its input: a scatter writes in place
 /// if nothing reads the old value after it, and anything else is copied there at the very end.

@@ -42,6 +42,7 @@ std::vector<Manifest::Launch> write_kernels(const Path& folder, const Program& p
       write_file(folder / (entry->second + ".tile"), step.kernel->tile_text);
       write_file((folder / entry->second).concat(program.backend->source_ending()),
                  step.kernel->source.text);
+      for (const auto& [name, text] : step.kernel->headers) write_file(folder / name, text);
     }
     launches.push_back({step.name, entry->second});
   }

@@ -204,6 +204,9 @@ std::map<std::string_view, std::string_view> embedded_headers() {
       {"cuda_blas.h",
 #include "cuda_blas.h.text"
       },
+      {"cuda_launcher.h",
+#include "cuda_launcher.h.text"
+      },
       {"cuda_device.h",
 #include "cuda_device.h.text"
       },
@@ -219,6 +222,7 @@ std::string device_header(Target target) { return fmt::format("{}_device.h", nam
 Dims form_of(const KernelSource& kernel) {
   const tile::LibraryGemm gemm = kernel.library.value_or(tile::LibraryGemm());
   const int64_t type = !kernel.library           ? 0
+                       : gemm.cutlass ? 4
                        : gemm.type == DType::f32 ? 1
                        : gemm.type == DType::f16 ? 2
                                                  : 3;

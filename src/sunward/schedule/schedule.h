@@ -22,6 +22,7 @@ struct DeviceLimits {
   bool has_tensor_cores = false;
   bool allows_tf32 = false;
   bool has_library = false;  ///< Of matrix products.
+  int cutlass_capability = 0;  ///< Such as 90, if tuning may build CUTLASS kernels.
 };
 
 /// What schedules need to know of a machine.

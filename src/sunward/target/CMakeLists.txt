@@ -1,6 +1,7 @@
-sunward_layer(target USES machine lower LINKS ${CMAKE_DL_LIBS})
+sunward_layer(target USES gemm lower LINKS ${CMAKE_DL_LIBS})
 sunward_embed(target cpu/prelude.h rvv/rvv.h simt/scalars.h cuda/cuda_prelude.h cuda/ptx.h
-              opencl/opencl_prelude.h)
+              opencl/opencl_prelude.h cuda/cutlass/product_terms.h cuda/cutlass/product_common.h
+              cuda/cutlass/product_sm80.h cuda/cutlass/product_sm90.h)
 
 if(SUNWARD_BUILD_TESTS)
   # For bench/rvv.py.

@@ -25,4 +25,8 @@ Target find_target(std::string_view name) {
   return static_cast<Target>(found - kTargetNames.begin());
 }
 
+CompiledKernel Backend::compile_cutlass(const tile::LibraryGemm& /*call*/) const {
+  throw Error("the target {} has no CUTLASS kernels", name_of(target()));
+}
+
 }  // namespace sunward

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "sunward/base/error.h"
 #include "sunward/base/files.h"
 #include "sunward/tile/kernel.h"
 #include "sunward/tile/library_gemm.h"
@@ -41,7 +42,7 @@ struct KernelSource {
   int64_t threads = 1;
   int64_t shared_bytes = 0;
   bool checks_indices = false;
-  std::optional<tile::LibraryGemm> library;  ///< If set, there is no code of our own.
+  std::optional<tile::LibraryGemm> library;  ///< If set, a vendor's library does the work.
 };
 
 /// What a GPU's assembler gave a kernel.
@@ -60,9 +61,17 @@ struct CompiledKernel {
   std::function<double(const Substitution& sizes)> model;
   /// Whether the target has no vector form for something that the schedule put on vectors.
   bool is_partly_scalar = false;
+  /// What its source includes, by name, if that is more than the backend's headers.
+  std::map<std::string, std::string_view> headers;
 
-  /// None for a library's kernel.
+  /// None for cuBLASLt's kernel.
   std::string object_bytes() const { return object.empty() ? "" : read_file(object); }
+};
+
+/// A vendor's compiler failed on a kernel of the vendor's library.
+class LibraryBuildError : public Error {
+ public:
+  using Error::Error;
 };
 
 /// Takes tile kernels to machine code for one target. Several threads may call it at once.
@@ -78,6 +87,8 @@ class Backend {
   virtual std::string instruction_set() const = 0;
   /// Lowers, prints and compiles a kernel as a schedule wrote it. It leaves `tile_text` empty.
   virtual CompiledKernel compile(const tile::Kernel& scheduled) const = 0;
+  /// The same for a kernel that CUTLASS does. Only CUDA has those.
+  virtual CompiledKernel compile_cutlass(const tile::LibraryGemm& call) const;
 
   /// Of the files of source, such as ".cpp".
   virtual std::string_view source_ending() const = 0;

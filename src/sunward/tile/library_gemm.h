@@ -1,8 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "sunward/base/dtype.h"
+
+namespace sunward::gemm {
+struct Product;
+}
 
 namespace sunward::tile {
 
@@ -20,6 +26,10 @@ struct LibraryGemm {
   int64_t right = 0;
   int64_t bias = -1;
   int64_t output = 0;
+
+  /// If set, CUTLASS does this product, and of the above only the three positions count.
+  std::shared_ptr<const gemm::Product> cutlass;
+  std::vector<int64_t> extras;  ///< The positions of what its epilogue reads.
 };
 
 }  // namespace sunward::tile

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda_blas.h"
+#include "cuda_launcher.h"
 
 namespace {
 
@@ -102,6 +103,11 @@ class Device {
 
   bool load(const Code& code, Kernel* kernel) {
     *kernel = {code.form};
+    if (code.form.gemm.type == Launcher::kType) {
+      kernel->function = calloc(1, sizeof(Launcher));
+      return kernel->function != nullptr ? ((Launcher*)kernel->function)->open(code)
+                                         : fail("there is not enough memory");
+    }
     if (code.form.gemm.type != 0) return blas_.prepare(code.form.gemm, &kernel->function);
     return CU(cuModuleLoadData, &kernel->module, code.start) &&
            CU(cuModuleGetFunction, &kernel->function, kernel->module, code.symbol) &&
@@ -109,7 +115,12 @@ class Device {
               (int)code.form.shared_bytes);
   }
   void unload(const Kernel& kernel) {
-    if (kernel.form.gemm.type != 0 && kernel.function != nullptr) blas_.discard(kernel.function);
+    if (kernel.form.gemm.type == Launcher::kType && kernel.function != nullptr) {
+      ((Launcher*)kernel.function)->close();
+      free(kernel.function);
+    } else if (kernel.form.gemm.type != 0 && kernel.function != nullptr) {
+      blas_.discard(kernel.function);
+    }
     if (kernel.module != nullptr) CU(cuModuleUnload, kernel.module);
   }
 
@@ -124,6 +135,7 @@ class Device {
     }
     for (long i = 0; i < launch.size_count; ++i)
       arguments[launch.buffer_count + i] = &launch.sizes[i];
+    if (form.gemm.type == Launcher::kType) return ((Launcher*)function)->launch(pointers, stream_);
     if (form.gemm.type != 0) return blas_.multiply(function, form.gemm, pointers, stream_);
     return launch.tasks == 0 ||
            CU(cuLaunchKernel, function, (unsigned)launch.tasks, 1U, 1U, (unsigned)form.threads, 1U,

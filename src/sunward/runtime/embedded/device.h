@@ -20,7 +20,8 @@ struct Address {
   long offset;
 };
 
-// As tile::LibraryGemm. `type` is 0 for a kernel of our own, then 1 for f32, 2 for f16, 3 for bf16.
+// As tile::LibraryGemm. `type` is 0 for a kernel of our own, then 1 for f32, 2 for f16, 3 for bf16,
+// and 4 for any of CUTLASS's.
 struct Gemm {
   long type, rows, columns, depth, left_is_transposed, right_is_transposed, allows_tf32;
   long left, right, bias, output;

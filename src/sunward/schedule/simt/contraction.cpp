@@ -2,7 +2,7 @@
 // outputs, and each of its threads `thread_rows` by `thread_columns`. Both operands come through
 // shared memory, `depth` steps at a time, in a pipeline of `stages`. Weights are packed tile by
 // tile.
-// The schedule `library=1` leaves a plain product to the vendor.
+// The schedule `library=1` leaves a plain product to cuBLASLt, and `cutlass=1` to CUTLASS.
 
 #include <algorithm>
 
@@ -10,6 +10,7 @@
 #include "sunward/rewrite/access.h"
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/simt/block_product.h"
+#include "sunward/schedule/simt/cutlass_call.h"
 #include "sunward/schedule/simt/families.h"
 #include "sunward/schedule/simt/library_call.h"
 
@@ -107,6 +108,7 @@ int64_t row_tiles_together(const Size& tiles) {
 
 ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
   if (schedule.knobs.contains("library")) return as_library_call(problem).value();
+  if (schedule.knobs.contains("cutlass")) return as_cutlass_call(problem, schedule);
   KernelBuilder builder(problem);
   const Hardware& hardware = problem.hardware;
   const Product product = make_product(builder, problem);
@@ -259,7 +261,8 @@ Schedule initial(const Problem& problem) { return Chooser(problem).ranked().at(0
 
 std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
   constexpr size_t kSizesToTry = 6;
-  if (current.knobs.contains("library")) return {};
+  if (current.knobs.contains("library") || current.knobs.contains("cutlass"))
+    return cutlass_schedules(problem);
   const Chooser chooser(problem);
   std::vector<Schedule> found = chooser.ranked();
   found.resize(std::min(found.size(), kSizesToTry));
@@ -271,6 +274,8 @@ std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
   }
   if (problem.hardware.device->has_library && as_library_call(problem))
     found.push_back({{{"library", 1}}});
+  // Last, since each takes a minute to build.
+  std::ranges::copy(cutlass_schedules(problem), std::back_inserter(found));
   return found;
 }
 

@@ -19,6 +19,7 @@ bool is_thin(const Problem& problem) {
 }  // namespace
 
 FamilySchedules schedules_of(const Problem& problem) {
+  if (problem.group.described) return described::schedules();
   switch (problem.group.family) {
     case Family::map:
     case Family::window: return patches::schedules();

@@ -12,6 +12,7 @@ namespace rows { FamilySchedules schedules(); }     // Thin contractions too.
 namespace contraction { FamilySchedules schedules(); }
 namespace attention { FamilySchedules schedules(); }
 namespace ordered { FamilySchedules schedules(); }
+namespace described { FamilySchedules schedules(); }  // The products of a .gemm file.
 // clang-format on
 
 FamilySchedules schedules_of(const Problem& problem);

@@ -1,27 +1,19 @@
 #include "sunward/schedule/simt/library_call.h"
 
+#include <fmt/core.h>
+
+#include "sunward/gemm/product.h"
 #include "sunward/rewrite/access.h"
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/tiling.h"
+#include "sunward/tile/printer.h"
 
 namespace sunward::simt {
 namespace {
 
-bool lies_as(const Expr& element, DType type, const Axes& axes) {
-  return is_plain_load(element) && element.type() == type &&
-         element->indices[0] == flatten(indices_of(axes), extents_of(axes));
-}
-
-/// The three statements of a finished kernel, read as a library's product.
-std::optional<tile::LibraryGemm> read_gemm(const tile::Kernel& kernel) {
-  const auto& multiply = std::get<tile::Operation>(kernel.body.end()[-2]);
-  const auto& write = std::get<tile::Operation>(kernel.body.back());
-  const Axis& row = kernel.grid[0];
-  const Axis& column = kernel.grid[1];
-  const Axis& depth = multiply.reduce_axes[0].axis;
-  const Expr left = unwidened(multiply.value->operands[0]);
-  const Expr right = unwidened(multiply.value->operands[1]);
-  const DType type = write.target.type();
+std::optional<tile::LibraryGemm> read_gemm(const PlainProduct& plain) {
+  const auto& [scheduled, batch, row, column, depth, left, right, sum, whole, target] = plain;
+  const DType type = target.type();
   tile::LibraryGemm gemm{.type = type,
                          .rows = row.extent.value(),
                          .columns = column.extent.value(),
@@ -30,15 +22,14 @@ std::optional<tile::LibraryGemm> read_gemm(const tile::Kernel& kernel) {
                          .right_is_transposed = !lies_as(right, type, {depth, column}),
                          .left = left->source,
                          .right = right->source,
-                         .output = write.target->source};
-  Expr result = write.value;
+                         .output = target->source};
+  Expr result = whole;
   if (result->is(Op::add) && lies_as(result->operands[1], type, {column})) {
     gemm.bias = result->operands[1]->source;
     result = Expr(result->operands[0]);
   }
   const bool is_plain = (type == DType::f32 || type == DType::f16 || type == DType::bf16) &&
-                        result == cast(multiply.target, type) &&
-                        lies_as(write.target, type, {row, column}) &&
+                        result == cast(sum, type) && lies_as(target, type, {row, column}) &&
                         (!gemm.left_is_transposed || lies_as(left, type, {depth, row})) &&
                         (!gemm.right_is_transposed || lies_as(right, type, {column, depth}));
   return is_plain ? std::optional(gemm) : std::nullopt;
@@ -46,13 +37,17 @@ std::optional<tile::LibraryGemm> read_gemm(const tile::Kernel& kernel) {
 
 }  // namespace
 
-std::optional<ScheduledKernel> as_library_call(const Problem& problem) {
+bool lies_as(const Expr& element, DType type, const Axes& axes) {
+  return is_plain_load(element) && element.type() == type &&
+         element->indices[0] == flatten(indices_of(axes), extents_of(axes));
+}
+
+std::optional<PlainProduct> plain_product(const Problem& problem) {
   KernelBuilder builder(problem);
   Nest nest = make_nest(builder, problem);
   const auto [batch, row, column] = nest.as_product();
   const Axis depth = nest.flatten_axes(Axes(nest.reduce_axes), "depth");
-  if (batch.extent != 1 || !nest.domain.always() ||
-      depends_on_sizes(extents_of({row, column, depth})))
+  if (!nest.domain.always() || depends_on_sizes(extents_of({batch, row, column, depth})))
     return std::nullopt;
   tile::Block body;
   const Expr sum =
@@ -63,12 +58,33 @@ std::optional<ScheduledKernel> as_library_call(const Problem& problem) {
                                       .target = sum,
                                       .value = nest.term},
                       tile::store(nest.target, nest.result(sum))});
-  ScheduledKernel scheduled = builder.finish({row, column}, body);
-  scheduled.library = read_gemm(scheduled.kernel);
+  // Finishing numbers the buffers anew, so the parts are read back from the kernel.
+  const ScheduledKernel scheduled =
+      builder.finish(batch.extent == 1 ? Axes{row, column} : Axes{batch, row, column}, body);
+  const auto& multiply = std::get<tile::Operation>(scheduled.kernel.body.end()[-2]);
+  const auto& write = std::get<tile::Operation>(scheduled.kernel.body.back());
+  const std::vector<Expr>& factors = multiply.value->operands;
+  return PlainProduct{scheduled, batch, row, column, depth, unwidened(factors[0]),
+                      unwidened(factors[1]), multiply.target, write.value, write.target};
+}
+
+std::optional<ScheduledKernel> as_library_call(const Problem& problem) {
+  const std::optional<PlainProduct> plain = plain_product(problem);
+  if (!plain || plain->batch.extent != 1) return std::nullopt;
+  ScheduledKernel scheduled = plain->scheduled;
+  scheduled.library = read_gemm(*plain);
   if (!scheduled.library) return std::nullopt;
   scheduled.library->allows_tf32 =
       problem.hardware.device->allows_tf32 && scheduled.library->type == DType::f32;
   return scheduled;
+}
+
+std::string text_of(const ScheduledKernel& scheduled) {
+  const std::string text = tile::print_kernel(scheduled.kernel);
+  if (!scheduled.library || !scheduled.library->cutlass) return text;
+  const gemm::Product& product = *scheduled.library->cutlass;
+  return fmt::format("{}# CUTLASS does this as a {} for {}: {}\n", text, name_of(product.operation),
+                     name_of(product.architecture), product.tiling.text());
 }
 
 }  // namespace sunward::simt

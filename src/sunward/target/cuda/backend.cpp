@@ -5,7 +5,10 @@
 #include <cstdlib>
 
 #include "sunward/base/hash.h"
+#include "sunward/gemm/product.h"
 #include "sunward/lower/lower.h"
+#include "sunward/target/cuda/cutlass/builder.h"
+#include "sunward/target/cuda/cutlass/source.h"
 #include "sunward/target/cuda/dialect.h"
 #include "sunward/target/cuda/time_model.h"
 #include "sunward/target/simt/emit.h"
@@ -36,6 +39,12 @@ std::optional<Resources> resources_in(const std::string& log, const KernelSource
                    gpu.occupancy(source.threads, *registers, source.shared_bytes)};
 }
 
+/// A grouped product's log also has a small kernel that fills in a table.
+std::string from_main_kernel(const std::string& log) {
+  const size_t start = log.find("Function properties for _ZN7cutlass");
+  return start == std::string::npos ? log : log.substr(start);
+}
+
 }  // namespace
 
 Backend::Backend(Gpu gpu)
@@ -63,6 +72,17 @@ CompiledKernel Backend::compile(const tile::Kernel& scheduled) const {
           .object = object,
           .resources = resources_in(read_file(log), source, gpu_),
           .model = time_model(lowered, gpu_)};
+}
+
+CompiledKernel Backend::compile_cutlass(const tile::LibraryGemm& call) const {
+  CompiledKernel kernel{.source = cutlass_source(call), .headers = cutlass_headers(call)};
+  kernel.headers.merge(headers());
+  const bool is_hopper = call.cutlass->architecture == gemm::Architecture::sm_90a;
+  const auto [library, log] = CutlassBuilder().build(
+      kernel.source, kernel.headers, is_hopper ? "90a" : std::to_string(gpu_.capability));
+  kernel.object = library;
+  kernel.resources = resources_in(from_main_kernel(log), kernel.source, gpu_);
+  return kernel;
 }
 
 std::map<std::string, std::string_view> Backend::headers() const {

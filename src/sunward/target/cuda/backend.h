@@ -15,6 +15,7 @@ class Backend final : public sunward::Backend {
   Target target() const override { return Target::cuda; }
   std::string instruction_set() const override { return gpu_.architecture(); }
   CompiledKernel compile(const tile::Kernel& scheduled) const override;
+  CompiledKernel compile_cutlass(const tile::LibraryGemm& call) const override;
   std::string_view source_ending() const override { return ".cu"; }
   std::map<std::string, std::string_view> headers() const override;
   const cpu::Toolchain& toolchain() const override { return toolchain_; }

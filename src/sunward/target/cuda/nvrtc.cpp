@@ -6,19 +6,10 @@
 #include <memory>
 
 #include "sunward/base/error.h"
-#include "sunward/base/files.h"
+#include "sunward/target/cuda/site_packages.h"
 
 namespace sunward::cuda {
 namespace {
-
-namespace fs = std::filesystem;
-
-void add_entries(std::vector<Path>& list, const Path& folder, std::string_view start) {
-  std::error_code missing;
-  for (const Path& entry : fs::directory_iterator(folder, missing)) {
-    if (entry.filename().string().starts_with(start)) list.push_back(entry);
-  }
-}
 
 /// The empty one stands for the loader's own search.
 std::vector<Path> library_folders() {
@@ -26,19 +17,7 @@ std::vector<Path> library_folders() {
   if (const char* home = std::getenv("CUDA_HOME"))
     folders.insert(folders.begin(), Path(home) / "lib64");
   folders.emplace_back("/usr/local/cuda/lib64");
-  // This code lies in an environment's bin or lib, or in its site-packages/sunward.
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&library_folders), &self);
-  std::error_code missing;
-  const Path file = self.dli_fname != nullptr ? self.dli_fname : "";
-  const Path root = (file.is_absolute() ? file : fs::read_symlink("/proc/self/exe", missing))
-                        .parent_path()
-                        .parent_path();
-  std::vector<Path> sites;
-  add_entries(sites, root / "lib", "python3");
-  for (Path& site : sites) site /= "site-packages";
-  sites.push_back(root);
-  for (const Path& site : sites)
+  for (const Path& site : site_packages())
     folders.insert(folders.end(), {site / "nvidia/cu13/lib", site / "nvidia/cuda_nvrtc/lib"});
   return folders;
 }
@@ -46,9 +25,9 @@ std::vector<Path> library_folders() {
 /// NVRTC opens its builtins by name, which finds them outside the search path only once loaded.
 void* open_with_builtins(const Path& file) {
   void* library = dlopen(file.c_str(), RTLD_NOW);
-  std::vector<Path> builtins;
-  if (library != nullptr) add_entries(builtins, file.parent_path(), "libnvrtc-builtins.so.");
-  for (const Path& other : builtins) dlopen(other.c_str(), RTLD_NOW);
+  if (library == nullptr) return nullptr;
+  for (const Path& other : entries_of(file.parent_path(), "libnvrtc-builtins.so."))
+    dlopen(other.c_str(), RTLD_NOW);
   return library;
 }
 

@@ -1,0 +1,1 @@
+sunward_layer(gemm USES graph machine)
