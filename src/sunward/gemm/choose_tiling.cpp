@@ -114,14 +114,16 @@ void check_fits(const Product& product, const Gpu& gpu) {
   if (shared_bytes(product, own) <= limit) return;
   std::vector<Tiling> fitting;
   for (int64_t stages = 2; stages <= own.stages; ++stages) {
-    std::ranges::copy_if(valid_tilings(product, stages), std::back_inserter(fitting),
-                         [&](const Tiling& tiling) { return shared_bytes(product, tiling) <= limit; });
+    std::ranges::copy_if(
+        valid_tilings(product, stages), std::back_inserter(fitting),
+        [&](const Tiling& tiling) { return shared_bytes(product, tiling) <= limit; });
   }
   const Tiling nearest =
       std::ranges::min(fitting, {}, [&](const Tiling& tiling) { return distance(tiling, own); });
-  throw InputError("`{}` needs {} KiB of shared memory, and {} has {} KiB; the nearest valid one is `{}`",
-                   own.text(), ceil_div(shared_bytes(product, own), 1024), gpu.architecture(),
-                   limit / 1024, nearest.text());
+  throw InputError(
+      "`{}` needs {} KiB of shared memory, and {} has {} KiB; the nearest valid one is `{}`",
+      own.text(), ceil_div(shared_bytes(product, own), 1024), gpu.architecture(), limit / 1024,
+      nearest.text());
 }
 
 std::vector<Tiling> promising_tilings(const Product& product, int64_t units, int64_t shared_limit) {

@@ -32,9 +32,10 @@ class DescriptionParser {
           "this is not a .gemm file: it must be UTF-8 text whose first line is 'sunward gemm 1'");
     }
     if (!reader_.accept("1")) {
-      throw InputError("the file has version {}, but this Sunward reads only 'sunward gemm 1'; "
-                       "upgrade Sunward",
-                       quote(reader_.word()));
+      throw InputError(
+          "the file has version {}, but this Sunward reads only 'sunward gemm 1'; "
+          "upgrade Sunward",
+          quote(reader_.word()));
     }
   }
 
@@ -112,7 +113,8 @@ class DescriptionParser {
 
   void product(std::optional<DType> type) {
     if (!architecture_)
-      throw InputError("the architecture is not known yet; add `arch sm_80` or `arch sm_90a` above");
+      throw InputError(
+          "the architecture is not known yet; add `arch sm_80` or `arch sm_90a` above");
     calls_.push_back(read_product(reader_, builder_, *architecture_, type));
   }
 
@@ -131,14 +133,15 @@ class DescriptionParser {
   }
 
   void check_whole() {
-    if (calls_.empty()) throw InputError("the file has no product; add one, as in `y = gemm(x, w)`");
+    if (calls_.empty())
+      throw InputError("the file has no product; add one, as in `y = gemm(x, w)`");
     const Graph& graph = builder_.graph();
     const std::vector<std::vector<int>> readers = consumers_of(graph);
     for (const auto& [id, line] : lines_) {
       if (!readers[id].empty() || graph.is_output(id)) continue;
       const std::string name = reader_.name_of(id);
-      reader_.refuse(line, fmt::format("nothing uses {}; add `output {}`, or remove it",
-                                       quote(name), name));
+      reader_.refuse(
+          line, fmt::format("nothing uses {}; add `output {}`, or remove it", quote(name), name));
     }
   }
 

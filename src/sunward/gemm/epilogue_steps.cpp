@@ -36,7 +36,9 @@ constexpr auto kSteps = std::to_array<Step>({
     {"min", 1, with_argument<Op::min>},
     {"max", 1, with_argument<Op::max>},
     {"clamp", 2,
-     [](const Expr& x, const Arguments& a) { return apply(Op::min, apply(Op::max, x, a[0]), a[1]); }},
+     [](const Expr& x, const Arguments& a) {
+       return apply(Op::min, apply(Op::max, x, a[0]), a[1]);
+     }},
     {"relu", 0, function<ops::relu>},
     {"leaky_relu", 1, [](const Expr& x, const Arguments& a) { return ops::leaky_relu(x, a[0]); }},
     {"gelu", 0, function<ops::gelu>},

@@ -89,8 +89,9 @@ constexpr SourceId kSum = 0;
 /// result[part, row, column] = epilogue(sum over depth of left[part, row, depth] *
 ///                                      right[part, depth, column], the extras there)
 ///
-/// A part is one matrix of a batch, or a group. Groups lie one below another in `left` and `result`.
-/// A convolution's rows are its output pixels, and its depth is the window times the channels.
+/// A part is one matrix of a batch, or a group. Groups lie one below another in `left` and
+/// `result`. A convolution's rows are its output pixels, and its depth is the window times the
+/// channels.
 struct Product {
   Architecture architecture = Architecture::sm_80;
   Operation operation = Operation::gemm;

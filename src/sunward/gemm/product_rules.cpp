@@ -155,8 +155,8 @@ Verdict check_hopper_slide(const Slide& slide) {
   constexpr std::string_view kWhy = "TMA allows";
   if (auto found = past_limit("the stride", slide.stride, 8, kWhy)) return found;
   if (auto found = past_limit("the padding", slide.padding, 127, kWhy)) return found;
-  return past_limit("the dilated window", slide.reach() + 1, std::min<int64_t>(slide.padding + 129, 255),
-                    kWhy);
+  return past_limit("the dilated window", slide.reach() + 1,
+                    std::min<int64_t>(slide.padding + 129, 255), kWhy);
 }
 
 Verdict check_convolution(const Product& product) {
@@ -180,8 +180,8 @@ Verdict check_convolution(const Product& product) {
 }  // namespace
 
 std::optional<Objection> objection_to(const Product& product) {
-  for (const auto check :
-       {check_types, check_sizes, check_layouts, check_alignment, check_extras, check_convolution}) {
+  for (const auto check : {check_types, check_sizes, check_layouts, check_alignment, check_extras,
+                           check_convolution}) {
     if (auto found = check(product)) return found;
   }
   return std::nullopt;

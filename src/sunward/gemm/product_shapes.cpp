@@ -20,7 +20,8 @@ void expect_ranks(const Product& product, const Dims& left, const Dims& right) {
       {l >= 2 && r == 2 && (l == 2 || !product.left_is_transposed),
        "[..., rows, depth] and [depth, columns]; reshape them, or use batched_gemm"},
       {l >= 3 && r == l && batch_of(left) == batch_of(right),
-       "[batch..., rows, depth] and [batch..., depth, columns]; make the batches equal, or use gemm"},
+       "[batch..., rows, depth] and [batch..., depth, columns]; make the batches equal, or use "
+       "gemm"},
       {l == 2 && r == 3 && !product.left_is_transposed,
        "[rows, depth], not transposed, and [groups, depth, columns]; reshape them"},
       {l == 4 && r == 4 && !product.left_is_transposed && !product.right_is_transposed,
@@ -103,9 +104,10 @@ Dims fit_operands(Product& product, const Dims& left, const Dims& right) {
 
 Extra broadcast_extra(const Product& product, const Dims& result, DType type, const Dims& dims) {
   const auto refusal = [&] {
-    return InputError("{} does not fit the result, which is {}; give it that shape, or {} for a "
-                      "number in each column",
-                      text_of(dims), text_of(result), text_of({result.back()}));
+    return InputError(
+        "{} does not fit the result, which is {}; give it that shape, or {} for a "
+        "number in each column",
+        text_of(dims), text_of(result), text_of({result.back()}));
   };
   if (dims.size() > result.size()) throw refusal();
   Dims padded(result.size() - dims.size(), 1);

@@ -66,7 +66,8 @@ View read_view(Reader& reader, const Builder& builder, int nesting) {
   constexpr int kDeepest = 6;
   if (reader.peek_second().text != "(") {
     const TensorId id = reader.take_tensor();
-    return {to_dims(builder.shape(id)), [&builder, id](const Indices& at) { return builder.at(id, at); }};
+    return {to_dims(builder.shape(id)),
+            [&builder, id](const Indices& at) { return builder.at(id, at); }};
   }
   if (nesting == kDeepest)
     throw InputError("over {} transforms are nested; give the inner ones a name", kDeepest);

@@ -149,8 +149,9 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
   for (const auto& [group, schedule] : changes) {
     if (compiled_.contains(texts[group]) || fresh.contains(texts[group])) continue;
     jobs.emplace_back([&, group = group, &code = fresh[texts[group]]] {
-      CompiledKernel compiled = libraries[group] ? library_call(backend_, *libraries[group], texts[group])
-                                                 : backend_.compile(kernels[group]);
+      CompiledKernel compiled = libraries[group]
+                                    ? library_call(backend_, *libraries[group], texts[group])
+                                    : backend_.compile(kernels[group]);
       compiled.tile_text = texts[group];
       code = std::make_shared<CompiledKernel>(std::move(compiled));
     });

@@ -87,8 +87,7 @@ void check_description(const gemm::Description& description, const Gpu& gpu, boo
   }
   if (description.uses_tf32() && !tf32)
     throw InputError("CUTLASS would multiply this file's f32 as TF32; allow that with --tf32");
-  for (const gemm::Call& call : description.calls)
-    gemm::check_fits(call.product, gpu);
+  for (const gemm::Call& call : description.calls) gemm::check_fits(call.product, gpu);
 }
 
 /// Why tuning cannot try CUTLASS, or nothing if it can.

@@ -38,8 +38,8 @@ struct Stage {
 struct Group {
   Family family = Family::map;
   std::vector<Stage> stages;
-  std::vector<TensorId> outputs;  ///< Those that it leaves in memory.
-  bool in_place = false;          ///< A scatter whose output already holds its base.
+  std::vector<TensorId> outputs;                ///< Those that it leaves in memory.
+  bool in_place = false;                        ///< A scatter whose output already holds its base.
   std::shared_ptr<const gemm::Call> described;  ///< Set if a `.gemm` file says how to build it.
 };
 

@@ -222,7 +222,7 @@ std::string device_header(Target target) { return fmt::format("{}_device.h", nam
 Dims form_of(const KernelSource& kernel) {
   const tile::LibraryGemm gemm = kernel.library.value_or(tile::LibraryGemm());
   const int64_t type = !kernel.library           ? 0
-                       : gemm.cutlass ? 4
+                       : gemm.cutlass            ? 4
                        : gemm.type == DType::f32 ? 1
                        : gemm.type == DType::f16 ? 2
                                                  : 3;

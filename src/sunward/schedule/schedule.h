@@ -21,7 +21,7 @@ struct DeviceLimits {
   bool has_async_copies = false;
   bool has_tensor_cores = false;
   bool allows_tf32 = false;
-  bool has_library = false;  ///< Of matrix products.
+  bool has_library = false;    ///< Of matrix products.
   int cutlass_capability = 0;  ///< Such as 90, if tuning may build CUTLASS kernels.
 };
 

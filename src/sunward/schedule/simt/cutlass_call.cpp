@@ -30,9 +30,12 @@ Schedule schedule_of(const gemm::Tiling& tiling) {
 }
 
 gemm::Tiling tiling_of(const Schedule& schedule) {
-  return {schedule["rows"],         schedule["columns"],
-          schedule["depth"],        schedule["cluster_rows"],
-          schedule["cluster_columns"], schedule["stages"],
+  return {schedule["rows"],
+          schedule["columns"],
+          schedule["depth"],
+          schedule["cluster_rows"],
+          schedule["cluster_columns"],
+          schedule["stages"],
           static_cast<gemm::Style>(schedule["style"])};
 }
 
@@ -42,8 +45,8 @@ class ProductFinder {
   explicit ProductFinder(const PlainProduct& plain) : plain_(plain) {}
 
   std::optional<tile::LibraryGemm> find(const DeviceLimits& device, const gemm::Tiling& tiling) {
-    product_.architecture = device.cutlass_capability == 90 ? gemm::Architecture::sm_90a
-                                                            : gemm::Architecture::sm_80;
+    product_.architecture =
+        device.cutlass_capability == 90 ? gemm::Architecture::sm_90a : gemm::Architecture::sm_80;
     product_.tiling = tiling;
     if (!find_operands(device) || !find_epilogue() || objection_to(product_)) return std::nullopt;
     call_.cutlass = std::make_shared<gemm::Product>(product_);
@@ -179,8 +182,9 @@ ScheduledKernel as_cutlass_call(const Problem& problem, const Schedule& schedule
 }
 
 FamilySchedules described::schedules() {
-  return {[](const Problem& problem) { return schedule_of(problem.group.described->product.tiling); },
-          [](const Problem&, const Schedule&) { return std::vector<Schedule>(); }, build_described};
+  return {
+      [](const Problem& problem) { return schedule_of(problem.group.described->product.tiling); },
+      [](const Problem&, const Schedule&) { return std::vector<Schedule>(); }, build_described};
 }
 
 }  // namespace sunward::simt

@@ -64,8 +64,16 @@ std::optional<PlainProduct> plain_product(const Problem& problem) {
   const auto& multiply = std::get<tile::Operation>(scheduled.kernel.body.end()[-2]);
   const auto& write = std::get<tile::Operation>(scheduled.kernel.body.back());
   const std::vector<Expr>& factors = multiply.value->operands;
-  return PlainProduct{scheduled, batch, row, column, depth, unwidened(factors[0]),
-                      unwidened(factors[1]), multiply.target, write.value, write.target};
+  return PlainProduct{scheduled,
+                      batch,
+                      row,
+                      column,
+                      depth,
+                      unwidened(factors[0]),
+                      unwidened(factors[1]),
+                      multiply.target,
+                      write.value,
+                      write.target};
 }
 
 std::optional<ScheduledKernel> as_library_call(const Problem& problem) {

@@ -92,12 +92,20 @@ CutlassBuilder::Built CutlassBuilder::build(const KernelSource& source,
                                             const std::string& architecture) const {
   // With assertions on, the assembler would make each wgmma wait for the one before.
   std::vector<std::string> command{
-      nvcc_, "-std=c++17", "-O2", "-DNDEBUG", "--expt-relaxed-constexpr", "-w", "-shared",
-      fmt::format("-gencode=arch=compute_{0},code=sm_{0}", architecture), "-Xptxas=-v",
-      "-Xcompiler=-fPIC,-fvisibility=hidden", "-Xlinker=--exclude-libs=ALL,--strip-all"};
-  std::string recipe = fmt::format("{}{}{}{}", fmt::join(command, " "),
-                                   run_command({nvcc_, "--version"}).output,
-                                   read_file(version_file(cutlass_)), source.text);
+      nvcc_,
+      "-std=c++17",
+      "-O2",
+      "-DNDEBUG",
+      "--expt-relaxed-constexpr",
+      "-w",
+      "-shared",
+      fmt::format("-gencode=arch=compute_{0},code=sm_{0}", architecture),
+      "-Xptxas=-v",
+      "-Xcompiler=-fPIC,-fvisibility=hidden",
+      "-Xlinker=--exclude-libs=ALL,--strip-all"};
+  std::string recipe =
+      fmt::format("{}{}{}{}", fmt::join(command, " "), run_command({nvcc_, "--version"}).output,
+                  read_file(version_file(cutlass_)), source.text);
   for (const auto& [name, text] : headers) recipe += text;
   const Path cache = cache_folder() / "kernels" / "cutlass";
   const Path library = cache / (fingerprint(recipe) + ".so");

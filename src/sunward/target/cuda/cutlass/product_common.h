@@ -15,8 +15,9 @@
 namespace sunward {
 
 template <Type T>
-using Element = std::tuple_element_t<
-    static_cast<int>(T), std::tuple<float, cutlass::half_t, cutlass::bfloat16_t,
+using Element =
+    std::tuple_element_t<static_cast<int>(T),
+                         std::tuple<float, cutlass::half_t, cutlass::bfloat16_t,
                                     cutlass::float_e4m3_t, cutlass::float_e5m2_t, int8_t, int32_t>>;
 
 template <bool IsTransposed>

@@ -98,7 +98,8 @@ struct Windows {
 using ByRows = cute::Stride<int64_t, _1, _0>;
 
 // The visitor that reads an extra, and its arguments for one part.
-template <class P, class E, class Threads = typename Shapes<P>::Threads, class T = Element<E::kType>>
+template <class P, class E, class Threads = typename Shapes<P>::Threads,
+          class T = Element<E::kType>>
 struct Reader {
   using Visitor = std::conditional_t<
       E::kByRow,
@@ -130,15 +131,16 @@ struct Tree<P, List<Extras...>> {
       visitors::VisitorCompute<Finishing<P>::template Function, float, float, kToNearest>;
   using Values =
       visitors::Sm80EVT<Finish, visitors::VisitorAccFetch, typename Reader<P, Extras>::Visitor...>;
-  using Store = visitors::VisitorAuxStore<typename S::Threads, typename S::Result, kToNearest, ByRows>;
+  using Store =
+      visitors::VisitorAuxStore<typename S::Threads, typename S::Result, kToNearest, ByRows>;
   using Root = visitors::Sm80EVT<Store, Values>;
 
   // These visitors' parameters are just their arguments, so a block can make its own.
   CUTLASS_DEVICE static typename Root::Params parameters(const Part<P>& part) {
-    return {typename Values::Params{visitors::VisitorAccFetch::Params{},
-                                       Reader<P, Extras>::arguments(part)...,
-                                       typename Finish::Params{}},
-            {part.result(), {int64_t{P::kColumns}, _1{}, _0{}}}};
+    return {
+        typename Values::Params{visitors::VisitorAccFetch::Params{},
+                                Reader<P, Extras>::arguments(part)..., typename Finish::Params{}},
+        {part.result(), {int64_t{P::kColumns}, _1{}, _0{}}}};
   }
 };
 
@@ -147,8 +149,9 @@ struct Block {
   using S = Shapes<P>;
   using Loop = std::conditional_t<P::kOperation == Operation::conv2d, Windows<P>, Matrices<P>>;
   using Mma = typename Loop::Mma;
-  using Plain = typename visitors::DefaultEpilogueTensorOp<
-      typename S::Tile, typename Mma::Operator, 1, typename S::Output, P::kResultRun>::Epilogue;
+  using Plain =
+      typename visitors::DefaultEpilogueTensorOp<typename S::Tile, typename Mma::Operator, 1,
+                                                 typename S::Output, P::kResultRun>::Epilogue;
   using Epilogue = visitors::EpilogueWithVisitorCallbacks<Plain, typename Tree<P>::Root, 1>;
 
   union Shared {
@@ -160,9 +163,10 @@ struct Block {
 
 // The grid covers the tallest part, so the blocks below a shorter one leave at once.
 template <class P>
-__global__ __launch_bounds__(Block<P>::kThreads) void multiply(
-    const __grid_constant__ typename Block<P>::Loop loop, Buffers<P::kBuffers> buffers,
-    int swizzle) {
+__global__ __launch_bounds__(Block<P>::kThreads) void multiply(const __grid_constant__
+                                                               typename Block<P>::Loop loop,
+                                                               Buffers<P::kBuffers> buffers,
+                                                               int swizzle) {
   using B = Block<P>;
   extern __shared__ __align__(128) char memory[];
   auto& shared = *reinterpret_cast<typename B::Shared*>(memory);
@@ -206,9 +210,9 @@ struct Launcher {
   }
 
   static const char* launch(const Buffers<P::kBuffers>& buffers, void* stream) {
-    const gemm::GemmCoord tiles = Swizzle::get_tiled_shape(
-        {P::kRows, P::kColumns, P::kDepth}, {P::kTileRows, P::kTileColumns, P::kTileDepth},
-        P::kParts);
+    const gemm::GemmCoord tiles =
+        Swizzle::get_tiled_shape({P::kRows, P::kColumns, P::kDepth},
+                                 {P::kTileRows, P::kTileColumns, P::kTileDepth}, P::kParts);
     multiply<P><<<Swizzle::get_grid_shape(tiles), B::kThreads, kShared, (cudaStream_t)stream>>>(
         typename B::Loop{}, buffers, Swizzle::get_log_tile(tiles));
     return reason_for(cudaGetLastError());

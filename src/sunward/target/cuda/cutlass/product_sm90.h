@@ -43,7 +43,8 @@ template <class First, class... Rest>
 struct MatrixAmong<List<First, Rest...>> {
   using Later = MatrixAmong<List<Rest...>>;
   using Found = std::conditional_t<First::kIsMatrix, First, typename Later::Found>;
-  using Stored = std::conditional_t<First::kIsMatrix, Element<First::kType>, typename Later::Stored>;
+  using Stored =
+      std::conditional_t<First::kIsMatrix, Element<First::kType>, typename Later::Stored>;
 };
 
 template <class P>
@@ -70,9 +71,10 @@ struct Reader {
                                               cute::Stride<_1, _0, int64_t>, 1>;
   using ForEachColumn = fusion::Sm90RowBroadcast<0, Tile, T, float, cute::Stride<_0, _1, int64_t>>;
   using ForAll = fusion::Sm90ScalarBroadcast<T, cute::Stride<_0, _0, int64_t>>;
-  using Visitor = std::conditional_t<
-      E::kByRow, std::conditional_t<E::kByColumn, fusion::Sm90SrcFetch<T>, ForEachRow>,
-      std::conditional_t<E::kByColumn, ForEachColumn, ForAll>>;
+  using Visitor =
+      std::conditional_t<E::kByRow,
+                         std::conditional_t<E::kByColumn, fusion::Sm90SrcFetch<T>, ForEachRow>,
+                         std::conditional_t<E::kByColumn, ForEachColumn, ForAll>>;
 
   static typename Visitor::Arguments arguments(const Part<P>& first, void* const* starts) {
     const T* const data = first.template extra<E>();
@@ -98,8 +100,9 @@ template <class P, class... Extras>
 struct Tree<P, List<Extras...>> {
   using Finish = fusion::Sm90Compute<Finishing<P>::template Function, Element<P::kResultType>,
                                      float, kToNearest>;
-  using Root = fusion::Sm90EVT<Finish, fusion::Sm90AccFetch, typename Reader<P, Extras>::Visitor...>;
-  using Starts = void* [P::kBuffers][P::kParts];
+  using Root =
+      fusion::Sm90EVT<Finish, fusion::Sm90AccFetch, typename Reader<P, Extras>::Visitor...>;
+  using Starts = void * [P::kBuffers][P::kParts];
 
   static typename Root::Arguments arguments(const Part<P>& first, Starts* starts) {
     return {fusion::Sm90AccFetch::Arguments{},
@@ -273,9 +276,8 @@ __global__ void fill_table(typename Groups<P>::Table* table, Buffers<P::kBuffers
 
 template <class P>
 struct Launcher {
-  using Form = std::conditional_t<
-      P::kOperation == Operation::conv2d, Convolution<P>,
-      std::conditional_t<kIsGrouped<P>, Groups<P>, Batch<P>>>;
+  using Form = std::conditional_t<P::kOperation == Operation::conv2d, Convolution<P>,
+                                  std::conditional_t<kIsGrouped<P>, Groups<P>, Batch<P>>>;
   using Kernel = typename Form::Kernel;
   using Device = typename Form::Device;
   static constexpr int kShared = Kernel::SharedStorageSize;

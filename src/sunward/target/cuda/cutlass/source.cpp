@@ -41,7 +41,8 @@ int64_t scratch_bytes(const Product& product) {
 std::string operand_lines(const Product& p) {
   return fmt::format(
       "  static constexpr Operation kOperation = Operation::{};\n"
-      "  static constexpr Type kOperandType = Type::{}, kSumType = Type::{}, kResultType = Type::{};\n"
+      "  static constexpr Type kOperandType = Type::{}, kSumType = Type::{}, kResultType = "
+      "Type::{};\n"
       "  static constexpr int kParts = {}, kRows = {}, kColumns = {}, kDepth = {};\n"
       "  static constexpr bool kLeftIsTransposed = {}, kRightIsTransposed = {};\n"
       "  static constexpr int kLeftRun = {}, kRightRun = {}, kResultRun = {};\n",
@@ -118,7 +119,8 @@ std::string finish_function(const Product& product) {
   int count = 0;
   for (const Expr& part : post_order(product.epilogue)) {
     if (part->operands.empty()) {
-      names[part] = part->is_load() ? inputs[part->source] : simt::literal(part.type(), part->value);
+      names[part] =
+          part->is_load() ? inputs[part->source] : simt::literal(part.type(), part->value);
       continue;
     }
     std::vector<std::string> operands;
