@@ -10,6 +10,9 @@ namespace {
 
 using Sizes = std::map<std::string, int64_t>;
 
+constexpr size_t kMostBytes = 1 << 20;
+constexpr size_t kMostDefinitions = 256;
+
 class DescriptionParser {
  public:
   DescriptionParser(Reader& reader, const Sizes& sizes) : reader_(reader), given_(sizes) {}
@@ -95,6 +98,8 @@ class DescriptionParser {
   }
 
   void definition() {
+    if (lines_.size() == kMostDefinitions)
+      throw InputError("the file has over {} products and transforms; split it", kMostDefinitions);
     const int line = reader_.line();
     const std::string name = reader_.take_new_name();
     std::optional<DType> type;
@@ -172,6 +177,10 @@ bool Description::uses_tf32() const {
 }
 
 Description parse_description(std::string_view text, const Path& name, const Sizes& sizes) {
+  if (text.size() > kMostBytes) {
+    throw InputError("{} is past the limit of {} MiB for a .gemm file; split it",
+                     quote(name.string()), kMostBytes >> 20);
+  }
   Reader reader(text);
   Description description;
   try {

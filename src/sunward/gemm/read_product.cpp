@@ -136,7 +136,10 @@ class ProductReader {
   }
 
   void steps() {
+    constexpr int kMostSteps = 32;
     do {
+      if (++step_count_ > kMostSteps)
+        throw InputError("the epilogue has over {} steps; combine some of them", kMostSteps);
       product_.epilogue = read_step(reader_, product_.epilogue, [&] { return read_extra(); });
     } while (reader_.accept(",") && !reader_.word().empty());
   }
@@ -189,6 +192,7 @@ class ProductReader {
   Dims result_dims_;
   Wishes wishes_;
   int first_line_;
+  int step_count_ = 0;
   std::map<std::string_view, int> lines_;  ///< Of the options and clauses that were given.
   std::vector<int> extra_lines_;
 };

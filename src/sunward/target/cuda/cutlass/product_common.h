@@ -15,10 +15,11 @@
 namespace sunward {
 
 template <Type T>
-using Element =
-    std::tuple_element_t<static_cast<int>(T),
-                         std::tuple<float, cutlass::half_t, cutlass::bfloat16_t,
-                                    cutlass::float_e4m3_t, cutlass::float_e5m2_t, int8_t, int32_t>>;
+struct Storage {
+  using Types = std::tuple<float, cutlass::half_t, cutlass::bfloat16_t, cutlass::float_e4m3_t,
+                           cutlass::float_e5m2_t, int8_t, int32_t>;
+  using Element = std::tuple_element_t<static_cast<int>(T), Types>;
+};
 
 template <bool IsTransposed>
 using Order =
@@ -39,30 +40,6 @@ struct Finishing {
       return results;
     }
   };
-};
-
-// Where one part of the product lies. Those of a convolution are its whole tensors.
-template <class P>
-struct Part {
-  using Operand = Element<P::kOperandType>;
-
-  Buffers<P::kBuffers> buffers;
-  int number;
-
-  CUTLASS_HOST_DEVICE int rows() const { return P::first_row(number + 1) - P::first_row(number); }
-  CUTLASS_HOST_DEVICE Operand* left() const {
-    return (Operand*)buffers.at[P::kLeft] + (P::first_row(number) * P::kDepth);
-  }
-  CUTLASS_HOST_DEVICE Operand* right() const {
-    return (Operand*)buffers.at[P::kRight] + ((long)number * P::kColumns * P::kDepth);
-  }
-  CUTLASS_HOST_DEVICE Element<P::kResultType>* result() const {
-    return (Element<P::kResultType>*)buffers.at[P::kResult] + (P::first_row(number) * P::kColumns);
-  }
-  template <class E>
-  CUTLASS_HOST_DEVICE Element<E::kType>* extra() const {
-    return (Element<E::kType>*)buffers.at[E::kBuffer] + E::template offset<P>(number);
-  }
 };
 
 inline const char* reason_for(cudaError_t error) {

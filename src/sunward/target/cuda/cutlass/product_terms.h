@@ -8,6 +8,11 @@ enum class Type { f32, f16, bf16, f8e4m3, f8e5m2, i8, i32 };
 enum class Operation { gemm, batched_gemm, grouped_gemm, conv2d };
 enum class Style { multistage, warp_specialized, pingpong, cooperative };
 
+template <Type T>
+struct Storage;
+template <Type T>
+using Element = typename Storage<T>::Element;
+
 struct Slide {
   int input, window, stride, padding, dilation, output;
 };
@@ -35,6 +40,30 @@ struct List {};
 template <int Count>
 struct Buffers {
   char* at[Count + 1];
+};
+
+// Where one part of the product lies. Those of a convolution are its whole tensors.
+template <class P>
+struct Part {
+  using Operand = Element<P::kOperandType>;
+
+  Buffers<P::kBuffers> buffers;
+  int number;
+
+  __host__ __device__ int rows() const { return P::first_row(number + 1) - P::first_row(number); }
+  __host__ __device__ Operand* left() const {
+    return (Operand*)buffers.at[P::kLeft] + (P::first_row(number) * P::kDepth);
+  }
+  __host__ __device__ Operand* right() const {
+    return (Operand*)buffers.at[P::kRight] + ((long)number * P::kColumns * P::kDepth);
+  }
+  __host__ __device__ Element<P::kResultType>* result() const {
+    return (Element<P::kResultType>*)buffers.at[P::kResult] + (P::first_row(number) * P::kColumns);
+  }
+  template <class E>
+  __host__ __device__ Element<E::kType>* extra() const {
+    return (Element<E::kType>*)buffers.at[E::kBuffer] + E::template offset<P>(number);
+  }
 };
 
 }  // namespace sunward
