@@ -115,6 +115,7 @@ class Device {
               (int)code.form.shared_bytes);
   }
   void unload(const Kernel& kernel) {
+    for (Replay& replay : replays_) forget(replay);  // A graph must not outlive its kernels' code.
     if (kernel.form.gemm.type == Launcher::kType && kernel.function != nullptr) {
       ((Launcher*)kernel.function)->close();
       free(kernel.function);

@@ -17,7 +17,11 @@ class Launcher {
     file_ = memfd_create(code.symbol, MFD_CLOEXEC);
     if (file_ < 0 || ::write(file_, code.start, bytes) != bytes)
       return fail("a CUTLASS kernel could not be put in a memory file");
-    snprintf(path_, sizeof path_, "/proc/self/fd/%d", file_);
+    // A debugger opens this path too, and under /proc/self would hang on a file of its own.
+    char process[16] = {};
+    if (readlink("/proc/self", process, sizeof process - 1) < 0)
+      return fail("a CUTLASS kernel is loaded through /proc, which is not mounted");
+    snprintf(path_, sizeof path_, "/proc/%s/fd/%d", process, file_);
     library_ = dlopen(path_, RTLD_NOW);
     if (library_ == nullptr) return fail("a CUTLASS kernel could not be loaded: %s", dlerror());
     launch_ = entry("sunward_launch");
@@ -43,7 +47,7 @@ class Launcher {
   }
 
   int file_;
-  char path_[32];
+  char path_[48];
   void* library_;
   Entry launch_;
 };

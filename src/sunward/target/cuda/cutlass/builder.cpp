@@ -92,7 +92,6 @@ CutlassBuilder::Built CutlassBuilder::build(const KernelSource& source,
                                             const std::string& architecture) const {
   // With assertions on, the assembler would make each wgmma wait for the one before.
   std::vector<std::string> command{
-      nvcc_,
       "-std=c++17",
       "-O2",
       "-DNDEBUG",
@@ -118,6 +117,7 @@ CutlassBuilder::Built CutlassBuilder::build(const KernelSource& source,
   write_file(folder.path() / "kernel.cu", source.text);
   const Path root = folder.path() / "cutlass_root";
   fs::create_directory_symlink(cutlass_, root);
+  command.insert(command.begin(), nvcc_);
   command.insert(command.end(), {"-I", root / "include", "-I", root / "tools/util/include",
                                  folder.path() / "kernel.cu", "-o", folder.path() / "kernel.so"});
   const CommandResult result = run_command(command);
