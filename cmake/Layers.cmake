@@ -29,6 +29,7 @@ endfunction()
 function(sunward_test_program name)
   add_executable(test_${name} ${ARGN})
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_definitions(test_${name} PRIVATE EXAMPLES_FOLDER="${PROJECT_SOURCE_DIR}/examples")
   target_link_libraries(test_${name} PRIVATE GTest::gmock GTest::gtest_main)
   # Optimising the assertions would take longer than running them does.
   target_compile_options(test_${name} PRIVATE -O0)

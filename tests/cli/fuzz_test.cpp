@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "bound/toy_machine.h"
+#include "gemm/examples.h"
 #include "import/onnx_fixture.h"
 #include "sunward/base/npy.h"
 #include "sunward/graph/text.h"
@@ -73,6 +74,12 @@ TEST(Fuzz, TileText) {
   const Problem problem{plan, plan.groups[0], {}};
   fuzz("a.tile", tile::print_kernel(build_kernel(problem, default_schedule(problem)).kernel),
        [](const Path& file) { tile::parse_kernel(read_file(file)); });
+}
+
+TEST(Fuzz, GemmText) {
+  for (const char* name : {"conv_strided_sm80", "experts_sm90"})
+    fuzz("a.gemm", read_file(gemm::Example{name}.file()),
+         [](const Path& file) { gemm::read_description(file); });
 }
 
 TEST(Fuzz, Npy) {

@@ -16,10 +16,14 @@ endforeach()
 file(GLOB tests CONFIGURE_DEPENDS *.cpp)
 sunward_test_program(devices ${tests})
 target_link_libraries(test_devices PRIVATE sunward_optimize)
-target_compile_definitions(test_devices PRIVATE ${places})
+# The test program lies outside the Python environment, where Sunward would look for CUTLASS.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import site; print(site.getsitepackages()[0])"
+                OUTPUT_VARIABLE packages OUTPUT_STRIP_TRAILING_WHITESPACE)
+target_compile_definitions(test_devices PRIVATE ${places}
+                           CUTLASS_PACKAGE="${packages}/cutlass_library/source")
 add_dependencies(test_devices cuda_host cuda_host_blas)
 
 # A process keeps the first driver that it loads, so each kind of device gets its own.
-foreach(device OpenCl Oclgrind CudaHost RealGpu Nvrtc)
+foreach(device OpenCl Oclgrind CudaHost RealGpu Nvrtc Cutlass)
   add_test(NAME ${device} COMMAND test_devices --gtest_filter=${device}*)
 endforeach()
