@@ -64,6 +64,15 @@ TEST(Description, StepsApplyInOrder) {
   EXPECT_THAT((std::array{y.real_at(0), y.real_at(1)}), ElementsAre(-5.5, 0.5));
 }
 
+TEST(Description, AStepTakesASize) {
+  const auto epilogue_of = [](const std::string& divisor) {
+    return product_in(file_of("sm_80", "x: f16[8, 8]\nsize n = 8", " = gemm(x, x)",
+                              "epilogue div(" + divisor + ")"))
+        .epilogue;
+  };
+  EXPECT_TRUE(epilogue_of("n / 2") == epilogue_of("4"));
+}
+
 TEST(Description, TakesFilesAsPeopleTypeThem) {
   const Description tidy = parse_description(
       file_of("sm_90a", kSquares, kPlain, "tile 128x128x64, schedule cooperative\nepilogue relu"),
@@ -71,7 +80,7 @@ TEST(Description, TakesFilesAsPeopleTypeThem) {
   const Description loose = parse_description(
       "\xEF\xBB\xBF# A layer\r\n\r\nSunward GEMM 1\r\nARCH SM_90\r\ninput x: FP16[512,\r\n512,]\r\n"
       "Input w:f16[ 2*256,512 ]\r\ny=GEMM(x,w)  \r\n\tTile 128 X 128 x 64,\r\n\tEpilogue ReLU()\r\n"
-      "schedule Cooperative # two warp groups\r\nOUTPUT y",
+      "schedule Cooperative # two warp groups\rOUTPUT y",
       "a.gemm");
   EXPECT_EQ(loose.calls[0].product.tiling, tidy.calls[0].product.tiling);
   EXPECT_EQ(print_graph(loose.graph), print_graph(tidy.graph));

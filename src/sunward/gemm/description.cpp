@@ -158,6 +158,15 @@ class DescriptionParser {
   std::map<TensorId, int> lines_;  ///< Of the definitions.
 };
 
+/// Otherwise a comment that ends in a lone carriage return would swallow the next line.
+std::string with_line_feeds(std::string_view text) {
+  std::string lines(text);
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i] == '\r' && lines[i + 1] != '\n') lines[i] = '\n';
+  }
+  return lines;
+}
+
 void check_given(const Sizes& given, const Sizes& defined, const Path& file) {
   std::vector<std::string> names;
   for (const auto& [name, value] : defined) names.push_back(quote(name));
@@ -181,7 +190,8 @@ Description parse_description(std::string_view text, const Path& name, const Siz
     throw InputError("{} is past the limit of {} MiB for a .gemm file; split it",
                      quote(name.string()), kMostBytes >> 20);
   }
-  Reader reader(text);
+  const std::string lines = with_line_feeds(text);
+  Reader reader(lines);
   Description description;
   try {
     description = DescriptionParser(reader, sizes).parse();

@@ -59,16 +59,19 @@ const Step& take_step(Reader& reader) {
   return kSteps[reader.take_choice("a step", names)];
 }
 
+Expr read_argument(Reader& reader, const std::function<Expr()>& read_tensor) {
+  if (reader.peek().kind != syntax::Token::Kind::name)
+    return constant(DType::f32, reader.take_literal(DType::f32));
+  if (!reader.sizes().contains(std::string(reader.peek().text))) return read_tensor();
+  return constant(DType::f32, static_cast<double>(reader.take_size(0)));
+}
+
 }  // namespace
 
 Expr read_step(Reader& reader, const Expr& value, const std::function<Expr()>& read_tensor) {
   const Step& step = take_step(reader);
   Arguments arguments;
-  const auto argument = [&] {
-    const bool is_tensor = reader.peek().kind == syntax::Token::Kind::name;
-    arguments.push_back(is_tensor ? read_tensor()
-                                  : constant(DType::f32, reader.take_literal(DType::f32)));
-  };
+  const auto argument = [&] { arguments.push_back(read_argument(reader, read_tensor)); };
   if (reader.at("(")) reader.take_list("(", ")", argument);
   if (arguments.size() != step.arity) {
     constexpr std::array<std::string_view, 3> kForms{"", "(x)", "(low, high)"};
