@@ -1,8 +1,9 @@
 """Checks the CUDA target on a real GPU within nine minutes, and writes one file of results.
 
-First the table of cases runs, plainly and under compute-sanitizer, while every kernel is compiled
-into the caches. Then, with the GPU otherwise idle, each is raced against PyTorch eager and
-torch.compile. The exit status is 1 if anything failed, was skipped or ran out of time.
+First the table of cases runs, plainly and under compute-sanitizer, and the examples are checked,
+while every kernel is compiled into the caches. Then, with the GPU otherwise idle, each is raced
+against PyTorch eager and torch.compile, and the examples are timed in what time is left. The exit
+status is 1 if anything failed, was skipped or ran out of time.
 """
 
 import argparse
@@ -11,9 +12,11 @@ import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,10 +24,13 @@ from typing import Any
 import torch
 
 import sunward
+from gpu_examples import OUT_OF_TIME, ExampleChecker, find_examples
 from gpu_work import Work, all_work
 
 Json = dict[str, Any]
 
+BUNDLE = Path(__file__).resolve().parent
+EXAMPLES = find_examples(BUNDLE / "examples")
 CASES_END, RACES_END, KILLED_AT = 240, 490, 525  # Seconds from the start.
 ROUNDS = 21
 TUNING_SECONDS = 4
@@ -130,9 +136,44 @@ def case_results(report: Path) -> Json:
     return found
 
 
+def set_environment(folder: Path) -> None:
+    """Lets the programs that are started find the bundle's package and CUTLASS's headers."""
+    os.environ.setdefault("SUNWARD_HOME", str(folder))
+    os.environ["SUNWARD_PYTHON"] = sys.executable
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUNDLE), os.getenv("PYTHONPATH")]))
+    with tarfile.open(BUNDLE / "cutlass.tar.xz") as headers:
+        headers.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4 on.
+        headers.extractall(folder / "cutlass")
+    os.environ.setdefault("CUTLASS_DIR", str(folder / "cutlass"))
+
+
+def with_idle_times(checker: ExampleChecker, verdicts: Json, deadline: float) -> Json:
+    """Times from a shared GPU mean nothing, so each example that passed runs again, alone."""
+    results = {}
+    for name, verdict in verdicts.items():
+        again = checker.check(EXAMPLES[name], deadline) if "times" in verdict else verdict
+        results[name] = {"status": verdict["status"]} if again["status"] == OUT_OF_TIME else again
+    return results
+
+
+def run_races(myself: list[str], names: list[str], folder: Path, began: float) -> Json:
+    if not names:
+        return {}
+    races = folder / "races.jsonl"
+    races.touch()
+    seconds = str(began + RACES_END - time.monotonic())
+    wait_until(
+        [start([*myself, "--race-for", seconds, "-o", races, "--only", *names])], began + KILLED_AT
+    )
+    raced: Json = {name: {"status": "crashed or ran out of time"} for name in names}
+    return raced | dict(json.loads(line) for line in races.read_text().splitlines())
+
+
 def check_all(options: argparse.Namespace, arena: Arena, folder: Path) -> Json:
     began = time.monotonic()
-    names = options.only or list(arena.work)
+    chosen = options.only or [*arena.work, *EXAMPLES]
+    names = [name for name in chosen if name in arena.work]
+    examples = [name for name in chosen if name in EXAMPLES]
     myself = [sys.executable, __file__, *(["--rehearse"] if options.rehearse else [])]
     shards = min(os.cpu_count() or 1, 8)
     reports = [folder / f"shard{i}.json" for i in range(shards)]
@@ -144,18 +185,15 @@ def check_all(options: argparse.Namespace, arena: Arena, folder: Path) -> Json:
         )
         for i, report in enumerate(reports)
     ]
-    wait_until(
-        cases + [start([*myself, "--warm", "--only", name]) for name in names], began + CASES_END
-    )
+    warming = [start([*myself, "--warm", "--only", name]) for name in names]
+    checker = ExampleChecker(BUNDLE / "bin" / "sunward", arena.target)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        found = pool.map(lambda name: checker.check(EXAMPLES[name], began + CASES_END), examples)
+        wait_until(cases + warming, began + CASES_END)
+        verdicts = dict(zip(examples, found, strict=True))
 
-    races = folder / "races.jsonl"
-    races.touch()
-    seconds = str(began + RACES_END - time.monotonic())
-    wait_until(
-        [start([*myself, "--race-for", seconds, "-o", races, "--only", *names])], began + KILLED_AT
-    )
-    raced: Json = {name: {"status": "crashed or ran out of time"} for name in names}
-    raced |= dict(json.loads(line) for line in races.read_text().splitlines())
+    raced = run_races(myself, names, folder, began)
+    verdicts = with_idle_times(checker, verdicts, began + KILLED_AT)
     return {
         "schema": 1,
         "device": torch.cuda.get_device_name() if arena.on_gpu else "none: this was a rehearsal",
@@ -163,6 +201,7 @@ def check_all(options: argparse.Namespace, arena: Arena, folder: Path) -> Json:
         "wall_seconds": time.monotonic() - began,
         "cases": {name: case for report in reports for name, case in case_results(report).items()},
         "races": raced,
+        "examples": verdicts,
     }
 
 
@@ -181,9 +220,11 @@ def race_all(arena: Arena, names: list[str], seconds: float, output: Path) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=Path, default=Path(__file__).parent / "test_devices")
+    parser.add_argument("--cases", type=Path, default=BUNDLE / "test_devices")
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-check.json"))
-    parser.add_argument("--only", nargs="+", choices=list(all_work(1)), help="race only these")
+    parser.add_argument(
+        "--only", nargs="+", choices=[*all_work(1), *EXAMPLES], help="of the races and examples"
+    )
     parser.add_argument("--rehearse", action="store_true", help=Arena.__doc__)
     parser.add_argument("--warm", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--race-for", type=float, help=argparse.SUPPRESS)
@@ -199,10 +240,11 @@ def main() -> None:
         race_all(arena, options.only, options.race_for, options.output)
     else:
         with tempfile.TemporaryDirectory() as folder:
-            os.environ.setdefault("SUNWARD_HOME", folder)
+            set_environment(Path(folder))
             results = check_all(options, arena, Path(folder))
         options.output.write_text(json.dumps(results, indent=1) + "\n")
-        statuses = [part["status"] for key in ("cases", "races") for part in results[key].values()]
+        sections = (results[key] for key in ("cases", "races", "examples"))
+        statuses = [part["status"] for section in sections for part in section.values()]
         print(f"{statuses.count('passed')} of {len(statuses)} passed; see {options.output}")
         raise SystemExit(0 if set(statuses) == {"passed"} else 1)
 
