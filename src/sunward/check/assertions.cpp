@@ -109,7 +109,6 @@ class AssertionProver {
       if (!prover_.implies(facts + strand.facts, within)) return false;
     }
     if (assertion.kind != Assertion::Kind::spans) return true;
-    if(getenv("ST")) { fprintf(stderr,"== %s\n",assertion.text().c_str()); for(auto&s:strands){ std::string t; for(auto&m:s.facts.margins()) t+=" | "+m.text(); fprintf(stderr,"%d %s :%s\n",s.is_certain,s.value.text().c_str(),t.c_str());}} //DBG
     Facts has_values = facts;
     has_values.add(last - first);
     return attains(prover_, has_values, strands, first) &&

@@ -131,9 +131,7 @@ Smt::Answer Prover::ask(const Facts& facts, const Formula& formula, Effort effor
   if (plainly_excludes(claim.facts, claim.formula)) return Smt::Answer::impossible;
   const Formula all = Formula::of(claim.facts) & claim.formula;
   Point point;
-  auto t0=clock(); //DBG
   const Smt::Answer answer = all.is_true() ? Smt::Answer::possible : smt_.ask(all, effort, point);
-  if(getenv("TR")) {std::string key; write_key(all,key); fprintf(stderr,"Q %ldms ans=%d %s\n",(clock()-t0)/1000,int(answer),key.c_str());} //DBG
   if (answer == Smt::Answer::unknown) watch_time();
   if (answer != Smt::Answer::possible || effort != Effort::full) return answer;
   example_ = point;
