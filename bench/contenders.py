@@ -125,7 +125,7 @@ LOADERS: dict[str, Callable[[Job, Inputs], Call]] = {
 }
 
 
-def _sample(call: Call) -> float:
+def sample(call: Call) -> float:
     """The median time of a short run of calls, after one that wakes the threads and the caches."""
     call()
     times: list[float] = []
@@ -152,7 +152,7 @@ def _serve(name: str, job: Job) -> None:
         np.savez(job.outputs_file(name), *call())
         return 0
 
-    handlers = {"save": save, "sample": lambda: _sample(call), "peak": _peak_bytes}
+    handlers = {"save": save, "sample": lambda: sample(call), "peak": _peak_bytes}
     for request in sys.stdin:
         print(handlers[request.strip()](), file=replies)
 
