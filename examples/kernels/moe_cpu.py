@@ -9,11 +9,11 @@ CHOICES = 2
 EXPERTS = 8
 WIDTH = 512
 HIDDEN = 1024
-COLUMNS = 16
+PANEL = 32
 
 
 def joined(panels: Tensor) -> Tensor:
-    """[experts, panels, depth, COLUMNS] as [experts, depth, columns]."""
+    """[experts, panels, depth, PANEL] as [experts, depth, columns]."""
     return panels.transpose(1, 2).flatten(2)
 
 
@@ -38,7 +38,7 @@ class Model(torch.nn.Module):
 def get_inputs() -> list[Tensor]:
     scores, chosen = torch.randn(CHUNKS, TOKENS, EXPERTS).topk(CHOICES)
     weights = [
-        torch.randn(EXPERTS, columns // COLUMNS, depth, COLUMNS) / depth**0.5
+        torch.randn(EXPERTS, columns // PANEL, depth, PANEL) / depth**0.5
         for depth, columns in [(WIDTH, HIDDEN), (WIDTH, HIDDEN), (HIDDEN, WIDTH)]
     ]
     return [torch.randn(CHUNKS, TOKENS, WIDTH), chosen, scores.softmax(-1), *weights]

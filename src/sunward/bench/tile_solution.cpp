@@ -38,7 +38,7 @@ void build_tile_artifact(const Path& file, const Signature& signature, const Opt
   const auto build = [&] {
     const Setup setup = make_setup({.target = options.target}, options.threads);
     Program program =
-        solution_program(tile::parse_kernel(read_source(file), file), signature, *setup.backend);
+        solution_program(tile::parse_kernel(read_source(file), file, setup.hardware.lanes), signature, *setup.backend);
     program.threads = options.threads;
     const TemporaryFolder objects(options.scratch);
     Manifest manifest = write_artifact(folder, program, "solution", objects.path());

@@ -73,6 +73,16 @@ std::vector<Strands> by_source(const Strands& strands) {
   return groups;
 }
 
+/// A few with the fewest conditions.
+Strands widest_certain(Strands strands) {
+  constexpr size_t kMostKept = 12;
+  std::erase_if(strands, [](const Strand& strand) { return !strand.is_certain; });
+  std::ranges::stable_sort(strands, {},
+                           [](const Strand& strand) { return strand.facts.margins().size(); });
+  if (strands.size() > kMostKept) strands.resize(kMostKept);
+  return strands;
+}
+
 }  // namespace
 
 Strand Strand::renamed(const std::string& suffix) const {
@@ -105,7 +115,7 @@ LabelFlow::LabelFlow(const Sites& sites, ReachingWrites& writes, Prover& prover,
 }
 
 /// Of many strands, those of one value become one. Unless the certain ones fill it, it is not
-/// certain, and the first that is stays beside it.
+/// certain, and the widest that are stay beside it.
 Strands LabelFlow::merged(const Site& site, const Strands& strands) {
   Strands kept = without_repeats(strands);
   if (kept.size() <= kFewStrands) return kept;
@@ -121,8 +131,7 @@ Strands LabelFlow::merged(const Site& site, const Strands& strands) {
     hull.is_certain = std::ranges::count(certain, hull.facts) > 0 ||
                       (certain.size() > 1 && prover_.excludes(site.facts + hull.facts,
                                                               !Formula::any_of(certain), Effort::slight));
-    if (!hull.is_certain && !certain.empty())
-      fewer.push_back(*std::ranges::find_if(group, &Strand::is_certain));
+    if (!hull.is_certain) std::ranges::move(widest_certain(group), std::back_inserter(fewer));
     fewer.push_back(std::move(hull));
   }
   return fewer;

@@ -101,11 +101,7 @@ class Encoder {
     const z3::expr a = encode(atom.left);
     const z3::expr b = encode(atom.right);
     if (atom.kind == Atom::Kind::minimum) return z3::ite(a <= b, a, b);
-    if (atom.kind == Atom::Kind::exclusive_or) {
-      if (bits_ > 0) return a ^ b;
-      is_exact_ = false;
-      return z3::function("xor", a.get_sort(), a.get_sort(), a.get_sort())(a, b);
-    }
+    if (atom.kind == Atom::Kind::exclusive_or) return bits_ > 0 ? a ^ b : undoable(a, b);
     const bool is_quotient = atom.kind == Atom::Kind::quotient;
     if (bits_ == 0 && atom.right.is_constant()) {
       const z3::expr quotient = quotient_of(atom, a, b);
@@ -114,6 +110,15 @@ class Encoder {
     if (bits_ == 0) return is_quotient ? a / b : a - (a / b * b);
     if (atom.left.range().min >= 0) return is_quotient ? z3::udiv(a, b) : z3::urem(a, b);
     return is_quotient ? (a - z3::smod(a, b)) / b : z3::smod(a, b);
+  }
+
+  /// That either operand undoes it is all that most claims about a swizzle need.
+  z3::expr undoable(const z3::expr& a, const z3::expr& b) {
+    is_exact_ = false;
+    const z3::func_decl mix = z3::function("xor", a.get_sort(), a.get_sort(), a.get_sort());
+    const z3::expr mixed = mix(a, b);
+    ranges_.push_back(mix(b, a) == mixed && mix(mixed, a) == b && mix(mixed, b) == a);
+    return mixed;
   }
 
   /// A variable with bounds does better in Z3's search than its own division does.
@@ -177,7 +182,9 @@ struct Smt::State {
 Smt::Smt(Deadline deadline) : deadline_(deadline) {}
 Smt::~Smt() = default;
 
+static void wk(const Formula& f, std::string& k){ if(f.kind==Formula::Kind::margin){k+=f.margin.text()+"; ";return;} k+=f.kind==Formula::Kind::any?"{":"["; for(auto&p:f.parts)wk(p,k); k+="]";} //DBG
 Smt::Answer Smt::ask(const Formula& formula, Effort effort, Point& example) {
+  struct T{const Formula&f; Effort e; long t=clock(); ~T(){ if(getenv("TR")){std::string k; wk(f,k); fprintf(stderr,"Q %ld ms e=%d %s\n",(clock()-t)/1000,int(e),k.c_str());}}} t{formula,effort}; //DBG
   Answer answer = bisect(formula, kFewBoxes, example);
   if (answer != Answer::unknown) return answer;
   try {

@@ -4,6 +4,7 @@
 #include "sunward/base/file_ending.h"
 #include "sunward/base/parallel.h"
 #include "sunward/cli/commands.h"
+#include "sunward/machine/isa.h"
 #include "sunward/machine/topology.h"
 #include "sunward/report/json.h"
 #include "sunward/report/views.h"
@@ -34,11 +35,15 @@ Answer execute(const CheckCommand& command) {
     throw InputError("--timeout must be above 0 and at most {:g} seconds, not {:g}",
                      kLongestTimeout, command.timeout);
   }
+  if (ending_of(command.path) == ".gemm") {
+    const GemmReport report{command.path, gemm::read_description(command.path)};
+    return {command.json ? json_text(report) : terminal_text(report)};
+  }
   CheckReport report;
   std::vector<tile::Kernel> kernels;
   for (const Path& file : kernel_files(command.path)) {
     const CheckedKernel& own = report.kernels.emplace_back(file, tile::read_kernel_text(file));
-    kernels.push_back(tile::parse_kernel(own.text, file));
+    kernels.push_back(tile::parse_kernel(own.text, file, find_isa(command.cpu).lanes()));
   }
   parallel_for(std::ssize(kernels), default_threads(), [&](int64_t i) {
     report.kernels[i].result = check::check_kernel(kernels[i], command.timeout);

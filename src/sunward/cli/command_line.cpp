@@ -94,6 +94,7 @@ void describe(CLI::App& app, OptimizeCommand& command) {
 void describe(CLI::App& app, CheckCommand& command) {
   app.add_option("KERNEL", command.path, "A .tile or .gemm file, an artifact, or a folder of .tile files")->required()->option_text(" ");
   app.add_option("--timeout", command.timeout, fmt::format("For each kernel. Default: {:g}", command.timeout))->option_text("SECONDS");
+  app.add_option("--cpu", command.cpu, "Whose vectors give `lanes` its value. Default: this one")->option_text("LEVEL");
   app.add_flag("--strict", command.strict, "Fail for an unknown verdict too");
   add_json(app, command.json);
 }

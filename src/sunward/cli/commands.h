@@ -23,6 +23,7 @@ struct OptimizeCommand {
 
 struct CheckCommand {
   std::string path;
+  std::string cpu = "native";
   double timeout = check::kDefaultSeconds;
   bool strict = false;
   bool json = false;

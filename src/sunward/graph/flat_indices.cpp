@@ -1,6 +1,8 @@
 #include "sunward/graph/flat_indices.h"
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 #include <numeric>
 
 #include "sunward/base/error.h"
@@ -48,6 +50,17 @@ Range remainder_of(Range a, int64_t divisor) {
   return {floor_mod(a.min, divisor), floor_mod(a.max, divisor)};
 }
 
+/// The bits above those that vary in either range are fixed.
+Range exclusive_or_of(Range a, Range b) {
+  const int bits = std::bit_width(static_cast<uint64_t>((a.min ^ a.max) | (b.min ^ b.max)));
+  if (bits == std::numeric_limits<uint64_t>::digits) {
+    const int64_t most = 2 * std::max({a.max, b.max, -a.min, -b.min});
+    return {-most, most};
+  }
+  const auto varying = static_cast<int64_t>((uint64_t{1} << bits) - 1);
+  return {(a.min ^ b.min) & ~varying, (a.min ^ b.min) | varying};
+}
+
 Range range_of(const Step& step, const std::vector<Range>& slots) {
   const auto operand = [&](size_t i) { return slots[step.operands[i].slot]; };
   switch (step.kind) {
@@ -56,7 +69,7 @@ Range range_of(const Step& step, const std::vector<Range>& slots) {
       return {std::min(operand(0).min, operand(1).min), std::min(operand(0).max, operand(1).max)};
     case Step::Kind::quotient:
       return {floor_div(operand(0).min, step.constant), floor_div(operand(0).max, step.constant)};
-    case Step::Kind::exclusive_or: throw Error("a swizzle stands outside a kernel");
+    case Step::Kind::exclusive_or: return exclusive_or_of(operand(0), operand(1));
     case Step::Kind::remainder: return remainder_of(operand(0), step.constant);
     default: break;
   }

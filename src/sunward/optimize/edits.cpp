@@ -80,11 +80,11 @@ void check_interface(const Edit& edit, const tile::Kernel& generated) {
 
 }  // namespace
 
-std::vector<Edit> read_edits(const std::map<std::string, Path>& files) {
+std::vector<Edit> read_edits(const std::map<std::string, Path>& files, int64_t lanes) {
   std::vector<Edit> edits;
   for (const auto& [name, file] : files) {
     Edit& edit = edits.emplace_back(name, file, tile::read_kernel_text(file));
-    edit.kernel = tile::parse_kernel(edit.text, file);
+    edit.kernel = tile::parse_kernel(edit.text, file, lanes);
     edit.check = check::check_unless_refuted(edit.kernel, file);
   }
   return edits;

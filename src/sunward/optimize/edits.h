@@ -20,7 +20,7 @@ struct Edit {
 };
 
 /// Reads and checks files, given by name. Throws VerificationError for one that is refuted.
-std::vector<Edit> read_edits(const std::map<std::string, Path>& files);
+std::vector<Edit> read_edits(const std::map<std::string, Path>& files, int64_t lanes);
 
 /// `base`, where each edit runs in all the steps that had the code of the one that it names.
 /// Throws InputError if a name or the parameters do not fit.

@@ -45,9 +45,9 @@ Program program_of(const tile::Kernel& kernel, const Backend& backend) {
 LoneKernel build_lone_kernel(const std::string& text, const Path& origin,
                              const OptimizeOptions& options, const Path& folder) {
   check_options(options);
-  const tile::Kernel kernel = tile::parse_kernel(text, origin);
-  const check::CheckResult check = check::check_unless_refuted(kernel, origin);
   const Setup setup = make_setup(options, threads_for(options));
+  const tile::Kernel kernel = tile::parse_kernel(text, origin, setup.hardware.lanes);
+  const check::CheckResult check = check::check_unless_refuted(kernel, origin);
   Program program = program_of(kernel, *setup.backend);
   program.threads = setup.hardware.threads;
   const auto code = std::make_shared<CompiledKernel>(*program.steps[0].kernel);

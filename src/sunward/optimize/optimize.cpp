@@ -371,8 +371,8 @@ void check_options(const OptimizeOptions& options) {
 
 OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, const Path& folder) {
   check_options(options);
-  const std::vector<Edit> edits = read_edits(options.kernels);
   const Setup setup = make_setup(options, threads_for(options));
+  const std::vector<Edit> edits = read_edits(options.kernels, setup.hardware.lanes);
   std::string setback;
   if (!options.direct) {
     Optimization attempt(graph, options, setup, folder, Algorithms::fastest);

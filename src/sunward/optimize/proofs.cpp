@@ -12,7 +12,7 @@
 namespace sunward {
 namespace {
 
-constexpr double kSecondsForEach = 3;
+constexpr double kSecondsForEach = 10;
 
 std::shared_ptr<const CompiledKernel> annotated(const Problem& problem, const BuiltKernel& built) {
   ScheduledKernel scheduled = build_kernel(problem, built.schedule);

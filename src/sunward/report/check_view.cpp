@@ -72,4 +72,13 @@ std::string terminal_text(const CheckReport& report) {
                             counts[Verdict::refuted], counts[Verdict::unknown]);
 }
 
+std::string terminal_text(const GemmReport& report) {
+  std::vector<Fact> facts;
+  for (const gemm::Call& call : report.description.calls)
+    facts.push_back({std::string(name_of(call.product.operation)), call.product.tiling.text()});
+  return heading(fmt::format("{}: keeps to the rules of {}", printable(report.file.string()),
+                             name_of(report.description.architecture))) +
+         lay_out(facts);
+}
+
 }  // namespace sunward

@@ -291,6 +291,15 @@ std::string json_text(const CheckReport& report) {
   return document(json);
 }
 
+std::string json_text(const GemmReport& report) {
+  const auto product_json = [](const gemm::Call& call) -> Json {
+    return {{"operation", name_of(call.product.operation)}, {"tiling", call.product.tiling.text()}};
+  };
+  return document({{"file", report.file.string()},
+                   {"arch", name_of(report.description.architecture)},
+                   {"products", list_of(report.description.calls, product_json)}});
+}
+
 std::string json_text(const RunReport& report) {
   return document({{"artifact", report.artifact.string()},
                    {"threads", report.threads},

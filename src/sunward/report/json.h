@@ -17,6 +17,7 @@ std::string json_text(const OptimizeReport& report);
 std::string json_text(const BoundReport& report);
 std::string json_text(const ProfileReport& report);
 std::string json_text(const CheckReport& report);
+std::string json_text(const GemmReport& report);
 std::string json_text(const RunReport& report);
 std::string json_text(const bench::ProblemResult& result);
 std::string json_text(const std::vector<bench::ProblemResult>& suite);

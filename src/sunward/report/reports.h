@@ -10,6 +10,7 @@
 #include "sunward/bound/fusions.h"
 #include "sunward/check/check.h"
 #include "sunward/machine/topology.h"
+#include "sunward/gemm/description.h"
 #include "sunward/optimize/optimize.h"
 #include "sunward/profile/comparison.h"
 #include "sunward/runtime/program.h"
@@ -67,6 +68,12 @@ struct CheckedKernel {
   Path file;
   std::string text;
   check::CheckResult result;
+};
+
+/// A `.gemm` file that keeps to the rules.
+struct GemmReport {
+  Path file;
+  gemm::Description description;
 };
 
 struct CheckReport {

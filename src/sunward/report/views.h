@@ -21,6 +21,7 @@ std::string terminal_text(const ProfileReport& report, bool all_layers);
 std::string terminal_text(const bench::ProblemResult& result);
 std::string terminal_text(const std::vector<bench::ProblemResult>& suite);
 std::string terminal_text(const CheckReport& report);
+std::string terminal_text(const GemmReport& report);
 std::string terminal_text(const RunReport& report);
 std::string terminal_text(const MachineReport& report);
 std::string terminal_text(const std::vector<MachineEntry>& machines);

@@ -42,7 +42,7 @@ void check_form(std::string_view verb, const Operation& operation) {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : tokens_(text) {}
+  Parser(std::string_view text, int64_t lanes) : tokens_(text), scope_(kernel_, lanes) {}
 
   Kernel parse() {
     tokens_.expect_header("tile", kTileTextVersion);
@@ -434,7 +434,7 @@ class Parser {
 
   TokenReader tokens_;
   Kernel kernel_;
-  NameScope scope_{kernel_};
+  NameScope scope_;
   const Names& names_ = scope_.names();
   bool in_helper_ = false;
   int64_t helper_bytes_ = 0;
@@ -443,8 +443,8 @@ class Parser {
 
 }  // namespace
 
-Kernel parse_kernel(std::string_view text, const Path& origin) {
-  Parser parser(text);
+Kernel parse_kernel(std::string_view text, const Path& origin, int64_t lanes) {
+  Parser parser(text, lanes);
   try {
     return parser.parse();
   } catch (const InputError& error) {

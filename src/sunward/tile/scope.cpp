@@ -17,9 +17,13 @@ bool same_declaration(const Buffer& a, const Buffer& b) {
 
 }  // namespace
 
-NameScope::NameScope(Kernel& kernel)
+NameScope::NameScope(Kernel& kernel, int64_t lanes)
     : kernel_(kernel),
-      names_{[this](const std::string& name) { return variable(name); },
+      names_{[this, lanes](const std::string& name) -> std::optional<Index> {
+               // A file may take this name for something of its own.
+               if (name == "lanes" && !variable(name)) return lanes;
+               return variable(name);
+             },
              [this](const std::string& name) { return source(name); },
              [this](const syntax::Phrase& phrase) { return definitions_.expand(phrase); }} {}
 

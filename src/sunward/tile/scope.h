@@ -19,7 +19,7 @@ class NameScope {
     size_t buffers = 0;
   };
 
-  explicit NameScope(Kernel& kernel);
+  NameScope(Kernel& kernel, int64_t lanes);
   NameScope(const NameScope&) = delete;
   NameScope& operator=(const NameScope&) = delete;
   ~NameScope() = default;
