@@ -79,6 +79,10 @@ Json checked_json(const CheckedKernel& kernel) {
           {"seconds", result.seconds}};
 }
 
+Json product_json(const gemm::Call& call) {
+  return {{"operation", name_of(call.product.operation)}, {"tiling", call.product.tiling.text()}};
+}
+
 Json work_json(const Work& work) {
   return {{"contraction_flops", work.contraction_flops},
           {"other_flops", work.other_flops},
@@ -292,9 +296,6 @@ std::string json_text(const CheckReport& report) {
 }
 
 std::string json_text(const GemmReport& report) {
-  const auto product_json = [](const gemm::Call& call) -> Json {
-    return {{"operation", name_of(call.product.operation)}, {"tiling", call.product.tiling.text()}};
-  };
   return document({{"file", report.file.string()},
                    {"arch", name_of(report.description.architecture)},
                    {"products", list_of(report.description.calls, product_json)}});
