@@ -15,6 +15,7 @@ import multiprocessing
 import os
 import signal
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def summary(report: dict[str, Any]) -> dict[str, Any]:
         key: report[key]
         for key in ("timing", "seconds", "bound_seconds", "framework_error", "warnings")
     }
+    found["verdicts"] = Counter(kernel["verdict"] for kernel in report["kernels"])
     spills = [
         {key: kernel[key] for key in ("name", "family", "schedule", "spill_bytes")}
         for kernel in report["kernels"]
