@@ -100,7 +100,6 @@ class AssertionProver {
   }
 
   bool holds(const Facts& facts, const Strands& strands, const Assertion& assertion) {
-    if(getenv("ST")) { fprintf(stderr,"== %s\n",assertion.text().c_str()); for(auto&s:strands){ std::string t; for(auto&m:s.facts.margins()) t+=" | "+m.text(); fprintf(stderr,"%d %s :%s\n",s.is_certain,s.value.text().c_str(),t.c_str());}} //DBG
     const Index first = prover_.simplified(facts, assertion.begin);
     const Index last = prover_.simplified(facts, assertion.end) - 1;
     for (const Strand& strand : strands) {

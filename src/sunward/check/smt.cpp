@@ -182,9 +182,7 @@ struct Smt::State {
 Smt::Smt(Deadline deadline) : deadline_(deadline) {}
 Smt::~Smt() = default;
 
-static void wk(const Formula& f, std::string& k){ if(f.kind==Formula::Kind::margin){k+=f.margin.text()+"; ";return;} k+=f.kind==Formula::Kind::any?"{":"["; for(auto&p:f.parts)wk(p,k); k+="]";} //DBG
 Smt::Answer Smt::ask(const Formula& formula, Effort effort, Point& example) {
-  struct T{const Formula&f; Effort e; long t=clock(); ~T(){ if(getenv("TR")){std::string k; wk(f,k); fprintf(stderr,"Q %ld ms e=%d %s\n",(clock()-t)/1000,int(e),k.c_str());}}} t{formula,effort}; //DBG
   Answer answer = bisect(formula, kFewBoxes, example);
   if (answer != Answer::unknown) return answer;
   try {
