@@ -5,7 +5,6 @@
 #include "sunward/check/check.h"
 #include "support/expect_close.h"
 #include "support/kernels.h"
-#include "support/random_model.h"
 
 namespace sunward::check {
 namespace {

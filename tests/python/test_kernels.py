@@ -1,0 +1,143 @@
+"""Tile kernels that people write: called from Python, judged, and put back into models."""
+
+import re
+import runpy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import sunward
+from support import PROGRAM, ROOT, assert_close, build, call, reference, sunward_json
+
+EXAMPLES = ROOT / "examples" / "kernels"
+SCALE = """sunward tile 1
+size n in 1..100
+const FACTOR = 3.0
+def scaled(value) = FACTOR * value
+kernel (x: f32[n], out y: f32[n]):
+  grid (i < (n + lanes - 1) / lanes):
+    let first = lanes * i
+    map (j < min(lanes, n - first) vector): y[first + j] = scaled(x[first + j])
+"""
+SMALL = {
+    "gemm_cpu": {"M": 28, "N": 64, "K": 24, "BLOCK_ROWS": 14, "BLOCK_COLUMNS": 32, "DEPTH": 8},
+    "attention_cpu": {"HEADS": 2, "LENGTH": 96, "QUERIES": 32},
+    "moe_cpu": {"TOKENS": 19, "EXPERTS": 3, "WIDTH": 64, "HIDDEN": 64},
+}
+
+
+def shrunk(file, constants):
+    text = file.read_text()
+    for name, value in constants.items():
+        text = re.sub(rf"(?m)^((const )?{name} = )\d+", rf"\g<1>{value}", text)
+    return text
+
+
+def test_a_kernel_takes_its_sizes_from_each_call():
+    scale = sunward.kernel(SCALE)
+    assert scale.report["verdict"] == "proved"
+    for n in 1, 17, 100:
+        x = np.arange(n, dtype=np.float32)
+        np.testing.assert_array_equal(scale(x), 3 * x)
+    with pytest.raises(sunward.InputError, match="101"):
+        scale(np.zeros(101, np.float32))
+
+
+def test_an_inout_parameter_is_updated_in_place():
+    add = sunward.kernel("""
+        sunward tile 1
+        kernel (x: f32[8], inout total: f32[8]):
+          grid ():
+            map (j < 8 vector): total[j] = total[j] + x[j]
+    """)
+    total = np.ones(8, np.float32)
+    add(np.arange(8, dtype=np.float32), total)
+    np.testing.assert_array_equal(total, np.arange(1, 9))
+
+
+def test_a_refuted_kernel_is_not_compiled():
+    with pytest.raises(sunward.VerificationError, match=r":8:.*x\["):
+        sunward.kernel(SCALE.replace("x[first + j]", "x[first + j + 1]"))
+
+
+MISTAKES = {
+    "range": ("    for k in range(4):\n      pass", "0..n"),
+    "assignment": ("    row = 2 * i", "let"),
+    "store": ("    y[i] = 1.0", "axes"),
+    "spelling": ("    map (j < 1): y[frist] = 1.0", "first"),
+    "assert": ("    assert i == 0", "operation"),
+}
+
+
+@pytest.mark.parametrize(("line", "fix"), MISTAKES.values(), ids=MISTAKES)
+def test_a_mistake_shows_its_line_a_caret_and_a_fix(line, fix):
+    with pytest.raises(sunward.InputError) as error:
+        sunward.kernel(SCALE + line + "\n")
+    message, shown, caret = str(error.value).split("\n")[:3]
+    assert ":9:" in message and line.split("\n")[0].strip() in shown and "^" in caret
+    assert fix in str(error.value).replace(shown, "")
+
+
+def test_functions_cannot_blow_up():
+    doubling = "".join(f"def f{n + 1}(v) = f{n}(v) + f{n}(v + 1.0)\n" for n in range(60))
+    text = SCALE.replace("def scaled(value) = FACTOR * value", "def f0(v) = v\n" + doubling)
+    with pytest.raises(sunward.InputError, match="200"):
+        sunward.kernel(text.replace("scaled", "f60"))
+
+
+def test_the_manuals_kernel_runs():
+    text = (ROOT / "docs/tile.md").read_text().split("```\n")[1]
+    x, w = torch.randn(18, 128), torch.randn(128, 64)
+    torch.testing.assert_close(sunward.kernel(text)(x, w), (x @ w).relu(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_cpu_example_agrees_with_pytorch(name, tmp_path, seeded_inference):
+    (tmp_path / "problem.py").write_text(shrunk(EXAMPLES / f"{name}.py", SMALL[name]))
+    problem = runpy.run_path(tmp_path / "problem.py")
+    inputs = problem["get_inputs"]()
+    found = sunward.kernel(shrunk(EXAMPLES / f"{name}.tile", SMALL[name]))(*inputs)
+    assert_close(found.numpy(), problem["Model"]()(*inputs).numpy())
+
+
+@pytest.mark.parametrize("name", ["gemm_cuda", "attention_cuda", "moe_cuda"])
+def test_a_cuda_example_compiles(name, tmp_path):
+    kernel = sunward.kernel(EXAMPLES / f"{name}.tile", target="cuda", arch="sm_80")
+    kernel.save(tmp_path / "out")
+    assert kernel.report["verdict"] == "proved"
+    assert "mma" in next((tmp_path / "out/kernels").glob("*.cu")).read_text()
+
+
+@pytest.fixture
+def edited(classifier, tmp_path):
+    """The convolution's name, and a copy of its kernel."""
+    [name] = [k["file"] for k in classifier.report["kernels"] if "conv" in k["layers"] and k["family"] != "map"]
+    return name, shutil.copy(classifier.folder / "kernels" / f"{name}.tile", tmp_path / "mon noyau.tile")
+
+
+def test_an_edited_kernel_goes_back_into_its_model(classifier, edited, tmp_path, image):
+    name, file = edited
+    file.write_text(re.sub(r"\bacc\b", "my_sums", file.read_text()))
+    built = build(classifier.model, tmp_path / "out", "--threads=2", f"--kernel={name}={file}")
+    [kernel] = [kernel for kernel in built.report["kernels"] if kernel["edited"]]
+    assert kernel["verdict"] == "proved" and kernel["edit_speedup"] > 0
+    assert "my_sums" in (built.folder / "kernels" / f"{kernel['file']}.tile").read_text()
+    [expected] = reference(classifier.model, {"image": image})
+    assert_close(sunward.load(built.folder)(image), expected)
+
+
+def test_a_proved_edit_with_wrong_arithmetic_is_refused(classifier, edited, tmp_path):
+    name, file = edited
+    file.write_text(file.read_text().replace("max(", "min("))
+    assert sunward_json("check", file)["verdict"] == "proved"
+    out = tmp_path / "out"
+    done = call(PROGRAM, "optimize", classifier.model, "-o", out, "--budget=0", f"--kernel={name}={file}")
+    assert done.returncode == 1 and not out.exists(), done.stderr
+
+
+def test_an_edit_must_name_a_kernel(classifier, edited, tmp_path):
+    name, file = edited
+    done = call(PROGRAM, "optimize", classifier.model, "-o", tmp_path / "out", f"--kernel=nothing={file}")
+    assert done.returncode == 2 and name in done.stderr
