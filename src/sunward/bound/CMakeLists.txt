@@ -1,1 +1,1 @@
-sunward_layer(bound USES graph machine)
+sunward_layer(bound USES graph machine LINKS tomlplusplus::tomlplusplus)

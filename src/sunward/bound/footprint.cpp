@@ -1,7 +1,9 @@
 #include "sunward/bound/footprint.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "sunward/base/error.h"
 #include "sunward/graph/flat_indices.h"
 
 namespace sunward::bound {
@@ -102,6 +104,23 @@ int64_t count_union(const std::vector<const Footprint*>& footprints, int64_t siz
     if (footprint->count > 0 && footprint->factors) placed.push_back(*footprint->factors);
   }
   return placed.size() < 2 ? largest : std::max(largest, count_placed(std::move(placed)));
+}
+
+int64_t count_sums(std::span<const Steps> terms) {
+  if (terms.size() == 2) {
+    // Two pairs have the same sum if one trades b/g steps of a for a/g steps of b.
+    const auto [a, b] = std::pair(terms[0], terms[1]);
+    const int64_t divisor = a.stride == 1 || b.stride == 1 ? 1 : std::gcd(a.stride, b.stride);
+    return (a.count * b.count) - (std::max<int64_t>(a.count - (b.stride / divisor), 0) *
+                                  std::max<int64_t>(b.count - (a.stride / divisor), 0));
+  }
+  Factors factors;
+  for (const auto [stride, count] : terms)
+    factors.push_back({0, {stride, {{0, (count - 1) * stride}}}});
+  Progressions all;
+  add_offsets(std::move(factors), all);
+  if (all.runs.empty()) throw InputError("a window of three or more axes is too scattered to count");
+  return all.count();
 }
 
 }  // namespace sunward::bound

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "sunward/base/array.h"
@@ -31,5 +32,14 @@ Footprint footprint_of(const Dims& dims, const Indices& indices, const Axes& axe
 /// The number of elements in any of the footprints, all of one tensor with `size` elements. It is
 /// the least possible where data decides, and may be low for millions of scattered pieces.
 int64_t count_union(const std::vector<const Footprint*>& footprints, int64_t size);
+
+/// The values 0, stride, 2 * stride and so on, `count` of them.
+struct Steps {
+  int64_t stride = 1;
+  int64_t count = 1;
+};
+
+/// How many different sums there are of one value from each: the width of a window's footprint.
+int64_t count_sums(std::span<const Steps> terms);
 
 }  // namespace sunward::bound

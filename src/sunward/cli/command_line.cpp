@@ -213,6 +213,20 @@ void describe(CLI::App& app, MachineCommand& command) {
   add_json(app, command.json);
 }
 
+void add_mapping_actions(CLI::App& app, MappingCommand& command, Command& chosen) {
+  using enum MappingCommand::Action;
+  const auto add = [&](const char* name, MappingCommand::Action action, const char* help) {
+    CLI::App& own = add_command(app, name, help, command, chosen);
+    own.preparse_callback([&command, action](size_t) { command.action = action; });
+    own.add_option("FILE", command.files, "A .toml file with a workload and an architecture")
+        ->required()->expected(1, action == compare ? -1 : 1)->option_text(" ");
+    add_json(own, command.json);
+  };
+  add("cost", cost, "Traffic, buffer need and modelled time of a mapping");
+  add("compare", compare, "Rank the mappings of one file or several, and say why");
+  add("search", search, "The best mapping, and the least traffic for each size of buffer");
+}
+
 [[noreturn]] void refuse_usage(const CLI::App& app, const CLI::ParseError& error) {
   const std::vector<CLI::App*> named = app.get_subcommands();
   if (!named.empty()) {
@@ -220,7 +234,7 @@ void describe(CLI::App& app, MachineCommand& command) {
   }
   const std::vector<std::string> unknown = app.remaining();
   throw InputError(
-      "{}; use optimize, run, bound, profile, bench, check or machine, or see `sunward --help`",
+      "{}; use optimize, run, bound, profile, bench, check, machine or mapping, or see `sunward --help`",
       unknown.empty() ? "no command was given" : quote(unknown[0]) + " is not a command");
 }
 
@@ -251,6 +265,9 @@ Command parse_command_line(int argc, const char* const* argv) {
            bench);
   describe(add_command(app, "check", "Prove or refute a kernel's invariants", check, chosen), check);
   describe(add_command(app, "machine", "Say what this hardware can do", machine, chosen), machine);
+  MappingCommand mapping;
+  CLI::App& mappings = *app.add_subcommand("mapping", "Say what a tiling costs")->group("Commands")->require_subcommand(1);
+  add_mapping_actions(mappings, mapping, chosen);
   app.footer(kFooter);  // Last, so that the commands do not inherit it.
 
   try {

@@ -87,13 +87,20 @@ struct MachineCommand {
   bool json = false;
 };
 
+struct MappingCommand {
+  enum class Action : uint8_t { cost, compare, search };
+  Action action = Action::cost;
+  std::vector<std::string> files;
+  bool json = false;
+};
+
 /// --help and --version.
 struct PrintCommand {
   std::string text;
 };
 
 using Command = std::variant<PrintCommand, OptimizeCommand, RunCommand, BoundCommand,
-                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand>;
+                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand, MappingCommand>;
 
 /// Throws InputError.
 Command parse_command_line(int argc, const char* const* argv);
@@ -103,6 +110,7 @@ std::string execute(const OptimizeCommand& command);
 std::string execute(const RunCommand& command);
 std::string execute(const BoundCommand& command);
 std::string execute(const MachineCommand& command);
+std::string execute(const MappingCommand& command);
 inline std::string execute(const PrintCommand& command) { return command.text; }
 
 enum ExitStatus : uint8_t {

@@ -1,19 +1,10 @@
 #include "sunward/report/json.h"
 
-#include <nlohmann/json.hpp>
-
 #include "sunward/measure/timing.h"
+#include "sunward/report/document.h"
 
 namespace sunward {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string document(const Json& fields) {
-  Json json{{"schema", kJsonSchema}};
-  json.update(fields);
-  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
-}
 
 template <class Item>
 Json list_of(const std::vector<Item>& items, Json (*convert)(const Item&)) {
