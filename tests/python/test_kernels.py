@@ -89,7 +89,7 @@ def test_functions_cannot_blow_up():
 
 def test_the_manuals_kernel_runs():
     text = (ROOT / "docs/tile.md").read_text().split("```\n")[1]
-    x, w = torch.randn(18, 128), torch.randn(128, 64)
+    x, w = torch.randn(3, 6, 128), torch.randn(128, 64)
     torch.testing.assert_close(sunward.kernel(text)(x, w), (x @ w).relu(), atol=1e-4, rtol=0)
 
 
@@ -119,7 +119,7 @@ def edited(classifier, tmp_path):
 
 def test_an_edited_kernel_goes_back_into_its_model(classifier, edited, tmp_path, image):
     name, file = edited
-    file.write_text(re.sub(r"\bacc\b", "my_sums", file.read_text()))
+    file.write_text(re.sub(r"\bacc(?=\d*\b)", "my_sums", file.read_text()))
     built = build(classifier.model, tmp_path / "out", "--threads=2", f"--kernel={name}={file}")
     [kernel] = [kernel for kernel in built.report["kernels"] if kernel["edited"]]
     assert kernel["verdict"] == "proved" and kernel["edit_speedup"] > 0

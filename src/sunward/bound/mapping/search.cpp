@@ -17,14 +17,23 @@ constexpr size_t kMostSizes = 4096;
 /// How many sizes on each side of the best one a refinement tries.
 constexpr std::ptrdiff_t kReach = 48;
 
+bool is_in_a_window(const Workload& workload, int axis) {
+  for (const Operand& operand : workload.operands) {
+    for (const auto& [terms] : operand.subscripts) {
+      if (terms.size() > 1 && std::ranges::count(terms, axis, &Subscript::Term::axis) > 0) return true;
+    }
+  }
+  return false;
+}
+
 /// For each number of tiles, the smallest tile that gives it: a larger one costs room and saves
-/// nothing. Ascending.
-Sizes useful_tiles(int64_t size) {
+/// nothing, except in a strided window, where the short last tile may skip elements. Ascending.
+Sizes useful_tiles(int64_t size, bool is_window) {
   Sizes tiles;
   for (int64_t tile = size; tile > 1;) {
     tiles.push_back(tile);
-    const int64_t smaller = tiles.size() < kMostSizes ? tile - 1 : tile - ceil_div(tile, 100);
-    tile = ceil_div(size, ceil_div(size, smaller));
+    tile -= tiles.size() < kMostSizes ? 1 : ceil_div(tile, 100);
+    if (!is_window) tile = ceil_div(size, ceil_div(size, tile));
   }
   tiles.push_back(1);
   std::ranges::reverse(tiles);
@@ -98,7 +107,10 @@ class LevelSearch {
         orders_(useful_orders(workload, result.is_exhaustive)) {
     const int buffer = static_cast<int>(trial_.levels.size());
     const PerAxis extents = buffer == 0 ? workload.sizes : trial_.levels.back().tiles;
-    for (int axis = 0; axis < workload.axis_count(); ++axis) tiles_.push_back(useful_tiles(extents[axis]));
+    for (int axis = 0; axis < workload.axis_count(); ++axis) {
+ tiles_.push_back(useful_tiles(extents[axis], is_in_a_window(workload, axis)));
+ if (tiles_.back().size() > kMostSizes) result.is_exhaustive = false;
+}
     const int64_t outer_copies = buffer == 0 ? 1 : architecture.buffers[buffer - 1].count;
     spreads_ = spreads(workload, architecture.buffers[buffer].count / outer_copies);
     trial_.levels.push_back({buffer});

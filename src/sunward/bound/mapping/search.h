@@ -16,7 +16,7 @@ struct Search {
   /// For the outermost buffer alone: each size at which the least traffic falls, smallest first.
   std::vector<Found> curve;
   int64_t tried = 0;
-  /// Whether it tried every number of tiles along every axis, for the one buffer that there is.
+  /// Whether it tried every useful tile of every axis, for the one buffer that there is.
   bool is_exhaustive = true;
 };
 
