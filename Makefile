@@ -20,7 +20,7 @@ LLVM = $(or $(shell apt-cache pkgnames llvm-2 2>/dev/null | sed -n 's/^llvm-\(2[
 
 BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev python3-venv \
   bubblewrap libcli11-dev libcsv-dev libfmt-dev libhwloc-dev libprotobuf-dev libseccomp-dev \
-  libtomlplusplus-dev libxxhash-dev libz3-dev libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
+  libtomlplusplus-dev libxxhash-dev libcurl4-openssl-dev libsqlite3-dev libsqlitecpp-dev libz3-dev libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
 TEST_PACKAGES = libgmock-dev libgtest-dev qemu-user g++-$(OTHER_ARCHITECTURE)-linux-gnu \
   ocl-icd-libopencl1 pocl-opencl-icd oclgrind \
   g++-riscv64-linux-gnu clang-$(LLVM) lld-$(LLVM) llvm-$(LLVM) $(ON_DEBIAN)

@@ -29,6 +29,18 @@ void add_threads(CLI::App& app, std::optional<int>& threads,
   app.add_option("--threads", threads, help)->option_text("N");
 }
 
+void add_llm(CLI::App& app, llm::Settings& llm) {
+  CLI::Option* url = app.add_option("--llm", llm.url, "An OpenAI-compatible or Anthropic server")->option_text("URL");
+  const auto add = [&](const char* name, auto& value, const char* shown, const char* help) {
+    return app.add_option(name, value, help)->needs(url)->option_text(shown);
+  };
+  add("--llm-model", llm.model, "NAME", "The model to ask there");
+  add("--llm-tokens", llm.tokens, "N", "Tokens to spend in all (default 1000000)")->check(CLI::PositiveNumber);
+  add("--llm-reply-tokens", llm.reply_tokens, "N", "The longest reply (default 4096)")->check(CLI::Range(1, 1'000'000));
+  add("--llm-seconds", llm.seconds, "S", "Time to spend waiting for it in all")->check(CLI::PositiveNumber);
+  add("--llm-transcript", llm.transcript, "FILE", "Add every exchange to this file");
+}
+
 void add_json(CLI::App& app, bool& json) {
   app.add_flag("--json", json, "Print one JSON document");
 }
@@ -227,6 +239,22 @@ void add_mapping_actions(CLI::App& app, MappingCommand& command, Command& chosen
   add("search", search, "The best mapping, and the least traffic for each size of buffer");
 }
 
+void describe(CLI::App& app, ExamCommand& command) {
+  exam::Settings& exam = command.exam;
+  add_llm(app, command.llm);
+  app.add_option("--track", exam.track, "questions, construction or both (default)")
+      ->transform(CLI::IsMember({"questions", "construction", "both"}, CLI::ignore_case))->option_text("NAME");
+  app.add_option("--seed", exam.seed, "Chooses the questions (default 1)")->option_text("N");
+  app.add_option("--questions", exam.questions, "How many (default 45)")->check(CLI::Range(1, 100'000))->option_text("N");
+  app.add_option("--runs", exam.runs, "How often each is asked (default 3)")->check(CLI::Range(1, 1000))->option_text("N");
+  app.add_option("--revisions", exam.revisions, "Rounds in which the model may correct itself")->check(CLI::Range(0, 10))->option_text("N");
+  app.add_flag("--feedback", exam.feedback, "Tell it how its program did on practice cases");
+  app.add_option("--log", exam.log, "Keep every reply here, and go on from what is there")->option_text("FILE");
+  app.add_option("--export", command.export_folder, "Write the questions, answers and reward function instead")
+      ->excludes("--llm")->option_text("FOLDER");
+  add_json(app, command.json);
+}
+
 [[noreturn]] void refuse_usage(const CLI::App& app, const CLI::ParseError& error) {
   const std::vector<CLI::App*> named = app.get_subcommands();
   if (!named.empty()) {
@@ -268,6 +296,8 @@ Command parse_command_line(int argc, const char* const* argv) {
   MappingCommand mapping;
   CLI::App& mappings = *app.add_subcommand("mapping", "Say what a tiling costs")->group("Commands")->require_subcommand(1);
   add_mapping_actions(mappings, mapping, chosen);
+  ExamCommand exam;
+  describe(add_command(mappings, "exam", "Test whether a language model can reason about mappings", exam, chosen), exam);
   app.footer(kFooter);  // Last, so that the commands do not inherit it.
 
   try {

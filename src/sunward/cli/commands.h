@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "sunward/exam/exam.h"
 #include "sunward/cli/bound_request.h"
 #include "sunward/cli/exports.h"
 #include "sunward/cli/flags.h"
@@ -94,13 +95,20 @@ struct MappingCommand {
   bool json = false;
 };
 
+struct ExamCommand {
+  exam::Settings exam;
+  llm::Settings llm;
+  std::string export_folder;
+  bool json = false;
+};
+
 /// --help and --version.
 struct PrintCommand {
   std::string text;
 };
 
 using Command = std::variant<PrintCommand, OptimizeCommand, RunCommand, BoundCommand,
-                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand, MappingCommand>;
+                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand, MappingCommand, ExamCommand>;
 
 /// Throws InputError.
 Command parse_command_line(int argc, const char* const* argv);
@@ -110,6 +118,7 @@ std::string execute(const OptimizeCommand& command);
 std::string execute(const RunCommand& command);
 std::string execute(const BoundCommand& command);
 std::string execute(const MachineCommand& command);
+std::string execute(const ExamCommand& command);
 std::string execute(const MappingCommand& command);
 inline std::string execute(const PrintCommand& command) { return command.text; }
 

@@ -1,2 +1,2 @@
-sunward_layer(report USES bench LINKS nlohmann_json::nlohmann_json)
+sunward_layer(report USES bench exam LINKS nlohmann_json::nlohmann_json)
 sunward_embed(report report.css report.js)

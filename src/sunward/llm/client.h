@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+
+#include "sunward/base/error.h"
+#include "sunward/base/files.h"
+#include "sunward/llm/protocol.h"
+
+namespace sunward::llm {
+
+struct Settings {
+  std::string url;  ///< Empty for no language model.
+  std::string model;
+  int64_t tokens = 1'000'000;  ///< Read and written, in all.
+  int64_t reply_tokens = 4096;
+  double seconds = std::numeric_limits<double>::infinity();  ///< Spent waiting for replies, in all.
+  std::string transcript;  ///< A file that each exchange is added to, as a line of JSON.
+};
+
+/// A budget is spent, we were told to stop, or the server is out of reach or turns us away.
+class Unavailable : public Error {
+ public:
+  using Error::Error;
+};
+
+class Client {
+ public:
+  /// Contacts nothing. Throws InputError for bad settings.
+  explicit Client(Settings settings, std::function<bool()> should_stop = {});
+
+  /// Tries four times where waiting may help. Throws Unavailable.
+  Reply ask(const Conversation& conversation);
+
+  int64_t tokens_spent() const { return tokens_spent_; }
+  const Settings& settings() const { return settings_; }
+
+ private:
+  std::string exchange(const std::string& request);
+  void pause(double seconds) const;
+  bool is_stopped() const { return should_stop_ && should_stop_(); }
+  void record(const Conversation& conversation, const Reply& reply) const;
+
+  Settings settings_;
+  Protocol protocol_;
+  std::function<bool()> should_stop_;
+  int64_t tokens_spent_ = 0;
+  double seconds_spent_ = 0;
+};
+
+}  // namespace sunward::llm
