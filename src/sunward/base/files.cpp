@@ -82,6 +82,12 @@ void write_file(const Path& path, std::string_view contents) {
   write_file(path, std::vector{contents});
 }
 
+void append_to_file(const Path& path, std::string_view contents) {
+  std::ofstream out(path, std::ios::binary | std::ios::app);
+  out << contents << std::flush;
+  if (!out) throw Error("cannot write {}: {}", quote(path.string()), std::strerror(errno));
+}
+
 TemporaryFolder::TemporaryFolder(const Path& parent) {
   std::string pattern = (parent / ".sunward-XXXXXX").string();
   if (mkdtemp(pattern.data()) == nullptr) {

@@ -28,6 +28,9 @@ std::string read_file(const Path& path);
 void write_file(const Path& path, const std::vector<std::string_view>& parts);
 void write_file(const Path& path, std::string_view contents);
 
+/// Creates the file if need be.
+void append_to_file(const Path& path, std::string_view contents);
+
 /// A new hidden folder inside `parent`, removed with its contents on destruction.
 class TemporaryFolder {
  public:

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "sunward/base/error.h"
-#include "sunward/base/text.h"
+#include "sunward/base/file_ending.h"
 #include "sunward/exam/cases.h"
 
 namespace sunward::exam {

@@ -4,7 +4,7 @@
 #include <sstream>
 #include <utility>
 
-#include "sunward/base/text.h"
+#include "sunward/base/file_ending.h"
 
 namespace sunward::llm {
 
