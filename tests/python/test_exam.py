@@ -9,7 +9,7 @@ import runpy
 import pytest
 import walking_model
 from scripted_llm import Ended, Raw, serving
-from support import call, refusal, sunward_json
+from support import PROGRAM, call, refusal, sunward_json
 
 RIGHT = pathlib.Path(walking_model.__file__).read_text()
 # Supposes that a tile stays in the buffer for good.
@@ -106,7 +106,7 @@ def test_a_program_sees_none_of_our_files(tmp_path):
 def test_an_interrupted_exam_goes_on(tmp_path):
     log = tmp_path / "réponses log.jsonl"
     with serving(solve) as server:
-        stopped = call("mapping", "exam", *server.flags, *FEW, "--log", log, "--llm-tokens", "8000")
+        stopped = call(PROGRAM, "mapping", "exam", *server.flags, *FEW, "--log", log, "--llm-tokens", "8000")
     assert "8000 tokens is spent" in stopped.stderr
     assert len(server.requests) == 4
     log.write_bytes(log.read_bytes()[:-9])
@@ -134,7 +134,7 @@ def test_the_key_goes_to_the_server_and_nowhere_else(tmp_path, monkeypatch, rout
     replies = iter([f"your key is {key}", Raw(401, f"{key} is wrong")])
     files = ["--llm-transcript", tmp_path / "transcript", "--log", tmp_path / "log"]
     with serving(lambda _: next(replies), route) as server:
-        ended = call("mapping", "exam", *server.flags, *FEW, *files)
+        ended = call(PROGRAM, "mapping", "exam", *server.flags, *FEW, *files)
     assert [key in request["headers"][header] for request in server.requests] == [True, True]
     assert "status 401: [key] is wrong" in ended.stderr
     assert all("your key is [key]" in file.read_text() for file in files[1::2])
