@@ -33,7 +33,7 @@ include(cmake/Layers.cmake)
 
 # In order: a layer may use only those before it.
 set(SUNWARD_LAYERS base graph import machine bound gemm rewrite tile schedule lower check target
-                   runtime measure judge profile llm optimize exam bench report cli)
+                   runtime measure judge profile knowledge llm optimize exam bench report cli)
 foreach(layer IN LISTS SUNWARD_LAYERS)
   add_subdirectory(src/sunward/${layer})
 endforeach()

@@ -144,12 +144,13 @@ Optimized optimize_and_load(const cli::ModelRequest& request, const cli::Optimiz
           json_text(report), html_fragment(page_of(report, folder))};
 }
 
-/// The target, budget, threads, cpu, prefix, direct, arch, tf32, runner and kernels.
+/// The target, budget, threads, cpu, prefix, direct, arch, tf32, runner, kernels and knowledge.
 using Settings = std::tuple<std::string, double, std::optional<int>, std::string,
-                            std::optional<std::string>, bool, std::string, bool, std::string, std::map<std::string, Path>>;
+                            std::optional<std::string>, bool, std::string, bool, std::string, std::map<std::string, Path>, Path>;
 
-Optimized optimize_request(const Request& given, const Settings& chosen, bool progress) {
-  const auto settings = std::make_from_tuple<cli::OptimizeSettings>(chosen);
+Optimized optimize_request(const Request& given, const Settings& chosen, const std::pair<std::string, std::string>& llm, bool progress) {
+  auto settings = std::make_from_tuple<cli::OptimizeSettings>(chosen);
+  std::tie(settings.llm.url, settings.llm.model) = llm;
   const cli::ModelRequest request = model_request(given);
   PythonObserver python;
   const cli::Observer observer{.progress =

@@ -99,6 +99,8 @@ void describe(CLI::App& app, OptimizeCommand& command) {
       ->option_text("NAME");
   app.add_flag("--direct", settings.direct, "Never use Winograd convolution, which rounds worse");
   add_repeated(app, "--kernel", command.kernels, "NAME=FILE", "Put an edited .tile in the place of a kernel; repeat for others");
+  app.add_option("--knowledge", settings.knowledge, "The store to learn in, or none. Default: your own")->option_text("FILE");
+  add_llm(app, settings.llm);
   add_json(app, command.json);
   app.footer("Ctrl-C ends tuning and keeps the best verified result. A second one leaves at once.");
 }
@@ -255,6 +257,24 @@ void describe(CLI::App& app, ExamCommand& command) {
   add_json(app, command.json);
 }
 
+void describe(CLI::App& app, KnowledgeCommand& command) {
+  using enum KnowledgeCommand::Action;
+  app.require_subcommand(0, 1)->fallthrough();
+  const auto add = [&](const char* name, KnowledgeCommand::Action action, const char* argument, const char* help) {
+    CLI::App& own = *app.add_subcommand(name, help)->group("Commands");
+    own.preparse_callback([&command, action](size_t) { command.action = action; });
+    if (argument != nullptr) own.add_option(argument, command.argument)->required()->option_text(" ");
+  };
+  add("show", show, nullptr, "What has been learned, and on what evidence (the default)");
+  add("techniques", techniques, nullptr, "The catalogue of techniques");
+  add("export", export_to, "FILE", "Merge the store into this one, which may be new");
+  add("import", import_from, "FILE", "Merge this store in, as advice");
+  add("retract", retract, "NOTE", "Withdraw a critic's note, and bring back the one that it replaced");
+  add("restore", restore, "NOTE", "Undo a retraction");
+  app.add_option("--knowledge", command.store, "The store. Default: your own")->option_text("FILE");
+  add_json(app, command.json);
+}
+
 [[noreturn]] void refuse_usage(const CLI::App& app, const CLI::ParseError& error) {
   const std::vector<CLI::App*> named = app.get_subcommands();
   if (!named.empty()) {
@@ -262,7 +282,7 @@ void describe(CLI::App& app, ExamCommand& command) {
   }
   const std::vector<std::string> unknown = app.remaining();
   throw InputError(
-      "{}; use optimize, run, bound, profile, bench, check, machine or mapping, or see `sunward --help`",
+      "{}; use optimize, run, bound, profile, bench, check, knowledge, mapping, machine, translate or mcp, or see `sunward --help`",
       unknown.empty() ? "no command was given" : quote(unknown[0]) + " is not a command");
 }
 
@@ -296,6 +316,8 @@ Command parse_command_line(int argc, const char* const* argv) {
   MappingCommand mapping;
   CLI::App& mappings = *app.add_subcommand("mapping", "Say what a tiling costs")->group("Commands")->require_subcommand(1);
   add_mapping_actions(mappings, mapping, chosen);
+  KnowledgeCommand knowledge;
+  describe(add_command(app, "knowledge", "What tuning has learned; export and import it", knowledge, chosen), knowledge);
   ExamCommand exam;
   describe(add_command(mappings, "exam", "Test whether a language model can reason about mappings", exam, chosen), exam);
   app.footer(kFooter);  // Last, so that the commands do not inherit it.

@@ -102,13 +102,21 @@ struct ExamCommand {
   bool json = false;
 };
 
+struct KnowledgeCommand {
+  enum class Action : uint8_t { show, techniques, export_to, import_from, retract, restore };
+  Action action = Action::show;
+  std::string store;     ///< Empty for the user's own.
+  std::string argument;  ///< The other store, or a note's id.
+  bool json = false;
+};
+
 /// --help and --version.
 struct PrintCommand {
   std::string text;
 };
 
 using Command = std::variant<PrintCommand, OptimizeCommand, RunCommand, BoundCommand,
-                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand, MappingCommand, ExamCommand>;
+                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand, MappingCommand, ExamCommand, KnowledgeCommand>;
 
 /// Throws InputError.
 Command parse_command_line(int argc, const char* const* argv);
@@ -119,6 +127,7 @@ std::string execute(const RunCommand& command);
 std::string execute(const BoundCommand& command);
 std::string execute(const MachineCommand& command);
 std::string execute(const ExamCommand& command);
+std::string execute(const KnowledgeCommand& command);
 std::string execute(const MappingCommand& command);
 inline std::string execute(const PrintCommand& command) { return command.text; }
 

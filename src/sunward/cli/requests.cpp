@@ -23,6 +23,8 @@ OptimizeOptions checked_options(const Path& model, const OptimizeSettings& setti
       .tf32 = settings.tf32,
       .runner = settings.runner,
       .kernels = settings.kernels,
+      .knowledge = settings.knowledge,
+      .llm = settings.llm,
   };
   check_options(options);
   return options;

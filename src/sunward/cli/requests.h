@@ -24,6 +24,8 @@ struct OptimizeSettings {
   bool tf32 = false;
   std::string runner;
   std::map<std::string, Path> kernels;
+  std::string knowledge;
+  llm::Settings llm;
 };
 
 /// As in OptimizeOptions, but both are required.

@@ -22,10 +22,15 @@ int64_t estimated_tokens(std::string_view text) { return std::ssize(text) / 3; }
 
 }  // namespace
 
+void check_settings(const Settings& settings) {
+  parse_url(settings.url);
+  if (settings.model.empty()) throw InputError("--llm needs --llm-model, the name that the server knows the model by");
+  if (!settings.transcript.empty()) append_to_file(settings.transcript, "");
+}
+
 Client::Client(Settings settings, std::function<bool()> should_stop)
     : settings_(std::move(settings)), protocol_(settings_.url), should_stop_(std::move(should_stop)) {
-  if (settings_.model.empty()) throw InputError("--llm needs --llm-model, the name that the server knows the model by");
-  if (!settings_.transcript.empty()) append_to_file(settings_.transcript, "");
+  check_settings(settings_);
 }
 
 Reply Client::ask(const Conversation& conversation) {

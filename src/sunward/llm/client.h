@@ -18,6 +18,9 @@ struct Settings {
   std::string transcript;  ///< A file that each exchange is added to, as a line of JSON.
 };
 
+/// Throws InputError. It contacts nothing.
+void check_settings(const Settings& settings);
+
 /// A budget is spent, we were told to stop, or the server is out of reach or turns us away.
 class Unavailable : public Error {
  public:

@@ -28,29 +28,11 @@ std::vector<size_t> steps_named(const Compiler& compiler, const Build& build,
                    quote(name), quote(kernel_file_name(example, layer_of(example))));
 }
 
-double distance(const Schedule& from, const Schedule& to) {
-  double sum = 0;
-  for (const auto& [knob, value] : to.knobs) {
-    const auto own = from.knobs.find(knob);
-    const double other = own == from.knobs.end() ? 0 : static_cast<double>(own->second);
-    sum += std::abs(std::asinh(other) - std::asinh(static_cast<double>(value)));
-  }
-  return sum;
-}
-
-/// A schedule decides how weights are packed. Only one that tuning could reach is safe to build.
+/// A schedule decides how weights are packed.
 Schedule schedule_of(const Problem& problem, const Edit& edit) {
-  constexpr size_t kMostVisits = 20000;
-  const Schedule wanted{edit.kernel.schedule};
-  std::multimap<double, Schedule> open{{0, default_schedule(problem)}};
-  if (wanted.knobs.empty()) return open.begin()->second;
-  for (std::set<std::string> seen; !open.empty() && seen.size() < kMostVisits;) {
-    const Schedule nearest = open.extract(open.begin()).mapped();
-    if (nearest == wanted) return wanted;
-    for (const Schedule& next : neighbours(problem, nearest)) {
-      if (seen.insert(next.text()).second) open.emplace(distance(next, wanted), next);
-    }
-  }
+  Schedule wanted{edit.kernel.schedule};
+  if (wanted.knobs.empty()) return default_schedule(problem);
+  if (is_reachable(problem, wanted)) return wanted;
   throw InputError(
       "{}: the `schedule` line is none that {} can have with these options; start from the "
       "kernel's file in an artifact that was built with them, and leave that line as it is",
@@ -80,14 +62,33 @@ void check_interface(const Edit& edit, const tile::Kernel& generated) {
 
 }  // namespace
 
+Edit edit_of(const std::string& name, const Path& file, const std::string& text, int64_t lanes) {
+  Edit edit{name, file, text, tile::parse_kernel(text, file, lanes)};
+  edit.check = check::check_unless_refuted(edit.kernel, file);
+  return edit;
+}
+
 std::vector<Edit> read_edits(const std::map<std::string, Path>& files, int64_t lanes) {
   std::vector<Edit> edits;
-  for (const auto& [name, file] : files) {
-    Edit& edit = edits.emplace_back(name, file, tile::read_kernel_text(file));
-    edit.kernel = tile::parse_kernel(edit.text, file, lanes);
-    edit.check = check::check_unless_refuted(edit.kernel, file);
-  }
+  edits.reserve(files.size());
+  for (const auto& [name, file] : files) edits.push_back(edit_of(name, file, tile::read_kernel_text(file), lanes));
   return edits;
+}
+
+Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>& steps, const Edit& edit) {
+  const Problem problem = compiler.problem(steps[0]);
+  const Schedule schedule = schedule_of(problem, edit);
+  check_interface(edit, build_kernel(problem, schedule).kernel);
+  std::map<size_t, Schedule> changes;
+  for (const size_t step : steps) changes[step] = schedule;
+  Build build = compiler.with(base, changes, {});
+  auto code = std::make_shared<CompiledKernel>(compiler.backend().compile(edit.kernel));
+  code->tile_text = edit.text;
+  for (const size_t step : steps) {
+    build[step].code = code;
+    build[step].edit = edit.check;
+  }
+  return build;
 }
 
 Build with_edits(Compiler& compiler, const Build& base, const std::vector<Edit>& edits) {
@@ -96,18 +97,7 @@ Build with_edits(Compiler& compiler, const Build& base, const std::vector<Edit>&
     const std::vector<size_t> steps = steps_named(compiler, base, edit.name);
     if (build[steps[0]].edit)
       throw InputError("{} names a kernel that another file replaces; give one", quote(edit.name));
-    const Problem problem = compiler.problem(steps[0]);
-    const Schedule schedule = schedule_of(problem, edit);
-    check_interface(edit, build_kernel(problem, schedule).kernel);
-    std::map<size_t, Schedule> changes;
-    for (const size_t step : steps) changes[step] = schedule;
-    build = compiler.with(std::move(build), changes, {});
-    auto code = std::make_shared<CompiledKernel>(compiler.backend().compile(edit.kernel));
-    code->tile_text = edit.text;
-    for (const size_t step : steps) {
-      build[step].code = code;
-      build[step].edit = edit.check;
-    }
+    build = with_edit(compiler, build, steps, edit);
   }
   return build;
 }

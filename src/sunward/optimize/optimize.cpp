@@ -13,6 +13,7 @@
 #include "sunward/optimize/edits.h"
 #include "sunward/optimize/proofs.h"
 #include "sunward/optimize/setup.h"
+#include "sunward/optimize/author.h"
 #include "sunward/optimize/tuner.h"
 #include "sunward/optimize/winner.h"
 #include "sunward/runtime/artifact.h"
@@ -32,15 +33,6 @@ std::vector<std::string> input_names(const Graph& graph) {
   return names;
 }
 
-std::vector<double> median_by_step(const StepTimes& times) {
-  std::vector<double> medians;
-  medians.reserve(times[0].size());
-  for (size_t step = 0; step < times[0].size(); ++step) {
-    medians.push_back(median(total_by_round(times, {step})));
-  }
-  return medians;
-}
-
 double speedup_of(const Judge::Race& race, const std::vector<size_t>& steps) {
   return paired_ratio(total_by_round(race.incumbent, steps), total_by_round(race.challenger, steps))
       .median;
@@ -55,8 +47,9 @@ Plan plan_for(const Graph& graph, const Hardware& hardware, Algorithms algorithm
 class Optimization {
  public:
   Optimization(const Graph& graph, const OptimizeOptions& options, const Setup& setup, Path folder,
-               Algorithms algorithms)
-      : graph_(graph),
+               Algorithms algorithms, Recollection& recollection)
+      : recollection_(recollection),
+        graph_(graph),
         options_(options),
         setup_(setup),
         folder_(std::move(folder)),
@@ -97,6 +90,8 @@ class Optimization {
     const bool can_rank = timing() == Timing::measured ||
                           (timing() == Timing::modelled && !is_device(result_.target));
     if (options_.budget > 0 && can_rank) tune(judge, verified);
+    if (!options_.llm.url.empty() && !can_rank)
+      result_.warnings.emplace_back("the language model was not asked, since its kernels cannot be timed here");
     finish(judge, verified);
     return result_;
   }
@@ -177,34 +172,47 @@ class Optimization {
   /// Replaces the build and its verdict if tuning finds one that is faster as a whole.
   void tune(const Judge& judge, Judge::Verified& verified) {
     warn_of_missing_cutlass();
-    const double start = now();
-    std::vector<double> bounds(build_.size());
-    for (size_t step = 0; setup_.machine && step < bounds.size(); ++step)
-      bounds[step] = bounds_->of_step(build_, step).seconds;
-    Tuner tuner(compiler_, judge, build_, median_by_step(verified.times), bounds, options_);
-    tuner.run();
-    result_.trials = tuner.trials();
-    result_.interrupted = told_to_stop();
-    result_.tuning_seconds = now() - start;
-    if (tuner.kept() == 0) return;
-
+    Standings standings(compiler_, judge, build_,
+                        kinds_of(compiler_, build_, median_by_step(verified.times), *bounds_, setup_, timing()), recollection_, options_,
+                        [&](const Build& next, const Build& known) { return contest(next, known, Slower::refused); });
+    search(standings);
+    if (standings.kept() + standings.recalled() == 0) return;
     say("checking the tuned kernels");
     std::vector<size_t> all(build_.size());
     std::iota(all.begin(), all.end(), 0);
     const double speedup =
-        speedup_of(final_race(judge, build_, tuner.best(), verified, "tuned"), all);
+        speedup_of(final_race(judge, build_, standings.best(), verified, "tuned"), all);
     if (speedup <= 1) {
       say("the tuned kernels are no faster as a whole; keeping the default ones");
       return;
     }
-    if (const auto objection = contest(tuner.best(), build_, Slower::refused)) {
+    if (const auto objection = contest(standings.best(), build_, Slower::refused)) {
       result_.warnings.push_back("the judge turned the tuned kernels down: " + *objection);
+      standings.forget_winners(build_);
       return;
     }
-    build_ = tuner.best();
+    build_ = standings.best();
     verified = verify(judge, {});
-    result_.kept = tuner.kept();
+    result_.kept = standings.kept();
+    result_.recalled = standings.recalled();
     result_.tuning_speedup = speedup;
+  }
+
+  void search(Standings& standings) {
+    const double start = now();
+    const auto after = [&](double share) {
+      return [this, start, share] { return now() - start >= share * options_.budget || told_to_stop(); };
+    };
+    const bool has_llm = !options_.llm.url.empty();
+    Tuner(standings, recollection_, options_, after(has_llm ? 0.5 : 1)).run();
+    if (has_llm) {
+      result_.llm = Author(standings, recollection_, options_, after(1)).run();
+      if (!result_.llm->ended_by.empty()) result_.warnings.push_back(result_.llm->ended_by);
+    }
+    std::ranges::copy(standings.warnings(), std::back_inserter(result_.warnings));
+    result_.trials = standings.trials();
+    result_.interrupted = told_to_stop();
+    result_.tuning_seconds = now() - start;
   }
 
   void warn_of_missing_cutlass() {
@@ -342,6 +350,7 @@ class Optimization {
   }
 
   double start_ = now();
+  Recollection& recollection_;
   const Graph& graph_;
   const OptimizeOptions& options_;
   const Setup& setup_;
@@ -358,24 +367,10 @@ class Optimization {
   OptimizeResult result_;
 };
 
-}  // namespace
-
-void check_options(const OptimizeOptions& options) {
-  if (!std::isfinite(options.budget) || options.budget < 0) {
-    throw InputError("the budget must be 0 or more seconds, not {:g}", options.budget);
-  }
-  check_prefix(options.prefix);
-  if (options.threads != 0) check_thread_count(options.threads);
-  check_target_options(options);
-}
-
-OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, const Path& folder) {
-  check_options(options);
-  const Setup setup = make_setup(options, threads_for(options));
-  const std::vector<Edit> edits = read_edits(options.kernels, setup.hardware.lanes);
+OptimizeResult optimize_with(const Graph& graph, const OptimizeOptions& options, const Setup& setup, const Path& folder, const std::vector<Edit>& edits, Recollection& recollection) {
   std::string setback;
   if (!options.direct) {
-    Optimization attempt(graph, options, setup, folder, Algorithms::fastest);
+    Optimization attempt(graph, options, setup, folder, Algorithms::fastest, recollection);
     try {
       return attempt.run(edits);
     } catch (const VerificationError& error) {
@@ -386,8 +381,32 @@ OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, cons
       if (options.progress) options.progress("warning: " + setback);
     }
   }
-  OptimizeResult result = Optimization(graph, options, setup, folder, Algorithms::direct).run(edits);
+  OptimizeResult result = Optimization(graph, options, setup, folder, Algorithms::direct, recollection).run(edits);
   if (!setback.empty()) result.warnings.push_back(setback);
+  return result;
+}
+
+}  // namespace
+
+void check_options(const OptimizeOptions& options) {
+  if (!std::isfinite(options.budget) || options.budget < 0) {
+    throw InputError("the budget must be 0 or more seconds, not {:g}", options.budget);
+  }
+  check_prefix(options.prefix);
+  if (options.threads != 0) check_thread_count(options.threads);
+  check_target_options(options);
+  if (options.llm.url.empty()) return;
+  if (options.budget == 0) throw InputError("a language model works during tuning; give a budget above 0");
+  llm::check_settings(options.llm);
+}
+
+OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, const Path& folder) {
+  check_options(options);
+  const Setup setup = make_setup(options, threads_for(options));
+  const std::vector<Edit> edits = read_edits(options.kernels, setup.hardware.lanes);
+  Recollection recollection(options.budget > 0 ? options.knowledge : "none");
+  OptimizeResult result = optimize_with(graph, options, setup, folder, edits, recollection);
+  std::ranges::copy(recollection.finish(), std::back_inserter(result.warnings));
   return result;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "sunward/llm/client.h"
 #include "sunward/base/error.h"
 #include "sunward/base/files.h"
 #include "sunward/graph/example.h"
@@ -48,6 +49,20 @@ struct OptimizeOptions {
   std::map<std::string, Path> kernels;
   /// The `.gemm` file that the graph is of. On CUDA, its kernels are built as it says.
   std::shared_ptr<const gemm::Description> description;
+  /// The store that tuning starts from and adds to: a file, "none", or empty for the user's own.
+  std::string knowledge;
+  /// If it has a URL, that model gets the time that the built-in actor leaves, and at least half.
+  llm::Settings llm;
+};
+
+struct LlmReport {
+  std::string model;
+  int trials = 0;
+  int valid = 0;  ///< Right, within three repairs.
+  int kept = 0;
+  int notes = 0;
+  int64_t tokens = 0;
+  std::string ended_by;  ///< Set if its budget or its server ended its work.
 };
 
 class Interrupted : public Error {
@@ -111,6 +126,8 @@ struct OptimizeResult {
   double tuning_seconds = 0;
   std::vector<std::string> warnings;  ///< Why it is slower than it might be.
   std::vector<KernelReport> kernels;  ///< In running order.
+  int recalled = 0;  ///< Kernels whose schedules came from the knowledge store.
+  std::optional<LlmReport> llm;
 };
 
 /// Throws InputError for options that are out of range, or do not go with the target.

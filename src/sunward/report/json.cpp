@@ -237,6 +237,8 @@ std::string json_text(const OptimizeReport& report) {
                    {"limit", result.limit},
                    {"trials", result.trials},
                    {"kept", result.kept},
+                   {"recalled", result.recalled},
+                   {"llm", result.llm ? Json{{"model", result.llm->model}, {"trials", result.llm->trials}, {"valid", result.llm->valid}, {"kept", result.llm->kept}, {"notes", result.llm->notes}, {"tokens", result.llm->tokens}} : Json()},
                    {"tuning_speedup", result.tuning_speedup},
                    {"interrupted", result.interrupted},
                    {"compile_seconds", result.compile_seconds},

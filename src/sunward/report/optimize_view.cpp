@@ -49,14 +49,15 @@ std::string verification_text(const OptimizeResult& result) {
 
 std::string tuning_text(const OptimizeResult& result) {
   const char* ending = result.interrupted ? ", until interrupted" : "";
-  if (result.trials == 0) return fmt::format("none{}", ending);
+  if (result.trials + result.recalled == 0) return fmt::format("none{}", ending);
   const std::string gain =
-      result.kept > 0 ? fmt::format("{:.2f}x the default schedules' speed{}", result.tuning_speedup,
+      result.kept + result.recalled > 0 ? fmt::format("{:.2f}x the default schedules' speed{}", result.tuning_speedup,
                                     result.timing == "measured" ? "" : ", " + result.timing)
                       : "the default schedules were not beaten";
-  return fmt::format("{}; kept {} of {} in {}{}", gain, result.kept,
-                     count_text(result.trials, "trial"), seconds_text(result.tuning_seconds),
-                     ending);
+  const std::string recalled = result.recalled > 0 ? fmt::format("recalled {} and ", count_text(result.recalled, "schedule")) : "";
+  const std::string written = result.llm ? fmt::format("; {} made {} of the trials and {} of the gains", printable(result.llm->model), result.llm->trials, result.llm->kept) : "";
+  return fmt::format("{}; {}kept {} of {} in {}{}{}", gain, recalled, result.kept,
+                     count_text(result.trials, "trial"), seconds_text(result.tuning_seconds), ending, written);
 }
 
 double waste_of(const KernelReport& kernel) {

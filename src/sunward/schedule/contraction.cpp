@@ -371,6 +371,11 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
 
 }  // namespace
 
+ProductSizes main_sizes(const Problem& problem) {
+  const Sizes sizes = sizes_of(problem);
+  return {sizes.batch, sizes.rows, sizes.columns, sizes.depth};
+}
+
 FamilySchedules schedules() { return {initial, vary, build}; }
 
 }  // namespace sunward::contraction_family

@@ -13,7 +13,7 @@ struct FamilySchedules {
 
 // clang-format off
 namespace map_family { FamilySchedules schedules(); }
-namespace contraction_family { FamilySchedules schedules(); }
+namespace contraction_family { FamilySchedules schedules(); ProductSizes main_sizes(const Problem&); }
 namespace winograd_family { FamilySchedules schedules(); }
 namespace window_family { FamilySchedules schedules(); }
 namespace row_family { FamilySchedules schedules(); }  // Attention too.

@@ -1,6 +1,10 @@
 #include "sunward/schedule/schedule.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <set>
+#include <sstream>
 
 #include "sunward/schedule/families.h"
 #include "sunward/schedule/simt/families.h"
@@ -22,6 +26,16 @@ FamilySchedules schedules_of(const Problem& problem) {
   return ordered_family::schedules();
 }
 
+double distance(const Schedule& from, const Schedule& to) {
+  double sum = 0;
+  for (const auto& [knob, value] : to.knobs) {
+    const auto own = from.knobs.find(knob);
+    const double other = own == from.knobs.end() ? 0 : static_cast<double>(own->second);
+    sum += std::abs(std::asinh(other) - std::asinh(static_cast<double>(value)));
+  }
+  return sum;
+}
+
 }  // namespace
 
 Schedule Schedule::with(const std::string& knob, int64_t value) const {
@@ -36,6 +50,19 @@ std::string Schedule::text() const {
     text += (text.empty() ? "" : " ") + knob + "=" + std::to_string(value);
   }
   return text;
+}
+
+std::optional<Schedule> parse_schedule(const std::string& text) {
+  Schedule schedule;
+  std::istringstream words(text);
+  for (std::string word; words >> word;) {
+    const size_t equals = word.find('=');
+    if (equals == 0 || equals == std::string::npos) return std::nullopt;
+    const char* end = word.data() + word.size();
+    const auto [stop, error] = std::from_chars(word.data() + equals + 1, end, schedule.knobs[word.substr(0, equals)]);
+    if (error != std::errc() || stop != end) return std::nullopt;
+  }
+  return schedule;
 }
 
 int64_t task_target(const Hardware& hardware, int64_t operations) {
@@ -67,6 +94,24 @@ std::vector<Schedule> neighbours(const Problem& problem, const Schedule& current
   }
   std::erase(found, current);
   return found;
+}
+
+bool is_reachable(const Problem& problem, const Schedule& wanted) {
+  constexpr size_t kMostVisits = 20000;
+  std::multimap<double, Schedule> open{{0, default_schedule(problem)}};
+  for (std::set<std::string> seen; !open.empty() && seen.size() < kMostVisits;) {
+    const Schedule nearest = open.extract(open.begin()).mapped();
+    if (nearest == wanted) return true;
+    for (const Schedule& next : neighbours(problem, nearest)) {
+      if (seen.insert(next.text()).second) open.emplace(distance(next, wanted), next);
+    }
+  }
+  return false;
+}
+
+std::optional<ProductSizes> product_sizes(const Problem& problem) {
+  if (problem.hardware.device || problem.group.family != Family::contraction) return std::nullopt;
+  return contraction_family::main_sizes(problem);
 }
 
 ScheduledKernel build_kernel(const Problem& problem, const Schedule& schedule) {

@@ -50,6 +50,9 @@ struct Schedule {
   bool operator==(const Schedule&) const = default;
 };
 
+/// Reads what Schedule::text writes.
+std::optional<Schedule> parse_schedule(const std::string& text);
+
 /// Constants rearranged for one kernel: `node` defines them from `sources`, which are flat.
 struct Packing {
   Graph sources;
@@ -84,6 +87,16 @@ struct Problem {
 Schedule default_schedule(const Problem& problem);
 /// Schedules one step from `current`, the most promising first.
 std::vector<Schedule> neighbours(const Problem& problem, const Schedule& current);
+/// Whether tuning could arrive at it. Only such a schedule is safe to build.
+bool is_reachable(const Problem& problem, const Schedule& wanted);
+
+struct ProductSizes {
+  int64_t batch, rows, columns, depth;
+};
+
+/// For a contraction on a CPU, at the largest sizes.
+std::optional<ProductSizes> product_sizes(const Problem& problem);
+
 ScheduledKernel build_kernel(const Problem& problem, const Schedule& schedule);
 
 }  // namespace sunward
