@@ -132,6 +132,9 @@ def optimize(
     tf32: bool = False,
     runner: str | None = None,
     kernels: Mapping[str, AnyPath] | None = None,
+    knowledge: AnyPath | None = None,
+    llm: str | None = None,
+    llm_model: str | None = None,
     progress: bool = False,
     **named: object,
 ) -> Model:
@@ -140,6 +143,7 @@ def optimize(
     A PyTorch or JAX model takes example inputs as it takes any. A file's fix named dimensions, as
     `dims` does, and may also come in a mapping, which takes any name, even that of an option.
     `kernels` puts edited `.tile` files in the places of the kernels that it names.
+    `knowledge` is the store to learn in, or "none". `llm` is the URL of a language model's server.
     Ctrl-C ends tuning with the best verified result, or raises KeyboardInterrupt if there is none.
     A model for hardware that this computer lacks can be saved, but not called.
     """
@@ -155,8 +159,10 @@ def optimize(
         bool(tf32),
         _arguments.optional_text("runner", runner),
         _arguments.named_paths("kernels", kernels),
+        b"" if knowledge is None else _arguments.path("knowledge", knowledge),
     )
-    artifact, report, html = _core.optimize(request, settings, bool(progress))
+    actor = (_arguments.optional_text("llm", llm), _arguments.optional_text("llm_model", llm_model))
+    artifact, report, html = _core.optimize(request, settings, actor, bool(progress))
     return Model(artifact, json.loads(report), trace, html)
 
 

@@ -194,6 +194,8 @@ std::optional<Path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
+Path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
 std::string find_python() {
   if (const char* chosen = std::getenv("SUNWARD_PYTHON"); chosen != nullptr && *chosen != '\0')
     return chosen;

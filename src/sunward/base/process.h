@@ -20,6 +20,9 @@ std::optional<Path> find_program(const std::string& name);
 /// The one that this program was installed with, unless SUNWARD_PYTHON names another.
 std::string find_python();
 
+/// The file that this process runs.
+Path own_program();
+
 struct CommandResult {
   int status = 0;      ///< The exit status, or 128 plus the signal.
   std::string output;  ///< Standard output and standard error together.

@@ -275,6 +275,14 @@ void describe(CLI::App& app, KnowledgeCommand& command) {
   add_json(app, command.json);
 }
 
+void describe(CLI::App& app, TranslateCommand& command) {
+  app.add_option("FILE", command.source, "A .py, .cu or .cpp file that defines `run`")->required()->option_text(" ");
+  app.add_option("-o,--output", command.output, "The .graph file to write (required)")->required()->option_text("FILE");
+  app.add_option("--input", command.inputs, "An example of each input, in order (required)")->required()->allow_extra_args(false)->option_text("NAME=FILE.npy");
+  add_llm(app, command.llm);
+  add_json(app, command.json);
+}
+
 [[noreturn]] void refuse_usage(const CLI::App& app, const CLI::ParseError& error) {
   const std::vector<CLI::App*> named = app.get_subcommands();
   if (!named.empty()) {
@@ -318,6 +326,10 @@ Command parse_command_line(int argc, const char* const* argv) {
   add_mapping_actions(mappings, mapping, chosen);
   KnowledgeCommand knowledge;
   describe(add_command(app, "knowledge", "What tuning has learned; export and import it", knowledge, chosen), knowledge);
+  TranslateCommand translate;
+  describe(add_command(app, "translate", "Have a language model turn source code into a .graph", translate, chosen), translate);
+  McpCommand mcp;
+  add_command(app, "mcp", "Serve these commands to a coding agent", mcp, chosen);
   ExamCommand exam;
   describe(add_command(mappings, "exam", "Test whether a language model can reason about mappings", exam, chosen), exam);
   app.footer(kFooter);  // Last, so that the commands do not inherit it.

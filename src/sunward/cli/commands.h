@@ -110,13 +110,23 @@ struct KnowledgeCommand {
   bool json = false;
 };
 
+struct TranslateCommand {
+  std::string source;
+  std::string output;
+  std::vector<std::string> inputs;  ///< Each is NAME=FILE.npy.
+  llm::Settings llm;
+  bool json = false;
+};
+
+struct McpCommand {};
+
 /// --help and --version.
 struct PrintCommand {
   std::string text;
 };
 
 using Command = std::variant<PrintCommand, OptimizeCommand, RunCommand, BoundCommand,
-                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand, MappingCommand, ExamCommand, KnowledgeCommand>;
+                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand, MappingCommand, ExamCommand, KnowledgeCommand, TranslateCommand, McpCommand>;
 
 /// Throws InputError.
 Command parse_command_line(int argc, const char* const* argv);
@@ -128,6 +138,9 @@ std::string execute(const BoundCommand& command);
 std::string execute(const MachineCommand& command);
 std::string execute(const ExamCommand& command);
 std::string execute(const KnowledgeCommand& command);
+std::string execute(const TranslateCommand& command);
+/// Serves until standard input ends.
+std::string execute(const McpCommand& command);
 std::string execute(const MappingCommand& command);
 inline std::string execute(const PrintCommand& command) { return command.text; }
 

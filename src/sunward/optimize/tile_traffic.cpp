@@ -26,7 +26,8 @@ double modelled_cycles(const ProductSizes& sizes, const Hardware& hardware, cons
   const auto lanes = static_cast<double>(hardware.lanes);
   const auto elements = [&](size_t operand) { return static_cast<double>(cost.levels[1].operands[operand].traffic_bytes()) / 4; };
   // Registers hold no block of weights, so each tile of rows loads them again.
-  const auto weights = static_cast<double>(ceil_div(sizes.rows, rows) * sizes.columns * sizes.depth);
+  const int64_t row_tiles = (sizes.rows + rows - 1) / rows;
+  const auto weights = static_cast<double>(row_tiles * sizes.columns * sizes.depth);
   const double loads = elements(1) + (elements(0) + weights) / lanes;
   return cost.flops / (4 * lanes) + kCyclesPerLoad * loads + static_cast<double>(cost.traffic_bytes()) / kOuterBytesPerCycle;
 }
