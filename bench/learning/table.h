@@ -2,6 +2,7 @@
 
 #include "sunward/base/files.h"
 #include "sunward/knowledge/actor.h"
+#include "sunward/optimize/optimize.h"
 
 // One table of measured times, which every policy is replayed on.
 
@@ -20,12 +21,15 @@ struct Landscape {
   std::vector<Point> points;  ///< The default schedule is first.
 };
 
-std::vector<Landscape> measure(const Path& model, size_t points);
+std::vector<Landscape> measure(const Graph& graph, const std::string& name, const OptimizeOptions& options, size_t points);
 
 std::string table_line(const Landscape& landscape);
 std::vector<Landscape> read_table(const Path& file);
 
-/// The comparisons that docs/knowledge.md reports. Without `other`, each model is held out in turn.
-void replay(const std::vector<Landscape>& table, const std::vector<Landscape>& other);
+/// What training learns of a kernel: every move from the default, and from the best of those if it gains 3%.
+std::vector<std::vector<knowledge::Trial>> training_trials(const Landscape& landscape);
+
+/// Prints the comparisons that docs/knowledge.md reports.
+void replay(const std::vector<Landscape>& training, const std::vector<Landscape>& held_out);
 
 }  // namespace sunward::learning

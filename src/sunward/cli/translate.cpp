@@ -53,7 +53,7 @@ std::string inputs_text(const std::vector<std::string>& inputs) {
     const size_t equals = input.find('=');
     if (equals == std::string::npos) throw InputError("--input needs NAME=FILE.npy, not {}", quote(input));
     const Array array = read_npy(input.substr(equals + 1));
-    text += fmt::format("input {}: {}[{}]\n", input.substr(0, equals), name_of(array.type()), fmt::join(array.shape(), ", "));
+    text += fmt::format("input {}: {}[{}]\n", input.substr(0, equals), name_of(array.type()), fmt::join(array.dims(), ", "));
   }
   return text;
 }
