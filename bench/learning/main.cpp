@@ -27,7 +27,9 @@ int run(int argc, char** argv) {
   measuring->add_option("--points", points);
   measuring->callback([&] {
     options.target = find_target(target);
-    for (const Landscape& landscape : measure(import_onnx(file, {.dims = dims}), file.stem(), options, points)) std::cout << table_line(landscape);
+    ImportOptions sizes;
+    for (const auto& [name, size] : dims) sizes.dims[name] = {size, size};
+    for (const Landscape& landscape : measure(import_onnx(file, sizes), file.stem(), options, points)) std::cout << table_line(landscape);
   });
 
   CLI::App* replaying = app.add_subcommand("replay", "Compare policies");
