@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "sunward/knowledge/starter.h"
 
 namespace sunward::knowledge {

@@ -33,7 +33,7 @@ async def agent(folder):
 
         model = "-my modèle.graph"
         (folder / model).write_text(SCALED)
-        assert (await use("bound", model=model, machine="h100-sxm"))["bound_seconds"] > 0
+        assert (await use("bound", model=model, machine="h100-sxm"))["seconds"] > 0
         assert (await use("profile", model=model))["kernels"]
         assert "lessons" in await use("knowledge")
         assert "needs model" in await use("bound")
@@ -42,7 +42,8 @@ async def agent(folder):
         await use("optimize", model=model, output="first", budget=0)
         [kernel] = (folder / "first" / "kernels").glob("*.tile")
         assert (await use("check", kernel=str(kernel)))["verdict"] == "proved"
-        assert (await use("bench", problem=model, solution=str(kernel), seconds=0.1))["correct"]
+        judged = await use("bench", problem=model, solution=str(kernel), seconds=0.1)
+        assert judged["status"] == "PASSED"
         edit = {"model": model, "output": "second", "kernels": {kernel.stem: "edit.tile"}}
         (folder / "edit.tile").write_text(kernel.read_text())
         assert (await use("try_kernel", **edit))["kernels"][0]["edited"]

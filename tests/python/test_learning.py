@@ -124,7 +124,7 @@ def test_objections_go_back_for_three_repairs(model, store):
         return [
             block("tile", kernel.replace("kernel", "kernal", 1)),
             block("schedule", "rows=900"),
-            block("tile", re.sub(r"\bx\[", "x[1 + ", kernel)),
+            block("tile", kernel.replace("<- x0[", "<- x0[1 + ")),
             block("tile", kernel),
         ][len(turns) // 2]
 
@@ -132,7 +132,7 @@ def test_objections_go_back_for_three_repairs(model, store):
     objections = [turn["content"] for turn in requests[3][3::2]]
     assert "kernel.tile" in objections[0]
     assert "no series of moves" in objections[1]
-    assert "refuted" in objections[2]
+    assert "touches x0[1536], outside" in objections[2]
     assert [report["llm"][key] for key in ("trials", "valid", "kept")] == [1, 1, 0]
     assert any("status 400: enough" in warning for warning in report["warnings"])
 

@@ -18,24 +18,23 @@ constexpr int kTranslationAttempts = 4;
 constexpr size_t kLongestSource = 256 << 10;
 
 /// The judge passes PyTorch's tensors, which Triton wants and NumPy does not.
-constexpr std::string_view kSolutionSource = R"(import pathlib, runpy, torch
+constexpr std::string_view kNumPyAdapter = R"(
 
-names = runpy.run_path(str(pathlib.Path(__file__).with_name("original.py")))
-takes_tensors = "torch" in names or "triton" in names
+if not {"torch", "triton"} & globals().keys():
+    import torch as _torch
 
-def run(*tensors):
-    if takes_tensors:
-        return names["run"](*tensors)
-    result = names["run"](*(tensor.numpy() for tensor in tensors))
-    return tuple(map(torch.as_tensor, result)) if isinstance(result, (tuple, list)) else torch.as_tensor(result)
+    _run_on_arrays = run
+
+    def run(*tensors):
+        result = _run_on_arrays(*(tensor.numpy() for tensor in tensors))
+        return tuple(map(_torch.as_tensor, result)) if isinstance(result, (tuple, list)) else _torch.as_tensor(result)
 )";
 
 Path solution_in(const Path& folder, const Path& original, const std::string& source) {
   const std::string ending = ending_of(original);
-  write_file(folder / ("original" + ending), source);
-  if (ending != ".py") return folder / ("original" + ending);
-  write_file(folder / "solution.py", kSolutionSource);
-  return folder / "solution.py";
+  Path solution = folder / ("original" + ending);
+  write_file(solution, std::vector<std::string_view>{source, ending == ".py" ? kNumPyAdapter : ""});
+  return solution;
 }
 
 /// Empty if the original gives the graph's outputs.

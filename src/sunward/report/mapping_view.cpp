@@ -153,7 +153,7 @@ std::string terminal_text(const MappingSearchReport& report) {
                           tiles_text(report.study, point->mapping.levels[0])});
   }
   return heading(fmt::format("{} {}", search.is_exhaustive ? "The best of all" : "The best found in", count_text(search.tried, "mapping"))) +
-         printable_lines(mapping_text(report.study, search.best.mapping)) + "\n" + cost_text(report.study, search.best) + "\n" + lay_out(table);
+         printable_lines(mapping_text(report.study, search.best.mapping)) + "\n\n" + cost_text(report.study, search.best) + "\n" + lay_out(table);
 }
 
 std::string json_text(const MappingReport& report) {
