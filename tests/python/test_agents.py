@@ -33,8 +33,8 @@ async def agent(folder):
 
         model = "-my modèle.graph"
         (folder / model).write_text(SCALED)
-        assert (await use("bound", model=model, machine="h100-sxm"))["seconds"] > 0
-        assert (await use("profile", model=model))["kernels"]
+        assert (await use("bound", model=model, machine="h100-sxm"))["bytes_read"] == 8 * 32 * 4
+        assert (await use("profile", model=model))["seconds"] > 0
         assert "lessons" in await use("knowledge")
         assert "needs model" in await use("bound")
         assert "missing.onnx" in await use("bound", model="missing.onnx")
