@@ -33,7 +33,7 @@ INSTALLED_FROM := CMakeLists.txt pyproject.toml \
 CODE_FOLDERS := $(wildcard examples python src tests)
 FORMATTED = $(shell find $(CODE_FOLDERS) -name '*.cpp' -o -name '*.h' -o -name '*.c')
 
-.PHONY: all demo test test-full lint format sanitize bench gpu-bundle gpu-check clean
+.PHONY: all demo test test-full starter-store lint format sanitize bench gpu-bundle gpu-check clean
 .PHONY: build-packages test-packages
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
@@ -49,6 +49,11 @@ test test-full: all .venv/test.txt | test-packages
 	cmake --build --preset release
 	ctest --preset release --parallel $(JOBS)
 	SUNWARD_HOME="$(CURDIR)/build/release/home" $(BIN)/python -m pytest --numprocesses $(JOBS)
+
+# About half an hour, on a quiet machine.
+starter-store: all .venv/bench.txt
+	cmake --build --preset release --target learning
+	$(BIN)/python bench/learning.py "$$(mktemp -d)" --write-starter
 
 lint: .venv/build.txt .venv/lint.txt | test-packages
 	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)

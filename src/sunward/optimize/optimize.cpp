@@ -11,6 +11,7 @@
 #include "sunward/measure/timing.h"
 #include "sunward/optimize/built_bounds.h"
 #include "sunward/optimize/edits.h"
+#include "sunward/optimize/plan_choice.h"
 #include "sunward/optimize/proofs.h"
 #include "sunward/optimize/setup.h"
 #include "sunward/optimize/author.h"
@@ -38,17 +39,26 @@ double speedup_of(const Judge::Race& race, const std::vector<size_t>& steps) {
       .median;
 }
 
-Plan plan_for(const Graph& graph, const Hardware& hardware, Algorithms algorithms) {
+/// What one attempt starts from.
+struct Course {
+  Algorithms algorithms = Algorithms::fastest;
+  std::set<LayerId> direct_layers;
+  int trials = 0;  ///< That it took to choose those, and how long they took.
+  double seconds = 0;
+};
+
+Plan plan_for(const Graph& graph, const Hardware& hardware, const Course& course) {
   return hardware.device ? make_device_plan(graph, default_threads(), hardware.device->units)
-                         : make_plan(graph, default_threads(), algorithms);
+                         : make_plan(graph, default_threads(), course.algorithms, course.direct_layers);
 }
 
 /// One attempt at optimize.
 class Optimization {
  public:
   Optimization(const Graph& graph, const OptimizeOptions& options, const Setup& setup, Path folder,
-               Algorithms algorithms, Recollection& recollection)
+               Course course, Recollection& recollection)
       : recollection_(recollection),
+ course_(std::move(course)),
         graph_(graph),
         options_(options),
         setup_(setup),
@@ -58,7 +68,7 @@ class Optimization {
                                 options.inputs)),
         plan_(options.description && options.target == Target::cuda
                   ? make_described_plan(*options.description)
-                  : plan_for(graph, setup.hardware, algorithms)),
+                  : plan_for(graph, setup.hardware, course_)),
         compiler_(plan_, setup.hardware, *setup.backend),
         result_{.isa = setup.backend->instruction_set(),
                 .threads = setup.hardware.threads,
@@ -67,7 +77,8 @@ class Optimization {
                 .runs_here = setup.runs_here,
                 .source_ending = std::string(setup.backend->source_ending())} {}
 
-  OptimizeResult run(const std::vector<Edit>& edits) {
+  /// Gives nothing if it finds a better plan, which `course` then has.
+  std::optional<OptimizeResult> run(const std::vector<Edit>& edits) {
     say(fmt::format("compiling {} layers as {} kernels for {}", graph_.layers.size(),
                     plan_.groups.size(), result_.isa));
     build_ = compiler_.initial(options_.should_stop);
@@ -89,12 +100,17 @@ class Optimization {
     // A GPU's model is too rough to choose by.
     const bool can_rank = timing() == Timing::measured ||
                           (timing() == Timing::modelled && !is_device(result_.target));
-    if (options_.budget > 0 && can_rank) tune(judge, verified);
+    if (options_.budget > 0 && can_rank) {
+      if (finds_better_plan(judge, verified)) return std::nullopt;
+      tune(judge, verified);
+    }
     if (!options_.llm.url.empty() && !can_rank)
       result_.warnings.emplace_back("the language model was not asked, since its kernels cannot be timed here");
     finish(judge, verified);
     return result_;
   }
+
+  const Course& course() const { return course_; }
 
   bool may_blame_winograd() const {
     return !has_edits_ && std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
@@ -169,11 +185,32 @@ class Optimization {
     return race;
   }
 
+  std::vector<Kind> kinds(const Judge::Verified& verified) const {
+    return kinds_of(compiler_, build_, median_by_step(verified.times), *bounds_, setup_, timing());
+  }
+
+  bool finds_better_plan(const Judge& judge, const Judge::Verified& verified) {
+    // It builds the model twice more, which a small budget had better spend on schedules.
+    const bool has_time = options_.budget >= 3 * result_.compile_seconds;
+    if (!has_time || !may_blame_winograd() || !course_.direct_layers.empty()) return false;
+    say("choosing the convolutions' algorithms");
+    const double start = now();
+    PlanChoice choice(graph_, setup_, judge, compiler_, compiler_.assemble(build_), recollection_, options_.should_stop);
+    try {
+      course_.direct_layers = choice.direct_layers(kinds(verified));
+    } catch (const Interrupted&) {
+      return false;  // The verified build stands.
+    }
+    course_.trials = choice.trials();
+    course_.seconds = now() - start;
+    return !course_.direct_layers.empty();
+  }
+
   /// Replaces the build and its verdict if tuning finds one that is faster as a whole.
   void tune(const Judge& judge, Judge::Verified& verified) {
     warn_of_missing_cutlass();
     Standings standings(compiler_, judge, build_,
-                        kinds_of(compiler_, build_, median_by_step(verified.times), *bounds_, setup_, timing()), recollection_, options_,
+                        kinds(verified), recollection_, options_,
                         [&](const Build& next, const Build& known) { return contest(next, known, Slower::refused); });
     search(standings);
     if (standings.kept() + standings.recalled() == 0) return;
@@ -199,7 +236,7 @@ class Optimization {
   }
 
   void search(Standings& standings) {
-    const double start = now();
+    const double start = now() - course_.seconds;
     const auto after = [&](double share) {
       return [this, start, share] { return now() - start >= share * options_.budget || told_to_stop(); };
     };
@@ -210,7 +247,7 @@ class Optimization {
       if (!result_.llm->ended_by.empty()) result_.warnings.push_back(result_.llm->ended_by);
     }
     std::ranges::copy(standings.warnings(), std::back_inserter(result_.warnings));
-    result_.trials = standings.trials();
+    result_.trials = course_.trials + standings.trials();
     result_.interrupted = told_to_stop();
     result_.tuning_seconds = now() - start;
   }
@@ -351,6 +388,7 @@ class Optimization {
 
   double start_ = now();
   Recollection& recollection_;
+  Course course_;
   const Graph& graph_;
   const OptimizeOptions& options_;
   const Setup& setup_;
@@ -368,22 +406,24 @@ class Optimization {
 };
 
 OptimizeResult optimize_with(const Graph& graph, const OptimizeOptions& options, const Setup& setup, const Path& folder, const std::vector<Edit>& edits, Recollection& recollection) {
-  std::string setback;
-  if (!options.direct) {
-    Optimization attempt(graph, options, setup, folder, Algorithms::fastest, recollection);
+  Course course{.algorithms = options.direct ? Algorithms::direct : Algorithms::fastest};
+  for (std::string setback;;) {
+    Optimization attempt(graph, options, setup, folder, course, recollection);
     try {
-      return attempt.run(edits);
+      if (std::optional<OptimizeResult> result = attempt.run(edits)) {
+        if (!setback.empty()) result->warnings.push_back(setback);
+        return *std::move(result);
+      }
+      course = attempt.course();
     } catch (const VerificationError& error) {
       if (!attempt.may_blame_winograd()) throw;
       for (const Path& written : std::filesystem::directory_iterator(folder))
         std::filesystem::remove_all(written);
       setback = fmt::format("built without Winograd convolution, since with it {}", error.what());
       if (options.progress) options.progress("warning: " + setback);
+      course.algorithms = Algorithms::direct;
     }
   }
-  OptimizeResult result = Optimization(graph, options, setup, folder, Algorithms::direct, recollection).run(edits);
-  if (!setback.empty()) result.warnings.push_back(setback);
-  return result;
 }
 
 }  // namespace

@@ -10,13 +10,14 @@ namespace {
 
 using knowledge::Outcome;
 
-/// A gain counts when the whole interval of its ratio lies below 1, and the median below this.
 constexpr double kClearGain = 0.99;
 constexpr double kSecondsPerRace = 0.8;
 
 bool is_alive(const Standings::Trials::value_type& entry) { return entry.second.outcome == Outcome::kept; }
 
 }  // namespace
+
+bool is_clear_gain(const Ratio& ratio) { return ratio.median <= kClearGain && ratio.high < 1; }
 
 std::vector<double> total_by_round(const StepTimes& times, const std::vector<size_t>& steps) {
   std::vector<double> totals;
@@ -101,7 +102,7 @@ void Standings::race(const Build& challenger, Trials& trials, Heat heat, const s
     const std::vector<size_t>& steps = kinds_[kind].steps;
     const Ratio ratio = paired_ratio(total_by_round(result->challenger, steps), total_by_round(result->incumbent, steps));
     trial.ratio = ratio.median;  // The second heat's is free of the luck that won the first.
-    const bool loses = heat == Heat::recall ? ratio.low > 1 && ratio.median > 1 / kClearGain : ratio.median > kClearGain || ratio.high >= 1;
+    const bool loses = heat == Heat::recall ? ratio.low > 1 && ratio.median > 1 / kClearGain : !is_clear_gain(ratio);
     if (loses) trial.outcome = Outcome::dropped;
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sunward/judge/judge.h"
+#include "sunward/measure/timing.h"
 #include "sunward/optimize/optimize.h"
 #include "sunward/optimize/recollection.h"
 #include "sunward/optimize/states.h"
@@ -60,6 +61,9 @@ class Standings {
   int recalled_ = 0;
   std::vector<std::string> warnings_;
 };
+
+/// The whole interval lies below 1, and the median at least 1% below.
+bool is_clear_gain(const Ratio& ratio);
 
 /// The seconds that some steps took together in each round.
 std::vector<double> total_by_round(const StepTimes& times, const std::vector<size_t>& steps);

@@ -1,3 +1,4 @@
+#include <functional>
 #include <algorithm>
 #include <map>
 #include <set>
@@ -29,14 +30,15 @@ std::vector<size_t> moving_dims(const Node& node, std::optional<size_t> except =
   return dims;
 }
 
-enum class Style : uint8_t { cpu, cpu_with_winograd, device };
+enum class Style : uint8_t { cpu, device };
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::vector<Layout>& layouts, Style style)
+  Fuser(const Graph& graph, const std::vector<Layout>& layouts, Style style, std::function<bool(const Node&)> allows_winograd = {})
       : graph_(graph),
         layouts_(layouts),
         style_(style),
+ allows_winograd_(std::move(allows_winograd)),
         producers_(producers_of(graph)),
         consumers_(consumers_of(graph)),
         taken_(graph.nodes.size()) {}
@@ -64,7 +66,7 @@ class Fuser {
       return softmax_attention_from(node).value_or(with_epilogue(Family::contraction, node));
     }
     const bool has_weights = contraction && is_constant(graph_, contraction->panel);
-    if (has_weights && style_ == Style::cpu_with_winograd && suits_winograd(graph_, node)) {
+    if (has_weights && style_ == Style::cpu && allows_winograd_(node) && suits_winograd(graph_, node)) {
       return with_epilogue(Family::winograd, node);
     }
     // A register tile puts zeros for terms outside the domain, which only weights leave harmless.
@@ -230,6 +232,7 @@ class Fuser {
   const Graph& graph_;
   const std::vector<Layout>& layouts_;
   Style style_;
+  std::function<bool(const Node&)> allows_winograd_;
   std::vector<int> producers_;
   std::vector<std::vector<int>> consumers_;
   std::vector<bool> taken_;
@@ -238,9 +241,8 @@ class Fuser {
 }  // namespace
 
 std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts,
-                        Algorithms algorithms) {
-  const bool fastest = algorithms == Algorithms::fastest;
-  return Fuser(graph, layouts, fastest ? Style::cpu_with_winograd : Style::cpu).run();
+Algorithms algorithms, const std::set<LayerId>& direct) {
+  return Fuser(graph, layouts, Style::cpu, [&](const Node& node) { return may_change_algorithm(node, algorithms, direct); }).run();
 }
 
 std::vector<Group> fuse_for_device(const Graph& graph, const std::vector<Layout>& layouts) {

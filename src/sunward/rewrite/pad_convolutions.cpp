@@ -30,13 +30,13 @@ Expr read_padded(Graph& graph, const Expr& read, const std::vector<LayerId>& lay
 
 }  // namespace
 
-Graph pad_convolutions(Graph graph, Algorithms algorithms) {
+Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerId>& direct) {
   std::set<TensorId> variable(graph.inputs.begin(), graph.inputs.end());
   const auto is_variable = [&](TensorId id) { return variable.contains(id); };
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (std::ranges::any_of(node.inputs(), is_variable)) variable.insert(node.output);
     const auto contraction = find_contraction(graph, node);
-    const bool pads_itself = algorithms == Algorithms::fastest && suits_winograd(graph, node) &&
+    const bool pads_itself = may_change_algorithm(node, algorithms, direct) && suits_winograd(graph, node) &&
                              !is_variable(contraction->panel->source);
     if (contraction && !pads_itself) {
       Predicate& domain = std::get<Reduce>(node.kind).domain;

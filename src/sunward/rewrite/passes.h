@@ -28,7 +28,7 @@ Graph fold_scales(Graph graph);
 
 /// sum(x[i + r - 1] * w[r] where inside)  ->  p = x with a border of zeros; sum(p[i + r] * w[r])
 /// Not for those that will take Winograd's algorithm, which pads as it reads.
-Graph pad_convolutions(Graph graph, Algorithms algorithms);
+Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerId>& direct = {});
 
 /// sum(a * b where c)  ->  select(c, sum(a * b), 0), or sum(select(c, a, 0) * b) if c moves with
 /// the sum. A register tile over all pairs beats a plain loop over the live ones, as in causal

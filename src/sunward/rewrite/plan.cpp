@@ -48,12 +48,16 @@ std::string_view name_of(Family family) {
   return kNames.at(static_cast<size_t>(family));
 }
 
-Plan make_plan(Graph graph, int threads, Algorithms algorithms) {
+bool may_change_algorithm(const Node& node, Algorithms algorithms, const std::set<LayerId>& direct) {
+  return algorithms == Algorithms::fastest && std::ranges::none_of(node.layers, [&](LayerId id) { return direct.contains(id); });
+}
+
+Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<LayerId>& direct) {
   graph = drop_empty_work(std::move(graph));
-  graph = pad_convolutions(std::move(graph), algorithms);
+  graph = pad_convolutions(std::move(graph), algorithms, direct);
   graph = inline_maps(simplify_reductions(folded(std::move(graph), threads)));
   return grouped(std::move(graph), [&](const Graph& own, const std::vector<Layout>& layouts) {
-    return fuse(own, layouts, algorithms);
+    return fuse(own, layouts, algorithms, direct);
   });
 }
 
