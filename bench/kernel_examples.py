@@ -164,7 +164,9 @@ def race(name: str, rounds: int) -> float:
     shares = {peer: statistics.median(np.divide(times[peer], times["kernel"])) for peer in peers}
     milliseconds = {who: f"{statistics.median(own) * 1e3:.1f} ms" for who, own in times.items()}
     for peer, share in shares.items():
-        print(f"| {name} | {milliseconds['kernel']} | {peer} | {milliseconds[peer]} | {share:.2f} |")
+        print(
+            f"| {name} | {milliseconds['kernel']} | {peer} | {milliseconds[peer]} | {share:.2f} |"
+        )
     return float(min(shares.values()))
 
 

@@ -12,10 +12,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import models
 import torch
 import torchvision
 import transformers
+
+import models
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = ROOT / "build" / "release" / "src" / "sunward" / "optimize" / "learning"
@@ -83,7 +84,9 @@ def _run(*arguments: object) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", default="cpu", help="of the held-out table: cpu or rvv")
     parser.add_argument("--write-starter", action="store_true")

@@ -145,10 +145,12 @@ Optimized optimize_and_load(const cli::ModelRequest& request, const cli::Optimiz
 }
 
 /// The target, budget, threads, cpu, prefix, direct, arch, tf32, runner, kernels and knowledge.
-using Settings = std::tuple<std::string, double, std::optional<int>, std::string,
-                            std::optional<std::string>, bool, std::string, bool, std::string, std::map<std::string, Path>, Path>;
+using Settings =
+    std::tuple<std::string, double, std::optional<int>, std::string, std::optional<std::string>,
+               bool, std::string, bool, std::string, std::map<std::string, Path>, Path>;
 
-Optimized optimize_request(const Request& given, const Settings& chosen, const std::pair<std::string, std::string>& llm, bool progress) {
+Optimized optimize_request(const Request& given, const Settings& chosen,
+                           const std::pair<std::string, std::string>& llm, bool progress) {
   auto settings = std::make_from_tuple<cli::OptimizeSettings>(chosen);
   std::tie(settings.llm.url, settings.llm.model) = llm;
   const cli::ModelRequest request = model_request(given);
@@ -170,9 +172,15 @@ Optimized optimize_request(const Request& given, const Settings& chosen, const s
 }
 
 /// Of `source`, or else of the file `origin`: the artifact, and the checker's JSON document.
-std::pair<std::unique_ptr<Artifact>, std::string> compile_kernel(const std::optional<std::string>& source, const Path& origin, const std::string& target, std::optional<int> threads, const std::string& cpu, const std::string& arch) {
+std::pair<std::unique_ptr<Artifact>, std::string> compile_kernel(
+    const std::optional<std::string>& source, const Path& origin, const std::string& target,
+    std::optional<int> threads, const std::string& cpu, const std::string& arch) {
   if (threads) check_thread_count(*threads);
-  const OptimizeOptions options{.threads = threads.value_or(0), .cpu = cpu, .prefix = "kernel", .target = find_target(target), .arch = arch};
+  const OptimizeOptions options{.threads = threads.value_or(0),
+                                .cpu = cpu,
+                                .prefix = "kernel",
+                                .target = find_target(target),
+                                .arch = arch};
   const std::string text = source ? *source : tile::read_kernel_text(origin);
   const TemporaryFolder folder;
   const LoneKernel built = build_lone_kernel(text, origin, options, folder.path());
@@ -250,7 +258,8 @@ void bind(nb::module_& module) {
   module.def("load", load, nb::arg(), nb::arg().none(), ReleasesGil());
   module.def("optimize", optimize_request);
   const nb::arg any;
-  module.def("kernel", compile_kernel, nb::arg().none(), any, any, nb::arg().none(), any, any, ReleasesGil());
+  module.def("kernel", compile_kernel, nb::arg().none(), any, any, nb::arg().none(), any, any,
+             ReleasesGil());
   module.def("bound", bound_request, any, any, any, nb::arg().none(), any, any, any, any);
   module.def("profile", profile_request, any, any, any, any, nb::arg().none(), any);
   module.def("thread_count", cli::threads_or_default, nb::arg().none());

@@ -13,7 +13,14 @@ SLOTS = 32
 
 class Model(torch.nn.Module):
     def forward(
-        self, x: Tensor, token: Tensor, share: Tensor, expert: Tensor, gate: Tensor, up: Tensor, down: Tensor
+        self,
+        x: Tensor,
+        token: Tensor,
+        share: Tensor,
+        expert: Tensor,
+        gate: Tensor,
+        up: Tensor,
+        down: Tensor,
     ) -> Tensor:
         y = x.new_zeros(*token.shape, WIDTH)
         for e in range(EXPERTS):

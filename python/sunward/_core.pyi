@@ -12,7 +12,9 @@ _Request: TypeAlias = tuple[
 ]
 
 # The target, budget, threads, cpu, prefix, direct, arch, tf32 and runner.
-_Settings: TypeAlias = tuple[str, float, int | None, str, str | None, bool, str, bool, str, dict[str, bytes], bytes]
+_Settings: TypeAlias = tuple[
+    str, float, int | None, str, str | None, bool, str, bool, str, dict[str, bytes], bytes
+]
 # An address on a GPU, a type and a shape.
 _OnDevice: TypeAlias = Sequence[tuple[int, str, list[int]]]
 
@@ -41,7 +43,9 @@ def load(folder: bytes, threads: int | None, /) -> Artifact: ...
 def optimize(
     request: _Request, settings: _Settings, llm: tuple[str, str], progress: bool, /
 ) -> tuple[Artifact, str, str]: ...
-def kernel(source: str | None, origin: bytes, target: str, threads: int | None, cpu: str, arch: str, /) -> tuple[Artifact, str]: ...
+def kernel(
+    source: str | None, origin: bytes, target: str, threads: int | None, cpu: str, arch: str, /
+) -> tuple[Artifact, str]: ...
 def bound(
     request: _Request,
     machines: list[bytes],

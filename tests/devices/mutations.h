@@ -52,7 +52,8 @@ class Finder {
   void mutate(const tile::For& loop) {
     if (!loop.unrolled) loops_.insert(loop.variable);
     for (const auto& [later, longer] : {std::pair(1, 0), std::pair(0, -1), std::pair(0, 1)})
-      add("bound", tile::For{loop.variable, loop.begin + later, loop.end + longer, loop.unrolled, loop.body});
+      add("bound", tile::For{loop.variable, loop.begin + later, loop.end + longer, loop.unrolled,
+                             loop.body});
   }
 
   static std::vector<Predicate> moved(const Predicate& condition) {
@@ -109,8 +110,8 @@ class Finder {
     for (const Expr& read : loads_in(operation.value)) {
       mutate_access(read, [&](const Expr& other) {
         changed = operation;
-        changed.value = replace_loads(
-            operation.value, [&](const Expr& own) { return own == read ? other : own; });
+        changed.value = replace_loads(operation.value,
+                                      [&](const Expr& own) { return own == read ? other : own; });
         return changed;
       });
     }

@@ -45,10 +45,10 @@ Values interpreted(const tile::Kernel& kernel) {
 }
 
 bool differ(const Values& found, const Values& wanted) {
-  const double largest = std::abs(std::ranges::max(wanted, {}, [](double x) { return std::abs(x); }));
-  return !std::ranges::equal(found, wanted, [&](double a, double b) {
-    return std::abs(a - b) <= 0.01 * largest;
-  });
+  const double largest =
+      std::abs(std::ranges::max(wanted, {}, [](double x) { return std::abs(x); }));
+  return !std::ranges::equal(found, wanted,
+                             [&](double a, double b) { return std::abs(a - b) <= 0.01 * largest; });
 }
 
 /// The imitated GPU runs each thread as far as it can, and lands each copy as late as it may.
@@ -157,7 +157,8 @@ TEST_F(Mutations, ThatDoHarmAreRefutedAndNoneIsProvedWrongly) {
                own[Verdict::unknown], own[Verdict::proved]);
   }
   auto& harmful = counts["all that do harm"];
-  const int total = harmful[Verdict::refuted] + harmful[Verdict::unknown] + harmful[Verdict::proved];
+  const int total =
+      harmful[Verdict::refuted] + harmful[Verdict::unknown] + harmful[Verdict::proved];
   EXPECT_GE(total, whole_sweeps() ? 100 : 20);
   EXPECT_GE(harmful[Verdict::refuted], 0.95 * total);
 }

@@ -54,7 +54,10 @@ TEST_F(Acting, AvoidsWhatFailedTwiceUntilItGains) {
 
 TEST_F(Acting, ObeysANoteOnlyWhileItStands) {
   const Note first{"cpu avx2", "contraction", "depth up", "it spills"};
-  Note second{.target = "cpu avx2", .family = "contraction", .text = "it was noise", .replaces = first.id()};
+  Note second{.target = "cpu avx2",
+              .family = "contraction",
+              .text = "it was noise",
+              .replaces = first.id()};
   beliefs.add(first);
   EXPECT_EQ(ranked().size(), 1);
   beliefs.add(second);

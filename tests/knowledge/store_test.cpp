@@ -22,15 +22,29 @@ constexpr auto kCreate = Store::Missing::create;
 
 /// A trial and its winner, which must be saved together or not at all.
 Experience numbered(int64_t number) {
-  const State state{{"simd", "cpu avx2", "a'; DROP TABLE trials; --"}, std::to_string(number), "map", "latency", {2, 3, 4}, 1.5};
+  const State state{{"simd", "cpu avx2", "a'; DROP TABLE trials; --"},
+                    std::to_string(number),
+                    "map",
+                    "latency",
+                    {2, 3, 4},
+                    1.5};
   const Schedule after{{{"tasks", number}}};
-  return {.trials = {{state, "tasks up", {{{"tasks", 0}}}, after, Outcome::kept, 0.9, 0.95, std::string(500, 'x'), number}},
+  return {.trials = {{state,
+                      "tasks up",
+                      {{{"tasks", 0}}},
+                      after,
+                      Outcome::kept,
+                      0.9,
+                      0.95,
+                      std::string(500, 'x'),
+                      number}},
           .winners = {{state.place.machine, state.kernel, after, true}}};
 }
 
 class Stores : public testing::Test {
  protected:
-  /// A process that adds trials from `first` on, and writes the number of each to `receipts` once it is saved.
+  /// A process that adds trials from `first` on, and writes the number of each to `receipts` once
+  /// it is saved.
   pid_t start_writer(int64_t first, int64_t count, int receipts) const {
     const pid_t child = fork();
     if (child != 0) return child;
@@ -55,8 +69,10 @@ TEST_F(Stores, GiveBackWhatTheyWereGiven) {
   const Trial trial = Store(file, kCreate).read().trials.at(0);
   const Trial given = numbered(7).trials[0];
   EXPECT_EQ(trial.id(), given.id());
-  EXPECT_EQ(std::tie(trial.state.place, trial.state.shape, trial.state.gap, trial.before, trial.ratio, trial.predicted, trial.detail),
-            std::tie(given.state.place, given.state.shape, given.state.gap, given.before, given.ratio, given.predicted, given.detail));
+  EXPECT_EQ(std::tie(trial.state.place, trial.state.shape, trial.state.gap, trial.before,
+                     trial.ratio, trial.predicted, trial.detail),
+            std::tie(given.state.place, given.state.shape, given.state.gap, given.before,
+                     given.ratio, given.predicted, given.detail));
 }
 
 TEST_F(Stores, MergeOnceAndKeepTheirOwnWinners) {
@@ -140,7 +156,8 @@ TEST_F(Stores, ThatAreDamagedOrNewerAreRefusedAndKept) {
       {std::string(whole).replace(kVersionByte, 1, "\x09"), "of version 9"}};
   for (const auto& [bytes, message] : cases) {
     write_file(file, bytes);
-    EXPECT_THAT([&] { Store(file, kCreate).read(); }, ThrowsMessage<InputError>(HasSubstr(message)));
+    EXPECT_THAT([&] { Store(file, kCreate).read(); },
+                ThrowsMessage<InputError>(HasSubstr(message)));
     EXPECT_EQ(read_file(file), bytes);
   }
 }

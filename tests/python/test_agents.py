@@ -7,6 +7,7 @@ import os
 import numpy as np
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
+
 from scripted_llm import serving
 from support import PROGRAM, call, sunward_json
 
@@ -18,7 +19,9 @@ output y
 
 
 async def agent(folder):
-    server = StdioServerParameters(command=str(PROGRAM), args=["mcp"], env=dict(os.environ), cwd=folder)
+    server = StdioServerParameters(
+        command=str(PROGRAM), args=["mcp"], env=dict(os.environ), cwd=folder
+    )
     async with stdio_client(server) as streams, ClientSession(*streams) as session:
         await session.initialize()
 
@@ -56,7 +59,13 @@ def test_an_agent_edits_a_kernel(tmp_path):
 
 
 def test_the_server_outlives_bad_messages():
-    lines = ["{", "[]", '{"id":1,"method":"dance"}', '{"id":2,"method":"tools/call"}', '{"id":3,"method":"ping"}']
+    lines = [
+        "{",
+        "[]",
+        '{"id":1,"method":"dance"}',
+        '{"id":2,"method":"tools/call"}',
+        '{"id":3,"method":"ping"}',
+    ]
     printed = call(PROGRAM, "mcp", input="\r\n".join(lines)).stdout.splitlines()
     codes = [json.loads(line).get("error", {}).get("code") for line in printed]
     assert codes == [-32700, -32600, -32601, -32602, None]
@@ -65,11 +74,22 @@ def test_the_server_outlives_bad_messages():
 def translation(folder, source_name, source):
     (folder / source_name).write_text(source)
     np.save(folder / "x.npy", np.random.default_rng(0).standard_normal((8, 32), np.float32))
-    return ["translate", folder / source_name, "-o", folder / "out.graph", "--input", f"x={folder / 'x.npy'}"]
+    return [
+        "translate",
+        folder / source_name,
+        "-o",
+        folder / "out.graph",
+        "--input",
+        f"x={folder / 'x.npy'}",
+    ]
 
 
 def test_a_translation_is_accepted_once_it_matches(tmp_path):
-    command = translation(tmp_path, "f.py", "import numpy as np\ndef run(x):\n    return 3 * np.where(x > 0, x, 0).astype(x.dtype)\n")
+    command = translation(
+        tmp_path,
+        "f.py",
+        "import numpy as np\ndef run(x):\n    return 3 * np.where(x > 0, x, 0).astype(x.dtype)\n",
+    )
     graphs = iter([SCALED.replace("input", "inpt"), SCALED.replace("3.0", "3.1"), SCALED])
     with serving(lambda _: f"```graph\n{next(graphs)}```") as server:
         assert sunward_json(*command, *server.flags)["attempts"] == 3

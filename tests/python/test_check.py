@@ -131,10 +131,15 @@ def test_a_fault_at_one_size_is_found(check):
 def test_slow_accesses_are_warnings(check):
     unswizzled = TRANSPOSE.replace("thread ^ r", "thread").replace("r ^ thread", "r")
     by_columns = slip(unswizzled, "t[r, thread] = x[r, thread]", "t[thread, r] = x[thread, r]")
-    for text, kind, words in (unswizzled, "bank_conflict", "y[r, t"), (by_columns, "uncoalesced", "= x["):
+    for text, kind, words in (
+        (unswizzled, "bank_conflict", "y[r, t"),
+        (by_columns, "uncoalesced", "= x["),
+    ):
         result = check(text)
         assert (result["verdict"], result["status"]) == ("proved", 0)
-        assert (kind, line_with(text, words)) in [(w["kind"], w["line"]) for w in result["warnings"]]
+        assert (kind, line_with(text, words)) in [
+            (w["kind"], w["line"]) for w in result["warnings"]
+        ]
 
 
 def test_a_time_out_is_never_proved(check):

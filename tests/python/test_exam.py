@@ -7,6 +7,7 @@ import re
 import runpy
 
 import pytest
+
 import walking_model
 from scripted_llm import Ended, Raw, serving
 from support import PROGRAM, call, refusal, sunward_json
@@ -34,7 +35,9 @@ def solve(turns):
     ]
     workload = {"tensors": tensors, "sizes": json.loads(re.search("Sizes: (.*)", prompt)[1])}
     costs = {
-        name: walking_model.cost({**workload, "tiles": json.loads(tiles), "order": order.split(",")})
+        name: walking_model.cost(
+            {**workload, "tiles": json.loads(tiles), "order": order.split(",")}
+        )
         for name, tiles, order in re.findall(r"(\w+): tiles (\{.*\}), order (.*)", prompt)
     }
     if "Which mapping" in prompt:
@@ -80,7 +83,9 @@ def test_a_guesser_gets_chance(always_first):
     result = sit(guess, "--track", "questions", "--runs", "1", "--questions", "900")
     for row in [score(result, "questions"), *(score(result, "compare", d) for d in (1, 2, 3))]:
         assert row["accuracy"] == pytest.approx(row["chance"], abs=1.5 / row["attempts"] ** 0.5)
-    assert [score(result, "compare", d)["chance"] for d in (1, 2, 3)] == pytest.approx([1 / 2, 1 / 3, 1 / 4])
+    assert [score(result, "compare", d)["chance"] for d in (1, 2, 3)] == pytest.approx(
+        [1 / 2, 1 / 3, 1 / 4]
+    )
 
 
 @pytest.mark.parametrize("feedback", [[], ["--feedback"]])
@@ -88,7 +93,9 @@ def test_a_reuse_bug_fails_until_feedback_shows_it(feedback):
     def mend_when_told(turns):
         return fenced(RIGHT if "but the right result is" in turns[-1] else REUSE_BUG)
 
-    result = sit(mend_when_told, "--track", "construction", "--runs", "1", "--revisions", "1", *feedback)
+    result = sit(
+        mend_when_told, "--track", "construction", "--runs", "1", "--revisions", "1", *feedback
+    )
     assert score(result, "construction")["right"] == 0
     assert score(result, "construction", revision=1)["right"] == (3 if feedback else 0)
 
@@ -106,13 +113,21 @@ def test_a_program_sees_none_of_our_files(tmp_path):
 def test_an_interrupted_exam_goes_on(tmp_path):
     log = tmp_path / "réponses log.jsonl"
     with serving(solve) as server:
-        stopped = call(PROGRAM, "mapping", "exam", *server.flags, *FEW, "--log", log, "--llm-tokens", "8000")
+        stopped = call(
+            PROGRAM, "mapping", "exam", *server.flags, *FEW, "--log", log, "--llm-tokens", "8000"
+        )
     assert "8000 tokens is spent" in stopped.stderr
     assert len(server.requests) == 4
     log.write_bytes(log.read_bytes()[:-9])
     result = sit(solve, *FEW, "--log", log)
-    assert (result["resumed"], result["tokens"], score(result, "questions")["right"]) == (3, 3000, 6)
-    assert "not a log of this exam" in refusal("mapping", "exam", *server.flags, *FEW, "--log", log, "--seed", "2")
+    assert (result["resumed"], result["tokens"], score(result, "questions")["right"]) == (
+        3,
+        3000,
+        6,
+    )
+    assert "not a log of this exam" in refusal(
+        "mapping", "exam", *server.flags, *FEW, "--log", log, "--seed", "2"
+    )
 
 
 def test_broken_replies_are_wrong_and_counted():
@@ -127,7 +142,9 @@ def test_a_busy_server_is_asked_again():
     assert score(result, "questions")["right"] == 6
 
 
-@pytest.mark.parametrize(("route", "header"), [("", "Authorization"), ("/v1/messages", "x-api-key")])
+@pytest.mark.parametrize(
+    ("route", "header"), [("", "Authorization"), ("/v1/messages", "x-api-key")]
+)
 def test_the_key_goes_to_the_server_and_nowhere_else(tmp_path, monkeypatch, route, header):
     key = "made-up-key-123"
     monkeypatch.setenv("SUNWARD_LLM_KEY", key)

@@ -113,8 +113,14 @@ def test_a_cuda_example_compiles(name, tmp_path):
 @pytest.fixture
 def edited(classifier, tmp_path):
     """The convolution's name, and a copy of its kernel."""
-    [name] = [k["file"] for k in classifier.report["kernels"] if "conv" in k["layers"] and k["family"] != "map"]
-    return name, shutil.copy(classifier.folder / "kernels" / f"{name}.tile", tmp_path / "mon noyau.tile")
+    [name] = [
+        k["file"]
+        for k in classifier.report["kernels"]
+        if "conv" in k["layers"] and k["family"] != "map"
+    ]
+    return name, shutil.copy(
+        classifier.folder / "kernels" / f"{name}.tile", tmp_path / "mon noyau.tile"
+    )
 
 
 def test_an_edited_kernel_goes_back_into_its_model(classifier, edited, tmp_path, image):
@@ -133,11 +139,15 @@ def test_a_proved_edit_with_wrong_arithmetic_is_refused(classifier, edited, tmp_
     file.write_text(file.read_text().replace("max(", "min("))
     assert sunward_json("check", file)["verdict"] == "proved"
     out = tmp_path / "out"
-    done = call(PROGRAM, "optimize", classifier.model, "-o", out, "--budget=0", f"--kernel={name}={file}")
+    done = call(
+        PROGRAM, "optimize", classifier.model, "-o", out, "--budget=0", f"--kernel={name}={file}"
+    )
     assert done.returncode == 1 and not out.exists(), done.stderr
 
 
 def test_an_edit_must_name_a_kernel(classifier, edited, tmp_path):
     name, file = edited
-    done = call(PROGRAM, "optimize", classifier.model, "-o", tmp_path / "out", f"--kernel=nothing={file}")
+    done = call(
+        PROGRAM, "optimize", classifier.model, "-o", tmp_path / "out", f"--kernel=nothing={file}"
+    )
     assert done.returncode == 2 and name in done.stderr

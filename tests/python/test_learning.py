@@ -10,6 +10,7 @@ import shutil
 import sqlite3
 
 import pytest
+
 from scripted_llm import Ended, Raw, serving
 from support import refusal, sunward_json, sunward_text
 

@@ -1,6 +1,7 @@
 """`sunward mapping`, as a user types it."""
 
 import pytest
+
 from support import ROOT, refusal, sunward_json, sunward_text
 
 EXAMPLES = ROOT / "examples" / "mappings"

@@ -41,7 +41,8 @@ TEST(Plan, TakesWinogradUnlessToldNotTo) {
   EXPECT_EQ(families_of(make_plan(graph, 1)), "winograd winograd winograd");
   std::set<LayerId> all_layers;
   for (const Node& node : graph.nodes) all_layers.insert(node.layers.begin(), node.layers.end());
-  EXPECT_EQ(families_of(make_plan(graph, 1, Algorithms::fastest, all_layers)), families_of(make_plan(graph, 1, Algorithms::direct)));
+  EXPECT_EQ(families_of(make_plan(graph, 1, Algorithms::fastest, all_layers)),
+            families_of(make_plan(graph, 1, Algorithms::direct)));
   EXPECT_EQ(families_of(make_plan(graph, 1, Algorithms::direct)).find("winograd"),
             std::string::npos);
 }

@@ -24,7 +24,8 @@ using Constants = std::map<std::string, int64_t>;
 
 /// For each example, sizes that an interpreter gets through, and that still turn every loop.
 inline const std::map<std::string, Constants> kSmallExamples{
-    {"gemm_cpu", {{"M", 28}, {"N", 64}, {"K", 24}, {"BLOCK_ROWS", 14}, {"BLOCK_COLUMNS", 32}, {"DEPTH", 8}}},
+    {"gemm_cpu",
+     {{"M", 28}, {"N", 64}, {"K", 24}, {"BLOCK_ROWS", 14}, {"BLOCK_COLUMNS", 32}, {"DEPTH", 8}}},
     {"attention_cpu", {{"HEADS", 2}, {"LENGTH", 48}, {"WIDTH", 8}, {"QUERIES", 16}}},
     {"moe_cpu", {{"TOKENS", 9}, {"EXPERTS", 3}, {"WIDTH", 32}, {"HIDDEN", 32}}},
     {"gemm_cuda", {{"M", 128}, {"N", 128}, {"K", 256}}},
@@ -45,8 +46,8 @@ inline tile::Kernel example_kernel(const std::string& name, const Constants& con
 inline std::vector<tile::Kernel> generated_kernels(const Graph& graph, const Hardware& hardware,
                                                    int steps = 0) {
   std::mt19937 random(steps);
-  const Plan plan = hardware.device ? make_device_plan(graph, 1, hardware.device->units)
-                                    : make_plan(graph, 1);
+  const Plan plan =
+      hardware.device ? make_device_plan(graph, 1, hardware.device->units) : make_plan(graph, 1);
   std::vector<tile::Kernel> kernels;
   for (const Group& group : plan.groups) {
     const Problem problem{plan, group, hardware};

@@ -17,7 +17,8 @@ void view_as(std::vector<Tensor>& tensors, const std::vector<Port>& ports) {
 }
 
 /// The kernel reads the problem's inputs in order, and then its parameters.
-Program solution_program(const tile::Kernel& kernel, const Signature& signature, const Backend& backend) {
+Program solution_program(const tile::Kernel& kernel, const Signature& signature,
+                         const Backend& backend) {
   if (!kernel.sizes.empty())
     throw InputError("a solution has fixed sizes; remove the `size` lines");
   if (std::ranges::any_of(kernel.buffers, &tile::Buffer::is_preloaded))
@@ -38,7 +39,8 @@ void build_tile_artifact(const Path& file, const Signature& signature, const Opt
   const auto build = [&] {
     const Setup setup = make_setup({.target = options.target}, options.threads);
     Program program =
-        solution_program(tile::parse_kernel(read_source(file), file, setup.hardware.lanes), signature, *setup.backend);
+        solution_program(tile::parse_kernel(read_source(file), file, setup.hardware.lanes),
+                         signature, *setup.backend);
     program.threads = options.threads;
     const TemporaryFolder objects(options.scratch);
     Manifest manifest = write_artifact(folder, program, "solution", objects.path());

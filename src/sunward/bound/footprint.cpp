@@ -119,7 +119,8 @@ int64_t count_sums(std::span<const Steps> terms) {
     factors.push_back({0, {stride, {{0, (count - 1) * stride}}}});
   Progressions all;
   add_offsets(std::move(factors), all);
-  if (all.runs.empty()) throw InputError("a window of three or more axes is too scattered to count");
+  if (all.runs.empty())
+    throw InputError("a window of three or more axes is too scattered to count");
   return all.count();
 }
 

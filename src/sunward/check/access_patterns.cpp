@@ -142,7 +142,8 @@ class PatternFinder {
   }
 
   void warn(Warning warning) {
-    if (seen_.emplace(warning.line, warning.message).second) warnings_.push_back(std::move(warning));
+    if (seen_.emplace(warning.line, warning.message).second)
+      warnings_.push_back(std::move(warning));
   }
 
   const tile::Kernel& kernel_;

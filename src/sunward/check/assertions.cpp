@@ -20,7 +20,8 @@ class AssertionProver {
   void prove_all() {
     const tile::Invariants& invariants = sites_.kernel.invariants;
     for (const Site& site : sites_.all) {
-      for (const Assertion& assertion : site.assertions) require(holds_at(site, assertion), assertion);
+      for (const Assertion& assertion : site.assertions)
+        require(holds_at(site, assertion), assertion);
       for (const Assertion& meeting : invariants.meetings)
         require(!site.is_product || holds_at(site, meeting), meeting);
     }

@@ -60,8 +60,10 @@ class WitnessSearch {
   std::vector<Facts> guesses(bool inverts, Detail detail) const {
     std::vector<Facts> all;
     const auto serves_all = [&](const Strand& strand, const Substitution& choices) {
-      const bool is_linear = std::ranges::all_of(choices, [](const auto& entry) { return entry.second.is_polynomial(); });
-      return (is_linear || detail == Detail::any) && all.emplace_back(needed_for(strand, choices)) == Facts();
+      const bool is_linear = std::ranges::all_of(
+          choices, [](const auto& entry) { return entry.second.is_polynomial(); });
+      return (is_linear || detail == Detail::any) &&
+             all.emplace_back(needed_for(strand, choices)) == Facts();
     };
     for (const Strand& strand : strands_) {
       if (inverts && strand.choices.empty()) continue;
@@ -90,7 +92,8 @@ class WitnessSearch {
       Substitution fixed;
       for (const Index& margin : wanted.margins()) {
         margin.for_each_atom([&](const Atom& atom) {
-          if (!atom.is_variable() || std::ranges::count(strand.choices, atom.text, &Axis::name) > 0) return;
+          if (!atom.is_variable() || std::ranges::count(strand.choices, atom.text, &Axis::name) > 0)
+            return;
           fixed[atom.text] = point.contains(atom.text) ? point.at(atom.text) : atom.range.min;
         });
       }

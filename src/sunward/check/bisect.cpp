@@ -1,8 +1,8 @@
 #include "sunward/check/bisect.h"
 
-#include <span>
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "sunward/graph/flat_indices.h"
 
@@ -31,7 +31,8 @@ Variables variables_of(const Formula& formula) {
   for (const bool is_divided : {true, false}) {
     for (const auto& [name, range] : ranges) {
       if (divided.contains(name) != is_divided) continue;
-      all.as_axes[name] = range.min + all.axes.emplace_back(name, range.max - range.min + 1).index();
+      all.as_axes[name] =
+          range.min + all.axes.emplace_back(name, range.max - range.min + 1).index();
       all.least.push_back(range.min);
     }
   }

@@ -52,7 +52,8 @@ std::optional<Failure> try_to_prove(const tile::Kernel& kernel, Deadline deadlin
     return std::nullopt;
   } catch (const Doubt& doubt) {
     const std::string place = doubt.line > 0 ? fmt::format("line {}: ", doubt.line) : "";
-    return Failure{fmt::format("{}no proof was found that {}", place, doubt.claim), {doubt.suspect, task}};
+    return Failure{fmt::format("{}no proof was found that {}", place, doubt.claim),
+                   {doubt.suspect, task}};
   } catch (const TimeIsUp&) {
     return Failure{"time ran out before there was a proof"};
   } catch (const InputError& error) {  // The index algebra has limits.
@@ -67,7 +68,8 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::string_view name_of(Property property) {
-  return std::array{"bounds", "read_before_write", "race", "barrier", "unwritten_output", "assertion"}
+  return std::array{"bounds",  "read_before_write", "race",
+                    "barrier", "unwritten_output",  "assertion"}
       .at(static_cast<size_t>(property));
 }
 

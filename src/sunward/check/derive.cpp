@@ -159,7 +159,8 @@ class Deriver {
     for (const Placement& placement : part.placements) {
       tile::Tag tag{part.name, placement.region};
       for (const auto& [name, formula] : part.labels)
-        tag.labels.push_back({name, formula.substitute(assign(part.coordinates, placement.coordinates))});
+        tag.labels.push_back(
+            {name, formula.substitute(assign(part.coordinates, placement.coordinates))});
       if (!tag.labels.empty() && !tag.region.domain.never())
         invariants_.tags.push_back(std::move(tag));
     }
@@ -190,7 +191,8 @@ class Deriver {
       Prover prover(Deadline::max());
       const Substitution inverse = invert(equations, prover, {});
       if (!inverse.contains(depth.name) || has_part(product, 1 - side, route.part)) continue;
-      const Index formula = inverse.at(depth.name).substitute(assign(apart, indices_of(coordinates)));
+      const Index formula =
+          inverse.at(depth.name).substitute(assign(apart, indices_of(coordinates)));
       const auto agrees = [&](const Route& other) {
         return other.part != route.part ||
                formula.substitute(assign(coordinates, other.element)) == depth.index();

@@ -27,7 +27,8 @@ std::optional<int64_t> best_radix(const Axis& variable, const Indices& uses, boo
   for (const Index& use : uses) {
     use.for_each_atom([&](const Atom& atom) {
       const int64_t radix = radix_in(atom, variable).value_or(1);
-      if (radix > 1 && radix < extent && (is_highest || extent % radix == 0)) radices.emplace(extent % radix != 0, radix);
+      if (radix > 1 && radix < extent && (is_highest || extent % radix == 0))
+        radices.emplace(extent % radix != 0, radix);
     });
   }
   return radices.empty() ? std::nullopt : std::optional(radices.begin()->second);
@@ -60,12 +61,15 @@ int64_t multiple_in(const Index& formula, const Index& part) {
 
 }  // namespace
 
-Digits split_into_digits(const Axis& whole, const Indices& uses) { return digits_of(whole, uses, true); }
+Digits split_into_digits(const Axis& whole, const Indices& uses) {
+  return digits_of(whole, uses, true);
+}
 
 Indices exact_cuts(const Axis& whole, const Indices& uses) {
   const Digits digits = digits_of(whole, uses, false);
   Indices cuts;
-  for (const Index::Term& term : digits.value.terms()) cuts.push_back(whole.index() / term.coefficient);
+  for (const Index::Term& term : digits.value.terms())
+    cuts.push_back(whole.index() / term.coefficient);
   return cuts;
 }
 

@@ -128,9 +128,10 @@ Strands LabelFlow::merged(const Site& site, const Strands& strands) {
       set_choices(hull, strand.choices);
       if (strand.is_certain) certain.push_back(strand.facts);
     }
-    hull.is_certain = std::ranges::count(certain, hull.facts) > 0 ||
-                      (certain.size() > 1 && prover_.excludes(site.facts + hull.facts,
-                                                              !Formula::any_of(certain), Effort::slight));
+    hull.is_certain =
+        std::ranges::count(certain, hull.facts) > 0 ||
+        (certain.size() > 1 &&
+         prover_.excludes(site.facts + hull.facts, !Formula::any_of(certain), Effort::slight));
     if (!hull.is_certain) std::ranges::move(widest_certain(group), std::back_inserter(fewer));
     fewer.push_back(std::move(hull));
   }
@@ -146,8 +147,8 @@ Strands LabelFlow::from_tags(const Site& site, const Access& read) {
     const Facts known = site.facts + read.chosen;
     const Facts region = prover_.beyond(known, Facts(tag.region.domain).substitute(element));
     if (!region.margins().empty() && prover_.excludes(known + region, {}, Effort::slight)) continue;
-    strands.push_back(
-        {prover_.simplified(known + region, label->value.substitute(element)), read.chosen + region});
+    strands.push_back({prover_.simplified(known + region, label->value.substitute(element)),
+                       read.chosen + region});
   }
   return strands;
 }
@@ -212,7 +213,8 @@ Strands LabelFlow::of_store(const Site& site) {
     return resolved(found->second);
   if (!under_way_.insert(&site).second) return {{.pending = Instance::of(site)}};
   Strands strands;
-  if (under_way_.size() > kDeepestFlow) throw Doubt(site.line, "so long a chain of copies is right");
+  if (under_way_.size() > kDeepestFlow)
+    throw Doubt(site.line, "so long a chain of copies is right");
   for (const Access& read : site.reads) {
     if (!read.is_own) std::ranges::move(of_read(site, read), std::back_inserter(strands));
   }
@@ -260,7 +262,9 @@ Strand LabelFlow::earlier_turns(const Site& site, const Strands& cycles, Axes& t
 
 /// A site that reads what its own earlier instances wrote also gets all that those got.
 Strands LabelFlow::close_cycles(const Site& site, Strands strands) {
-  const auto is_cycle = [&](const Strand& own) { return own.pending && own.pending->site == &site; };
+  const auto is_cycle = [&](const Strand& own) {
+    return own.pending && own.pending->site == &site;
+  };
   Strands cycles;
   std::ranges::copy_if(strands, std::back_inserter(cycles), is_cycle);
   std::erase_if(strands, is_cycle);

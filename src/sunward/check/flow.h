@@ -12,8 +12,8 @@ namespace sunward::check {
 /// One way in which a value comes to carry a label.
 struct Strand {
   Index value;
-  Facts facts;   ///< Beyond those of the site.
-  Axes choices;  ///< Variables that take every value that the facts allow.
+  Facts facts;             ///< Beyond those of the site.
+  Axes choices;            ///< Variables that take every value that the facts allow.
   bool is_certain = true;  ///< If not, the label may be missing even where the facts hold.
   /// If set, this stands for all the strands of that instance, and `value` means nothing.
   std::optional<Instance> pending;

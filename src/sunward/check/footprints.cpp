@@ -9,7 +9,8 @@ namespace sunward::check {
 namespace {
 
 bool overlap(const std::vector<Range>& a, const std::vector<Range>& b) {
-  return std::ranges::equal(a, b, [](Range x, Range y) { return x.min <= y.max && y.min <= x.max; });
+  return std::ranges::equal(a, b,
+                            [](Range x, Range y) { return x.min <= y.max && y.min <= x.max; });
 }
 
 Route substituted(Route route, const Substitution& values) {
@@ -135,7 +136,8 @@ std::vector<Route> Footprints::of_load(const Expr& read) const {
   }
   std::vector<Route> routes;
   for (const Route& inner : stage->second) {
-    Route& route = routes.emplace_back(substituted(inner, assign(make_axes("e", shape), step.element)));
+    Route& route =
+        routes.emplace_back(substituted(inner, assign(make_axes("e", shape), step.element)));
     route.guard = route.guard & step.guard;
     route.free.insert(route.free.end(), step.free.begin(), step.free.end());
   }

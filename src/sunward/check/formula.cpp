@@ -134,7 +134,8 @@ void Formula::for_each_margin(const std::function<void(const Index&)>& visit) co
 Formula Formula::substitute(const Substitution& values) const {
   if (kind == Kind::margin) return of(margin.substitute(values));
   Formula changed{kind};
-  for (const Formula& part : parts) changed = join(kind, std::move(changed), part.substitute(values));
+  for (const Formula& part : parts)
+    changed = join(kind, std::move(changed), part.substitute(values));
   return changed;
 }
 

@@ -17,7 +17,8 @@ class Inverter {
   Substitution run() {
     // In a tile that is wider than its matrix, such a digit would take the place of the next row.
     for (const Axis& unknown : equations_.unknowns) {
-      if (equations_.limits.uses(unknown.name) && is_held_to_zero(unknown)) known_[unknown.name] = 0;
+      if (equations_.limits.uses(unknown.name) && is_held_to_zero(unknown))
+        known_[unknown.name] = 0;
     }
     for (size_t i = 0; i < equations_.formulas.size(); ++i)
       equate(equations_.formulas[i], equations_.targets[i]);
@@ -26,7 +27,8 @@ class Inverter {
     }
     Substitution values;
     for (const Axis& unknown : equations_.unknowns) {
-      if (const auto found = known_.find(unknown.name); found != known_.end()) values.insert(*found);
+      if (const auto found = known_.find(unknown.name); found != known_.end())
+        values.insert(*found);
     }
     return values;
   }
@@ -90,8 +92,10 @@ class Inverter {
       }
       const auto same = std::ranges::find(digits, digit.atom->text,
                                           [](const Digit& own) { return own.atom->text; });
-      if (same == digits.end()) digits.push_back(digit);
-      else same->weight = same->weight + digit.weight;
+      if (same == digits.end())
+        digits.push_back(digit);
+      else
+        same->weight = same->weight + digit.weight;
     }
     return digits;
   }
@@ -149,8 +153,8 @@ class Inverter {
   void guess_one() {
     const auto rank = [](const AtomPointer& atom) {
       const bool is_remainder = atom->kind == Atom::Kind::remainder;
-      return std::pair(!is_remainder, is_remainder ? largest(atom->left / atom->right)
-                                                   : largest(atom->right));
+      return std::pair(!is_remainder,
+                       is_remainder ? largest(atom->left / atom->right) : largest(atom->right));
     };
     const auto chosen = std::ranges::min_element(pending_, {}, rank);
     const AtomPointer atom = *chosen;

@@ -30,7 +30,8 @@ bool follows_by_cancelling(const Indices& facts, const Index& goal, int steps) {
       const int64_t common = std::gcd(other, term.coefficient);
       const int64_t scale = std::abs(other / common);
       // Among integers, scale * goal > -scale is enough.
-      const Index rest = (goal * scale) + (scale - 1) - (fact * std::abs(term.coefficient / common));
+      const Index rest =
+          (goal * scale) + (scale - 1) - (fact * std::abs(term.coefficient / common));
       if (rest.terms().size() <= goal.terms().size() && follows(facts, rest, steps - 1))
         return true;
       break;
@@ -55,8 +56,8 @@ bool plainly(const Facts& facts, const Index& margin) {
 bool plainly_excludes(const Facts& facts, const Formula& formula) {
   if (facts.is_plainly_false() || formula.is_false()) return true;
   return formula.is_true() && std::ranges::any_of(facts.margins(), [&](const Index& margin) {
-    return follows(facts.margins(), -margin - 1, kLongestChain - 1);
-  });
+           return follows(facts.margins(), -margin - 1, kLongestChain - 1);
+         });
 }
 
 void write_key(const Formula& formula, std::string& key) {
@@ -82,7 +83,8 @@ int64_t value_at(const Index& index, const Point& point) {
   Substitution values;
   index.for_each_atom([&](const Atom& atom) {
     const auto found = point.find(atom.text);
-    if (atom.is_variable()) values[atom.text] = found == point.end() ? atom.range.min : found->second;
+    if (atom.is_variable())
+      values[atom.text] = found == point.end() ? atom.range.min : found->second;
   });
   return index.substitute(values).value();
 }

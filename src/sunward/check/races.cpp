@@ -35,7 +35,8 @@ Event second_event_of(const Use& use, size_t same_levels) {
   first.resize(same_levels);
   const Instance instance = another(*use.site, first);
   Substitution values = instance.substitution();
-  for (const Axis& position : use.access->from_data) values[position.name] = primed(position).index();
+  for (const Axis& position : use.access->from_data)
+    values[position.name] = primed(position).index();
   return {instance, substitute(use.access->indices, values), use.site->thread.substitute(values),
           instance.facts() + use.access->chosen.substitute(values)};
 }
@@ -160,7 +161,8 @@ class RaceProver {
     const Axes element =
         make_axes(fmt::format("$e{}_", buffer_), sites_.kernel.buffers[buffer_].shape);
     const Event any = second_event_of(write, same_levels);
-    Equations equations{.formulas = any.element, .targets = indices_of(element), .limits = any.facts};
+    Equations equations{
+        .formulas = any.element, .targets = indices_of(element), .limits = any.facts};
     for (size_t level = same_levels; level < write.site->levels.size(); ++level)
       equations.unknowns.push_back(primed(write.site->levels[level]));
     Substitution inverse = invert(equations, prover_, {});
@@ -221,7 +223,8 @@ class RaceProver {
           const Index later_commits =
               wait.site->commits->substitute(wait.substitution()) - *copy.instance.site->commits;
           return Formula::of(later_commits - wait.site->collective->count - 1) &
-                 ((!Formula::differ(copy.thread, use.thread)) | barrier_between(wait, use.instance));
+                 ((!Formula::differ(copy.thread, use.thread)) |
+                  barrier_between(wait, use.instance));
         });
   }
 

@@ -35,7 +35,8 @@ ReachingWrites::ReachingWrites(const Sites& sites, Prover& prover)
   for (tile::BufferId id = 0; id < std::ssize(sites.kernel.buffers); ++id) {
     const tile::Buffer& buffer = sites.kernel.buffers[id];
     if (buffer.scope != tile::Scope::output) continue;
-    Site site{.order = sites.all.size(), .levels = make_axes(fmt::format("$e{}_", id), buffer.shape)};
+    Site site{.order = sites.all.size(),
+              .levels = make_axes(fmt::format("$e{}_", id), buffer.shape)};
     for (const Axis& axis : site.levels) site.facts.add(axis.extent - 1 - axis.index());
     site.reads = {{id, indices_of(site.levels)}};
     final_reads_[id] = std::move(site);
@@ -153,9 +154,9 @@ bool ReachingWrites::writes_once(const Site& writer, size_t same_levels) {
                                  sites_.kernel.buffers[writer.write->buffer].shape);
   const Indices own = indices_of(writer.levels);
   const Axes unknowns = primed_levels(writer, same_levels);
-  const Substitution inverse =
-      invert({written_by(another(writer, first_of(own, same_levels))), indices_of(element), unknowns},
-             prover_, {});
+  const Substitution inverse = invert(
+      {written_by(another(writer, first_of(own, same_levels))), indices_of(element), unknowns},
+      prover_, {});
   if (inverse.size() < unknowns.size()) return false;
   for (size_t i = 0; i < unknowns.size(); ++i) {
     const Index found =
@@ -185,7 +186,8 @@ std::vector<Edge> ReachingWrites::edges_between(const Site& reader, const Access
     positions[position.name] = choices.emplace_back(primed(position)).index();
   const auto element = [&] { return substitute(written_by(instance), positions); };
   // A variable that is one whole index, or a digit of it, has only one value that will do.
-  Substitution solved = invert({element(), read.indices, choices, {}, instance.facts()}, prover_, known);
+  Substitution solved =
+      invert({element(), read.indices, choices, {}, instance.facts()}, prover_, known);
   const Facts hits = known + instance.facts() + same_element(element(), read.indices);
   std::erase_if(solved, [&](const auto& entry) {
     const Axis& choice = *std::ranges::find(choices, entry.first, &Axis::name);

@@ -129,7 +129,8 @@ void run_all_tasks(const tile::Kernel& together, int64_t threads, const Suspect&
 }
 
 Counterexample with_thread_apart(Counterexample found, int64_t threads) {
-  const auto thread = std::ranges::find(found.iteration, "thread", &tile::Iteration::value_type::first);
+  const auto thread =
+      std::ranges::find(found.iteration, "thread", &tile::Iteration::value_type::first);
   if (threads == 1 || thread == found.iteration.end()) return found;
   found.thread = thread->second;
   found.iteration.erase(thread);
@@ -159,7 +160,8 @@ std::vector<Point> sizes_to_try(const tile::Kernel& kernel, const Suspect& suspe
   std::vector<Point> all(4);
   for (const auto& [name, range] : kernel.sizes) {
     const auto found = suspect.point.find(name);
-    all[0][name] = found == suspect.point.end() ? range.min : std::clamp(found->second, range.min, range.max);
+    all[0][name] =
+        found == suspect.point.end() ? range.min : std::clamp(found->second, range.min, range.max);
     all[1][name] = range.min;
     all[2][name] = std::min(range.min + 2, range.max);
     all[3][name] = range.max;

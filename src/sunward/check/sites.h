@@ -25,7 +25,7 @@ struct Access {
 struct Site {
   size_t order = 0;  ///< Its place in the list, and so in the text.
   int line = 0;
-  Axes levels;  ///< The grid, the loops, and the operation's axes, outermost first.
+  Axes levels;     ///< The grid, the loops, and the operation's axes, outermost first.
   Indices counts;  ///< How far each level goes, given those before it.
   Facts facts;
   /// How many commits the task has made before, if a formula gives that.

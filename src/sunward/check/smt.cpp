@@ -151,8 +151,8 @@ struct Smt::State {
   z3::solver integers{context, z3::solver::simple()};
 
   void limit(unsigned work, Deadline deadline) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(
-        deadline - std::chrono::steady_clock::now());
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
     context.set("rlimit", std::to_string(work).c_str());
     context.set("timeout", std::to_string(std::clamp<int64_t>(left.count(), 1, 1 << 30)).c_str());
   }

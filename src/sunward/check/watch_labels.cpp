@@ -55,7 +55,8 @@ LabelWatcher::Formulas::Formulas(const tile::Region& region)
 
 bool LabelWatcher::Formulas::evaluate(int64_t offset) {
   slots_.resize(steps_.steps().size());
-  for (size_t dim = dims_.size(); dim-- > 0; offset /= dims_[dim]) slots_[dim] = offset % dims_[dim];
+  for (size_t dim = dims_.size(); dim-- > 0; offset /= dims_[dim])
+    slots_[dim] = offset % dims_[dim];
   steps_.evaluate(slots_);
   return std::ranges::all_of(margins_, [&](FlatIndices::Slot slot) { return slots_[slot] >= 0; });
 }
@@ -182,12 +183,13 @@ void LabelWatcher::check_result(const tile::Result& result) {
       const Range found = element->labels[asserted_channels_.at(&assertion).first];
       const Range wanted{formulas[ends[i].first], formulas[ends[i].second] - 1};
       if (satisfies(found, assertion, wanted)) continue;
-      refute({Property::assertion, element->store != nullptr ? element->store->line : assertion.line,
-              fmt::format("what it leaves in {} breaks {}, of line {}",
-                          element_text(kernel_.buffers[result.region.buffer], offset, 1),
-                          assertion.text(), assertion.line),
-              iteration_of(*element)},
-             wanted_text(assertion, wanted), label_text(assertion.label, found));
+      refute(
+          {Property::assertion, element->store != nullptr ? element->store->line : assertion.line,
+           fmt::format("what it leaves in {} breaks {}, of line {}",
+                       element_text(kernel_.buffers[result.region.buffer], offset, 1),
+                       assertion.text(), assertion.line),
+           iteration_of(*element)},
+          wanted_text(assertion, wanted), label_text(assertion.label, found));
     }
   }
 }

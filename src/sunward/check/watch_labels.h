@@ -63,7 +63,7 @@ class LabelWatcher {
   std::map<std::pair<std::string, bool>, size_t> channels_;
   std::vector<size_t> meeting_channels_;
   std::unordered_map<const tile::Assertion*, std::pair<size_t, size_t>> asserted_channels_;
-  std::vector<std::vector<Tagger>> taggers_;                     ///< By buffer.
+  std::vector<std::vector<Tagger>> taggers_;                    ///< By buffer.
   std::vector<std::unordered_map<int64_t, Element>> elements_;  ///< By buffer, in this task.
   std::unordered_map<const tile::Operation*, tile::Iteration> variables_;
   std::array<Labels, 3> sides_;  ///< Of the current point, by Touch::Side.

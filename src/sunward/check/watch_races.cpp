@@ -51,10 +51,11 @@ RaceWatcher::Visit RaceWatcher::visit_at(const tile::Operation& operation,
 }
 
 void RaceWatcher::race(const Step& step, const std::string& why) const {
-  throw Violation(Property::race, step.visit.line,
-                  fmt::format("{} {}, {}", step.is_write ? "writes" : "reads",
-                              element_text(kernel_.buffers[step.buffer], step.offset, threads_), why),
-                  step.position != nullptr ? step.position->iteration() : tile::Iteration());
+  throw Violation(
+      Property::race, step.visit.line,
+      fmt::format("{} {}, {}", step.is_write ? "writes" : "reads",
+                  element_text(kernel_.buffers[step.buffer], step.offset, threads_), why),
+      step.position != nullptr ? step.position->iteration() : tile::Iteration());
 }
 
 void RaceWatcher::check_tasks(const Step& step) {
@@ -141,11 +142,11 @@ void RaceWatcher::collective(const tile::Collective& collective, const tile::Pos
   if (!absent.empty()) {
     tile::Iteration iteration = position.iteration();
     iteration.emplace_back("thread", absent[0]);
-    throw Violation(Property::barrier, collective.line,
-                    fmt::format("only {} of the {} threads reach this {}",
-                                threads_ - std::ssize(absent), threads_,
-                                tile::kCollectiveNames.at(static_cast<size_t>(collective.kind))),
-                    iteration);
+    throw Violation(
+        Property::barrier, collective.line,
+        fmt::format("only {} of the {} threads reach this {}", threads_ - std::ssize(absent),
+                    threads_, tile::kCollectiveNames.at(static_cast<size_t>(collective.kind))),
+        iteration);
   }
   using enum tile::Collective::Kind;
   if (collective.kind == commit) ++committed_;

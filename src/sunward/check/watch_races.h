@@ -33,7 +33,7 @@ class RaceWatcher {
   struct History {
     Visit write;
     Visit read;
-    Visit other_read;  ///< By another thread than `read`, in the same phase.
+    Visit other_read;    ///< By another thread than `read`, in the same phase.
     int64_t batch = -1;  ///< Of an asynchronous write.
   };
 

@@ -30,14 +30,18 @@ void add_threads(CLI::App& app, std::optional<int>& threads,
 }
 
 void add_llm(CLI::App& app, llm::Settings& llm) {
-  CLI::Option* url = app.add_option("--llm", llm.url, "An OpenAI-compatible or Anthropic server")->option_text("URL");
+  CLI::Option* url = app.add_option("--llm", llm.url, "An OpenAI-compatible or Anthropic server")
+                         ->option_text("URL");
   const auto add = [&](const char* name, auto& value, const char* shown, const char* help) {
     return app.add_option(name, value, help)->needs(url)->option_text(shown);
   };
   add("--llm-model", llm.model, "NAME", "The model to ask there");
-  add("--llm-tokens", llm.tokens, "N", "Tokens to spend in all (default 1000000)")->check(CLI::PositiveNumber);
-  add("--llm-reply-tokens", llm.reply_tokens, "N", "The longest reply (default 4096)")->check(CLI::Range(1, 1'000'000));
-  add("--llm-seconds", llm.seconds, "S", "Time to spend waiting for it in all")->check(CLI::PositiveNumber);
+  add("--llm-tokens", llm.tokens, "N", "Tokens to spend in all (default 1000000)")
+      ->check(CLI::PositiveNumber);
+  add("--llm-reply-tokens", llm.reply_tokens, "N", "The longest reply (default 4096)")
+      ->check(CLI::Range(1, 1'000'000));
+  add("--llm-seconds", llm.seconds, "S", "Time to spend waiting for it in all")
+      ->check(CLI::PositiveNumber);
   add("--llm-transcript", llm.transcript, "FILE", "Add every exchange to this file");
 }
 
@@ -98,17 +102,26 @@ void describe(CLI::App& app, OptimizeCommand& command) {
   app.add_option("--prefix", settings.prefix, "Of the C functions. Default: the model file's name")
       ->option_text("NAME");
   app.add_flag("--direct", settings.direct, "Never use Winograd convolution, which rounds worse");
-  add_repeated(app, "--kernel", command.kernels, "NAME=FILE", "Put an edited .tile in the place of a kernel; repeat for others");
-  app.add_option("--knowledge", settings.knowledge, "The store to learn in, or none. Default: your own")->option_text("FILE");
+  add_repeated(app, "--kernel", command.kernels, "NAME=FILE",
+               "Put an edited .tile in the place of a kernel; repeat for others");
+  app.add_option("--knowledge", settings.knowledge,
+                 "The store to learn in, or none. Default: your own")
+      ->option_text("FILE");
   add_llm(app, settings.llm);
   add_json(app, command.json);
   app.footer("Ctrl-C ends tuning and keeps the best verified result. A second one leaves at once.");
 }
 
 void describe(CLI::App& app, CheckCommand& command) {
-  app.add_option("KERNEL", command.path, "A .tile or .gemm file, an artifact, or a folder of .tile files")->required()->option_text(" ");
-  app.add_option("--timeout", command.timeout, fmt::format("For each kernel. Default: {:g}", command.timeout))->option_text("SECONDS");
-  app.add_option("--cpu", command.cpu, "Whose vectors give `lanes` its value. Default: this one")->option_text("LEVEL");
+  app.add_option("KERNEL", command.path,
+                 "A .tile or .gemm file, an artifact, or a folder of .tile files")
+      ->required()
+      ->option_text(" ");
+  app.add_option("--timeout", command.timeout,
+                 fmt::format("For each kernel. Default: {:g}", command.timeout))
+      ->option_text("SECONDS");
+  app.add_option("--cpu", command.cpu, "Whose vectors give `lanes` its value. Default: this one")
+      ->option_text("LEVEL");
   app.add_flag("--strict", command.strict, "Fail for an unknown verdict too");
   add_json(app, command.json);
 }
@@ -233,7 +246,9 @@ void add_mapping_actions(CLI::App& app, MappingCommand& command, Command& chosen
     CLI::App& own = add_command(app, name, help, command, chosen);
     own.preparse_callback([&command, action](size_t) { command.action = action; });
     own.add_option("FILE", command.files, "A .toml file with a workload and an architecture")
-        ->required()->expected(1, action == compare ? -1 : 1)->option_text(" ");
+        ->required()
+        ->expected(1, action == compare ? -1 : 1)
+        ->option_text(" ");
     add_json(own, command.json);
   };
   add("cost", cost, "Traffic, buffer need and modelled time of a mapping");
@@ -245,40 +260,60 @@ void describe(CLI::App& app, ExamCommand& command) {
   exam::Settings& exam = command.exam;
   add_llm(app, command.llm);
   app.add_option("--track", exam.track, "questions, construction or both (default)")
-      ->transform(CLI::IsMember({"questions", "construction", "both"}, CLI::ignore_case))->option_text("NAME");
+      ->transform(CLI::IsMember({"questions", "construction", "both"}, CLI::ignore_case))
+      ->option_text("NAME");
   app.add_option("--seed", exam.seed, "Chooses the questions (default 1)")->option_text("N");
-  app.add_option("--questions", exam.questions, "How many (default 45)")->check(CLI::Range(1, 100'000))->option_text("N");
-  app.add_option("--runs", exam.runs, "How often each is asked (default 3)")->check(CLI::Range(1, 1000))->option_text("N");
-  app.add_option("--revisions", exam.revisions, "Rounds in which the model may correct itself")->check(CLI::Range(0, 10))->option_text("N");
+  app.add_option("--questions", exam.questions, "How many (default 45)")
+      ->check(CLI::Range(1, 100'000))
+      ->option_text("N");
+  app.add_option("--runs", exam.runs, "How often each is asked (default 3)")
+      ->check(CLI::Range(1, 1000))
+      ->option_text("N");
+  app.add_option("--revisions", exam.revisions, "Rounds in which the model may correct itself")
+      ->check(CLI::Range(0, 10))
+      ->option_text("N");
   app.add_flag("--feedback", exam.feedback, "Tell it how its program did on practice cases");
-  app.add_option("--log", exam.log, "Keep every reply here, and go on from what is there")->option_text("FILE");
-  app.add_option("--export", command.export_folder, "Write the questions, answers and reward function instead")
-      ->excludes("--llm")->option_text("FOLDER");
+  app.add_option("--log", exam.log, "Keep every reply here, and go on from what is there")
+      ->option_text("FILE");
+  app.add_option("--export", command.export_folder,
+                 "Write the questions, answers and reward function instead")
+      ->excludes("--llm")
+      ->option_text("FOLDER");
   add_json(app, command.json);
 }
 
 void describe(CLI::App& app, KnowledgeCommand& command) {
   using enum KnowledgeCommand::Action;
   app.require_subcommand(0, 1)->fallthrough();
-  const auto add = [&](const char* name, KnowledgeCommand::Action action, const char* argument, const char* help) {
+  const auto add = [&](const char* name, KnowledgeCommand::Action action, const char* argument,
+                       const char* help) {
     CLI::App& own = *app.add_subcommand(name, help)->group("Commands");
     own.preparse_callback([&command, action](size_t) { command.action = action; });
-    if (argument != nullptr) own.add_option(argument, command.argument)->required()->option_text(" ");
+    if (argument != nullptr)
+      own.add_option(argument, command.argument)->required()->option_text(" ");
   };
   add("show", show, nullptr, "What has been learned, and on what evidence (the default)");
   add("techniques", techniques, nullptr, "The catalogue of techniques");
   add("export", export_to, "FILE", "Merge the store into this one, which may be new");
   add("import", import_from, "FILE", "Merge this store in, as advice");
-  add("retract", retract, "NOTE", "Withdraw a critic's note, and bring back the one that it replaced");
+  add("retract", retract, "NOTE",
+      "Withdraw a critic's note, and bring back the one that it replaced");
   add("restore", restore, "NOTE", "Undo a retraction");
   app.add_option("--knowledge", command.store, "The store. Default: your own")->option_text("FILE");
   add_json(app, command.json);
 }
 
 void describe(CLI::App& app, TranslateCommand& command) {
-  app.add_option("FILE", command.source, "A .py, .cu or .cpp file that defines `run`")->required()->option_text(" ");
-  app.add_option("-o,--output", command.output, "The .graph file to write (required)")->required()->option_text("FILE");
-  app.add_option("--input", command.inputs, "An example of each input, in order (required)")->required()->allow_extra_args(false)->option_text("NAME=FILE.npy");
+  app.add_option("FILE", command.source, "A .py, .cu or .cpp file that defines `run`")
+      ->required()
+      ->option_text(" ");
+  app.add_option("-o,--output", command.output, "The .graph file to write (required)")
+      ->required()
+      ->option_text("FILE");
+  app.add_option("--input", command.inputs, "An example of each input, in order (required)")
+      ->required()
+      ->allow_extra_args(false)
+      ->option_text("NAME=FILE.npy");
   add_llm(app, command.llm);
   add_json(app, command.json);
 }
@@ -290,7 +325,8 @@ void describe(CLI::App& app, TranslateCommand& command) {
   }
   const std::vector<std::string> unknown = app.remaining();
   throw InputError(
-      "{}; use optimize, run, bound, profile, bench, check, knowledge, mapping, machine, translate or mcp, or see `sunward --help`",
+      "{}; use optimize, run, bound, profile, bench, check, knowledge, mapping, machine, translate "
+      "or mcp, or see `sunward --help`",
       unknown.empty() ? "no command was given" : quote(unknown[0]) + " is not a command");
 }
 
@@ -319,19 +355,28 @@ Command parse_command_line(int argc, const char* const* argv) {
            profile);
   describe(add_command(app, "bench", "Judge and time a solution to a problem", bench, chosen),
            bench);
-  describe(add_command(app, "check", "Prove or refute a kernel's invariants", check, chosen), check);
+  describe(add_command(app, "check", "Prove or refute a kernel's invariants", check, chosen),
+           check);
   describe(add_command(app, "machine", "Say what this hardware can do", machine, chosen), machine);
   MappingCommand mapping;
-  CLI::App& mappings = *app.add_subcommand("mapping", "Say what a tiling costs")->group("Commands")->require_subcommand(1);
+  CLI::App& mappings = *app.add_subcommand("mapping", "Say what a tiling costs")
+                            ->group("Commands")
+                            ->require_subcommand(1);
   add_mapping_actions(mappings, mapping, chosen);
   KnowledgeCommand knowledge;
-  describe(add_command(app, "knowledge", "What tuning has learned; export and import it", knowledge, chosen), knowledge);
+  describe(add_command(app, "knowledge", "What tuning has learned; export and import it", knowledge,
+                       chosen),
+           knowledge);
   TranslateCommand translate;
-  describe(add_command(app, "translate", "Have a language model turn source code into a .graph", translate, chosen), translate);
+  describe(add_command(app, "translate", "Have a language model turn source code into a .graph",
+                       translate, chosen),
+           translate);
   McpCommand mcp;
   add_command(app, "mcp", "Serve these commands to a coding agent", mcp, chosen);
   ExamCommand exam;
-  describe(add_command(mappings, "exam", "Test whether a language model can reason about mappings", exam, chosen), exam);
+  describe(add_command(mappings, "exam", "Test whether a language model can reason about mappings",
+                       exam, chosen),
+           exam);
   app.footer(kFooter);  // Last, so that the commands do not inherit it.
 
   try {

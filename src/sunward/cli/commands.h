@@ -6,11 +6,11 @@
 #include <variant>
 #include <vector>
 
-#include "sunward/exam/exam.h"
 #include "sunward/cli/bound_request.h"
 #include "sunward/cli/exports.h"
 #include "sunward/cli/flags.h"
 #include "sunward/cli/profile_request.h"
+#include "sunward/exam/exam.h"
 
 namespace sunward::cli {
 
@@ -125,8 +125,10 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, OptimizeCommand, RunCommand, BoundCommand,
-                             ProfileCommand, BenchCommand, MachineCommand, CheckCommand, MappingCommand, ExamCommand, KnowledgeCommand, TranslateCommand, McpCommand>;
+using Command =
+    std::variant<PrintCommand, OptimizeCommand, RunCommand, BoundCommand, ProfileCommand,
+                 BenchCommand, MachineCommand, CheckCommand, MappingCommand, ExamCommand,
+                 KnowledgeCommand, TranslateCommand, McpCommand>;
 
 /// Throws InputError.
 Command parse_command_line(int argc, const char* const* argv);

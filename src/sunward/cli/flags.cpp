@@ -51,11 +51,13 @@ std::map<std::string, Range> parse_dims(const std::vector<std::string>& flags) {
   return dims;
 }
 
-std::map<std::string, Path> named_files(std::string_view option, std::string_view ending, const std::vector<std::string>& flags) {
+std::map<std::string, Path> named_files(std::string_view option, std::string_view ending,
+                                        const std::vector<std::string>& flags) {
   std::map<std::string, Path> files;
   for (const std::string& flag : flags) {
     const size_t equals = end_of_name(flag);
-    if (equals == kNowhere) throw InputError("{} takes NAME=FILE{}, not {}", option, ending, quote(flag));
+    if (equals == kNowhere)
+      throw InputError("{} takes NAME=FILE{}, not {}", option, ending, quote(flag));
     if (!files.emplace(flag.substr(0, equals), flag.substr(equals + 1)).second) {
       throw InputError("{} gives {} twice; give it once", option, quote(flag.substr(0, equals)));
     }

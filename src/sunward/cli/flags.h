@@ -28,6 +28,7 @@ std::map<std::string, Path> input_files(const std::vector<std::string>& flags);
 std::map<std::string, Array> read_inputs(const std::map<std::string, Path>& files);
 
 /// From the values of an option that takes NAME=FILE.
-std::map<std::string, Path> named_files(std::string_view option, std::string_view ending, const std::vector<std::string>& flags);
+std::map<std::string, Path> named_files(std::string_view option, std::string_view ending,
+                                        const std::vector<std::string>& flags);
 
 }  // namespace sunward::cli

@@ -23,7 +23,9 @@ KnowledgeReport report_on(const Store& store) {
 
 std::string execute(const KnowledgeCommand& command) {
   using enum KnowledgeCommand::Action;
-  const auto text_of = [&](const auto& report) { return command.json ? json_text(report) : terminal_text(report); };
+  const auto text_of = [&](const auto& report) {
+    return command.json ? json_text(report) : terminal_text(report);
+  };
   if (command.action == techniques) return text_of(TechniquesReport{});
   const Path file = command.store.empty() ? knowledge::default_store_file() : Path(command.store);
   if (command.action == import_from) {
@@ -34,7 +36,8 @@ std::string execute(const KnowledgeCommand& command) {
   if (command.action == show) return text_of(report_on(store));
   if (command.action == export_to) {
     const knowledge::Experience ours = store.read();
-    return text_of(KnowledgeChange{command.argument, Store(command.argument, Store::Missing::create).adopt(ours)});
+    return text_of(KnowledgeChange{command.argument,
+                                   Store(command.argument, Store::Missing::create).adopt(ours)});
   }
   store.set_retracted(command.argument, command.action == retract);
   return text_of(KnowledgeChange{file, 1});

@@ -1,6 +1,5 @@
-#include "sunward/bound/mapping/study_file.h"
-
 #include "sunward/base/file_ending.h"
+#include "sunward/bound/mapping/study_file.h"
 #include "sunward/cli/commands.h"
 #include "sunward/report/mapping_report.h"
 
@@ -10,11 +9,15 @@ namespace {
 /// A machine file is looked for beside the file that names it. Mappings without names get them.
 mapping::Study study_in(const Path& file) {
   mapping::Study study = mapping::read_study(file, [&](const std::string& name) {
-    return find_machine(ending_of(name) == ".toml" ? (file.parent_path() / name).string() : name, {}).machine;
+    return find_machine(ending_of(name) == ".toml" ? (file.parent_path() / name).string() : name,
+                        {})
+        .machine;
   });
   for (size_t i = 0; i < study.mappings.size(); ++i) {
     std::string& name = study.mappings[i].name;
-    if (name.empty()) name = study.mappings.size() == 1 ? file.string() : fmt::format("{} #{}", file.string(), i + 1);
+    if (name.empty())
+      name =
+          study.mappings.size() == 1 ? file.string() : fmt::format("{} #{}", file.string(), i + 1);
   }
   return study;
 }
@@ -24,14 +27,16 @@ mapping::Study joined_studies(const std::vector<std::string>& files) {
   for (const std::string& file : files) {
     const mapping::Study own = study_in(file);
     if (own.mappings.empty())
-      throw InputError("{} has no [mapping]; add one, or use `sunward mapping search`", quote(file));
+      throw InputError("{} has no [mapping]; add one, or use `sunward mapping search`",
+                       quote(file));
     if (!all) {
       all = own;
     } else if (own.workload == all->workload && own.architecture == all->architecture) {
       all->mappings.insert(all->mappings.end(), own.mappings.begin(), own.mappings.end());
     } else {
-      throw InputError("{} and {} differ in their workload or architecture; only mappings may differ",
-                       quote(files[0]), quote(file));
+      throw InputError(
+          "{} and {} differ in their workload or architecture; only mappings may differ",
+          quote(files[0]), quote(file));
     }
   }
   return all.value_or(mapping::Study());
@@ -40,7 +45,9 @@ mapping::Study joined_studies(const std::vector<std::string>& files) {
 }  // namespace
 
 std::string execute(const MappingCommand& command) {
-  const auto text_of = [&](const auto& report) { return command.json ? json_text(report) : terminal_text(report); };
+  const auto text_of = [&](const auto& report) {
+    return command.json ? json_text(report) : terminal_text(report);
+  };
   if (command.action == MappingCommand::Action::search) {
     MappingSearchReport report{study_in(command.files.at(0))};
     report.search = mapping::search(report.study.workload, report.study.architecture);
@@ -49,9 +56,11 @@ std::string execute(const MappingCommand& command) {
   MappingReport report{joined_studies(command.files)};
   const size_t count = report.study.mappings.size();
   if (command.action == MappingCommand::Action::cost && count > 1)
-    throw InputError("{} has {} mappings; use `sunward mapping compare`", quote(command.files[0]), count);
+    throw InputError("{} has {} mappings; use `sunward mapping compare`", quote(command.files[0]),
+                     count);
   if (command.action == MappingCommand::Action::compare && count < 2)
-    throw InputError("there is only one mapping to compare; give another file, or several [[mapping]] sections");
+    throw InputError(
+        "there is only one mapping to compare; give another file, or several [[mapping]] sections");
   report.ranked = mapping::rank(report.study);
   return text_of(report);
 }

@@ -20,29 +20,41 @@ constexpr int kInvalidParameters = -32602;
 constexpr int kUnknownResource = -32002;
 
 json rpc_result(const json& result) { return {{"result", result}}; }
-json rpc_error(int code, const std::string& message) { return {{"error", {{"code", code}, {"message", message}}}}; }
+json rpc_error(int code, const std::string& message) {
+  return {{"error", {{"code", code}, {"message", message}}}};
+}
 
-std::string uri_of(const LanguageReference& reference) { return fmt::format("sunward://reference/{}", reference.name); }
+std::string uri_of(const LanguageReference& reference) {
+  return fmt::format("sunward://reference/{}", reference.name);
+}
 
 json greeting(const std::string& wanted_version) {
   constexpr std::array kVersions = {"2024-11-05", "2025-06-18", "2025-11-25"};
-  return {{"protocolVersion", std::ranges::count(kVersions, wanted_version) > 0 ? wanted_version : kVersions.back()},
+  return {{"protocolVersion",
+           std::ranges::count(kVersions, wanted_version) > 0 ? wanted_version : kVersions.back()},
           {"capabilities", {{"tools", json::object()}, {"resources", json::object()}}},
           {"serverInfo", {{"name", "sunward"}, {"version", SUNWARD_VERSION}}},
-          {"instructions", "Run optimize with budget 0, edit a .tile file from the artifact's kernels/, check it, then try_kernel."}};
+          {"instructions",
+           "Run optimize with budget 0, edit a .tile file from the artifact's kernels/, check it, "
+           "then try_kernel."}};
 }
 
 json resource_list() {
   json all;
   for (const LanguageReference& reference : language_references())
-    all.push_back({{"uri", uri_of(reference)}, {"name", reference.name}, {"description", reference.summary}, {"mimeType", "text/markdown"}});
+    all.push_back({{"uri", uri_of(reference)},
+                   {"name", reference.name},
+                   {"description", reference.summary},
+                   {"mimeType", "text/markdown"}});
   return {{"resources", all}};
 }
 
 json read_resource(const std::string& uri) {
   for (const LanguageReference& reference : language_references()) {
     if (uri_of(reference) == uri)
-      return rpc_result({{"contents", json::array({{{"uri", uri}, {"mimeType", "text/markdown"}, {"text", reference.markdown}}})}});
+      return rpc_result({{"contents", json::array({{{"uri", uri},
+                                                    {"mimeType", "text/markdown"},
+                                                    {"text", reference.markdown}}})}});
   }
   return rpc_error(kUnknownResource, "there is no resource " + quote(uri));
 }
@@ -52,18 +64,23 @@ json serve_method(const std::string& method, const json& parameters) {
   if (method == "ping") return rpc_result(json::object());
   if (method == "tools/list") return rpc_result({{"tools", tool_descriptions()}});
   if (method == "resources/list") return rpc_result(resource_list());
-  if (method == "resources/templates/list") return rpc_result({{"resourceTemplates", json::array()}});
+  if (method == "resources/templates/list")
+    return rpc_result({{"resourceTemplates", json::array()}});
   if (method == "resources/read") return read_resource(parameters.at("uri"));
-  if (method != "tools/call") return rpc_error(kUnknownMethod, "there is no method " + quote(method));
+  if (method != "tools/call")
+    return rpc_error(kUnknownMethod, "there is no method " + quote(method));
   const std::string name = parameters.at("name");
   const json arguments = parameters.value("arguments", json());
-  const std::optional<json> result = call_tool(name, arguments.is_null() ? json::object() : arguments);
-  return result ? rpc_result(*result) : rpc_error(kInvalidParameters, "there is no tool " + quote(name));
+  const std::optional<json> result =
+      call_tool(name, arguments.is_null() ? json::object() : arguments);
+  return result ? rpc_result(*result)
+                : rpc_error(kInvalidParameters, "there is no tool " + quote(name));
 }
 
 json response_to(const json& message) {
   if (message.is_discarded()) return rpc_error(kParseError, "the line is not JSON");
-  if (!message.contains("method") || !message["method"].is_string()) return rpc_error(kInvalidRequest, "a request needs a method");
+  if (!message.contains("method") || !message["method"].is_string())
+    return rpc_error(kInvalidRequest, "a request needs a method");
   try {
     return serve_method(message["method"], message.value("params", json::object()));
   } catch (const json::exception& error) {

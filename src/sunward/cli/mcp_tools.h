@@ -4,7 +4,8 @@
 #include <optional>
 #include <string>
 
-// The tools that `sunward mcp` offers. Each is a command of this program, run in a process of its own.
+// The tools that `sunward mcp` offers. Each is a command of this program, run in a process of its
+// own.
 
 namespace sunward::cli {
 

@@ -4,10 +4,10 @@
 
 #include "sunward/base/error.h"
 #include "sunward/base/file_ending.h"
+#include "sunward/base/npy.h"
 #include "sunward/base/process.h"
 #include "sunward/cli/commands.h"
 #include "sunward/cli/console.h"
-#include "sunward/base/npy.h"
 #include "sunward/optimize/references.h"
 #include "sunward/report/translation_report.h"
 
@@ -38,11 +38,14 @@ Path solution_in(const Path& folder, const Path& original, const std::string& so
 }
 
 /// Empty if the original gives the graph's outputs.
-std::string mismatch_of(const Path& graph, const Path& solution, const std::vector<std::string>& inputs) {
-  std::vector<std::string> words = {own_program(), "bench", graph, "--solution", solution, "--seconds=0.1", "--no-compile"};
+std::string mismatch_of(const Path& graph, const Path& solution,
+                        const std::vector<std::string>& inputs) {
+  std::vector<std::string> words = {own_program(), "bench",         graph,         "--solution",
+                                    solution,      "--seconds=0.1", "--no-compile"};
   for (const std::string& input : inputs) words.push_back("--input=" + input);
   const CommandResult judged = run_command(words);
-  if (judged.status > kUnusableInput) throw Error("the judge could not compare them: {}", printable_lines(judged.output));
+  if (judged.status > kUnusableInput)
+    throw Error("the judge could not compare them: {}", printable_lines(judged.output));
   return judged.status == 0 ? "" : judged.output;
 }
 
@@ -50,9 +53,11 @@ std::string inputs_text(const std::vector<std::string>& inputs) {
   std::string text;
   for (const std::string& input : inputs) {
     const size_t equals = input.find('=');
-    if (equals == std::string::npos) throw InputError("--input needs NAME=FILE.npy, not {}", quote(input));
+    if (equals == std::string::npos)
+      throw InputError("--input needs NAME=FILE.npy, not {}", quote(input));
     const Array array = read_npy(input.substr(equals + 1));
-    text += fmt::format("input {}: {}[{}]\n", input.substr(0, equals), name_of(array.type()), fmt::join(array.dims(), ", "));
+    text += fmt::format("input {}: {}[{}]\n", input.substr(0, equals), name_of(array.type()),
+                        fmt::join(array.dims(), ", "));
   }
   return text;
 }
@@ -60,9 +65,12 @@ std::string inputs_text(const std::vector<std::string>& inputs) {
 void check_translation(const TranslateCommand& command) {
   if (std::ranges::count(std::array{".py", ".cu", ".cpp"}, ending_of(command.source)) == 0)
     throw InputError("{} is not a .py, .cu or .cpp file", quote(command.source));
-  if (ending_of(command.output) != ".graph") throw InputError("the output must be a .graph file, not {}", quote(command.output));
-  if (std::filesystem::exists(command.output)) throw InputError("{} exists; choose another name", quote(command.output));
-  if (command.llm.url.empty()) throw InputError("translation needs a language model; give --llm URL --llm-model NAME");
+  if (ending_of(command.output) != ".graph")
+    throw InputError("the output must be a .graph file, not {}", quote(command.output));
+  if (std::filesystem::exists(command.output))
+    throw InputError("{} exists; choose another name", quote(command.output));
+  if (command.llm.url.empty())
+    throw InputError("translation needs a language model; give --llm URL --llm-model NAME");
 }
 
 }  // namespace
@@ -70,7 +78,8 @@ void check_translation(const TranslateCommand& command) {
 std::string execute(const TranslateCommand& command) {
   check_translation(command);
   const std::string source = read_file(command.source);
-  if (source.size() > kLongestSource) throw InputError("{} is longer than 256 KiB", quote(command.source));
+  if (source.size() > kLongestSource)
+    throw InputError("{} is longer than 256 KiB", quote(command.source));
   const TemporaryFolder folder(std::filesystem::absolute(command.output).parent_path());
   const TemporaryFolder original;
   const Path solution = solution_in(original.path(), command.source, source);
@@ -78,7 +87,8 @@ std::string execute(const TranslateCommand& command) {
   llm::Client client(command.llm);
   llm::Conversation conversation{
       fmt::format("You translate programs into this language.\n\n{}", graph_reference()),
-      {fmt::format("```\n{}\n```\nWrite what `run` computes, as one ```graph block with no weights. Its outputs are those of `run`, in order, and its inputs are:\n{}",
+      {fmt::format("```\n{}\n```\nWrite what `run` computes, as one ```graph block with no "
+                   "weights. Its outputs are those of `run`, in order, and its inputs are:\n{}",
                    source, inputs_text(command.inputs))}};
   const Progress progress;
   std::string objection;
@@ -92,14 +102,19 @@ std::string execute(const TranslateCommand& command) {
     }
     if (objection.empty()) {
       write_file(command.output, read_file(graph));
-      const TranslationReport report{command.output, command.llm.model, attempt, client.tokens_spent()};
+      const TranslationReport report{command.output, command.llm.model, attempt,
+                                     client.tokens_spent()};
       return command.json ? json_text(report) : terminal_text(report);
     }
     conversation.turns.push_back(reply.text);
-    conversation.turns.push_back("The judge took your graph as the problem and the program as its solution:\n" + objection + "\nGive a mended graph.");
+    conversation.turns.push_back(
+        "The judge took your graph as the problem and the program as its solution:\n" + objection +
+        "\nGive a mended graph.");
   }
-  throw VerificationError("none of {} translations matched the original, so nothing was written. Of the last, the judge said:\n{}",
-                          kTranslationAttempts, printable_lines(objection));
+  throw VerificationError(
+      "none of {} translations matched the original, so nothing was written. Of the last, the "
+      "judge said:\n{}",
+      kTranslationAttempts, printable_lines(objection));
 }
 
 }  // namespace sunward::cli

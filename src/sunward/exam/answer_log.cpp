@@ -16,15 +16,20 @@ AnswerLog::AnswerLog(Path file, const std::string& identity) : file_(std::move(f
   std::string line;
   std::getline(lines, line);
   if (json::parse(line, nullptr, false) != header)
-    throw InputError("{} is not a log of this exam ({}); choose another --log", quote(file_.string()), printable(identity));
+    throw InputError("{} is not a log of this exam ({}); choose another --log",
+                     quote(file_.string()), printable(identity));
   for (int number = 2; std::getline(lines, line); ++number) {
     if (line.find_first_not_of(" \r") == std::string::npos) continue;
     try {
       const json entry = json::parse(line);
-      entries_[{entry.at("item").get<std::string>(), entry.at("run").get<int>(), entry.at("round").get<int>()}] = {
-          entry.at("reply").get<std::string>(), entry.at("right").get<bool>(), entry.at("complete").get<bool>()};
+      entries_[{entry.at("item").get<std::string>(), entry.at("run").get<int>(),
+                entry.at("round").get<int>()}] = {entry.at("reply").get<std::string>(),
+                                                  entry.at("right").get<bool>(),
+                                                  entry.at("complete").get<bool>()};
     } catch (const json::exception&) {
-      if (!lines.eof()) throw InputError("line {} of {} is damaged; mend or remove it", number, quote(file_.string()));
+      if (!lines.eof())
+        throw InputError("line {} of {} is damaged; mend or remove it", number,
+                         quote(file_.string()));
       resize_file(file_, text.size() - line.size());  // The interruption cut it short.
       return;
     }
@@ -39,8 +44,12 @@ const AnswerLog::Entry* AnswerLog::find(const Key& key) const {
 
 const AnswerLog::Entry& AnswerLog::add(const Key& key, Entry entry) {
   const auto& [item, run, round] = key;
-  const nlohmann::ordered_json line = {{"item", item}, {"run", run}, {"round", round},
-                                       {"right", entry.is_right}, {"complete", entry.is_complete}, {"reply", entry.reply}};
+  const nlohmann::ordered_json line = {{"item", item},
+                                       {"run", run},
+                                       {"round", round},
+                                       {"right", entry.is_right},
+                                       {"complete", entry.is_complete},
+                                       {"reply", entry.reply}};
   append_to_file(file_, line.dump() + "\n");
   return entries_[key] = std::move(entry);
 }

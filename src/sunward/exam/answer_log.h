@@ -8,7 +8,8 @@
 
 namespace sunward::exam {
 
-/// Every reply of an exam, on disk as soon as it is marked, so that an interrupted exam goes on where it was.
+/// Every reply of an exam, on disk as soon as it is marked, so that an interrupted exam goes on
+/// where it was.
 class AnswerLog {
  public:
   using Key = std::tuple<std::string, int, int>;  ///< The item, the run and the round.

@@ -34,7 +34,8 @@ std::mt19937 generator_for(uint32_t seed, int difficulty, uint32_t stream) {
 
 nlohmann::ordered_json by_axis(const Case& one, const mapping::PerAxis& values) {
   nlohmann::ordered_json named;
-  for (int axis = 0; axis < one.workload.axis_count(); ++axis) named[one.workload.axes[axis]] = values[axis];
+  for (int axis = 0; axis < one.workload.axis_count(); ++axis)
+    named[one.workload.axes[axis]] = values[axis];
   return named;
 }
 
@@ -55,7 +56,8 @@ int64_t CaseSource::between(int64_t least, int64_t most) {
 
 Case CaseSource::next() {
   const Shape* shape = nullptr;
-  while (shape == nullptr || shape->difficulty != difficulty_) shape = &kShapes.at(between(0, kShapes.size() - 1));
+  while (shape == nullptr || shape->difficulty != difficulty_)
+    shape = &kShapes.at(between(0, kShapes.size() - 1));
   std::vector<int64_t> sizes;
   for (const char axis : shape->axes) {
     if (difficulty_ == 1) {
@@ -64,7 +66,8 @@ Case CaseSource::next() {
       sizes.push_back(axis == 'w' ? between(2, 5) : between(6, 30));
     }
   }
-  return remapped({.einsum = shape->einsum, .workload = mapping::workload_of(shape->einsum, sizes)});
+  return remapped(
+      {.einsum = shape->einsum, .workload = mapping::workload_of(shape->einsum, sizes)});
 }
 
 Case CaseSource::remapped(Case same) {
@@ -74,11 +77,13 @@ Case CaseSource::remapped(Case same) {
   for (int axis = 0; axis < same.workload.axis_count(); ++axis) {
     const int64_t size = same.workload.sizes[axis];
     const bool is_whole = between(0, 4) == 0;
-    const int64_t part = difficulty_ == 1 ? size >> between(1, 3) : between((size + 4) / 5, size - 1);
+    const int64_t part =
+        difficulty_ == 1 ? size >> between(1, 3) : between((size + 4) / 5, size - 1);
     level.tiles[axis] = is_whole ? size : part;
     std::swap(level.order[axis], level.order[between(0, axis)]);
   }
-  const mapping::Cost cost = cost_of(same.workload, {.buffers = {{.bytes = 1}}}, {.levels = {level}});
+  const mapping::Cost cost =
+      cost_of(same.workload, {.buffers = {{.bytes = 1}}}, {.levels = {level}});
   same.traffic_bytes = cost.traffic_bytes();
   same.buffer_bytes = cost.levels[0].buffer_bytes;
   return same;
@@ -94,11 +99,13 @@ std::string_view rules() {
 }
 
 std::string workload_text(const Case& one) {
-  return fmt::format("Workload: {}\nSizes: {}", one.einsum, by_axis(one, one.workload.sizes).dump());
+  return fmt::format("Workload: {}\nSizes: {}", one.einsum,
+                     by_axis(one, one.workload.sizes).dump());
 }
 
 std::string mapping_text(const Case& one) {
-  return fmt::format("tiles {}, order {}", by_axis(one, one.level.tiles).dump(), fmt::join(loop_names(one), ","));
+  return fmt::format("tiles {}, order {}", by_axis(one, one.level.tiles).dump(),
+                     fmt::join(loop_names(one), ","));
 }
 
 std::string problem_json(const Case& one) {
@@ -115,7 +122,8 @@ std::string problem_json(const Case& one) {
   return ordered_json{{"tensors", tensors},
                       {"sizes", by_axis(one, one.workload.sizes)},
                       {"tiles", by_axis(one, one.level.tiles)},
-                      {"order", loop_names(one)}}.dump();
+                      {"order", loop_names(one)}}
+      .dump();
 }
 
 }  // namespace sunward::exam

@@ -7,7 +7,8 @@
 
 namespace sunward::exam {
 
-/// 1: a matrix product with tiles that divide. 2: other contractions, with ragged tiles. 3: convolutions.
+/// 1: a matrix product with tiles that divide. 2: other contractions, with ragged tiles. 3:
+/// convolutions.
 constexpr int kDifficulties = 3;
 
 /// A workload, tiled for one buffer.

@@ -33,9 +33,11 @@ ConfinedRun run_program(const std::string& program, const std::vector<Case>& cas
   write_file(model, program);
   write_file(problems, fmt::format("[{}]", fmt::join(objects, ",")));
   const Path python = canonical(find_program(find_python()).value_or(find_python()));
-  return run_confined({.command = {python, "-I", "-S", runner, model, problems},
-                       .sandbox = Confinement{.readable = {folder.path(), python, python.parent_path().parent_path() / "lib"}}},
-                      kProgramSeconds);
+  return run_confined(
+      {.command = {python, "-I", "-S", runner, model, problems},
+       .sandbox = Confinement{.readable = {folder.path(), python,
+                                           python.parent_path().parent_path() / "lib"}}},
+      kProgramSeconds);
 }
 
 nlohmann::json right_result(const Case& one) {
@@ -52,8 +54,9 @@ std::optional<std::string> mistake_in(std::string_view reply, const std::vector<
   if (!results.is_array() || results.size() != cases.size()) return "Your program gave no results.";
   for (size_t i = 0; i < cases.size(); ++i) {
     if (results[i] != right_result(cases[i])) {
-      return fmt::format("For {} your program gave {}, but the right result is {}.", problem_json(cases[i]),
-                         results[i].dump(-1, ' ', true).substr(0, 300), right_result(cases[i]).dump());
+      return fmt::format("For {} your program gave {}, but the right result is {}.",
+                         problem_json(cases[i]), results[i].dump(-1, ' ', true).substr(0, 300),
+                         right_result(cases[i]).dump());
     }
   }
   return std::nullopt;
@@ -87,7 +90,8 @@ std::string Construction::feedback(std::string_view reply) const {
 
 void require_sandbox() {
   const ConfinedRun run = run_program("cost = None", {});
-  if (!run.failure.empty()) throw Error("Python cannot run in the sandbox, so programs cannot be marked: {}", run.failure);
+  if (!run.failure.empty())
+    throw Error("Python cannot run in the sandbox, so programs cannot be marked: {}", run.failure);
 }
 
 }  // namespace sunward::exam

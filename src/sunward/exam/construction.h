@@ -13,7 +13,8 @@ class Construction {
   Construction(uint32_t seed, int difficulty);
 
   std::string prompt() const;
-  /// Whether the program in the reply is exact on every hidden case. Their answers never enter the sandbox.
+  /// Whether the program in the reply is exact on every hidden case. Their answers never enter the
+  /// sandbox.
   bool passes(std::string_view reply) const;
   /// How it does on the practice cases, which are not the hidden ones.
   std::string feedback(std::string_view reply) const;

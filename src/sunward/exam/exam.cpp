@@ -23,22 +23,26 @@ struct Item {
 
 std::vector<Item> items_of(const Settings& settings) {
   std::vector<Item> items;
-  for (const Question& question : questions(settings.seed, settings.track == kConstruction ? 0 : settings.questions)) {
+  for (const Question& question :
+       questions(settings.seed, settings.track == kConstruction ? 0 : settings.questions)) {
     // No feedback here: with two choices, "wrong" gives the answer away.
-    items.push_back({question, std::bind_front(is_right, question), [](std::string_view) {
-                       return "Check your work, correct it if need be, and end with the answer line again.";
-                     }});
+    items.push_back(
+        {question, std::bind_front(is_right, question), [](std::string_view) {
+           return "Check your work, correct it if need be, and end with the answer line again.";
+         }});
   }
   if (settings.track == "questions") return items;
   require_sandbox();
   for (int difficulty = 1; difficulty <= kDifficulties; ++difficulty) {
     const Construction task(settings.seed, difficulty);
-    items.push_back({{fmt::format("model-{}", difficulty), std::string(kConstruction), difficulty, task.prompt()},
-                     std::bind_front(&Construction::passes, task),
-                     [task, has_feedback = settings.feedback](std::string_view reply) {
-                       return (has_feedback ? task.feedback(reply) + "\n" : "") +
-                              "Check your program, correct it if need be, and give all of it again.";
-                     }});
+    items.push_back(
+        {{fmt::format("model-{}", difficulty), std::string(kConstruction), difficulty,
+          task.prompt()},
+         std::bind_front(&Construction::passes, task),
+         [task, has_feedback = settings.feedback](std::string_view reply) {
+           return (has_feedback ? task.feedback(reply) + "\n" : "") +
+                  "Check your program, correct it if need be, and give all of it again.";
+         }});
   }
   return items;
 }
@@ -62,7 +66,8 @@ class Sitting {
       : result_{client.settings().model, settings}, client_(client), log_(log) {}
 
   void take(const Item& item, int run) {
-    llm::Conversation conversation{"You reason exactly about the memory traffic of loop nests.", {item.question.prompt}};
+    llm::Conversation conversation{"You reason exactly about the memory traffic of loop nests.",
+                                   {item.question.prompt}};
     for (int round = 0;; ++round) {
       const AnswerLog::Entry& entry = answer(item, {item.question.id, run, round}, conversation);
       result_.incomplete += entry.is_complete ? 0 : 1;
@@ -75,13 +80,15 @@ class Sitting {
 
   Result result() const {
     Result all = result_;
-    for (const auto& [key, score] : scores_) all.scores.push_back(finished(score, all.settings.runs));
+    for (const auto& [key, score] : scores_)
+      all.scores.push_back(finished(score, all.settings.runs));
     all.tokens = client_.tokens_spent();
     return all;
   }
 
  private:
-  const AnswerLog::Entry& answer(const Item& item, const AnswerLog::Key& key, const llm::Conversation& conversation) {
+  const AnswerLog::Entry& answer(const Item& item, const AnswerLog::Key& key,
+                                 const llm::Conversation& conversation) {
     if (const AnswerLog::Entry* logged = log_.find(key)) {
       ++result_.resumed;
       return *logged;
@@ -93,7 +100,11 @@ class Sitting {
 
   void tally(const Question& question, int round, bool is_right) {
     const auto add = [&](const std::string& kind, int difficulty) {
-      Score& score = scores_.try_emplace({round, kind == kConstruction, kind != "questions", kind, difficulty}, Score{kind, difficulty, round}).first->second;
+      Score& score =
+          scores_
+              .try_emplace({round, kind == kConstruction, kind != "questions", kind, difficulty},
+                           Score{kind, difficulty, round})
+              .first->second;
       ++score.attempts;
       score.right += is_right ? 1 : 0;
       score.chance += question.chance;
@@ -111,21 +122,24 @@ class Sitting {
 
 }  // namespace
 
-Result sit(const Settings& settings, llm::Client& client, const std::function<void(std::string_view)>& progress) {
+Result sit(const Settings& settings, llm::Client& client,
+           const std::function<void(std::string_view)>& progress) {
   const std::vector<Item> items = items_of(settings);
-  const std::string identity = fmt::format("{}, seed {}, {} feedback", client.settings().model, settings.seed,
-                                           settings.feedback ? "with" : "without");
+  const std::string identity = fmt::format("{}, seed {}, {} feedback", client.settings().model,
+                                           settings.seed, settings.feedback ? "with" : "without");
   Path file = settings.log;
   if (file.empty()) {
     create_directories(cache_folder() / "exams");
-    file = cache_folder() / "exams" / fmt::format("{}.jsonl", fingerprint(identity + client.settings().url));
+    file = cache_folder() / "exams" /
+           fmt::format("{}.jsonl", fingerprint(identity + client.settings().url));
   }
   AnswerLog log(file, identity);
   Sitting sitting(settings, client, log);
   try {
     for (int run = 0; run < settings.runs; ++run) {
       for (size_t i = 0; i < items.size(); ++i) {
-        progress(fmt::format("run {} of {}, item {} of {}", run + 1, settings.runs, i + 1, items.size()));
+        progress(fmt::format("run {} of {}, item {} of {}", run + 1, settings.runs, i + 1,
+                             items.size()));
         sitting.take(items[i], run);
       }
     }

@@ -40,6 +40,7 @@ struct Result {
   int64_t tokens = 0;
 };
 
-Result sit(const Settings& settings, llm::Client& client, const std::function<void(std::string_view)>& progress);
+Result sit(const Settings& settings, llm::Client& client,
+           const std::function<void(std::string_view)>& progress);
 
 }  // namespace sunward::exam

@@ -320,8 +320,9 @@ Index Index::axis(const std::string& name, const Index& extent) {
 Index Index::of(Term term) { return IndexAlgebra::from_terms(0, {std::move(term)}); }
 
 bool same_factors(const Term& a, const Term& b) {
-  return std::ranges::equal(a.factors, b.factors,
-                            [](const auto& x, const auto& y) { return x == y || x->text == y->text; });
+  return std::ranges::equal(a.factors, b.factors, [](const auto& x, const auto& y) {
+    return x == y || x->text == y->text;
+  });
 }
 
 Index operator+(const Index& a, const Index& b) {

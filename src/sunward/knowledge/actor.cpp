@@ -23,12 +23,18 @@ std::vector<Choice> Actor::rank(const Subject& subject, const std::vector<Move>&
   for (size_t i = 0; i < moves.size(); ++i) {
     const Schedule& schedule = moves[i].schedule;
     if (subject.tried.contains(schedule.text())) continue;
-    if (policy_.uses_constraints && beliefs_.constraint_on(subject.state, action_between(subject.schedule, schedule))) continue;
-    const bool is_modelled_worse = policy_.uses_mapping_model && moves[i].modelled_ratio > kModelledLoss;
-    const double prior = kPriorGain / (1 + 0.1 * static_cast<double>(i)) * (is_modelled_worse ? 0.1 : 1);
+    if (policy_.uses_constraints &&
+        beliefs_.constraint_on(subject.state, action_between(subject.schedule, schedule)))
+      continue;
+    const bool is_modelled_worse =
+        policy_.uses_mapping_model && moves[i].modelled_ratio > kModelledLoss;
+    const double prior =
+        kPriorGain / (1 + 0.1 * static_cast<double>(i)) * (is_modelled_worse ? 0.1 : 1);
     const Estimate estimate = beliefs_.estimate(subject.state, subject.schedule, schedule);
-    const double gain = (kPriorWeight * prior + estimate.weight * estimate.gain) / (kPriorWeight + estimate.weight);
-    choices.push_back({schedule, estimate, gain * std::uniform_real_distribution(1.0, 1 + kExploration)(random_)});
+    const double gain =
+        (kPriorWeight * prior + estimate.weight * estimate.gain) / (kPriorWeight + estimate.weight);
+    choices.push_back({schedule, estimate,
+                       gain * std::uniform_real_distribution(1.0, 1 + kExploration)(random_)});
   }
   std::ranges::stable_sort(choices, std::greater{}, &Choice::promise);
   return choices;

@@ -38,7 +38,8 @@ struct Policy {
 /// Chooses what to try, without a language model.
 class Actor {
  public:
-  explicit Actor(const Beliefs& beliefs, const Policy& policy = {}) : beliefs_(beliefs), policy_(policy), random_(policy.seed) {}
+  explicit Actor(const Beliefs& beliefs, const Policy& policy = {})
+      : beliefs_(beliefs), policy_(policy), random_(policy.seed) {}
 
   /// The untried moves, the most promising first. Their given order counts where evidence is thin.
   std::vector<Choice> rank(const Subject& subject, const std::vector<Move>& moves);
@@ -49,7 +50,8 @@ class Actor {
   std::mt19937 random_;
 };
 
-/// The share of the model's time that a trial is expected to win, or 0 if that is not worth a trial.
+/// The share of the model's time that a trial is expected to win, or 0 if that is not worth a
+/// trial.
 double worth_of(const Subject& subject, const Choice& choice, double model_seconds);
 
 }  // namespace sunward::knowledge

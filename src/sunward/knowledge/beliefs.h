@@ -38,9 +38,11 @@ class Beliefs {
     bool is_reversed;  ///< Inferred from a trial that went the other way.
   };
 
-  const std::vector<Evidence>& evidence_of(const std::string& family, const std::string& action) const;
+  const std::vector<Evidence>& evidence_of(const std::string& family,
+                                           const std::string& action) const;
 
-  std::map<std::pair<std::string, std::string>, std::vector<Evidence>> evidence_;  ///< By family and action.
+  std::map<std::pair<std::string, std::string>, std::vector<Evidence>>
+      evidence_;  ///< By family and action.
   std::vector<Note> notes_;
 };
 

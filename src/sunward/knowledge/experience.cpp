@@ -22,11 +22,14 @@ std::string_view name_of(Outcome outcome) {
 }
 
 std::string Trial::id() const {
-  return fingerprint(fmt::format("{}\n{}\n{}\n{}\n{}", state.place.machine, state.kernel, action, after.text(), microseconds)).substr(0, 16);
+  return fingerprint(fmt::format("{}\n{}\n{}\n{}\n{}", state.place.machine, state.kernel, action,
+                                 after.text(), microseconds))
+      .substr(0, 16);
 }
 
 std::string Note::id() const {
-  return fingerprint(fmt::format("{}\n{}\n{}\n{}\n{}", target, family, avoided, text, evidence)).substr(0, 12);
+  return fingerprint(fmt::format("{}\n{}\n{}\n{}\n{}", target, family, avoided, text, evidence))
+      .substr(0, 12);
 }
 
 std::vector<Note> standing(const std::vector<Note>& notes) {
@@ -35,7 +38,8 @@ std::vector<Note> standing(const std::vector<Note>& notes) {
     if (!note.is_retracted) replaced.insert(note.replaces);
   }
   std::vector<Note> left = notes;
-  std::erase_if(left, [&](const Note& note) { return note.is_retracted || replaced.contains(note.id()); });
+  std::erase_if(
+      left, [&](const Note& note) { return note.is_retracted || replaced.contains(note.id()); });
   return left;
 }
 
@@ -45,7 +49,8 @@ Schedule change_between(const Schedule& before, const Schedule& after) {
   for (const Schedule* side : {&before, &after}) {
     for (const auto& [knob, ignored] : side->knobs) {
       const int64_t value = knob_or_zero(after, knob);
-      if (value != knob_or_zero(before, knob)) (knob.starts_with("task") ? effects : causes).knobs[knob] = value;
+      if (value != knob_or_zero(before, knob))
+        (knob.starts_with("task") ? effects : causes).knobs[knob] = value;
     }
   }
   return causes.knobs.empty() ? effects : causes;
@@ -55,7 +60,8 @@ std::string action_between(const Schedule& before, const Schedule& after) {
   std::vector<std::string> parts;
   const Schedule change = change_between(before, after);
   parts.reserve(change.knobs.size());
-  for (const auto& [knob, value] : change.knobs) parts.push_back(knob + (value > knob_or_zero(before, knob) ? " up" : " down"));
+  for (const auto& [knob, value] : change.knobs)
+    parts.push_back(knob + (value > knob_or_zero(before, knob) ? " up" : " down"));
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 

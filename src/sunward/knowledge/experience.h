@@ -23,7 +23,8 @@ struct State {
   std::string kernel;  ///< The fingerprint of its code under the default schedule.
   std::string family;
   std::string cause;
-  /// Rows, columns and depth of a product. Otherwise elements written, and bytes read and operations for each.
+  /// Rows, columns and depth of a product. Otherwise elements written, and bytes read and
+  /// operations for each.
   std::array<double, 3> shape = {1, 1, 1};
   double gap = 1;  ///< Its time over its bound; 0 without a bound.
 };
@@ -38,9 +39,9 @@ struct Trial {
   Schedule before;
   Schedule after;
   Outcome outcome = Outcome::dropped;
-  double ratio = 1;      ///< The new time over the old one.
-  double predicted = 1;  ///< What the ratio was expected to be.
-  std::string detail;    ///< Why it failed, or a language model's plan.
+  double ratio = 1;          ///< The new time over the old one.
+  double predicted = 1;      ///< What the ratio was expected to be.
+  std::string detail;        ///< Why it failed, or a language model's plan.
   int64_t microseconds = 0;  ///< Since 1970.
   bool is_local = true;      ///< Not imported or shipped.
 
@@ -79,7 +80,8 @@ struct Experience {
 /// Those that are neither retracted nor replaced.
 std::vector<Note> standing(const std::vector<Note>& notes);
 
-/// The knobs in which `after` differs. The cut into tasks follows from the others, so it counts only alone.
+/// The knobs in which `after` differs. The cut into tasks follows from the others, so it counts
+/// only alone.
 Schedule change_between(const Schedule& before, const Schedule& after);
 /// Names that change by its directions, which is what carries over to other kernels.
 std::string action_between(const Schedule& before, const Schedule& after);

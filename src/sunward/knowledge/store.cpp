@@ -31,7 +31,8 @@ constexpr std::array kMigrations = {R"(
     is_retracted INTEGER NOT NULL) STRICT;)"};
 
 [[noreturn]] void refuse_damage(const Path& file, std::string_view cause) {
-  throw InputError("{} is damaged or is no knowledge store ({}); it was left as it is", quote(file.string()), printable(cause));
+  throw InputError("{} is damaged or is no knowledge store ({}); it was left as it is",
+                   quote(file.string()), printable(cause));
 }
 
 /// Gives SQLite's errors the file's name.
@@ -41,7 +42,8 @@ auto using_file(const Path& file, const Action& action) {
     return action();
   } catch (const SQLite::Exception& error) {
     const int code = error.getErrorCode();
-    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) refuse_damage(file, error.what());
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR)
+      refuse_damage(file, error.what());
     throw Error("cannot use the knowledge store {}: {}", quote(file.string()), error.what());
   }
 }
@@ -75,7 +77,8 @@ class Row {
 
  private:
   [[noreturn]] void refuse(const char* column) const {
-    refuse_damage(file_, fmt::format("a row's {} is {}", column, quote(text(column).substr(0, 60))));
+    refuse_damage(file_,
+                  fmt::format("a row's {} is {}", column, quote(text(column).substr(0, 60))));
   }
 
   const Path& file_;
@@ -84,8 +87,11 @@ class Row {
 
 Trial trial_in(const Row& row) {
   return {.state = {{row.text("style"), row.text("target"), row.text("machine")},
-                    row.text("kernel"), row.text("family"), row.text("cause"),
-                    {row.number("shape0"), row.number("shape1"), row.number("shape2")}, row.number("gap", 0)},
+                    row.text("kernel"),
+                    row.text("family"),
+                    row.text("cause"),
+                    {row.number("shape0"), row.number("shape1"), row.number("shape2")},
+                    row.number("gap", 0)},
           .action = row.text("action"),
           .before = row.schedule("before"),
           .after = row.schedule("after"),
@@ -110,11 +116,15 @@ int insert_row(SQLite::Database& database, std::string_view how, const Values&..
 }  // namespace
 
 Store::Store(Path file, Missing missing) : file_(std::move(file)) {
-  if (missing == Missing::refuse && !exists(file_)) throw InputError("there is no knowledge store {}", quote(file_.string()));
-  if (is_directory(file_)) throw InputError("{} is a folder; a knowledge store is one file", quote(file_.string()));
+  if (missing == Missing::refuse && !exists(file_))
+    throw InputError("there is no knowledge store {}", quote(file_.string()));
+  if (is_directory(file_))
+    throw InputError("{} is a folder; a knowledge store is one file", quote(file_.string()));
   using_file(file_, [&] {
     // An absolute path is never taken for ":memory:" or a URI.
-    database_ = std::make_unique<SQLite::Database>(absolute(file_).string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE, kPatienceMilliseconds);
+    database_ = std::make_unique<SQLite::Database>(absolute(file_).string(),
+                                                   SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE,
+                                                   kPatienceMilliseconds);
     database_->exec("PRAGMA trusted_schema = OFF; PRAGMA synchronous = FULL");
     const std::string verdict = database_->execAndGet("PRAGMA quick_check(1)").getString();
     if (verdict != "ok") refuse_damage(file_, verdict);
@@ -130,14 +140,18 @@ void Store::migrate() {
   if (is_ours() && number("PRAGMA user_version") == std::ssize(kMigrations)) return;
   SQLite::Transaction transaction(*database_, SQLite::TransactionBehavior::IMMEDIATE);
   const int version = number("PRAGMA user_version");
-  if (version < 0 || (!is_ours() && (version > 0 || number("SELECT count(*) FROM sqlite_schema") > 0)))
+  if (version < 0 ||
+      (!is_ours() && (version > 0 || number("SELECT count(*) FROM sqlite_schema") > 0)))
     refuse_damage(file_, "it is another program's database");
   if (version > std::ssize(kMigrations)) {
-    throw InputError("{} is a knowledge store of version {}, and this Sunward reads up to {}; upgrade it",
-                     quote(file_.string()), version, kMigrations.size());
+    throw InputError(
+        "{} is a knowledge store of version {}, and this Sunward reads up to {}; upgrade it",
+        quote(file_.string()), version, kMigrations.size());
   }
-  for (size_t step = version; step < kMigrations.size(); ++step) database_->exec(kMigrations.at(step));
-  database_->exec(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, kMigrations.size()));
+  for (size_t step = version; step < kMigrations.size(); ++step)
+    database_->exec(kMigrations.at(step));
+  database_->exec(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}",
+                              kApplicationId, kMigrations.size()));
   transaction.commit();
 }
 
@@ -149,13 +163,16 @@ Experience Store::read() const {
   };
   using_file(file_, [&] {
     const SQLite::Transaction snapshot(*database_);
-    each_row("SELECT * FROM trials ORDER BY microseconds, id", [&](const Row& row) { all.trials.push_back(trial_in(row)); });
+    each_row("SELECT * FROM trials ORDER BY microseconds, id",
+             [&](const Row& row) { all.trials.push_back(trial_in(row)); });
     each_row("SELECT * FROM winners", [&](const Row& row) {
-      all.winners.push_back({row.text("machine"), row.text("kernel"), row.schedule("schedule"), row.integer("is_final") != 0});
+      all.winners.push_back({row.text("machine"), row.text("kernel"), row.schedule("schedule"),
+                             row.integer("is_final") != 0});
     });
     each_row("SELECT * FROM notes ORDER BY rowid", [&](const Row& row) {
-      all.notes.push_back({row.text("target"), row.text("family"), row.text("avoided"), row.text("text"), row.text("author"),
-                           row.text("evidence"), row.text("replaces"), row.integer("is_retracted") != 0});
+      all.notes.push_back({row.text("target"), row.text("family"), row.text("avoided"),
+                           row.text("text"), row.text("author"), row.text("evidence"),
+                           row.text("replaces"), row.integer("is_retracted") != 0});
     });
   });
   return all;
@@ -175,18 +192,22 @@ int Store::insert(const Experience& experience, bool displaces) {
     int rows = 0;
     for (const Trial& trial : experience.trials) {
       const State& state = trial.state;
-      rows += insert_row(*database_, "IGNORE INTO trials", trial.id(), state.place.style, state.place.target, state.place.machine,
-                         state.kernel, state.family, state.cause, state.shape[0], state.shape[1], state.shape[2], state.gap,
-                         trial.action, trial.before.text(), trial.after.text(), std::string(name_of(trial.outcome)),
-                         trial.ratio, trial.predicted, trial.detail, trial.microseconds, int{trial.is_local});
+      rows += insert_row(*database_, "IGNORE INTO trials", trial.id(), state.place.style,
+                         state.place.target, state.place.machine, state.kernel, state.family,
+                         state.cause, state.shape[0], state.shape[1], state.shape[2], state.gap,
+                         trial.action, trial.before.text(), trial.after.text(),
+                         std::string(name_of(trial.outcome)), trial.ratio, trial.predicted,
+                         trial.detail, trial.microseconds, int{trial.is_local});
     }
     for (const Winner& winner : experience.winners) {
-      rows += insert_row(*database_, displaces ? "REPLACE INTO winners" : "IGNORE INTO winners", winner.machine, winner.kernel,
-                         winner.schedule.text(), int{winner.is_final});
+      rows +=
+          insert_row(*database_, displaces ? "REPLACE INTO winners" : "IGNORE INTO winners",
+                     winner.machine, winner.kernel, winner.schedule.text(), int{winner.is_final});
     }
     for (const Note& note : experience.notes) {
-      rows += insert_row(*database_, "IGNORE INTO notes", note.id(), note.target, note.family, note.avoided, note.text,
-                         note.author, note.evidence, note.replaces, int{note.is_retracted});
+      rows += insert_row(*database_, "IGNORE INTO notes", note.id(), note.target, note.family,
+                         note.avoided, note.text, note.author, note.evidence, note.replaces,
+                         int{note.is_retracted});
     }
     transaction.commit();
     return rows;
@@ -195,10 +216,12 @@ int Store::insert(const Experience& experience, bool displaces) {
 
 void Store::set_retracted(const std::string& note, bool is_retracted) {
   using_file(file_, [&] {
-    SQLite::Statement statement(*database_, "UPDATE notes SET is_retracted = ? WHERE id = lower(?)");
+    SQLite::Statement statement(*database_,
+                                "UPDATE notes SET is_retracted = ? WHERE id = lower(?)");
     statement.bind(1, int{is_retracted});
     statement.bind(2, note);
-    if (statement.exec() == 0) throw InputError("there is no note {}; `sunward knowledge` lists them", quote(note));
+    if (statement.exec() == 0)
+      throw InputError("there is no note {}; `sunward knowledge` lists them", quote(note));
   });
 }
 

@@ -23,7 +23,8 @@ class Store {
   ~Store();
 
   Experience read() const;
-  /// All or nothing, and on disk when it returns. Gives the number of rows that were new or changed.
+  /// All or nothing, and on disk when it returns. Gives the number of rows that were new or
+  /// changed.
   int add(const Experience& experience);
   /// The same for another store's, which never displaces ours and never ends a search.
   int adopt(Experience experience);

@@ -12,7 +12,8 @@ std::vector<Lesson> lessons_of(const Experience& experience) {
   beliefs.add(experience);
   std::map<std::array<std::string, 4>, std::vector<const Trial*>> groups;
   for (const Trial& trial : experience.trials)
-    groups[{trial.state.place.target, trial.state.family, trial.state.cause, trial.action}].push_back(&trial);
+    groups[{trial.state.place.target, trial.state.family, trial.state.cause, trial.action}]
+        .push_back(&trial);
   std::vector<Lesson> lessons;
   for (const auto& [key, trials] : groups) {
     Lesson lesson{key[0], key[1], key[2], key[3], static_cast<int>(trials.size())};
@@ -21,7 +22,8 @@ std::vector<Lesson> lessons_of(const Experience& experience) {
       lesson.local += trial->is_local ? 1 : 0;
       lesson.kept += trial->outcome == Outcome::kept ? 1 : 0;
       lesson.failed += trial->outcome == Outcome::failed ? 1 : 0;
-      lesson.best_ratio = trial == trials[0] ? trial->ratio : std::min(lesson.best_ratio, trial->ratio);
+      lesson.best_ratio =
+          trial == trials[0] ? trial->ratio : std::min(lesson.best_ratio, trial->ratio);
       log_ratio += std::log(trial->ratio);
     }
     lesson.ratio = std::exp(log_ratio / std::max(lesson.trials - lesson.failed, 1));

@@ -36,7 +36,8 @@ size_t append_to_body(const char* bytes, size_t /*one*/, size_t count, void* bod
   return count;
 }
 
-int poll_stop(void* callback, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+int poll_stop(void* callback, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/,
+              curl_off_t /*sent*/) {
   const auto& should_stop = *static_cast<const std::function<bool()>*>(callback);
   return should_stop && should_stop() ? 1 : 0;
 }
@@ -56,13 +57,16 @@ std::string with_path(const std::string& url, const std::string& path) {
   return part_of(handle, CURLUPART_URL);
 }
 
-Response post(const std::string& url, const std::vector<std::string>& headers, const std::string& body,
-              double timeout_seconds, const std::function<bool()>& should_stop) {
-  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> owner(curl_easy_init(), curl_easy_cleanup);
+Response post(const std::string& url, const std::vector<std::string>& headers,
+              const std::string& body, double timeout_seconds,
+              const std::function<bool()>& should_stop) {
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> owner(curl_easy_init(),
+                                                                  curl_easy_cleanup);
   CURL* const curl = owner.get();
   curl_slist* lines = nullptr;
   for (const std::string& header : headers) lines = curl_slist_append(lines, header.c_str());
-  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> lines_owner(lines, curl_slist_free_all);
+  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> lines_owner(
+      lines, curl_slist_free_all);
 
   Response response;
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());

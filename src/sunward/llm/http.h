@@ -23,7 +23,8 @@ struct Response {
 };
 
 /// Follows no redirect, so the headers reach only the host named.
-Response post(const std::string& url, const std::vector<std::string>& headers, const std::string& body,
-              double timeout_seconds, const std::function<bool()>& should_stop);
+Response post(const std::string& url, const std::vector<std::string>& headers,
+              const std::string& body, double timeout_seconds,
+              const std::function<bool()>& should_stop);
 
 }  // namespace sunward::llm

@@ -21,7 +21,8 @@ std::string key_for(const std::string& host) {
   if (found == nullptr && host == kAnthropicHost) found = std::getenv("ANTHROPIC_API_KEY");
   std::string key = found == nullptr ? "" : found;
   key.erase(key.find_last_not_of(" \r\n") + 1);
-  if (key.find_first_of("\r\n") != std::string::npos) throw InputError("the language model's key has a line break in it");
+  if (key.find_first_of("\r\n") != std::string::npos)
+    throw InputError("the language model's key has a line break in it");
   return key;
 }
 
@@ -34,10 +35,12 @@ Reply openai_reply(const json& body) {
   const json& choice = body.at("choices").at(0);
   const json& message = choice.at("message");
   Reply reply{.tokens = tokens_in(body, "prompt_tokens", "completion_tokens")};
-  if (const json content = message.value("content", json()); !content.is_null()) reply.text = content;
+  if (const json content = message.value("content", json()); !content.is_null())
+    reply.text = content;
   const json reason = choice.value("finish_reason", json());
   if (reason == "length") reply.end = Reply::End::cut_off;
-  if (reason == "content_filter" || message.value("refusal", json()).is_string()) reply.end = Reply::End::refused;
+  if (reason == "content_filter" || message.value("refusal", json()).is_string())
+    reply.end = Reply::End::refused;
   return reply;
 }
 
@@ -59,7 +62,8 @@ Protocol::Protocol(const std::string& address) {
   std::string path = parsed.path.substr(0, parsed.path.find_last_not_of('/') + 1);
   host_ = parsed.host;
   key_ = key_for(host_);
-  is_anthropic_ = path.ends_with("/messages") || (host_ == kAnthropicHost && !path.ends_with("/completions"));
+  is_anthropic_ =
+      path.ends_with("/messages") || (host_ == kAnthropicHost && !path.ends_with("/completions"));
   const std::string route = is_anthropic_ ? "/messages" : "/chat/completions";
   if (path.empty()) path = "/v1";
   url_ = with_path(address, path.ends_with(route) ? path : path + route);
@@ -68,13 +72,16 @@ Protocol::Protocol(const std::string& address) {
 std::vector<std::string> Protocol::headers() const {
   std::vector<std::string> lines = {"Content-Type: application/json", "Expect:"};
   if (is_anthropic_) lines.emplace_back("anthropic-version: 2023-06-01");
-  if (!key_.empty()) lines.push_back((is_anthropic_ ? "x-api-key: " : "Authorization: Bearer ") + key_);
+  if (!key_.empty())
+    lines.push_back((is_anthropic_ ? "x-api-key: " : "Authorization: Bearer ") + key_);
   return lines;
 }
 
-std::string Protocol::request(const std::string& model, const Conversation& conversation, int64_t most_tokens) const {
+std::string Protocol::request(const std::string& model, const Conversation& conversation,
+                              int64_t most_tokens) const {
   // OpenAI's reasoning models refuse the older name, which is the one that other servers know.
-  json body = {{"model", model}, {host_ == kOpenAiHost ? "max_completion_tokens" : "max_tokens", most_tokens}};
+  json body = {{"model", model},
+               {host_ == kOpenAiHost ? "max_completion_tokens" : "max_tokens", most_tokens}};
   if (is_anthropic_) {
     body["system"] = conversation.system;
   } else {
@@ -82,7 +89,8 @@ std::string Protocol::request(const std::string& model, const Conversation& conv
   }
   for (size_t i = 0; i < conversation.turns.size(); ++i) {
     const std::string& text = conversation.turns[i];  // Anthropic refuses an empty turn.
-    body["messages"].push_back({{"role", i % 2 == 0 ? "user" : "assistant"}, {"content", text.empty() ? "(nothing)" : text}});
+    body["messages"].push_back({{"role", i % 2 == 0 ? "user" : "assistant"},
+                                {"content", text.empty() ? "(nothing)" : text}});
   }
   return body.dump(-1, ' ', false, json::error_handler_t::replace);
 }
@@ -102,7 +110,8 @@ std::string Protocol::without_key(std::string text) const {
   constexpr size_t kShortestSecret = 8;
   constexpr std::string_view kMask = "[key]";
   if (key_.size() < kShortestSecret) return text;
-  for (size_t at = text.find(key_); at != std::string::npos; at = text.find(key_, at + kMask.size()))
+  for (size_t at = text.find(key_); at != std::string::npos;
+       at = text.find(key_, at + kMask.size()))
     text.replace(at, key_.size(), kMask);
   return text;
 }

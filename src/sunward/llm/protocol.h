@@ -15,7 +15,8 @@ class Protocol {
 
   const std::string& url() const { return url_; }
   std::vector<std::string> headers() const;
-  std::string request(const std::string& model, const Conversation& conversation, int64_t most_tokens) const;
+  std::string request(const std::string& model, const Conversation& conversation,
+                      int64_t most_tokens) const;
   Reply reply_in(const std::string& body) const;
   /// For whatever a server says, as some repeat the key in their errors.
   std::string without_key(std::string text) const;

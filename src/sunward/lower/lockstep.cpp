@@ -187,10 +187,10 @@ class Lockstep {
           .reduce_axes = {{word}, {holder}, {part}},
           .reducer = Reducer::sum,
           .target = further(sums, column.index()),
-          .value = cast(factor(collective.elements[2], quad(), (2 * word.index()) + lower) *
-                            factor(collective.elements[3], pair_column(column.index()),
-                                   word.index()),
-                        sums.type())});
+          .value =
+              cast(factor(collective.elements[2], quad(), (2 * word.index()) + lower) *
+                       factor(collective.elements[3], pair_column(column.index()), word.index()),
+                   sums.type())});
     }
     return block;
   }

@@ -82,9 +82,10 @@ std::string line_of(const std::string& source) {
 }
 
 std::string engine_text(const Engine& engine) {
-  std::string text =
-      fmt::format("\n[[engine]]\nname = {}\ncount = {}\n", toml_file::quoted(engine.name), engine.count) +
-      line_of("instructions_per_second", engine.instructions_per_second) + line_of(engine.source);
+  std::string text = fmt::format("\n[[engine]]\nname = {}\ncount = {}\n",
+                                 toml_file::quoted(engine.name), engine.count) +
+                     line_of("instructions_per_second", engine.instructions_per_second) +
+                     line_of(engine.source);
   for (const Engine::Rate& rate : engine.rates) {
     text += fmt::format("\n[[engine.rate]]\ntype = \"{}\"\n", rate.type_name()) +
             line_of("flops_per_second", rate.flops_per_second) +
@@ -96,8 +97,8 @@ std::string engine_text(const Engine& engine) {
 }
 
 std::string memory_text(const Memory& memory) {
-  return fmt::format("\n[[memory]]\nname = {}\nbytes = {}\ncount = {}\n", toml_file::quoted(memory.name),
-                     memory.bytes, memory.count) +
+  return fmt::format("\n[[memory]]\nname = {}\nbytes = {}\ncount = {}\n",
+                     toml_file::quoted(memory.name), memory.bytes, memory.count) +
          line_of("bytes_per_second", memory.bytes_per_second) +
          line_of("read_bytes_per_second", memory.read_bytes_per_second) +
          (memory.size_assumed ? "size_assumed = true\n" : "") + line_of(memory.source);
@@ -133,10 +134,10 @@ Machine read_machine(const Path& path) {
 }
 
 std::string machine_text(const Machine& machine) {
-  std::string text =
-      fmt::format("version = {}\nname = {}\nisa = {}\nthreads = {}\n", kVersion,
-                  toml_file::quoted(machine.name), toml_file::quoted(machine.isa), machine.threads) +
-      line_of("launch_seconds", machine.launch_seconds) + line_of(machine.source);
+  std::string text = fmt::format("version = {}\nname = {}\nisa = {}\nthreads = {}\n", kVersion,
+                                 toml_file::quoted(machine.name), toml_file::quoted(machine.isa),
+                                 machine.threads) +
+                     line_of("launch_seconds", machine.launch_seconds) + line_of(machine.source);
   for (const Engine& engine : machine.engines) text += engine_text(engine);
   for (const Memory& memory : machine.memories) text += memory_text(memory);
   return text;

@@ -17,9 +17,14 @@ bool has_gain(std::span<const knowledge::Trial> trials) {
 
 }  // namespace
 
-Author::Author(Standings& standings, Recollection& recollection, const OptimizeOptions& options, std::function<bool()> is_out_of_time)
-    : standings_(standings), recollection_(recollection), options_(options), is_out_of_time_(std::move(is_out_of_time)),
-      client_(options.llm, is_out_of_time_), report_{.model = options.llm.model} {}
+Author::Author(Standings& standings, Recollection& recollection, const OptimizeOptions& options,
+               std::function<bool()> is_out_of_time)
+    : standings_(standings),
+      recollection_(recollection),
+      options_(options),
+      is_out_of_time_(std::move(is_out_of_time)),
+      client_(options.llm, is_out_of_time_),
+      report_{.model = options.llm.model} {}
 
 LlmReport Author::run() {
   try {
@@ -31,11 +36,16 @@ LlmReport Author::run() {
       report_.valid += trial.outcome != knowledge::Outcome::failed ? 1 : 0;
       report_.kept += trial.outcome == knowledge::Outcome::kept ? 1 : 0;
       if (options_.progress)
-        options_.progress(fmt::format("{}: {} trials, {} valid, {} kept", printable(report_.model), report_.trials, report_.valid, report_.kept));
-      if (trials.size() % kTrialsPerBatch == 0) criticise({trials.end() - kTrialsPerBatch, trials.end()});
+        options_.progress(fmt::format("{}: {} trials, {} valid, {} kept", printable(report_.model),
+                                      report_.trials, report_.valid, report_.kept));
+      if (trials.size() % kTrialsPerBatch == 0)
+        criticise({trials.end() - kTrialsPerBatch, trials.end()});
     }
   } catch (const llm::Unavailable& error) {
-    if (!is_out_of_time_() || report_.trials == 0) report_.ended_by = is_out_of_time_() ? "the time for tuning ran out before the language model's first trial" : error.what();
+    if (!is_out_of_time_() || report_.trials == 0)
+      report_.ended_by = is_out_of_time_()
+                             ? "the time for tuning ran out before the language model's first trial"
+                             : error.what();
   } catch (const Interrupted&) {
     report_.ended_by.clear();  // The unfinished trial changes nothing.
   }
@@ -50,7 +60,8 @@ std::optional<size_t> Author::next_kind() const {
   for (size_t i = 0; i < standings_.kinds().size(); ++i) {
     const double waste = standings_.kinds()[i].seconds - standings_.kinds()[i].bound;
     const auto own = history_.find(i);
-    const bool is_spent = own != history_.end() && own->second.size() % kTrialsPerBatch == 0 && !has_gain(std::span(own->second).last(kTrialsPerBatch));
+    const bool is_spent = own != history_.end() && own->second.size() % kTrialsPerBatch == 0 &&
+                          !has_gain(std::span(own->second).last(kTrialsPerBatch));
     if (!is_spent && waste > most) std::tie(chosen, most) = std::pair(i, waste);
   }
   return chosen;
@@ -59,17 +70,23 @@ std::optional<size_t> Author::next_kind() const {
 knowledge::Trial Author::attempt(size_t index) {
   const Kind& kind = standings_.kinds()[index];
   const auto past = history_.find(index);
-  llm::Conversation conversation = actor_prompt(
-      kind, standings_.best()[kind.steps[0]].code->tile_text, moves_from(standings_.compiler().problem(kind.steps[0]), kind.schedule),
-      recollection_.beliefs(), past == history_.end() ? std::vector<knowledge::Trial>() : past->second);
+  llm::Conversation conversation =
+      actor_prompt(kind, standings_.best()[kind.steps[0]].code->tile_text,
+                   moves_from(standings_.compiler().problem(kind.steps[0]), kind.schedule),
+                   recollection_.beliefs(),
+                   past == history_.end() ? std::vector<knowledge::Trial>() : past->second);
   for (int repairs = 0;; ++repairs) {
     const llm::Reply reply = client_.ask(conversation);
     const std::optional<llm::CodeBlock> code = llm::last_code_block(reply.text);
     Standings::Trials trials;
-    knowledge::Trial& trial = trials[index] = {.action = "unusable reply", .after = kind.schedule, .outcome = knowledge::Outcome::failed,
+    knowledge::Trial& trial = trials[index] = {.action = "unusable reply",
+                                               .after = kind.schedule,
+                                               .outcome = knowledge::Outcome::failed,
                                                .predicted = predicted_ratio(reply.text)};
     if (reply.end != llm::Reply::End::complete || !code) {
-      trial.detail = fmt::format("the reply was {}", reply.end == llm::Reply::End::complete ? "without a code block" : name_of(reply.end));
+      trial.detail = fmt::format("the reply was {}", reply.end == llm::Reply::End::complete
+                                                         ? "without a code block"
+                                                         : name_of(reply.end));
       standings_.conclude(trials);
       return trial;
     }
@@ -89,7 +106,8 @@ knowledge::Trial Author::attempt(size_t index) {
     }
     if (trial.outcome != knowledge::Outcome::failed || repairs == kRepairs) return trial;
     conversation.turns.push_back(reply.text);
-    conversation.turns.push_back("That was turned down: " + trial.detail + "\nMend it, and reply in the same form.");
+    conversation.turns.push_back("That was turned down: " + trial.detail +
+                                 "\nMend it, and reply in the same form.");
   }
 }
 
@@ -97,11 +115,13 @@ Build Author::build_from(size_t index, const llm::CodeBlock& code, knowledge::Tr
   const Kind& kind = standings_.kinds()[index];
   Compiler& compiler = standings_.compiler();
   const Problem problem = compiler.problem(kind.steps[0]);
-  if (std::optional<Schedule> schedule = parse_schedule(code.text); schedule || code.language == "schedule") {
+  if (std::optional<Schedule> schedule = parse_schedule(code.text);
+      schedule || code.language == "schedule") {
     if (!schedule) throw InputError("a schedule is written as knob=number, with spaces between");
     schedule->knobs.insert(kind.schedule.knobs.begin(), kind.schedule.knobs.end());
     if (*schedule == kind.schedule) throw InputError("that is the schedule that it has");
-    if (!is_reachable(problem, *schedule)) throw InputError("no series of moves like those listed leads to that schedule");
+    if (!is_reachable(problem, *schedule))
+      throw InputError("no series of moves like those listed leads to that schedule");
     trial.action = knowledge::action_between(kind.schedule, *schedule);
     trial.after = *schedule;
     std::map<size_t, Schedule> changes;
@@ -109,9 +129,11 @@ Build Author::build_from(size_t index, const llm::CodeBlock& code, knowledge::Tr
     return compiler.with(standings_.best(), changes, is_out_of_time_);
   }
   trial.action = "written kernel";
-  const Edit edit = edit_of(compiler.name_of(problem.group), "kernel.tile", code.text, problem.hardware.lanes);
+  const Edit edit =
+      edit_of(compiler.name_of(problem.group), "kernel.tile", code.text, problem.hardware.lanes);
   // It is about to run outside the sandbox, so it must be known to stay within its buffers.
-  if (edit.check.verdict != check::Verdict::proved) throw VerificationError("the checker cannot prove it: {}", edit.check.reason);
+  if (edit.check.verdict != check::Verdict::proved)
+    throw VerificationError("the checker cannot prove it: {}", edit.check.reason);
   Build build = with_edit(compiler, standings_.best(), kind.steps, edit);
   trial.after = build[kind.steps[0]].schedule;
   return build;

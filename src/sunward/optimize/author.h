@@ -5,10 +5,12 @@
 
 namespace sunward {
 
-/// The loop in which a language model is the actor. It writes schedules and `.tile` kernels for the kernels that waste most.
+/// The loop in which a language model is the actor. It writes schedules and `.tile` kernels for the
+/// kernels that waste most.
 class Author {
  public:
-  Author(Standings& standings, Recollection& recollection, const OptimizeOptions& options, std::function<bool()> is_out_of_time);
+  Author(Standings& standings, Recollection& recollection, const OptimizeOptions& options,
+         std::function<bool()> is_out_of_time);
 
   /// A model that cannot be reached ends it, with a warning in the report.
   LlmReport run();

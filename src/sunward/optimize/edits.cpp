@@ -17,15 +17,18 @@ std::vector<size_t> steps_named(const Compiler& compiler, const Build& build,
   const auto layer_of = [&](size_t step) { return compiler.name_of(compiler.problem(step).group); };
   std::vector<std::vector<size_t>> found;
   for (const std::vector<size_t>& steps : steps_by_code(build)) {
-    const auto is_file = [&](size_t step) { return kernel_file_name(step, layer_of(step)) == name; };
+    const auto is_file = [&](size_t step) {
+      return kernel_file_name(step, layer_of(step)) == name;
+    };
     if (std::ranges::any_of(steps, is_file)) return steps;
     if (std::ranges::count(steps, name, layer_of) > 0) found.push_back(steps);
   }
   if (found.size() == 1) return found[0];
   const size_t example = found.empty() ? 0 : found[0][0];
-  throw InputError("{} {}; name a kernel as its file in the artifact's kernels/ is named, such as {}",
-                   found.empty() ? "the model has no kernel" : "several kernels compute the layer",
-                   quote(name), quote(kernel_file_name(example, layer_of(example))));
+  throw InputError(
+      "{} {}; name a kernel as its file in the artifact's kernels/ is named, such as {}",
+      found.empty() ? "the model has no kernel" : "several kernels compute the layer", quote(name),
+      quote(kernel_file_name(example, layer_of(example))));
 }
 
 /// A schedule decides how weights are packed.
@@ -71,11 +74,13 @@ Edit edit_of(const std::string& name, const Path& file, const std::string& text,
 std::vector<Edit> read_edits(const std::map<std::string, Path>& files, int64_t lanes) {
   std::vector<Edit> edits;
   edits.reserve(files.size());
-  for (const auto& [name, file] : files) edits.push_back(edit_of(name, file, tile::read_kernel_text(file), lanes));
+  for (const auto& [name, file] : files)
+    edits.push_back(edit_of(name, file, tile::read_kernel_text(file), lanes));
   return edits;
 }
 
-Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>& steps, const Edit& edit) {
+Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>& steps,
+                const Edit& edit) {
   const Problem problem = compiler.problem(steps[0]);
   const Schedule schedule = schedule_of(problem, edit);
   check_interface(edit, build_kernel(problem, schedule).kernel);

@@ -22,7 +22,8 @@ struct Edit {
 /// Parses and checks a kernel; `file` is for messages. Throws VerificationError if it is refuted.
 Edit edit_of(const std::string& name, const Path& file, const std::string& text, int64_t lanes);
 
-Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>& steps, const Edit& edit);
+Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>& steps,
+                const Edit& edit);
 
 /// Reads and checks files, given by name. Throws VerificationError for one that is refuted.
 std::vector<Edit> read_edits(const std::map<std::string, Path>& files, int64_t lanes);

@@ -11,7 +11,8 @@ namespace {
 std::vector<SizeRange> ranges_in(const Program& program) {
   Graph interface;
   interface.symbols = program.symbols;
-  for (const Tensor& input : program.inputs) interface.inputs.push_back(interface.add_tensor(input));
+  for (const Tensor& input : program.inputs)
+    interface.inputs.push_back(interface.add_tensor(input));
   return ranges_of(interface);
 }
 

@@ -9,12 +9,12 @@
 #include "sunward/machine/topology.h"
 #include "sunward/measure/host_machine.h"
 #include "sunward/measure/timing.h"
+#include "sunward/optimize/author.h"
 #include "sunward/optimize/built_bounds.h"
 #include "sunward/optimize/edits.h"
 #include "sunward/optimize/plan_choice.h"
 #include "sunward/optimize/proofs.h"
 #include "sunward/optimize/setup.h"
-#include "sunward/optimize/author.h"
 #include "sunward/optimize/tuner.h"
 #include "sunward/optimize/winner.h"
 #include "sunward/runtime/artifact.h"
@@ -48,8 +48,9 @@ struct Course {
 };
 
 Plan plan_for(const Graph& graph, const Hardware& hardware, const Course& course) {
-  return hardware.device ? make_device_plan(graph, default_threads(), hardware.device->units)
-                         : make_plan(graph, default_threads(), course.algorithms, course.direct_layers);
+  return hardware.device
+             ? make_device_plan(graph, default_threads(), hardware.device->units)
+             : make_plan(graph, default_threads(), course.algorithms, course.direct_layers);
 }
 
 /// One attempt at optimize.
@@ -58,7 +59,7 @@ class Optimization {
   Optimization(const Graph& graph, const OptimizeOptions& options, const Setup& setup, Path folder,
                Course course, Recollection& recollection)
       : recollection_(recollection),
- course_(std::move(course)),
+        course_(std::move(course)),
         graph_(graph),
         options_(options),
         setup_(setup),
@@ -105,7 +106,8 @@ class Optimization {
       tune(judge, verified);
     }
     if (!options_.llm.url.empty() && !can_rank)
-      result_.warnings.emplace_back("the language model was not asked, since its kernels cannot be timed here");
+      result_.warnings.emplace_back(
+          "the language model was not asked, since its kernels cannot be timed here");
     finish(judge, verified);
     return result_;
   }
@@ -195,7 +197,8 @@ class Optimization {
     if (!has_time || !may_blame_winograd() || !course_.direct_layers.empty()) return false;
     say("choosing the convolutions' algorithms");
     const double start = now();
-    PlanChoice choice(graph_, setup_, judge, compiler_, compiler_.assemble(build_), recollection_, options_.should_stop);
+    PlanChoice choice(graph_, setup_, judge, compiler_, compiler_.assemble(build_), recollection_,
+                      options_.should_stop);
     try {
       course_.direct_layers = choice.direct_layers(kinds(verified));
     } catch (const Interrupted&) {
@@ -209,9 +212,10 @@ class Optimization {
   /// Replaces the build and its verdict if tuning finds one that is faster as a whole.
   void tune(const Judge& judge, Judge::Verified& verified) {
     warn_of_missing_cutlass();
-    Standings standings(compiler_, judge, build_,
-                        kinds(verified), recollection_, options_,
-                        [&](const Build& next, const Build& known) { return contest(next, known, Slower::refused); });
+    Standings standings(compiler_, judge, build_, kinds(verified), recollection_, options_,
+                        [&](const Build& next, const Build& known) {
+                          return contest(next, known, Slower::refused);
+                        });
     search(standings);
     if (standings.kept() + standings.recalled() == 0) return;
     say("checking the tuned kernels");
@@ -238,7 +242,9 @@ class Optimization {
   void search(Standings& standings) {
     const double start = now() - course_.seconds;
     const auto after = [&](double share) {
-      return [this, start, share] { return now() - start >= share * options_.budget || told_to_stop(); };
+      return [this, start, share] {
+        return now() - start >= share * options_.budget || told_to_stop();
+      };
     };
     const bool has_llm = !options_.llm.url.empty();
     Tuner(standings, recollection_, options_, after(has_llm ? 0.5 : 1)).run();
@@ -372,7 +378,7 @@ class Optimization {
                         .threads = code.source.threads,
                         .shared_bytes = code.source.shared_bytes,
                         .resources = code.resources,
-.is_edited = build_[step].edit.has_value()};
+                        .is_edited = build_[step].edit.has_value()};
     if (edit_speedups_.contains(step)) kernel.edit_speedup = edit_speedups_.at(step);
     if (has_bounds())
       std::tie(kernel.bound_seconds, kernel.limit) = std::tie(bound.seconds, bound.limit);
@@ -405,7 +411,9 @@ class Optimization {
   OptimizeResult result_;
 };
 
-OptimizeResult optimize_with(const Graph& graph, const OptimizeOptions& options, const Setup& setup, const Path& folder, const std::vector<Edit>& edits, Recollection& recollection) {
+OptimizeResult optimize_with(const Graph& graph, const OptimizeOptions& options, const Setup& setup,
+                             const Path& folder, const std::vector<Edit>& edits,
+                             Recollection& recollection) {
   Course course{.algorithms = options.direct ? Algorithms::direct : Algorithms::fastest};
   for (std::string setback;;) {
     Optimization attempt(graph, options, setup, folder, course, recollection);
@@ -436,7 +444,8 @@ void check_options(const OptimizeOptions& options) {
   if (options.threads != 0) check_thread_count(options.threads);
   check_target_options(options);
   if (options.llm.url.empty()) return;
-  if (options.budget == 0) throw InputError("a language model works during tuning; give a budget above 0");
+  if (options.budget == 0)
+    throw InputError("a language model works during tuning; give a budget above 0");
   llm::check_settings(options.llm);
 }
 

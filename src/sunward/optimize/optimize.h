@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "sunward/llm/client.h"
 #include "sunward/base/error.h"
 #include "sunward/base/files.h"
 #include "sunward/graph/example.h"
 #include "sunward/graph/graph.h"
+#include "sunward/llm/client.h"
 #include "sunward/machine/machine.h"
 #include "sunward/target/backend.h"
 
@@ -126,7 +126,7 @@ struct OptimizeResult {
   double tuning_seconds = 0;
   std::vector<std::string> warnings;  ///< Why it is slower than it might be.
   std::vector<KernelReport> kernels;  ///< In running order.
-  int recalled = 0;  ///< Kernels whose schedules came from the knowledge store.
+  int recalled = 0;                   ///< Kernels whose schedules came from the knowledge store.
   std::optional<LlmReport> llm;
 };
 

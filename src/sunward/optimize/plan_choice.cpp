@@ -19,9 +19,16 @@ std::vector<double> whole_by_round(const StepTimes& times) {
 
 }  // namespace
 
-PlanChoice::PlanChoice(const Graph& graph, const Setup& setup, const Judge& judge, const Compiler& compiler, Program program,
-                       Recollection& recollection, std::function<bool()> stop)
-    : graph_(graph), setup_(setup), judge_(judge), compiler_(compiler), program_(std::move(program)), recollection_(recollection), stop_(std::move(stop)) {}
+PlanChoice::PlanChoice(const Graph& graph, const Setup& setup, const Judge& judge,
+                       const Compiler& compiler, Program program, Recollection& recollection,
+                       std::function<bool()> stop)
+    : graph_(graph),
+      setup_(setup),
+      judge_(judge),
+      compiler_(compiler),
+      program_(std::move(program)),
+      recollection_(recollection),
+      stop_(std::move(stop)) {}
 
 std::set<LayerId> PlanChoice::direct_layers(const std::vector<Kind>& kinds) {
   double model_seconds = 0;
@@ -31,7 +38,8 @@ std::set<LayerId> PlanChoice::direct_layers(const std::vector<Kind>& kinds) {
   std::vector<const Kind*> candidates;
   for (const Kind& kind : kinds) {
     if (compiler_.problem(kind.steps[0]).group.family != Family::winograd) continue;
-    if (const knowledge::Winner* known = recollection_.winner(kind.state.place.machine, plan_key(kind))) {
+    if (const knowledge::Winner* known =
+            recollection_.winner(kind.state.place.machine, plan_key(kind))) {
       if (known->schedule == algorithm(true)) chosen.push_back(&kind);
       continue;
     }
@@ -46,7 +54,9 @@ std::set<LayerId> PlanChoice::direct_layers(const std::vector<Kind>& kinds) {
   std::ranges::copy(winners_among(candidates), std::back_inserter(chosen));
   const std::optional<Rivalry> whole = race_with(chosen);
   if (!whole) return {};
-  const bool holds = paired_ratio(whole_by_round(whole->race.challenger), whole_by_round(whole->race.incumbent)).median < 1;
+  const bool holds =
+      paired_ratio(whole_by_round(whole->race.challenger), whole_by_round(whole->race.incumbent))
+          .median < 1;
   for (const Kind* kind : chosen) remember(*kind, holds);
   return holds ? layers_of(chosen) : std::set<LayerId>();
 }
@@ -59,15 +69,21 @@ std::vector<const Kind*> PlanChoice::winners_among(const std::vector<const Kind*
     const std::set<LayerId> own = layers_of({kind});
     std::vector<size_t> steps;
     for (size_t step = 0; step < rivalry->layers.size(); ++step) {
-      if (std::ranges::any_of(rivalry->layers[step], [&](LayerId id) { return own.contains(id); })) steps.push_back(step);
+      if (std::ranges::any_of(rivalry->layers[step], [&](LayerId id) { return own.contains(id); }))
+        steps.push_back(step);
     }
     if (steps.empty()) continue;
-    const Ratio ratio = paired_ratio(total_by_round(rivalry->race.challenger, steps), total_by_round(rivalry->race.incumbent, kind->steps));
+    const Ratio ratio = paired_ratio(total_by_round(rivalry->race.challenger, steps),
+                                     total_by_round(rivalry->race.incumbent, kind->steps));
     const bool wins = is_clear_gain(ratio);
-    recollection_.learn({.trials = {{.state = kind->state, .action = knowledge::action_between(algorithm(false), algorithm(true)),
-                                     .before = algorithm(false), .after = algorithm(true),
-                                     .outcome = wins ? knowledge::Outcome::kept : knowledge::Outcome::dropped,
-                                     .ratio = ratio.median, .microseconds = knowledge::microseconds_since_1970()}}});
+    recollection_.learn(
+        {.trials = {{.state = kind->state,
+                     .action = knowledge::action_between(algorithm(false), algorithm(true)),
+                     .before = algorithm(false),
+                     .after = algorithm(true),
+                     .outcome = wins ? knowledge::Outcome::kept : knowledge::Outcome::dropped,
+                     .ratio = ratio.median,
+                     .microseconds = knowledge::microseconds_since_1970()}}});
     ++trials_;
     remember(*kind, wins);
     if (wins) winners.push_back(kind);
@@ -75,12 +91,14 @@ std::vector<const Kind*> PlanChoice::winners_among(const std::vector<const Kind*
   return winners;
 }
 
-std::optional<PlanChoice::Rivalry> PlanChoice::race_with(const std::vector<const Kind*>& direct) const {
+std::optional<PlanChoice::Rivalry> PlanChoice::race_with(
+    const std::vector<const Kind*>& direct) const {
   constexpr int kRounds = 11;
   if (direct.empty()) return std::nullopt;
   const Plan plan = make_plan(graph_, default_threads(), Algorithms::fastest, layers_of(direct));
   Compiler compiler(plan, setup_.hardware, *setup_.backend);
-  const std::optional<Judge::Race> race = judge_.race(program_, compiler.assemble(compiler.initial(stop_)), {}, kRounds, stop_);
+  const std::optional<Judge::Race> race =
+      judge_.race(program_, compiler.assemble(compiler.initial(stop_)), {}, kRounds, stop_);
   if (!race || race->incumbent.empty()) return std::nullopt;
   Rivalry rivalry{*race};
   for (const Group& group : plan.groups) rivalry.layers.push_back(group.stages[0].node.layers);
@@ -99,7 +117,8 @@ std::set<LayerId> PlanChoice::layers_of(const std::vector<const Kind*>& kinds) c
 }
 
 void PlanChoice::remember(const Kind& kind, bool is_direct) {
-  recollection_.learn({.winners = {{kind.state.place.machine, plan_key(kind), algorithm(is_direct)}}});
+  recollection_.learn(
+      {.winners = {{kind.state.place.machine, plan_key(kind), algorithm(is_direct)}}});
 }
 
 }  // namespace sunward

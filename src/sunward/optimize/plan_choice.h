@@ -9,8 +9,8 @@ namespace sunward {
 class PlanChoice {
  public:
   /// `program` is the model with Winograd's algorithm wherever it suits.
-  PlanChoice(const Graph& graph, const Setup& setup, const Judge& judge, const Compiler& compiler, Program program,
-             Recollection& recollection, std::function<bool()> stop);
+  PlanChoice(const Graph& graph, const Setup& setup, const Judge& judge, const Compiler& compiler,
+             Program program, Recollection& recollection, std::function<bool()> stop);
 
   /// Those that are remembered as faster, or prove so in a trial, if the whole model then is.
   std::set<LayerId> direct_layers(const std::vector<Kind>& kinds);

@@ -10,7 +10,8 @@ Recollection::Recollection(const std::string& store) {
   believe({.trials = knowledge::starter_trials()});
   if (lower_case(store) == "none") return;
   try {
-    store_.emplace(store.empty() ? knowledge::default_store_file() : Path(store), knowledge::Store::Missing::create);
+    store_.emplace(store.empty() ? knowledge::default_store_file() : Path(store),
+                   knowledge::Store::Missing::create);
     believe(store_->read());
   } catch (const std::runtime_error& error) {
     if (!store.empty()) throw;
@@ -21,13 +22,16 @@ Recollection::Recollection(const std::string& store) {
 
 void Recollection::believe(const knowledge::Experience& experience) {
   beliefs_.add(experience);
-  for (const knowledge::Winner& winner : experience.winners) winners_[{winner.machine, winner.kernel}] = winner;
+  for (const knowledge::Winner& winner : experience.winners)
+    winners_[{winner.machine, winner.kernel}] = winner;
   for (const knowledge::Trial& trial : experience.trials) {
-    if (trial.is_local) tried_[{trial.state.place.machine, trial.state.kernel}].push_back(trial.after.text());
+    if (trial.is_local)
+      tried_[{trial.state.place.machine, trial.state.kernel}].push_back(trial.after.text());
   }
 }
 
-const knowledge::Winner* Recollection::winner(const std::string& machine, const std::string& kernel) const {
+const knowledge::Winner* Recollection::winner(const std::string& machine,
+                                              const std::string& kernel) const {
   const auto found = winners_.find({machine, kernel});
   return found == winners_.end() ? nullptr : &found->second;
 }
@@ -52,12 +56,16 @@ std::vector<std::string> Recollection::finish() {
   if (!unsaved_.empty()) learn({});
   if (unsaved_.empty()) return warnings_;
   try {
-    const Path spare = std::filesystem::temp_directory_path() / fmt::format("sunward-{}.sqlite", knowledge::microseconds_since_1970());
+    const Path spare = std::filesystem::temp_directory_path() /
+                       fmt::format("sunward-{}.sqlite", knowledge::microseconds_since_1970());
     knowledge::Store rescue(spare, knowledge::Store::Missing::create);
     for (const knowledge::Experience& experience : unsaved_) rescue.add(experience);
-    warnings_.push_back(fmt::format("{}; the latest trials are in {}, for `sunward knowledge import`", save_error_, quote(spare.string())));
+    warnings_.push_back(
+        fmt::format("{}; the latest trials are in {}, for `sunward knowledge import`", save_error_,
+                    quote(spare.string())));
   } catch (const std::runtime_error& error) {
-    warnings_.push_back(fmt::format("the latest trials were not saved: {}; {}", save_error_, error.what()));
+    warnings_.push_back(
+        fmt::format("the latest trials were not saved: {}; {}", save_error_, error.what()));
   }
   unsaved_.clear();
   return warnings_;

@@ -8,7 +8,8 @@ namespace sunward {
 /// What one optimization knows, and its way of saving what it learns.
 class Recollection {
  public:
-  /// `store` is as in OptimizeOptions. A store that was named must open; the user's own may fail, with a warning.
+  /// `store` is as in OptimizeOptions. A store that was named must open; the user's own may fail,
+  /// with a warning.
   explicit Recollection(const std::string& store);
 
   const knowledge::Beliefs& beliefs() const { return beliefs_; }

@@ -6,19 +6,29 @@ namespace sunward {
 namespace {
 
 constexpr auto kReferences = std::to_array<LanguageReference>({
-    {"tile", "The .tile language, for kernels",
+    {
+        "tile",
+        "The .tile language, for kernels",
 #include "tile.md.text"
     },
-    {"graph", "The .graph language, for models",
+    {
+        "graph",
+        "The .graph language, for models",
 #include "graph.md.text"
     },
-    {"gemm", "The .gemm language, for CUTLASS kernels",
+    {
+        "gemm",
+        "The .gemm language, for CUTLASS kernels",
 #include "gemm.md.text"
     },
-    {"check", "What the checker proves, and how to read a counterexample",
+    {
+        "check",
+        "What the checker proves, and how to read a counterexample",
 #include "check.md.text"
     },
-    {"bench", "What the judge takes as problems and solutions",
+    {
+        "bench",
+        "What the judge takes as problems and solutions",
 #include "bench.md.text"
     },
 });

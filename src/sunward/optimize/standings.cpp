@@ -13,7 +13,9 @@ using knowledge::Outcome;
 constexpr double kClearGain = 0.99;
 constexpr double kSecondsPerRace = 0.8;
 
-bool is_alive(const Standings::Trials::value_type& entry) { return entry.second.outcome == Outcome::kept; }
+bool is_alive(const Standings::Trials::value_type& entry) {
+  return entry.second.outcome == Outcome::kept;
+}
 
 }  // namespace
 
@@ -31,14 +33,21 @@ std::vector<double> total_by_round(const StepTimes& times, const std::vector<siz
 std::vector<double> median_by_step(const StepTimes& times) {
   std::vector<double> medians;
   medians.reserve(times[0].size());
-  for (size_t step = 0; step < times[0].size(); ++step) medians.push_back(median(total_by_round(times, {step})));
+  for (size_t step = 0; step < times[0].size(); ++step)
+    medians.push_back(median(total_by_round(times, {step})));
   return medians;
 }
 
-Standings::Standings(Compiler& compiler, const Judge& judge, Build build, std::vector<Kind> kinds, Recollection& recollection,
-                     const OptimizeOptions& options, SecondOpinion second_opinion)
-    : compiler_(compiler), judge_(judge), best_(std::move(build)), kinds_(std::move(kinds)), recollection_(recollection),
-      options_(options), second_opinion_(std::move(second_opinion)) {}
+Standings::Standings(Compiler& compiler, const Judge& judge, Build build, std::vector<Kind> kinds,
+                     Recollection& recollection, const OptimizeOptions& options,
+                     SecondOpinion second_opinion)
+    : compiler_(compiler),
+      judge_(judge),
+      best_(std::move(build)),
+      kinds_(std::move(kinds)),
+      recollection_(recollection),
+      options_(options),
+      second_opinion_(std::move(second_opinion)) {}
 
 double Standings::model_seconds() const {
   double total = 0;
@@ -56,10 +65,12 @@ bool Standings::recall() {
   for (size_t i = 0; i < kinds_.size(); ++i) {
     Kind& kind = kinds_[i];
     for (const std::string& text : recollection_.tried(kind.state)) kind.tried.insert(text);
-    const knowledge::Winner* winner = recollection_.winner(kind.state.place.machine, kind.state.kernel);
+    const knowledge::Winner* winner =
+        recollection_.winner(kind.state.place.machine, kind.state.kernel);
     if (winner == nullptr || winner->schedule == kind.schedule) continue;
     if (!is_reachable(compiler_.problem(kind.steps[0]), winner->schedule)) {
-      warnings_.push_back(fmt::format("ignored the stored schedule for {}, which is none that it can have", name_of_kind(i)));
+      warnings_.push_back(fmt::format(
+          "ignored the stored schedule for {}, which is none that it can have", name_of_kind(i)));
       continue;
     }
     trials[i] = {.after = winner->schedule, .outcome = Outcome::kept};
@@ -73,7 +84,8 @@ bool Standings::recall() {
   return recalled_ == std::ssize(trials);
 }
 
-void Standings::challenge(const Build& challenger, Trials& trials, const std::function<bool()>& stop) {
+void Standings::challenge(const Build& challenger, Trials& trials,
+                          const std::function<bool()>& stop) {
   for (auto& [kind, trial] : trials) trial.outcome = Outcome::kept;
   race(challenger, trials, Heat::first, stop);
   race(challenger, trials, Heat::second, stop);
@@ -82,14 +94,18 @@ void Standings::challenge(const Build& challenger, Trials& trials, const std::fu
   adopt(challenger, trials);
 }
 
-void Standings::race(const Build& challenger, Trials& trials, Heat heat, const std::function<bool()>& stop) {
+void Standings::race(const Build& challenger, Trials& trials, Heat heat,
+                     const std::function<bool()>& stop) {
   if (std::ranges::none_of(trials, is_alive)) return;
   std::vector<size_t> to_check;
   for (const auto& entry : trials) {
     if (is_alive(entry) && heat != Heat::second) to_check.push_back(kinds_[entry.first].steps[0]);
   }
-  const int rounds = static_cast<int>(std::clamp<double>(kSecondsPerRace / (2 * model_seconds()), 5, 101));
-  const auto result = judge_.race(compiler_.assemble(best_), compiler_.assemble(with_kept(challenger, trials)), to_check, rounds, stop);
+  const int rounds =
+      static_cast<int>(std::clamp<double>(kSecondsPerRace / (2 * model_seconds()), 5, 101));
+  const auto result =
+      judge_.race(compiler_.assemble(best_), compiler_.assemble(with_kept(challenger, trials)),
+                  to_check, rounds, stop);
   if (!result) throw Interrupted("tuning was stopped");
   if (result->incumbent.empty()) {
     note_failures(*result, trials);
@@ -100,34 +116,45 @@ void Standings::race(const Build& challenger, Trials& trials, Heat heat, const s
   for (auto& [kind, trial] : trials) {
     if (trial.outcome != Outcome::kept) continue;
     const std::vector<size_t>& steps = kinds_[kind].steps;
-    const Ratio ratio = paired_ratio(total_by_round(result->challenger, steps), total_by_round(result->incumbent, steps));
+    const Ratio ratio = paired_ratio(total_by_round(result->challenger, steps),
+                                     total_by_round(result->incumbent, steps));
     trial.ratio = ratio.median;  // The second heat's is free of the luck that won the first.
-    const bool loses = heat == Heat::recall ? ratio.low > 1 && ratio.median > 1 / kClearGain : !is_clear_gain(ratio);
+    const bool loses = heat == Heat::recall ? ratio.low > 1 && ratio.median > 1 / kClearGain
+                                            : !is_clear_gain(ratio);
     if (loses) trial.outcome = Outcome::dropped;
   }
 }
 
 void Standings::note_failures(const Judge::Race& race, Trials& trials) {
-  const auto is_faulted = [&](const auto& entry) { return is_alive(entry) && race.faults.contains(kinds_[entry.first].steps[0]); };
+  const auto is_faulted = [&](const auto& entry) {
+    return is_alive(entry) && race.faults.contains(kinds_[entry.first].steps[0]);
+  };
   const bool is_traced = std::ranges::any_of(trials, is_faulted);
   const bool is_alone = std::ranges::count_if(trials, is_alive) == 1;
   for (auto& entry : trials) {
     auto& [kind, trial] = entry;
     if (!is_alive(entry) || (is_traced && !is_faulted(entry))) continue;
-    trial.detail = is_traced ? race.faults.at(kinds_[kind].steps[0]) : "the trial kernels " + race.crash.value_or("failed");
+    trial.detail = is_traced ? race.faults.at(kinds_[kind].steps[0])
+                             : "the trial kernels " + race.crash.value_or("failed");
     // A crash among several kernels is evidence against none of them.
     trial.outcome = is_traced || is_alone ? Outcome::failed : Outcome::dropped;
-    if (options_.progress) options_.progress(fmt::format("warning: dropped a trial of {}: {}", name_of_kind(kind), trial.detail));
+    if (options_.progress)
+      options_.progress(
+          fmt::format("warning: dropped a trial of {}: {}", name_of_kind(kind), trial.detail));
   }
 }
 
 void Standings::question_suspects(const Build& challenger, Trials& trials) {
   for (auto& [kind, trial] : trials) {
-    if (trial.outcome != Outcome::kept || trial.ratio * kinds_[kind].seconds >= kinds_[kind].bound) continue;
+    if (trial.outcome != Outcome::kept || trial.ratio * kinds_[kind].seconds >= kinds_[kind].bound)
+      continue;
     const auto objection = second_opinion_(with_kept(challenger, {{kind, trial}}), best_);
-    warnings_.push_back(fmt::format("a trial of {} beat its bound, so it was judged again in isolation: {}", name_of_kind(kind),
-                                    objection.value_or("it holds, so the machine's ceilings may be set too low")));
-    if (objection) std::tie(trial.outcome, trial.detail, trial.ratio) = std::tuple(Outcome::failed, *objection, 1);
+    warnings_.push_back(fmt::format(
+        "a trial of {} beat its bound, so it was judged again in isolation: {}", name_of_kind(kind),
+        objection.value_or("it holds, so the machine's ceilings may be set too low")));
+    if (objection)
+      std::tie(trial.outcome, trial.detail, trial.ratio) =
+          std::tuple(Outcome::failed, *objection, 1);
   }
 }
 
@@ -163,7 +190,9 @@ void Standings::adopt(const Build& challenger, const Trials& trials) {
 
 void Standings::forget_winners(const Build& defaults) {
   knowledge::Experience learned;
-  for (const Kind& kind : kinds_) learned.winners.push_back({kind.state.place.machine, kind.state.kernel, defaults[kind.steps[0]].schedule});
+  for (const Kind& kind : kinds_)
+    learned.winners.push_back(
+        {kind.state.place.machine, kind.state.kernel, defaults[kind.steps[0]].schedule});
   recollection_.learn(learned);
 }
 

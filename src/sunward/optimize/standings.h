@@ -16,13 +16,16 @@ class Standings {
   /// By kind. The actor fills in the action, `after` and the prediction.
   using Trials = std::map<size_t, knowledge::Trial>;
 
-  Standings(Compiler& compiler, const Judge& judge, Build build, std::vector<Kind> kinds, Recollection& recollection,
-            const OptimizeOptions& options, SecondOpinion second_opinion);
+  Standings(Compiler& compiler, const Judge& judge, Build build, std::vector<Kind> kinds,
+            Recollection& recollection, const OptimizeOptions& options,
+            SecondOpinion second_opinion);
 
-  /// Adopts the store's winners, except those that are wrong or clearly slower. Gives whether all were adopted.
+  /// Adopts the store's winners, except those that are wrong or clearly slower. Gives whether all
+  /// were adopted.
   bool recall();
-  /// Races the whole model with the challenger's kernels against the model without, and the winners again.
-  /// Adopts those, and remembers every outcome. Throws Interrupted, with nothing changed, once `stop` is true.
+  /// Races the whole model with the challenger's kernels against the model without, and the winners
+  /// again. Adopts those, and remembers every outcome. Throws Interrupted, with nothing changed,
+  /// once `stop` is true.
   void challenge(const Build& challenger, Trials& trials, const std::function<bool()>& stop);
   /// Remembers trials that are over.
   void conclude(Trials& trials);

@@ -11,9 +11,11 @@ namespace {
 
 std::array<double, 3> shape_for_state(const Problem& problem, const Work& work) {
   if (const auto sizes = product_sizes(problem))
-    return {static_cast<double>(sizes->batch * sizes->rows), static_cast<double>(sizes->columns), static_cast<double>(sizes->depth)};
+    return {static_cast<double>(sizes->batch * sizes->rows), static_cast<double>(sizes->columns),
+            static_cast<double>(sizes->depth)};
   const double elements = std::max(static_cast<double>(work.bytes_written) / 4, 1.0);
-  return {std::round(elements), std::ceil(static_cast<double>(work.bytes_read + 1) / elements), std::ceil((work.flops() + 1) / elements)};
+  return {std::round(elements), std::ceil(static_cast<double>(work.bytes_read + 1) / elements),
+          std::ceil((work.flops() + 1) / elements)};
 }
 
 }  // namespace
@@ -22,15 +24,18 @@ knowledge::Place place_of(const Setup& setup, Timing timing) {
   const std::string name = setup.machine ? setup.machine->name : setup.name;
   return {setup.hardware.device ? "simt" : "simd",
           fmt::format("{} {}", name_of(setup.backend->target()), setup.backend->instruction_set()),
-          fmt::format("{}, {}, {} threads, {}", name, setup.backend->instruction_set(), setup.hardware.threads, name_of(timing))};
+          fmt::format("{}, {}, {} threads, {}", name, setup.backend->instruction_set(),
+                      setup.hardware.threads, name_of(timing))};
 }
 
-std::vector<Kind> kinds_of(const Compiler& compiler, const Build& build, const std::vector<double>& seconds,
-                           const BuiltBounds& bounds, const Setup& setup, Timing timing) {
+std::vector<Kind> kinds_of(const Compiler& compiler, const Build& build,
+                           const std::vector<double>& seconds, const BuiltBounds& bounds,
+                           const Setup& setup, Timing timing) {
   profile::ArtifactWork work = bounds.work(build);
-  const profile::Surroundings run{.machine = setup.machine,
-                                  .run_bytes = static_cast<double>(bounds.direct().work.bytes_read),
-                                  .on_gpu = setup.hardware.device && !setup.hardware.device->is_cpu};
+  const profile::Surroundings run{
+      .machine = setup.machine,
+      .run_bytes = static_cast<double>(bounds.direct().work.bytes_read),
+      .on_gpu = setup.hardware.device && !setup.hardware.device->is_cpu};
   std::vector<Kind> kinds;
   for (const std::vector<size_t>& steps : steps_by_code(build)) {
     const BuiltKernel& kernel = build[steps[0]];
@@ -59,7 +64,9 @@ std::vector<knowledge::Move> moves_from(const Problem& problem, const Schedule& 
   std::vector<knowledge::Move> moves;
   for (const Schedule& schedule : neighbours(problem, current)) {
     if (std::ranges::count(moves, schedule, &knowledge::Move::schedule) > 0) continue;
-    moves.push_back({schedule, sizes ? modelled_cycles(*sizes, problem.hardware, schedule) / modelled_cycles(*sizes, problem.hardware, current) : 1});
+    moves.push_back({schedule, sizes ? modelled_cycles(*sizes, problem.hardware, schedule) /
+                                           modelled_cycles(*sizes, problem.hardware, current)
+                                     : 1});
   }
   return moves;
 }

@@ -15,9 +15,11 @@ struct Kind : knowledge::Subject {
 
 knowledge::Place place_of(const Setup& setup, Timing timing);
 
-/// Profiles a build with default schedules. `seconds` is by step. Kernels that a user wrote are left out.
-std::vector<Kind> kinds_of(const Compiler& compiler, const Build& build, const std::vector<double>& seconds,
-                           const BuiltBounds& bounds, const Setup& setup, Timing timing);
+/// Profiles a build with default schedules. `seconds` is by step. Kernels that a user wrote are
+/// left out.
+std::vector<Kind> kinds_of(const Compiler& compiler, const Build& build,
+                           const std::vector<double>& seconds, const BuiltBounds& bounds,
+                           const Setup& setup, Timing timing);
 
 std::vector<knowledge::Move> moves_from(const Problem& problem, const Schedule& current);
 

@@ -4,13 +4,16 @@
 
 namespace sunward {
 
-/// The built-in actor's loop. Each round gives one new schedule each to the kernels where most time can be won.
+/// The built-in actor's loop. Each round gives one new schedule each to the kernels where most time
+/// can be won.
 class Tuner {
  public:
   /// It ends once `is_out_of_time` is true, in the middle of a round if need be.
-  Tuner(Standings& standings, Recollection& recollection, const OptimizeOptions& options, std::function<bool()> is_out_of_time);
+  Tuner(Standings& standings, Recollection& recollection, const OptimizeOptions& options,
+        std::function<bool()> is_out_of_time);
 
-  /// Starts from what the store remembers. If that is a finished search of this model, it tries nothing.
+  /// Starts from what the store remembers. If that is a finished search of this model, it tries
+  /// nothing.
   void run();
 
  private:

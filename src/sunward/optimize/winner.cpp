@@ -8,7 +8,8 @@
 namespace sunward {
 
 std::optional<std::string> objection_to(const Path& tuned, const Path& verified, const Graph& graph,
-                                        const OptimizeOptions& options, int threads, Slower slower) {
+                                        const OptimizeOptions& options, int threads,
+                                        Slower slower) {
   constexpr double kSamplingSeconds = 0.5;
   GraphReference reference(graph, verified, threads, options.inputs,
                            GraphReference::Weights::hidden);

@@ -51,13 +51,20 @@ std::string tuning_text(const OptimizeResult& result) {
   const char* ending = result.interrupted ? ", until interrupted" : "";
   if (result.trials + result.recalled == 0) return fmt::format("none{}", ending);
   const std::string gain =
-      result.kept + result.recalled > 0 ? fmt::format("{:.2f}x the default schedules' speed{}", result.tuning_speedup,
-                                    result.timing == "measured" ? "" : ", " + result.timing)
-                      : "the default schedules were not beaten";
-  const std::string recalled = result.recalled > 0 ? fmt::format("recalled {} and ", count_text(result.recalled, "schedule")) : "";
-  const std::string written = result.llm ? fmt::format("; {} made {} of the trials and {} of the gains", printable(result.llm->model), result.llm->trials, result.llm->kept) : "";
+      result.kept + result.recalled > 0
+          ? fmt::format("{:.2f}x the default schedules' speed{}", result.tuning_speedup,
+                        result.timing == "measured" ? "" : ", " + result.timing)
+          : "the default schedules were not beaten";
+  const std::string recalled =
+      result.recalled > 0 ? fmt::format("recalled {} and ", count_text(result.recalled, "schedule"))
+                          : "";
+  const std::string written =
+      result.llm ? fmt::format("; {} made {} of the trials and {} of the gains",
+                               printable(result.llm->model), result.llm->trials, result.llm->kept)
+                 : "";
   return fmt::format("{}; {}kept {} of {} in {}{}{}", gain, recalled, result.kept,
-                     count_text(result.trials, "trial"), seconds_text(result.tuning_seconds), ending, written);
+                     count_text(result.trials, "trial"), seconds_text(result.tuning_seconds),
+                     ending, written);
 }
 
 double waste_of(const KernelReport& kernel) {
@@ -74,9 +81,13 @@ std::vector<Fact> proofs_and_edits(const OptimizeResult& result) {
     proved += kernel->verdict == "proved" ? 1 : 0;
     if (!kernel->is_edited) continue;
     const std::optional<double> ratio = kernel->edit_speedup;
-    facts.push_back({"Edited", file + (ratio ? fmt::format(": {:.2f}x the generated kernel's speed", *ratio) : "")});
+    facts.push_back(
+        {"Edited",
+         file + (ratio ? fmt::format(": {:.2f}x the generated kernel's speed", *ratio) : "")});
   }
-  facts.insert(facts.begin(), {"Proved", fmt::format("the data flow of {} of {}", proved, count_text(std::ssize(by_file), "distinct kernel"))});
+  facts.insert(facts.begin(),
+               {"Proved", fmt::format("the data flow of {} of {}", proved,
+                                      count_text(std::ssize(by_file), "distinct kernel"))});
   return facts;
 }
 

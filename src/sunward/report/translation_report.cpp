@@ -7,12 +7,16 @@
 namespace sunward {
 
 std::string terminal_text(const TranslationReport& report) {
-  return fmt::format("Wrote {}, whose outputs match the original's. {} took {} and {}.\n", printable(report.output), printable(report.model),
+  return fmt::format("Wrote {}, whose outputs match the original's. {} took {} and {}.\n",
+                     printable(report.output), printable(report.model),
                      count_text(report.attempts, "attempt"), count_text(report.tokens, "token"));
 }
 
 std::string json_text(const TranslationReport& report) {
-  return document({{"output", report.output}, {"model", report.model}, {"attempts", report.attempts}, {"tokens", report.tokens}});
+  return document({{"output", report.output},
+                   {"model", report.model},
+                   {"attempts", report.attempts},
+                   {"tokens", report.tokens}});
 }
 
 }  // namespace sunward

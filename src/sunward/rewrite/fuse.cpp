@@ -1,5 +1,5 @@
-#include <functional>
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -34,11 +34,12 @@ enum class Style : uint8_t { cpu, device };
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::vector<Layout>& layouts, Style style, std::function<bool(const Node&)> allows_winograd = {})
+  Fuser(const Graph& graph, const std::vector<Layout>& layouts, Style style,
+        std::function<bool(const Node&)> allows_winograd = {})
       : graph_(graph),
         layouts_(layouts),
         style_(style),
- allows_winograd_(std::move(allows_winograd)),
+        allows_winograd_(std::move(allows_winograd)),
         producers_(producers_of(graph)),
         consumers_(consumers_of(graph)),
         taken_(graph.nodes.size()) {}
@@ -66,7 +67,8 @@ class Fuser {
       return softmax_attention_from(node).value_or(with_epilogue(Family::contraction, node));
     }
     const bool has_weights = contraction && is_constant(graph_, contraction->panel);
-    if (has_weights && style_ == Style::cpu && allows_winograd_(node) && suits_winograd(graph_, node)) {
+    if (has_weights && style_ == Style::cpu && allows_winograd_(node) &&
+        suits_winograd(graph_, node)) {
       return with_epilogue(Family::winograd, node);
     }
     // A register tile puts zeros for terms outside the domain, which only weights leave harmless.
@@ -241,8 +243,10 @@ class Fuser {
 }  // namespace
 
 std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts,
-Algorithms algorithms, const std::set<LayerId>& direct) {
-  return Fuser(graph, layouts, Style::cpu, [&](const Node& node) { return may_change_algorithm(node, algorithms, direct); }).run();
+                        Algorithms algorithms, const std::set<LayerId>& direct) {
+  return Fuser(graph, layouts, Style::cpu,
+               [&](const Node& node) { return may_change_algorithm(node, algorithms, direct); })
+      .run();
 }
 
 std::vector<Group> fuse_for_device(const Graph& graph, const std::vector<Layout>& layouts) {

@@ -36,7 +36,8 @@ Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerI
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (std::ranges::any_of(node.inputs(), is_variable)) variable.insert(node.output);
     const auto contraction = find_contraction(graph, node);
-    const bool pads_itself = may_change_algorithm(node, algorithms, direct) && suits_winograd(graph, node) &&
+    const bool pads_itself = may_change_algorithm(node, algorithms, direct) &&
+                             suits_winograd(graph, node) &&
                              !is_variable(contraction->panel->source);
     if (contraction && !pads_itself) {
       Predicate& domain = std::get<Reduce>(node.kind).domain;

@@ -48,8 +48,10 @@ std::string_view name_of(Family family) {
   return kNames.at(static_cast<size_t>(family));
 }
 
-bool may_change_algorithm(const Node& node, Algorithms algorithms, const std::set<LayerId>& direct) {
-  return algorithms == Algorithms::fastest && std::ranges::none_of(node.layers, [&](LayerId id) { return direct.contains(id); });
+bool may_change_algorithm(const Node& node, Algorithms algorithms,
+                          const std::set<LayerId>& direct) {
+  return algorithms == Algorithms::fastest &&
+         std::ranges::none_of(node.layers, [&](LayerId id) { return direct.contains(id); });
 }
 
 Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<LayerId>& direct) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <set>
 #include <memory>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -58,7 +58,8 @@ enum class Algorithms : uint8_t { fastest, direct };
 bool may_change_algorithm(const Node& node, Algorithms algorithms, const std::set<LayerId>& direct);
 
 /// Rewrites a graph, lays out its tensors and groups its nodes into kernels.
-Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fastest, const std::set<LayerId>& direct = {});
+Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fastest,
+               const std::set<LayerId>& direct = {});
 
 /// The same for a device with this many multiprocessors. Convolutions pad as they read, long
 /// reductions are split, and an attention group is a SoftmaxAttention and perhaps one map after it.
@@ -72,7 +73,7 @@ Plan make_described_plan(const gemm::Description& description);
 void protect_states(Plan& plan);
 
 std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts,
-Algorithms algorithms, const std::set<LayerId>& direct = {});
+                        Algorithms algorithms, const std::set<LayerId>& direct = {});
 std::vector<Group> fuse_for_device(const Graph& graph, const std::vector<Layout>& layouts);
 
 }  // namespace sunward

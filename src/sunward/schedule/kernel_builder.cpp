@@ -67,11 +67,11 @@ BufferId KernelBuilder::parameter(TensorId tensor, const Shape& shape) {
   const Tensor& source = problem_.plan.graph.tensor(tensor);
   const bool written = std::ranges::count(problem_.group.outputs, tensor) > 0;
   const char* input_name = source.data ? "w" : "x";
-  entries_.push_back({{written ? "y" : input_name, source.type, shape,
-                       written ? tile::Scope::output : tile::Scope::input,
-                       written && problem_.group.in_place},
-                      {tensor},
-                      source.data});
+  entries_.push_back(
+      {{written ? "y" : input_name, source.type, shape,
+        written ? tile::Scope::output : tile::Scope::input, written && problem_.group.in_place},
+       {tensor},
+       source.data});
   return static_cast<BufferId>(entries_.size() - 1);
 }
 

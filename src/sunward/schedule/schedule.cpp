@@ -59,7 +59,8 @@ std::optional<Schedule> parse_schedule(const std::string& text) {
     const size_t equals = word.find('=');
     if (equals == 0 || equals == std::string::npos) return std::nullopt;
     const char* end = word.data() + word.size();
-    const auto [stop, error] = std::from_chars(word.data() + equals + 1, end, schedule.knobs[word.substr(0, equals)]);
+    const auto [stop, error] =
+        std::from_chars(word.data() + equals + 1, end, schedule.knobs[word.substr(0, equals)]);
     if (error != std::errc() || stop != end) return std::nullopt;
   }
   return schedule;

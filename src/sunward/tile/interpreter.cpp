@@ -237,8 +237,8 @@ class Interpreter : public Position {
 
   Scalar read(BufferId id, int64_t offset, bool is_used) {
     const Memory& from = memory(id);
-    const bool is_given = from.writers.empty() || (kernel_->buffers[id].is_preloaded &&
-                                                   from.writers[offset] == kNobody);
+    const bool is_given = from.writers.empty() ||
+                          (kernel_->buffers[id].is_preloaded && from.writers[offset] == kNobody);
     if (is_used && !is_given && from.writers[offset] != task_) {
       fail(fmt::format("reads element {} of {} before this task has written it", offset,
                        buffer_name(id)),
@@ -347,6 +347,7 @@ void run_kernel(const Kernel& kernel, const std::vector<Array>& arguments) {
 }
 
 WatchedRun::WatchedRun(const Kernel& kernel, const std::vector<Array>& arguments, Watcher& watcher)
-    : run_task_(std::bind_front(&Interpreter::run_task, std::make_shared<Interpreter>(kernel, arguments, &watcher))) {}
+    : run_task_(std::bind_front(&Interpreter::run_task,
+                                std::make_shared<Interpreter>(kernel, arguments, &watcher))) {}
 
 }  // namespace sunward::tile

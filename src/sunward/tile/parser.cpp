@@ -193,8 +193,7 @@ class Parser {
     tokens_.expect_end();
     if (size.range.min < 1 || size.range.min > size.range.max ||
         kernel_.sizes.size() == kMaxSizes) {
-      throw InputError("a size goes from at least 1 upwards, and there are at most {}",
-                       kMaxSizes);
+      throw InputError("a size goes from at least 1 upwards, and there are at most {}", kMaxSizes);
     }
     kernel_.sizes.push_back(std::move(size));
   }

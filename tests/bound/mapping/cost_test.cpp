@@ -76,13 +76,15 @@ TEST(MappingProperty, EqualsTheSimulator) {
     const Study study = random_study(random);
     const Cost cost = cost_of(study.workload, study.architecture, study.mappings[0]);
     for (size_t level = 0; level < cost.levels.size(); ++level) {
-      for (size_t i = 0; i < study.workload.operands.size(); ++i) expect_simulated(study, cost, level, i);
+      for (size_t i = 0; i < study.workload.operands.size(); ++i)
+        expect_simulated(study, cost, level, i);
     }
   }
 }
 
 /// The least traffic for each buffer need, over every tile size and loop order.
-std::map<int64_t, int64_t> brute_force_curve(const Workload& workload, const Architecture& architecture) {
+std::map<int64_t, int64_t> brute_force_curve(const Workload& workload,
+                                             const Architecture& architecture) {
   std::map<int64_t, int64_t> least;
   Mapping mapping{"", {{0, Level::ones(), std::vector<int>(workload.axis_count())}}};
   Level& level = mapping.levels[0];
@@ -93,11 +95,14 @@ std::map<int64_t, int64_t> brute_force_curve(const Workload& workload, const Arc
       int64_t& traffic = least.try_emplace(cost.levels[0].buffer_bytes, INT64_MAX).first->second;
       traffic = std::min(traffic, cost.traffic_bytes());
     } while (std::ranges::next_permutation(level.order).found);
-    for (carry = 0; carry < workload.axis_count() && ++level.tiles[carry] > workload.sizes[carry]; ++carry)
+    for (carry = 0; carry < workload.axis_count() && ++level.tiles[carry] > workload.sizes[carry];
+         ++carry)
       level.tiles[carry] = 1;
   }
   int64_t best = INT64_MAX;
-  std::erase_if(least, [&](const auto& point) { return point.second >= std::exchange(best, std::min(best, point.second)); });
+  std::erase_if(least, [&](const auto& point) {
+    return point.second >= std::exchange(best, std::min(best, point.second));
+  });
   return least;
 }
 
@@ -108,7 +113,8 @@ TEST(MappingProperty, TheSearchFindsWhatBruteForceDoes) {
     const Workload workload = random_study(random).workload;
     const Search found = search(workload, architecture);
     std::map<int64_t, int64_t> curve;
-    for (const auto& [mapping, cost] : found.curve) curve[cost.levels[0].buffer_bytes] = cost.traffic_bytes();
+    for (const auto& [mapping, cost] : found.curve)
+      curve[cost.levels[0].buffer_bytes] = cost.traffic_bytes();
     const std::map<int64_t, int64_t> expected = brute_force_curve(workload, architecture);
     EXPECT_TRUE(found.is_exhaustive);
     EXPECT_EQ(curve, expected) << workload.operands[1].text;
@@ -121,7 +127,8 @@ TEST(Mapping, ACoarseSearchComesCloseToTheWholeOne) {
   const Architecture architecture{{{"buffer", 50'000}}};
   const Search coarse = search(workload, architecture, 20'000);
   EXPECT_FALSE(coarse.is_exhaustive);
-  EXPECT_EQ(coarse.best.cost.traffic_bytes(), search(workload, architecture).best.cost.traffic_bytes());
+  EXPECT_EQ(coarse.best.cost.traffic_bytes(),
+            search(workload, architecture).best.cost.traffic_bytes());
 }
 
 TEST(MappingProperty, TheCacheAwareBoundNeverExceedsTheBestMapping) {
@@ -138,7 +145,8 @@ TEST(MappingProperty, TheCacheAwareBoundNeverExceedsTheBestMapping) {
         "y: f32[m < {1}, n < {2}] = sum(t < {4}, k < {3}) x[{5} * m + t, k] * w[t, k, n]\n",
         (stride * m) + taps, m, n, k, taps, stride));
     const LevelTraffic bound = compute_bound(graph, machine, CacheState::cold).traffic.back();
-    const Workload workload = workload_of(fmt::format("y[m,n] += x[{}m+t,k] * w[t,k,n]", stride), {m, n, taps, k});
+    const Workload workload =
+        workload_of(fmt::format("y[m,n] += x[{}m+t,k] * w[t,k,n]", stride), {m, n, taps, k});
     const Search found = search(workload, {{{"cache", machine.memories[0].bytes}}}, 20'000);
     ASSERT_TRUE(found.best.cost.fits());
     EXPECT_LE(bound.cache_aware_bytes, found.best.cost.traffic_bytes()) << trial;

@@ -27,7 +27,8 @@ class Simulator {
         if (axes_[axis]) loops_.push_back({axis, own.tiles[axis], own.spatial[axis]});
       }
     }
-    for (int axis = 0; axis < workload.axis_count(); ++axis) box_.emplace_back(0, workload.sizes[axis]);
+    for (int axis = 0; axis < workload.axis_count(); ++axis)
+      box_.emplace_back(0, workload.sizes[axis]);
     walk(0);
   }
 

@@ -7,7 +7,8 @@ namespace {
 
 /// It looks at the outermost buffer that both use, and where `own` has more traffic.
 std::optional<Difference> difference_from(const Found& best, const Found& own) {
-  for (size_t level = 0; level < std::min(best.cost.levels.size(), own.cost.levels.size()); ++level) {
+  for (size_t level = 0; level < std::min(best.cost.levels.size(), own.cost.levels.size());
+       ++level) {
     const LevelCost& ours = own.cost.levels[level];
     const LevelCost& theirs = best.cost.levels[level];
     if (best.mapping.levels[level].buffer != own.mapping.levels[level].buffer) break;
@@ -28,7 +29,8 @@ std::vector<Ranked> rank(const Study& study) {
   std::vector<Ranked> ranked;
   for (const Mapping& mapping : study.mappings)
     ranked.push_back({{mapping, cost_of(study.workload, study.architecture, mapping)}});
-  std::ranges::stable_sort(ranked, is_better, [](const Ranked& each) -> const Cost& { return each.found.cost; });
+  std::ranges::stable_sort(ranked, is_better,
+                           [](const Ranked& each) -> const Cost& { return each.found.cost; });
   for (Ranked& each : ranked) each.difference = difference_from(ranked[0].found, each.found);
   return ranked;
 }

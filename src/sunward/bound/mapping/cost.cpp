@@ -1,6 +1,7 @@
 // A tile of an operand stays put during the loops inside the innermost loop that changes it, and
 // comes again for each step of every other loop outside that one. With ragged tiles, which loop
-// that is differs from tile to tile, so the tiles of each axis are grouped by size and by that loop.
+// that is differs from tile to tile, so the tiles of each axis are grouped by size and by that
+// loop.
 
 #include "sunward/bound/mapping/cost.h"
 
@@ -200,7 +201,8 @@ class Model {
     for (int loop = first; loop < loops_; ++loop) {
       if (loop != first && (loops >> loop & 1U) == 0) continue;
       int64_t bytes = size_of(operand.type);
-      for (const Subscript& subscript : operand.subscripts) bytes *= values_in_tiles(subscript, loop);
+      for (const Subscript& subscript : operand.subscripts)
+        bytes *= values_in_tiles(subscript, loop);
       cost.read_bytes += (bytes - counted) * visits(lacking, loop);
       counted = bytes;
       last = loop;

@@ -37,7 +37,9 @@ class EinsumReader {
                      rest_.empty() ? "at its end" : "before " + quote(rest_));
   }
 
-  void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size())); }
+  void skip_spaces() {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+  }
 
   bool take(std::string_view token) {
     skip_spaces();
@@ -99,7 +101,8 @@ class EinsumReader {
   }
 
   void add_subscript(Operand& operand, const Subscript& added) const {
-    if (std::ranges::count(operand.subscripts, added) > 0 && !added.terms.empty()) return;  // A diagonal.
+    if (std::ranges::count(operand.subscripts, added) > 0 && !added.terms.empty())
+      return;  // A diagonal.
     for (const Subscript::Term& term : added.terms) {
       if (operand.axes[term.axis]) {
         throw InputError("{} uses {} in two different places; only a diagonal such as A[i,i] may",
@@ -136,8 +139,9 @@ void check_result(const Workload& workload, const std::vector<Operand>& operands
     throw InputError("the result {} has a window; only what is read may", quote(result.text));
   if (std::ranges::count(operands, result.tensor, &Operand::tensor) > 1 ||
       std::ranges::count(workload.operands, result.tensor, &Operand::tensor) > 0) {
-    throw InputError("{} is used before this statement has written it; give the result its own name",
-                     quote(result.tensor));
+    throw InputError(
+        "{} is used before this statement has written it; give the result its own name",
+        quote(result.tensor));
   }
 }
 

@@ -10,7 +10,8 @@ Architecture architecture_of(const Machine& machine, DType type) {
                             .flops_per_second = bound::peak_flops(machine, type)};
   for (size_t level = machine.memories.size() - 1; level-- > 0;) {
     const Memory& memory = machine.memories[level];
-    architecture.buffers.push_back({memory.name, memory.bytes, memory.count, memory.bytes_per_second});
+    architecture.buffers.push_back(
+        {memory.name, memory.bytes, memory.count, memory.bytes_per_second});
   }
   return architecture;
 }

@@ -20,7 +20,8 @@ constexpr std::ptrdiff_t kReach = 48;
 bool is_in_a_window(const Workload& workload, int axis) {
   for (const Operand& operand : workload.operands) {
     for (const auto& [terms] : operand.subscripts) {
-      if (terms.size() > 1 && std::ranges::count(terms, axis, &Subscript::Term::axis) > 0) return true;
+      if (terms.size() > 1 && std::ranges::count(terms, axis, &Subscript::Term::axis) > 0)
+        return true;
     }
   }
   return false;
@@ -45,7 +46,8 @@ Sizes thinned(const Sizes& tiles, size_t count) {
   if (tiles.size() <= count) return tiles;
   Sizes kept;
   for (size_t i = 0; i + 1 < count; ++i) {
-    const double wanted = std::pow(static_cast<double>(tiles.back()), static_cast<double>(i) / static_cast<double>(count - 1));
+    const double wanted = std::pow(static_cast<double>(tiles.back()),
+                                   static_cast<double>(i) / static_cast<double>(count - 1));
     kept.push_back(*std::ranges::lower_bound(tiles, std::llround(wanted)));
   }
   kept.push_back(tiles.back());
@@ -60,7 +62,8 @@ std::vector<Order> useful_orders(const Workload& workload, bool& is_exhaustive) 
   std::map<std::pair<uint64_t, bool>, Order> by_users;
   for (int axis = 0; axis < workload.axis_count(); ++axis) {
     std::bitset<kMaxOperands> users;
-    for (size_t i = 0; i < workload.operands.size(); ++i) users[i] = workload.operands[i].axes[axis];
+    for (size_t i = 0; i < workload.operands.size(); ++i)
+      users[i] = workload.operands[i].axes[axis];
     by_users[{users.to_ullong(), shareable[axis]}].push_back(axis);
   }
   std::vector<Order> groups;
@@ -102,22 +105,27 @@ std::vector<PerAxis> spreads(const Workload& workload, int64_t copies) {
 /// Finds the innermost level of a mapping whose other levels are settled.
 class LevelSearch {
  public:
-  LevelSearch(const Workload& workload, const Architecture& architecture, Mapping outer, Search& result)
-      : workload_(workload), architecture_(architecture), trial_(std::move(outer)), result_(result),
+  LevelSearch(const Workload& workload, const Architecture& architecture, Mapping outer,
+              Search& result)
+      : workload_(workload),
+        architecture_(architecture),
+        trial_(std::move(outer)),
+        result_(result),
         orders_(useful_orders(workload, result.is_exhaustive)) {
     const int buffer = static_cast<int>(trial_.levels.size());
     const PerAxis extents = buffer == 0 ? workload.sizes : trial_.levels.back().tiles;
     for (int axis = 0; axis < workload.axis_count(); ++axis) {
- tiles_.push_back(useful_tiles(extents[axis], is_in_a_window(workload, axis)));
- if (tiles_.back().size() > kMostSizes) result.is_exhaustive = false;
-}
+      tiles_.push_back(useful_tiles(extents[axis], is_in_a_window(workload, axis)));
+      if (tiles_.back().size() > kMostSizes) result.is_exhaustive = false;
+    }
     const int64_t outer_copies = buffer == 0 ? 1 : architecture.buffers[buffer - 1].count;
     spreads_ = spreads(workload, architecture.buffers[buffer].count / outer_copies);
     trial_.levels.push_back({buffer});
   }
 
   Found run(int64_t effort) {
-    const std::vector<Sizes> grid = grid_within(static_cast<double>(effort) / static_cast<double>(orders_.size() * spreads_.size()));
+    const std::vector<Sizes> grid = grid_within(
+        static_cast<double>(effort) / static_cast<double>(orders_.size() * spreads_.size()));
     for (const PerAxis& spread : spreads_) {
       level().spatial = spread;
       walk(grid, 0);
@@ -142,7 +150,8 @@ class LevelSearch {
     for (size_t count = kMostSizes;; count -= std::max<size_t>(count / 16, 1)) {
       std::vector<Sizes> grid;
       double total = 1;
-      for (const Sizes& tiles : tiles_) total *= static_cast<double>(grid.emplace_back(thinned(tiles, count)).size());
+      for (const Sizes& tiles : tiles_)
+        total *= static_cast<double>(grid.emplace_back(thinned(tiles, count)).size());
       if (total <= points) return grid;
       if (count > 2) continue;
       for (auto axis = grid.rbegin(); axis != grid.rend() && total > points; ++axis) {
@@ -207,7 +216,9 @@ class LevelSearch {
   void add_to_front(const Cost& cost) {
     const int64_t bytes = cost.levels[0].buffer_bytes;
     auto larger = front_.upper_bound(bytes);
-    if (larger != front_.begin() && std::prev(larger)->second.cost.traffic_bytes() <= cost.traffic_bytes()) return;
+    if (larger != front_.begin() &&
+        std::prev(larger)->second.cost.traffic_bytes() <= cost.traffic_bytes())
+      return;
     while (larger != front_.end() && larger->second.cost.traffic_bytes() >= cost.traffic_bytes())
       larger = front_.erase(larger);
     front_[bytes] = {trial_, cost};
@@ -227,7 +238,8 @@ class LevelSearch {
 }  // namespace
 
 Search search(const Workload& workload, const Architecture& architecture, int64_t effort) {
-  Search result{.is_exhaustive = architecture.buffers.size() == 1 && architecture.buffers[0].count == 1};
+  Search result{.is_exhaustive =
+                    architecture.buffers.size() == 1 && architecture.buffers[0].count == 1};
   for (size_t buffer = 0; buffer < architecture.buffers.size(); ++buffer) {
     // Until the innermost level has spread the work, the time of arithmetic would hide all else.
     Architecture weighed = architecture;

@@ -22,6 +22,7 @@ struct Search {
 
 /// Every level keeps every tensor. Levels are settled one at a time from the outside in, each with
 /// about `effort` mappings on a grid, and then by changing two axes at a time.
-Search search(const Workload& workload, const Architecture& architecture, int64_t effort = 1'000'000);
+Search search(const Workload& workload, const Architecture& architecture,
+              int64_t effort = 1'000'000);
 
 }  // namespace sunward::mapping

@@ -35,7 +35,8 @@ PerAxis read_per_axis(const Workload& workload, const Fields& fields) {
 
 DType read_type(const Fields& fields, std::string_view key) {
   const std::optional<DType> type = parse_dtype(fields.text(key));
-  fields.require(type && bits_of(*type) >= 8, key, "a type of whole bytes, such as f32, bf16 or i8");
+  fields.require(type && bits_of(*type) >= 8, key,
+                 "a type of whole bytes, such as f32, bf16 or i8");
   return type.value_or(DType::f32);
 }
 
@@ -62,7 +63,8 @@ Workload read_workload(const Fields& fields) {
   workload.sizes = read_per_axis(workload, fields.section("sizes"));
   for (int axis = 0; axis < workload.axis_count(); ++axis) {
     if (workload.sizes[axis] == 0)
-      refuse(fields.at("sizes").source(), fmt::format("sizes lacks the axis {}", quote(workload.axes[axis])));
+      refuse(fields.at("sizes").source(),
+             fmt::format("sizes lacks the axis {}", quote(workload.axes[axis])));
   }
   for (const Statement& statement : workload.statements) {
     double points = 1;
@@ -83,7 +85,8 @@ Buffer read_buffer(const Fields& fields) {
 Architecture read_architecture(const Fields& fields, const Workload& workload,
                                const MachineFinder& find_machine) {
   fields.allow_only({"machine", "buffer_bytes", "level", "bytes_per_second", "flops_per_second"});
-  if (fields.has("machine") ? fields.table().size() > 1 : fields.has("buffer_bytes") == fields.has("level")) {
+  if (fields.has("machine") ? fields.table().size() > 1
+                            : fields.has("buffer_bytes") == fields.has("level")) {
     refuse(fields.table().source(),
            "give one of buffer_bytes, [[architecture.level]] or, with nothing else, machine");
   }
@@ -131,14 +134,16 @@ class MappingReader {
 
  private:
   bool has_level_sections(const Fields& fields) const {
-    if (fields.has("tiles") || fields.has("order") || fields.table().size() <= (fields.has("name") ? 1 : 0))
+    if (fields.has("tiles") || fields.has("order") ||
+        fields.table().size() <= (fields.has("name") ? 1 : 0))
       return false;
     std::vector<std::string> names;
     for (const Buffer& buffer : buffers_) names.push_back(quote(buffer.name));
     for (const auto& [key, value] : fields.table()) {
       if (key == "name" || std::ranges::count(buffers_, key.str(), &Buffer::name) > 0) continue;
-      refuse(key.source(), fmt::format("{} is not a level; give tiles and order, or a section for {}",
-                                       quote(key), fmt::join(names, " or ")));
+      refuse(key.source(),
+             fmt::format("{} is not a level; give tiles and order, or a section for {}", quote(key),
+                         fmt::join(names, " or ")));
     }
     return true;
   }
@@ -183,11 +188,13 @@ class MappingReader {
     PerAxis ways = read_per_axis(workload_, fields.section("spatial"));
     double copies = 1;
     for (int64_t& way : ways) copies *= static_cast<double>(way = std::max<int64_t>(way, 1));
-    const int64_t outer = mapping_.levels.empty() ? 1 : buffers_[mapping_.levels.back().buffer].count;
+    const int64_t outer =
+        mapping_.levels.empty() ? 1 : buffers_[mapping_.levels.back().buffer].count;
     const int64_t most = std::max<int64_t>(buffers_[buffer].count / outer, 1);
-    fields.require(copies <= static_cast<double>(most), "spatial",
-                   fmt::format("at most {} when multiplied: the copies of {} that share the level outside",
-                               most, quote(buffers_[buffer].name)));
+    fields.require(
+        copies <= static_cast<double>(most), "spatial",
+        fmt::format("at most {} when multiplied: the copies of {} that share the level outside",
+                    most, quote(buffers_[buffer].name)));
     return ways;
   }
 
@@ -203,7 +210,8 @@ class MappingReader {
     for (size_t i = 0; i < workload_.operands.size(); ++i) {
       const Operand& operand = workload_.operands[i];
       if (operand.is_intermediate && level.bypassed[i])
-        fields.require(false, "keep", fmt::format("a list with the intermediate {}", operand.tensor));
+        fields.require(false, "keep",
+                       fmt::format("a list with the intermediate {}", operand.tensor));
     }
     if (!spreads_only_shared_loops(workload_, level))
       fields.require(false, "spatial", "on the leading loops that all statements share");
@@ -233,7 +241,8 @@ std::string level_text(const Workload& workload, const Level& level) {
     if (level.spatial[axis] > 1)
       spatial.push_back(fmt::format("{} = {}", workload.axes[axis], level.spatial[axis]));
   }
-  std::string text = fmt::format("tiles = {{ {} }}\norder = [{}]\n", fmt::join(tiles, ", "), fmt::join(order, ", "));
+  std::string text = fmt::format("tiles = {{ {} }}\norder = [{}]\n", fmt::join(tiles, ", "),
+                                 fmt::join(order, ", "));
   if (!spatial.empty()) text += fmt::format("spatial = {{ {} }}\n", fmt::join(spatial, ", "));
   if (level.bypassed.none()) return text;
   std::set<std::string> kept;
@@ -251,7 +260,8 @@ Study parse_study(std::string_view text, const MachineFinder& find_machine) {
   if (fields.has("version")) fields.require_version(kVersion);
   fields.allow_only({"version", "workload", "architecture", "mapping"});
   Study study{read_workload(fields.section("workload"))};
-  study.architecture = read_architecture(fields.section("architecture"), study.workload, find_machine);
+  study.architecture =
+      read_architecture(fields.section("architecture"), study.workload, find_machine);
   if (!fields.has("mapping")) return study;
   MappingReader reader(study);
   if (fields.at("mapping").is_array_of_tables()) {

@@ -12,7 +12,17 @@ namespace sunward::syntax {
 constexpr int kMaxNesting = 1000;
 
 /// How tightly operators bind, loosest first, as in Python.
-enum class Binding : uint8_t { either, both, negation, comparison, exclusive, sum, product, sign, atom };
+enum class Binding : uint8_t {
+  either,
+  both,
+  negation,
+  comparison,
+  exclusive,
+  sum,
+  product,
+  sign,
+  atom
+};
 
 /// A formula as it was written. Indices, conditions and values share this one grammar.
 struct Phrase {
