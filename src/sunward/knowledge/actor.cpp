@@ -14,7 +14,7 @@ constexpr double kModelledLoss = 1.1;
 
 constexpr double kNearLimit = 1.05;
 constexpr int kPatience = 12;
-constexpr double kSmallestWorth = 1e-4;
+constexpr double kSmallestWorth = 3e-5;
 
 }  // namespace
 
