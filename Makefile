@@ -30,7 +30,7 @@ ON_DEBIAN = $(if $(shell grep -x ID=debian /etc/os-release),chromium linux-perf)
 # Folders are listed too, so that removing a file counts as a change.
 INSTALLED_FROM := CMakeLists.txt pyproject.toml \
   $(shell find $(wildcard cmake python src) -name __pycache__ -prune -o -print)
-CODE_FOLDERS := $(wildcard examples python src tests)
+CODE_FOLDERS := $(wildcard bench examples python src tests)
 FORMATTED = $(shell find $(CODE_FOLDERS) -name '*.cpp' -o -name '*.h' -o -name '*.c')
 
 .PHONY: all demo test test-full starter-store lint format sanitize bench gpu-bundle gpu-check clean

@@ -3,7 +3,7 @@
     python bench/learning.py FOLDER                  # the comparisons in docs/knowledge.md
     python bench/learning.py FOLDER --write-starter  # only the training table, as the starter store
 
-Tables are kept in FOLDER, so a second run only replays. The benchmark's models are never trained on.
+Tables are kept in FOLDER, so a second run only replays. No benchmark model is ever trained on.
 """
 
 import argparse

@@ -29,7 +29,9 @@ int run(int argc, char** argv) {
     options.target = find_target(target);
     ImportOptions sizes;
     for (const auto& [name, size] : dims) sizes.dims[name] = {size, size};
-    for (const Landscape& landscape : measure(import_onnx(file, sizes), file.stem(), options, points)) std::cout << table_line(landscape);
+    for (const Landscape& landscape :
+         measure(import_onnx(file, sizes), file.stem(), options, points))
+      std::cout << table_line(landscape);
   });
 
   CLI::App* replaying = app.add_subcommand("replay", "Compare policies");
@@ -41,7 +43,8 @@ int run(int argc, char** argv) {
   starting->add_option("TABLE", file)->required();
   starting->callback([&] {
     for (const Landscape& landscape : read_table(file)) {
-      for (const std::vector<knowledge::Trial>& trials : training_trials(landscape)) std::cout << knowledge::starter_line(trials);
+      for (const std::vector<knowledge::Trial>& trials : training_trials(landscape))
+        std::cout << knowledge::starter_line(trials);
     }
   });
   CLI11_PARSE(app, argc, argv);

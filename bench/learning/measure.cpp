@@ -15,7 +15,8 @@ constexpr size_t kLeaders = 6;
 /// Measures the default's neighbours, and then those of the best point that has not been expanded.
 class Survey {
  public:
-  Survey(const Problem& problem, Landscape landscape) : problem_(problem), landscape_(std::move(landscape)) {
+  Survey(const Problem& problem, Landscape landscape)
+      : problem_(problem), landscape_(std::move(landscape)) {
     landscape_.points = {{landscape_.start.schedule}};
   }
 
@@ -47,7 +48,8 @@ class Survey {
     for (Point& point : points) {
       for (const knowledge::Move& move : moves_from(problem_, point.schedule)) {
         const auto found = std::ranges::find(points, move.schedule, &Point::schedule);
-        if (found != points.end()) point.moves.emplace_back(found - points.begin(), move.modelled_ratio);
+        if (found != points.end())
+          point.moves.emplace_back(found - points.begin(), move.modelled_ratio);
       }
     }
     return landscape_;
@@ -67,16 +69,20 @@ class Surveyor {
         plan_(make_plan(graph, setup.hardware.threads)),
         compiler_(plan_, setup.hardware, *setup.backend),
         defaults_(compiler_.initial({})),
-        meanings_(trace_steps(workload_.reference, compiler_.results(defaults_, compiler_.assemble(defaults_), workload_.reference))),
+        meanings_(trace_steps(
+            workload_.reference,
+            compiler_.results(defaults_, compiler_.assemble(defaults_), workload_.reference))),
         venue_(find_venues(setup, 1e12, /*has_model=*/true).first),
         judge_(workload_, meanings_, venue_) {
-    const BuiltBounds bounds(workload_, {}, meanings_, setup.machine ? *setup.machine : host_machine(1), CacheState::warm);
+    const BuiltBounds bounds(workload_, {}, meanings_,
+                             setup.machine ? *setup.machine : host_machine(1), CacheState::warm);
     const std::vector<double> seconds = median_by_step(race(defaults_, 11).incumbent);
     total_ = std::accumulate(seconds.begin(), seconds.end(), 0.0);
     for (const Kind& kind : kinds_of(compiler_, defaults_, seconds, bounds, setup, venue_.timing)) {
       if (kind.seconds < kSmallestShare * total_) continue;
       steps_.push_back(kind.steps);
-      surveys_.emplace_back(compiler_.problem(kind.steps[0]), Landscape{name, static_cast<const knowledge::Subject&>(kind)});
+      surveys_.emplace_back(compiler_.problem(kind.steps[0]),
+                            Landscape{name, static_cast<const knowledge::Subject&>(kind)});
     }
   }
 
@@ -103,21 +109,28 @@ class Surveyor {
 
  private:
   Judge::Race race(const Build& challenger, int rounds) const {
-    Judge::Race result = judge_.race(compiler_.assemble(defaults_), compiler_.assemble(challenger), {}, rounds, {}).value();
+    Judge::Race result =
+        judge_.race(compiler_.assemble(defaults_), compiler_.assemble(challenger), {}, rounds, {})
+            .value();
     if (result.crash) throw Error("a race {}", *result.crash);
     return result;
   }
 
-  void time(const std::map<size_t, size_t>& chosen, double Point::*result, double seconds) {
+  void time(const std::map<size_t, size_t>& chosen, double Point::* result, double seconds) {
     if (chosen.empty()) return;
     std::map<size_t, Schedule> changes;
     for (const auto& [survey, point] : chosen) {
-      for (const size_t step : steps_[survey]) changes[step] = surveys_[survey].point(point).schedule;
+      for (const size_t step : steps_[survey])
+        changes[step] = surveys_[survey].point(point).schedule;
     }
-    const Judge::Race times = race(compiler_.with(defaults_, changes, {}), static_cast<int>(std::clamp<double>(seconds / (2 * total_), 11, 151)));
+    const Judge::Race times =
+        race(compiler_.with(defaults_, changes, {}),
+             static_cast<int>(std::clamp<double>(seconds / (2 * total_), 11, 151)));
     for (const auto& [survey, point] : chosen) {
       surveys_[survey].point(point).*result =
-          paired_ratio(total_by_round(times.challenger, steps_[survey]), total_by_round(times.incumbent, steps_[survey])).median;
+          paired_ratio(total_by_round(times.challenger, steps_[survey]),
+                       total_by_round(times.incumbent, steps_[survey]))
+              .median;
     }
   }
 
@@ -135,7 +148,8 @@ class Surveyor {
 
 }  // namespace
 
-std::vector<Landscape> measure(const Graph& graph, const std::string& name, const OptimizeOptions& options, size_t points) {
+std::vector<Landscape> measure(const Graph& graph, const std::string& name,
+                               const OptimizeOptions& options, size_t points) {
   const Setup setup = make_setup(options, threads_for(options));
   return Surveyor(graph, setup, name).run(points);
 }

@@ -24,13 +24,19 @@ double time_of(const Point& point) { return point.confirmed > 0 ? point.confirme
 
 size_t best_point(const Landscape& landscape) {
   const auto& points = landscape.points;
-  return std::ranges::min_element(points, {}, [](const Point& point) { return point.confirmed > 0 ? point.confirmed : std::max(point.ratio, 1.0); }) - points.begin();
+  return std::ranges::min_element(points, {},
+                                  [](const Point& point) {
+                                    return point.confirmed > 0 ? point.confirmed
+                                                               : std::max(point.ratio, 1.0);
+                                  }) -
+         points.begin();
 }
 
 Trial trial_of(const Landscape& landscape, size_t from, size_t to, double noise) {
   const Point& before = landscape.points[from];
   const Point& after = landscape.points[to];
-  Trial trial{landscape.start.state, knowledge::action_between(before.schedule, after.schedule), before.schedule, after.schedule};
+  Trial trial{landscape.start.state, knowledge::action_between(before.schedule, after.schedule),
+              before.schedule, after.schedule};
   trial.state.gap *= time_of(before);
   trial.ratio = time_of(after) / time_of(before) * noise;
   trial.outcome = trial.ratio < kClearGain ? knowledge::Outcome::kept : knowledge::Outcome::dropped;
@@ -45,12 +51,14 @@ struct Walk {
 
   std::vector<knowledge::Move> moves() const {
     std::vector<knowledge::Move> all;
-    for (const auto& [to, modelled] : landscape.points[at].moves) all.push_back({landscape.points[to].schedule, modelled});
+    for (const auto& [to, modelled] : landscape.points[at].moves)
+      all.push_back({landscape.points[to].schedule, modelled});
     return all;
   }
 
   Trial attempt(const Schedule& schedule, std::mt19937& random) {
-    const size_t to = std::ranges::find(landscape.points, schedule, &Point::schedule) - landscape.points.begin();
+    const size_t to =
+        std::ranges::find(landscape.points, schedule, &Point::schedule) - landscape.points.begin();
     Trial trial = trial_of(landscape, at, to, std::lognormal_distribution(0.0, kNoise)(random));
     subject.tried.insert(schedule.text());
     ++subject.misses;
@@ -63,7 +71,9 @@ struct Walk {
   }
 
   double time() const { return time_of(landscape.points[at]); }
-  bool is_near_best() const { return time() <= kNear * time_of(landscape.points[best_point(landscape)]); }
+  bool is_near_best() const {
+    return time() <= kNear * time_of(landscape.points[best_point(landscape)]);
+  }
 };
 
 enum class Order : uint8_t { actor, random, nearest_shape };
@@ -89,15 +99,21 @@ size_t copied_point(const Landscape& landscape, const std::vector<Landscape>& tr
   const knowledge::State& state = landscape.start.state;
   const Landscape& nearest = *std::ranges::min_element(training, {}, [&](const Landscape& other) {
     double distance = other.start.state.family == state.family ? 0 : 1000;
-    for (size_t i = 0; i < state.shape.size(); ++i) distance += std::abs(std::log2(state.shape.at(i) / other.start.state.shape.at(i)));
+    for (size_t i = 0; i < state.shape.size(); ++i)
+      distance += std::abs(std::log2(state.shape.at(i) / other.start.state.shape.at(i)));
     return distance;
   });
   const Schedule& wanted = nearest.points[best_point(nearest)].schedule;
-  return std::ranges::min_element(landscape.points, {}, [&](const Point& point) { return knob_distance(point.schedule, wanted); }) - landscape.points.begin();
+  return std::ranges::min_element(
+             landscape.points, {},
+             [&](const Point& point) { return knob_distance(point.schedule, wanted); }) -
+         landscape.points.begin();
 }
 
-/// The time over the best known after each trial, up to the first within 3%. A search that runs dry stays where it is.
-std::vector<double> search(const Contender& contender, const Landscape& landscape, const std::vector<Landscape>& training, int seed) {
+/// The time over the best known after each trial, up to the first within 3%. A search that runs dry
+/// stays where it is.
+std::vector<double> search(const Contender& contender, const Landscape& landscape,
+                           const std::vector<Landscape>& training, int seed) {
   constexpr size_t kMostTrials = 30;
   std::mt19937 random(seed);
   knowledge::Policy policy = contender.policy;
@@ -110,7 +126,8 @@ std::vector<double> search(const Contender& contender, const Landscape& landscap
     std::vector<Choice> choices = actor.rank(walk.subject, walk.moves());
     if (contender.order == Order::random) std::ranges::shuffle(choices, random);
     if (contender.order == Order::nearest_shape && excess.empty()) {
-      if (const size_t copy = copied_point(landscape, training); copy != 0) choices = {{landscape.points[copy].schedule}};
+      if (const size_t copy = copied_point(landscape, training); copy != 0)
+        choices = {{landscape.points[copy].schedule}};
     }
     if (!choices.empty()) walk.attempt(choices[0].schedule, random);
     excess.push_back(walk.time() / time_of(landscape.points[best_point(landscape)]));
@@ -118,8 +135,12 @@ std::vector<double> search(const Contender& contender, const Landscape& landscap
   return excess;
 }
 
-void compare(const std::vector<Contender>& contenders, const std::vector<Landscape>& training, const std::vector<Landscape>& kernels) {
-  fmt::print("\n| Policy, on {} kernels | Median trials | Mean trials, up to 30 | Arrived | Time over best after 3 trials |\n|---|--:|--:|--:|--:|\n", kernels.size());
+void compare(const std::vector<Contender>& contenders, const std::vector<Landscape>& training,
+             const std::vector<Landscape>& kernels) {
+  fmt::print(
+      "\n| Policy, on {} kernels | Median trials | Mean trials, up to 30 | Arrived | Time over "
+      "best after 3 trials |\n|---|--:|--:|--:|--:|\n",
+      kernels.size());
   for (const Contender& contender : kernels.empty() ? std::vector<Contender>() : contenders) {
     std::vector<size_t> counts;
     double trials = 0;
@@ -136,23 +157,31 @@ void compare(const std::vector<Contender>& contenders, const std::vector<Landsca
     }
     std::ranges::sort(counts);
     const auto runs = static_cast<double>(counts.size());
-    fmt::print("| {} | {} | {:.1f} | {:.0f}% | {:.3f} |\n", contender.name, counts[counts.size() / 2], trials / runs, 100 * arrived / runs, std::exp(early / runs));
+    fmt::print("| {} | {} | {:.1f} | {:.0f}% | {:.3f} |\n", contender.name,
+               counts[counts.size() / 2], trials / runs, 100 * arrived / runs,
+               std::exp(early / runs));
   }
 }
 
-/// Tunes one model to the end. Gives the trials and the speedup. Unsteered, every move of every kernel is tried.
-std::pair<double, double> tune_model(std::span<const Landscape> kernels, Beliefs beliefs, bool is_steered, int seed) {
+/// Tunes one model to the end. Gives the trials and the speedup. Unsteered, every move of every
+/// kernel is tried.
+std::pair<double, double> tune_model(std::span<const Landscape> kernels, Beliefs beliefs,
+                                     bool is_steered, int seed) {
   std::mt19937 random(seed);
   knowledge::Actor actor(beliefs, {.seed = static_cast<uint32_t>(seed)});
   std::vector<Walk> walks;
   for (const Landscape& landscape : kernels) walks.push_back({landscape});
-  const auto total = [&] { return std::accumulate(walks.begin(), walks.end(), 0.0, [](double sum, const Walk& walk) { return sum + walk.subject.seconds; }); };
+  const auto total = [&] {
+    return std::accumulate(walks.begin(), walks.end(), 0.0,
+                           [](double sum, const Walk& walk) { return sum + walk.subject.seconds; });
+  };
   const double start = total();
   int trials = 0;
   for (int before = -1; std::exchange(before, trials) != trials;) {
     for (Walk& walk : walks) {
       const std::vector<Choice> choices = actor.rank(walk.subject, walk.moves());
-      if (choices.empty() || (is_steered && worth_of(walk.subject, choices[0], total()) == 0)) continue;
+      if (choices.empty() || (is_steered && worth_of(walk.subject, choices[0], total()) == 0))
+        continue;
       beliefs.add(walk.attempt(choices[0].schedule, random));
       ++trials;
     }
@@ -162,16 +191,20 @@ std::pair<double, double> tune_model(std::span<const Landscape> kernels, Beliefs
 
 void compare_steering(const std::vector<Landscape>& table, const Beliefs& beliefs) {
   constexpr int kModelSeeds = 10;
-  fmt::print("\n| Model | Trials unsteered | Steered | Speedup unsteered | Steered |\n|---|--:|--:|--:|--:|\n");
+  fmt::print(
+      "\n| Model | Trials unsteered | Steered | Speedup unsteered | Steered "
+      "|\n|---|--:|--:|--:|--:|\n");
   for (auto first = table.begin(); first != table.end();) {
-    const auto last = std::find_if(first, table.end(), [&](const Landscape& one) { return one.model != first->model; });
+    const auto last = std::find_if(first, table.end(),
+                                   [&](const Landscape& one) { return one.model != first->model; });
     std::array<std::pair<double, double>, 2> means{};
     for (int run = 0; run < 2 * kModelSeeds; ++run) {
       const auto [trials, speedup] = tune_model({first, last}, beliefs, run % 2 == 1, run / 2);
       means.at(run % 2).first += trials / kModelSeeds;
       means.at(run % 2).second += speedup / kModelSeeds;
     }
-    fmt::print("| {} | {:.0f} | {:.0f} | {:.3f} | {:.3f} |\n", first->model, means[0].first, means[1].first, means[0].second, means[1].second);
+    fmt::print("| {} | {:.0f} | {:.0f} | {:.3f} | {:.3f} |\n", first->model, means[0].first,
+               means[1].first, means[0].second, means[1].second);
     first = last;
   }
 }
@@ -195,7 +228,8 @@ std::vector<std::vector<Trial>> training_trials(const Landscape& landscape) {
   std::vector<std::vector<Trial>> all;
   for (size_t at = 0; !landscape.points[at].moves.empty() && all.size() < 2;) {
     std::vector<Trial>& trials = all.emplace_back();
-    for (const auto& [to, modelled] : landscape.points[at].moves) trials.push_back(trial_of(landscape, at, to, 1));
+    for (const auto& [to, modelled] : landscape.points[at].moves)
+      trials.push_back(trial_of(landscape, at, to, 1));
     const auto best = std::ranges::min_element(trials, {}, &Trial::ratio);
     if (best->ratio * kNear > 1) break;
     at = landscape.points[at].moves[best - trials.begin()].first;
@@ -208,8 +242,11 @@ void replay(const std::vector<Landscape>& training, const std::vector<Landscape>
   const Beliefs trained = trained_on(training, false);
   const Beliefs causeless = trained_on(training, true);
   std::vector<Landscape> open;
-  std::ranges::copy_if(held_out, std::back_inserter(open), [](const Landscape& one) { return !Walk{one}.is_near_best(); });
-  fmt::print("Trained on {} kernels. Of {} held out, {} start more than 3% from their best. {} seeds.\n", training.size(), held_out.size(), open.size(), kSeeds);
+  std::ranges::copy_if(held_out, std::back_inserter(open),
+                       [](const Landscape& one) { return !Walk{one}.is_near_best(); });
+  fmt::print(
+      "Trained on {} kernels. Of {} held out, {} start more than 3% from their best. {} seeds.\n",
+      training.size(), held_out.size(), open.size(), kSeeds);
   compare({{"trained store", &trained},
            {"trained, without the cause", &causeless, {}, Order::actor, true},
            {"trained, without constraints", &trained, {.uses_constraints = false}},
@@ -218,7 +255,9 @@ void replay(const std::vector<Landscape>& training, const std::vector<Landscape>
            {"nearest shape's schedule, then empty", &empty, {}, Order::nearest_shape}},
           training, open);
   std::erase_if(open, [](const Landscape& one) { return one.start.state.family != "contraction"; });
-  compare({{"empty store", &empty}, {"empty, without the mapping model", &empty, {.uses_mapping_model = false}}}, training, open);
+  compare({{"empty store", &empty},
+           {"empty, without the mapping model", &empty, {.uses_mapping_model = false}}},
+          training, open);
   compare_steering(held_out, trained);
 }
 

@@ -97,7 +97,9 @@ def test_a_translation_is_accepted_once_it_matches(tmp_path):
 
 
 def test_a_translation_that_never_matches_is_not_written(tmp_path):
-    source = 'extern "C" void run(const float* x, float* y) { for (int i = 0; i < 256; ++i) y[i] = 3 * x[i]; }'
+    source = """extern "C" void run(const float* x, float* y) {
+      for (int i = 0; i < 256; ++i) y[i] = 3 * x[i];
+    }"""
     with serving(lambda _: f"```graph\n{SCALED}```") as server:
         done = call(PROGRAM, *translation(tmp_path, "f.cpp", source), *server.flags)
     assert (done.returncode, len(server.requests)) == (1, 4)

@@ -30,7 +30,7 @@ kernel (x: f32[4, 128], out y: f32[4, 32]):
     alloc ring: f32[2, 128] in shared
     def fetch(step):
       if step < 4:
-        async copy (run < 32 spread, c < 4 vector): ring[step % 2, 4 * run + c] = x[step, 4 * run + c]
+        async copy (t < 32 spread, c < 4 vector): ring[step % 2, 4 * t + c] = x[step, 4 * t + c]
       commit
     fetch(0)
     for step in 0..4:
