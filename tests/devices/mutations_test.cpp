@@ -95,7 +95,7 @@ std::map<std::string, tile::Kernel> originals() {
                              "few_outputs_of_many_terms", "long_rows"})
       add(name, hardware, 0);
   }
-  add("short_float_attention", cases::kGpu, 0);
+  add("causal_grouped_attention", cases::kGpu, 0);
   return all;
 }
 

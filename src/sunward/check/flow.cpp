@@ -11,7 +11,7 @@ using Effort = Prover::Effort;
 
 /// Past this many, strands of one value are merged. Past the second, the analysis gives up.
 constexpr size_t kFewStrands = 12;
-constexpr size_t kMostStrands = 512;
+constexpr size_t kMostStrands = 2048;
 constexpr size_t kDeepestFlow = 1000;
 
 Strand substituted(Strand strand, const Substitution& values) {
