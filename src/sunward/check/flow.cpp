@@ -1,6 +1,8 @@
 #include "sunward/check/flow.h"
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include "sunward/check/digits.h"
 
@@ -63,9 +65,19 @@ Strands without_repeats(const Strands& strands) {
   return kept;
 }
 
+/// Values that are just a choice, such as the depths of two loops, get one name for each extent.
+Strand with_common_name(Strand strand) {
+  const auto choice = std::ranges::find(strand.choices, strand.value, &Axis::index);
+  if (choice == strand.choices.end() || !choice->extent.is_constant()) return strand;
+  const Axis common{"$any" + choice->extent.text(), choice->extent};
+  if (uses(strand, common.name)) return strand;
+  const Substitution values{{std::exchange(*choice, common).name, common.index()}};
+  return substituted(std::move(strand), values);
+}
+
 std::vector<Strands> by_source(const Strands& strands) {
   std::vector<Strands> groups;
-  for (const Strand& strand : strands) {
+  for (const Strand& strand : strands | std::views::transform(with_common_name)) {
     const auto group = std::ranges::find_if(
         groups, [&](const Strands& old) { return have_one_source(old[0], strand); });
     (group == groups.end() ? groups.emplace_back() : *group).push_back(strand);
