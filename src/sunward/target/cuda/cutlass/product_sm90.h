@@ -6,7 +6,12 @@
 #include "product_common.h"
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>
+// The adapter brings the older GemmUniversal, which would make a convolution's kernel ambiguous.
+#ifdef SUNWARD_CONVOLUTION
+namespace cutlass::gemm::device { template <class Kernel, class = void> class GemmUniversalAdapter; }
+#else
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
+#endif
 #include <cutlass/gemm/group_array_problem_shape.hpp>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 #include <cutlass/conv/collective/collective_builder.hpp>

@@ -138,11 +138,13 @@ std::string finish_function(const Product& product) {
 KernelSource cutlass_source(const tile::LibraryGemm& call) {
   const Product& product = *call.cutlass;
   const std::string text = fmt::format(
-      "#include \"product_sm{0}.h\"\n\nnamespace sunward::own {{\n{1}\nstruct Product {{\n{2}{3}{4}"
-      "{5}\n{6}\n{7}}};\n}}\n\nSUNWARD_ENTRIES(sunward::sm{0}::Launcher, sunward::own::Product)\n",
+      "{8}#include \"product_sm{0}.h\"\n\nnamespace sunward::own {{\n{1}\nstruct Product {{\n"
+      "{2}{3}{4}{5}\n{6}\n{7}}};\n}}\n\n"
+      "SUNWARD_ENTRIES(sunward::sm{0}::Launcher, sunward::own::Product)\n",
       capability_of(product.architecture), simt::kIncludes, operand_lines(product),
       convolution_lines(product), tiling_lines(product), buffer_lines(call),
-      first_row_function(product), finish_function(product));
+      first_row_function(product), finish_function(product),
+      product.operation == gemm::Operation::conv2d ? "#define SUNWARD_CONVOLUTION\n" : "");
   return {.symbol = "cutlass_" + fingerprint(text).substr(0, 20),
           .text = text,
           .scratch_bytes = scratch_bytes(product),
