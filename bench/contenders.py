@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,13 @@ Call = Callable[[], Any]  # Runs the model once, and gives its outputs as a sequ
 TITLES = {
     "sunward": "Sunward",
     "onnxruntime": "ONNX Runtime",
+    "fused": "The same, optimised for transformers",
     "openvino": "OpenVINO",
     "compile": "torch.compile",
     "eager": "PyTorch eager",
 }
 NEED_PYTORCH_MODEL = {"compile", "eager"}
+PACKAGES = {"compile": "torch", "eager": "torch", "fused": "onnxruntime"}  # Else its own name.
 
 # By default glibc hands large blocks back to the kernel, and each call pays for page faults again.
 RETAINED_HEAP = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}"
@@ -72,6 +74,14 @@ def _sunward(job: Job, inputs: Inputs) -> Call:
 def _onnxruntime(job: Job, inputs: Inputs) -> Call:
     session = open_session(Path(job.onnx), job.threads)
     return lambda: session.run(None, inputs)
+
+
+def _onnxruntime_fused(job: Job, inputs: Inputs) -> Call:
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    fused = Path(job.folder) / "fused.onnx"
+    optimize_model(job.onnx, MODELS[job.name].transformer).save_model_to_file(str(fused))
+    return _onnxruntime(replace(job, onnx=str(fused)), inputs)
 
 
 def _openvino(job: Job, inputs: Inputs) -> Call:
@@ -119,6 +129,7 @@ def _torch_compile(job: Job, inputs: Inputs) -> Call:
 LOADERS: dict[str, Callable[[Job, Inputs], Call]] = {
     "sunward": _sunward,
     "onnxruntime": _onnxruntime,
+    "fused": _onnxruntime_fused,
     "openvino": _openvino,
     "compile": _torch_compile,
     "eager": _pytorch,

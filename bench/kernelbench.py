@@ -4,25 +4,31 @@ Each runs in a process of its own, in the mode that its file leaves it in. The e
 unless every problem gets a bound, and every one without random numbers compiles and matches. With
 --arch and no such GPU it need only compile, with no spills in a product or an attention kernel.
 On the CPU no time may beat the cache-aware bound for its algorithm: Sunward's, PyTorch eager's or,
-with --compile, torch.compile's. Run it with a retained heap, as bench/contenders.py sets one.
+with --compile, torch.compile's. They take turns, and each level's speedups are printed at the end.
+Run it with a retained heap, as bench/contenders.py sets one.
 """
 
 import argparse
 import contextlib
+import functools
 import importlib
 import json
 import multiprocessing
 import os
 import signal
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from statistics import geometric_mean, median
 from typing import Any
 
 import sunward
 from sunward._trace import files
 
-PEER_SECONDS = 0.1
+TURN_SECONDS = 0.02
+RACE_SECONDS = 1.0
+MOST_ROUNDS = 7
 # Imported once, since they take longer than most problems do.
 PRELOADED = ["torch", "torch._dynamo", "torch._inductor.compile_fx", "sunward._trace.pytorch"]
 
@@ -44,40 +50,66 @@ def summary(report: dict[str, Any]) -> dict[str, Any]:
     return found | {"spills": spills, "status": status}
 
 
-def fastest_seconds(model: Any, inputs: tuple[Any, ...]) -> float:
-    """The fastest of some calls, since that is the hardest on a bound."""
-    import torch
-
+def turn(call: Callable[[], Any]) -> list[float]:
     times: list[float] = []
-    with torch.no_grad():
-        while sum(times[1:]) < PEER_SECONDS:  # The first call may compile.
-            start = time.perf_counter()
-            model(*inputs)
-            times.append(time.perf_counter() - start)
-    return min(times)
+    while sum(times) < TURN_SECONDS:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
 
 
-def compiled_seconds(model: Any, inputs: tuple[Any, ...]) -> float:
+def take_turns(models: dict[str, Any], inputs: tuple[Any, ...]) -> list[dict[str, list[float]]]:
+    """The time of each call, by round and contender."""
     import torch
 
-    return fastest_seconds(torch.compile(model, dynamic=False), inputs)
+    calls = {name: functools.partial(model, *inputs) for name, model in models.items()}
+    rounds: list[dict[str, list[float]]] = []
+    with torch.no_grad():
+        for call in calls.values():
+            call()  # It may compile.
+        deadline = time.perf_counter() + RACE_SECONDS
+        while not rounds or (len(rounds) < MOST_ROUNDS and time.perf_counter() < deadline):
+            order = list(calls)[:: -1 if len(rounds) % 2 else 1]
+            rounds.append({name: turn(calls[name]) for name in order})
+    return rounds
 
 
-def against_bounds(
-    report: dict[str, Any], model: Any, inputs: tuple[Any, ...], options: argparse.Namespace
+def race(
+    fast: Any, model: Any, inputs: tuple[Any, ...], options: argparse.Namespace
 ) -> dict[str, Any]:
-    bounds = sunward.bound(model, *inputs).to_dict()["seconds"]
-    # Winograd convolution has a bound of its own.
-    is_direct = report["bound_seconds"] == report["direct_bound_seconds"]
-    shares = {
-        "sunward": (bounds["cache_aware"] if is_direct else report["bound_seconds"])
-        / report["seconds"],
-        "eager": bounds["cache_aware"] / fastest_seconds(model, inputs),
-    }
+    import torch
+
+    peers = {"eager": model}
     if options.compile:
-        shares["compile"] = bounds["cache_aware"] / compiled_seconds(model, inputs)
+        peers["compile"] = torch.compile(model, dynamic=False)
+    rounds = take_turns({"sunward": fast} | peers, inputs)
+    speedups = {
+        name: median(median(times[name]) / median(times["sunward"]) for times in rounds)
+        for name in peers
+    }
+    bounds = sunward.bound(model, *inputs).to_dict()["seconds"]
+    floors = dict.fromkeys(rounds[0], bounds["cache_aware"])
+    # A rewrite that does less work has a bound of its own.
+    if fast.report["bound_seconds"] != fast.report["direct_bound_seconds"]:
+        floors["sunward"] = fast.report["bound_seconds"]
+    # The fastest call is the hardest on a bound.
+    shares = {name: floors[name] / min(min(times[name]) for times in rounds) for name in floors}
     beaten = {"status": "beats its bound"} if max(shares.values()) > 1 else {}
-    return {"bounds": bounds, "shares_of_bound": shares} | beaten
+    return {"speedups": speedups, "bounds": bounds, "shares_of_bound": shares} | beaten
+
+
+def level_summary(problems: list[dict[str, Any]]) -> dict[str, Any]:
+    """A problem that was not raced counts as 1x, since its user stays with PyTorch."""
+    found: dict[str, Any] = {"statuses": Counter(problem["status"] for problem in problems)}
+    for peer in sorted({name for problem in problems for name in problem.get("speedups", {})}):
+        ratios = [problem.get("speedups", {}).get(peer, 1.0) for problem in problems]
+        found[peer] = {
+            "geometric_mean": geometric_mean(ratios),
+            "median": median(ratios),
+            "slower": sum(ratio < 1 for ratio in ratios),
+        }
+    return found
 
 
 def attempt(path: Path, options: argparse.Namespace) -> dict[str, Any]:
@@ -85,13 +117,13 @@ def attempt(path: Path, options: argparse.Namespace) -> dict[str, Any]:
     start = time.perf_counter()
     try:
         model, inputs, _ = files.load(str(path))
-        report = sunward.optimize(
+        fast = sunward.optimize(
             model, *inputs, budget=options.budget, target=options.target, arch=options.arch
-        ).report
-        assert report is not None
-        found |= summary(report)
+        )
+        assert fast.report is not None
+        found |= summary(fast.report)
         if options.target == "cpu":
-            found |= against_bounds(report, model, inputs, options)
+            found |= race(fast, model, inputs, options)
     except sunward.Error as error:
         found["message"] = str(error)
         with contextlib.suppress(sunward.Error):
@@ -138,12 +170,12 @@ def main() -> None:
     for name in PRELOADED:
         importlib.import_module(name)
     importlib.import_module("sunward._trace.aten").decompositions()
-    statuses = []
+    levels: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for path in paths:
-        found = attempt_apart(path, options)
-        print(json.dumps(found), flush=True)
-        statuses.append(found["status"])
-    print(json.dumps({status: statuses.count(status) for status in sorted(set(statuses))}))
+        levels[path.parent.name].append(attempt_apart(path, options))
+        print(json.dumps(levels[path.parent.name][-1]), flush=True)
+    print(json.dumps({level: level_summary(problems) for level, problems in levels.items()}))
+    statuses = [problem["status"] for problems in levels.values() for problem in problems]
     passing = {"matches", "random"} | ({"only compiled"} if options.arch else set())
     raise SystemExit(0 if set(statuses) <= passing else 1)
 

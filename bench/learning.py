@@ -42,7 +42,7 @@ def _encoder(width: int, tokens: int) -> Example:
 
 # Their weights are random, which changes no time.
 TRAINING: dict[str, Callable[[], Example]] = {
-    "resnet18": lambda: _vision("resnet18"),
+    "vgg11": lambda: (torchvision.models.vgg11().features, torch.randn(1, 3, 96, 96)),
     "mnasnet": lambda: _vision("mnasnet1_0"),
     "regnet": lambda: _vision("regnet_x_800mf"),
     "googlenet": lambda: _vision("googlenet", 192),
@@ -63,7 +63,7 @@ def _training_model(name: str, folder: Path) -> list[str]:
 
 def _held_out_model(name: str, _: Path) -> list[str]:
     path = models.prepare(name, models.default_folder())
-    sizes = {dim: 1 if "batch" in dim else models.TOKENS for dim in models.named_dims(path)}
+    sizes = models.MODELS[name].dims(1)
     return [str(path), *(word for dim in sizes for word in ("--dim", dim, str(sizes[dim])))]
 
 
@@ -96,7 +96,7 @@ def main() -> None:
     if options.write_starter:
         STARTER.write_text(_run("starter", training))
     else:
-        held_out = _table(options.folder, list(models.MODELS), options.target, points=40)
+        held_out = _table(options.folder, models.CORE, options.target, points=40)
         print(_run("replay", training, held_out))
 
 

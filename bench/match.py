@@ -19,7 +19,7 @@ def main() -> None:
     print("| Model | Error | Time | Timing | Compile time |\n|---|---:|---:|---|---:|")
     errors = []
     for name in options.names:
-        path, inputs = prepare(name, options.folder), MODELS[name].make_inputs()
+        path, inputs = prepare(name, options.folder), MODELS[name].make_inputs(1)
         model = sunward.optimize(path, inputs, target=options.target, budget=options.budget)
         errors.append(relative_error(model(inputs), open_session(path).run(None, inputs)[0]))
         report = model.report or {}

@@ -1,4 +1,4 @@
-"""The benchmark's models, at fp32 and batch 1, as PyTorch modules and as ONNX files.
+"""The benchmark's models, at fp32, as PyTorch modules and as ONNX files.
 
 `python bench/models.py [NAME ...]` prepares the files and prints their paths.
 """
@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,13 @@ EXPORT_TOLERANCE = 1e-4
 class Model:
     title: str
     make_module: Callable[[], Any]
-    make_inputs: Callable[[], Inputs]
+    make_inputs: Callable[[int], Inputs]  # For a batch size.
     published_in: str | None = None  # The Hugging Face repository that has its ONNX file.
-    dims: dict[str, int] = field(default_factory=dict)
+    transformer: str | None = None  # Its type, to ONNX Runtime's transformer optimiser.
+
+    def dims(self, batch: int) -> dict[str, int]:
+        """Only published files have named dimensions."""
+        return {"batch_size": batch, "sequence_length": TOKENS} if self.published_in else {}
 
 
 def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -39,18 +43,19 @@ def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.abs(actual - exact).max(initial=0) / largest)
 
 
-def _image() -> Inputs:
-    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+def _image(batch: int = 1) -> Inputs:
+    shape = (batch, 3, 224, 224)
+    return {"pixel_values": np.random.default_rng(0).standard_normal(shape, np.float32)}
 
 
-def _tokens() -> Inputs:
-    return {"input_ids": np.random.default_rng(0).integers(1000, 30000, (1, TOKENS), np.int64)}
+def _tokens(batch: int = 1) -> Inputs:
+    return {"input_ids": np.random.default_rng(0).integers(1000, 30000, (batch, TOKENS), np.int64)}
 
 
-def _sentence() -> Inputs:
-    return _tokens() | {
-        "attention_mask": np.ones((1, TOKENS), np.int64),
-        "token_type_ids": np.zeros((1, TOKENS), np.int64),
+def _sentence(batch: int = 1) -> Inputs:
+    return _tokens(batch) | {
+        "attention_mask": np.ones((batch, TOKENS), np.int64),
+        "token_type_ids": np.zeros((batch, TOKENS), np.int64),
     }
 
 
@@ -70,14 +75,14 @@ def _pretrained(kind: str, repository: str, names: list[str], **options: Any) ->
     return FirstOutput().float().eval()
 
 
-def _minilm() -> Any:
-    module = _pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2", list(_sentence()))
-    module.model.pooler = None  # The published ONNX file has none.
+def _encoder(repository: str) -> Any:
+    module = _pretrained("AutoModel", repository, list(_sentence()))
+    module.model.pooler = None  # The first output does not need it.
     return module
 
 
-def _resnet50() -> Any:
-    return _pretrained("AutoModelForImageClassification", "microsoft/resnet-50", list(_image()))
+def _classifier(repository: str) -> Any:
+    return _pretrained("AutoModelForImageClassification", repository, list(_image()))
 
 
 def _gpt2() -> Any:
@@ -86,12 +91,12 @@ def _gpt2() -> Any:
     )
 
 
-def _mobilenetv2() -> Any:
+def _seeded(name: str) -> Any:
     import torch
     import torchvision
 
     torch.manual_seed(0)
-    module = torchvision.models.mobilenet_v2().train()
+    module = torchvision.models.get_model(name).train()
     # With the initial statistics each layer shrinks its input, and the outputs end near 1e-9.
     for layer in module.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -102,17 +107,29 @@ def _mobilenetv2() -> Any:
 
 
 MODELS = {
+    "resnet18": Model("ResNet-18", lambda: _seeded("resnet18"), _image),
+    "resnet50": Model("ResNet-50", lambda: _classifier("microsoft/resnet-50"), _image),
+    "mobilenetv2": Model("MobileNetV2", lambda: _seeded("mobilenet_v2"), _image),
     "minilm": Model(
-        "MiniLM-L6, 128 tokens",
-        _minilm,
+        "MiniLM-L6",
+        lambda: _encoder("sentence-transformers/all-MiniLM-L6-v2"),
         _sentence,
         published_in="Xenova/all-MiniLM-L6-v2",
-        dims={"batch_size": 1, "sequence_length": TOKENS},
+        transformer="bert",
     ),
-    "resnet50": Model("ResNet-50", _resnet50, _image),
-    "gpt2": Model("GPT-2, 128 tokens", _gpt2, _tokens),
-    "mobilenetv2": Model("MobileNetV2", _mobilenetv2, _image),
+    "bert": Model(
+        "BERT-base",
+        lambda: _encoder("google-bert/bert-base-uncased"),
+        _sentence,
+        transformer="bert",
+    ),
+    "gpt2": Model("GPT-2", _gpt2, _tokens, transformer="gpt2"),
+    "vit": Model(
+        "ViT-B/16", lambda: _classifier("google/vit-base-patch16-224"), _image, transformer="vit"
+    ),
 }
+# What the benchmarks of the checker and of learning take, to stay short.
+CORE = ["minilm", "resnet50", "gpt2", "mobilenetv2"]
 
 
 def default_folder() -> Path:
@@ -167,7 +184,7 @@ def export_error(path: Path, module: Any, inputs: Inputs) -> float:
     return relative_error(open_session(path).run(None, inputs)[0], expected)
 
 
-def _write_onnx(model: Model, module: Any, path: Path) -> None:
+def _write_onnx(model: Model, module: Any, inputs: Inputs, path: Path) -> None:
     import huggingface_hub
     import torch
 
@@ -175,7 +192,6 @@ def _write_onnx(model: Model, module: Any, path: Path) -> None:
         published = huggingface_hub.hf_hub_download(model.published_in, "onnx/model.onnx")
         shutil.copyfile(published, path)
         return
-    inputs = model.make_inputs()
     torch.onnx.export(
         module,
         tuple(map(torch.from_numpy, inputs.values())),
@@ -187,18 +203,18 @@ def _write_onnx(model: Model, module: Any, path: Path) -> None:
     )
 
 
-def prepare(name: str, folder: Path) -> Path:
+def prepare(name: str, folder: Path, batch: int = 1) -> Path:
     """The model's ONNX file in `folder`: fetched or exported once, and checked against PyTorch."""
-    path = folder / f"{name}.onnx"
+    path = folder / (f"{name}.onnx" if batch == 1 else f"{name}-{batch}.onnx")
     if path.exists():
         return path
     folder.mkdir(parents=True, exist_ok=True)
     model = MODELS[name]
-    module = model.make_module()
+    module, inputs = model.make_module(), model.make_inputs(batch)
     with tempfile.TemporaryDirectory(dir=folder) as staging:
         staged = Path(staging) / path.name
-        _write_onnx(model, module, staged)
-        error = export_error(staged, module, model.make_inputs())
+        _write_onnx(model, module, inputs, staged)
+        error = export_error(staged, module, inputs)
         if not error <= EXPORT_TOLERANCE:
             raise SystemExit(f"{name}: the ONNX file differs from PyTorch by {error:.1e}")
         staged.replace(path)

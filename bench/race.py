@@ -52,14 +52,17 @@ def progress(message: str) -> None:
 
 def standard_entry(name: str, options: argparse.Namespace) -> Entry:
     model = models.MODELS[name]
-    onnx = models.prepare(name, options.folder)
-    return Entry(name, model.title, onnx, model.make_inputs(), model.dims, options.contenders)
+    onnx = models.prepare(name, options.folder, options.batch)
+    names = [each for each in options.contenders if each != "fused" or model.transformer]
+    inputs = model.make_inputs(options.batch)
+    return Entry(name, model.title, onnx, inputs, model.dims(options.batch), names)
 
 
 def file_entry(onnx: Path, options: argparse.Namespace) -> Entry:
     named = models.named_dims(onnx)
     dims = {name: size for name, size in options.dim if name in named}
-    names = [name for name in options.contenders if name not in contenders.NEED_PYTORCH_MODEL]
+    sit_out = {"fused", *contenders.NEED_PYTORCH_MODEL}
+    names = [name for name in options.contenders if name not in sit_out]
     return Entry(onnx.stem, onnx.stem, onnx, models.made_up_inputs(onnx, dims), dims, names)
 
 
@@ -142,10 +145,11 @@ def race_in_scratch_folder(entry: Entry, options: argparse.Namespace) -> Result:
 
 def conditions(options: argparse.Namespace) -> str:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = {"torch" if n in contenders.NEED_PYTORCH_MODEL else n for n in options.contenders}
+    packages = {contenders.PACKAGES.get(name, name) for name in options.contenders}
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in sorted(packages))
     return (
         f"{cpu[1] if cpu else platform.machine()}, {options.threads} threads, fp32, "
+        f"batch {options.batch}, "
         f"{options.rounds} rounds, `--budget {options.budget:g}`.\nVersions: {versions}."
     )
 
@@ -164,12 +168,13 @@ def parse_options() -> argparse.Namespace:
     add("--contenders", nargs="+", choices=TITLES, default=TITLES, help="besides ONNX Runtime")
     add("--budget", type=float, default=60, help="Sunward's seconds of tuning for each model")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add("--batch", type=int, default=1, help="of the standard models")
     add("--rounds", type=int, default=15)
     add("--folder", type=Path, default=models.default_folder(), help="keeps the ONNX files")
     add("--write", nargs="?", type=Path, const=PAGE, help="put the tables in docs/performance.md")
     options = parser.parse_args()
-    if options.rounds < 2 or options.threads < 1 or options.budget < 0:
-        parser.error("--rounds must be at least 2, --threads at least 1 and --budget at least 0")
+    if options.rounds < 2 or min(options.threads, options.batch) < 1 or options.budget < 0:
+        parser.error("the least are 2 --rounds, 1 of --threads and --batch, and a --budget of 0")
     if missing := [str(file) for file in options.files if not file.is_file()]:
         parser.error(f"there is no file {', '.join(missing)}")
     options.models = options.models or ([] if options.files else list(models.MODELS))

@@ -34,6 +34,10 @@ class Result:
     def ratios(self, slower: str, faster: str) -> list[float]:
         return [a / b for a, b in zip(self.times[slower], self.times[faster], strict=True)]
 
+    def over_fastest_peer(self, subject: str) -> float:
+        peers = set(self.times) - {subject}
+        return min(statistics.median(self.ratios(peer, subject)) for peer in peers)
+
     def share_of_bound(self, contender: str) -> float:
         """In its fastest round, since that is the hardest on a bound."""
         assert self.build
@@ -67,16 +71,19 @@ def _speedup_table(results: list[Result], names: list[str]) -> str:
         return f"{middle:.2f}x ({low:.2f} to {high:.2f})"
 
     def mean(peer: str) -> str:
-        if any(peer not in r.times for r in results):
-            return ""
-        medians = [statistics.median(r.ratios(peer, subject)) for r in results]
+        medians = [statistics.median(r.ratios(peer, subject)) for r in results if peer in r.times]
         return f"**{statistics.geometric_mean(medians):.2f}x**"
 
-    rows = [[r.title, *(cell(r, peer) for peer in peers)] for r in results]
+    least = [r.over_fastest_peer(subject) for r in results]
+    rows = [
+        [r.title, *(cell(r, peer) for peer in peers), f"{ratio:.2f}x"]
+        for r, ratio in zip(results, least, strict=True)
+    ]
+    means = ["Geometric mean", *map(mean, peers), f"**{statistics.geometric_mean(least):.2f}x**"]
     return _table(
         f"{TITLES[subject]}'s speed over each, as the median (and quartiles) of per-round ratios:",
-        [TITLES[peer] for peer in peers],
-        [*rows, ["Geometric mean", *map(mean, peers)]],
+        [*(TITLES[peer] for peer in peers), "The fastest"],
+        [*rows, means],
     )
 
 
