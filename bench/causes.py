@@ -1,6 +1,7 @@
 """Plants one bottleneck in each of several PyTorch kernels, and asks `sunward.profile` which it is.
 
-It needs two or more cores, and a quiet machine. The exit status is 1 below nine in ten.
+The rules were adjusted on the first set, and never on the second. It needs two or more cores, and a
+quiet machine. The exit status is 1 below nine in ten on either.
 """
 
 from collections.abc import Callable, Iterator
@@ -45,16 +46,47 @@ def planted() -> Iterator[Planted]:
     )
 
 
-def main() -> None:
-    verdicts = []
+def chained_updates(x: Any, y: Any) -> Any:
+    for _ in range(40):
+        x = torch.maximum(x * y, y)
+    return x
+
+
+def held_out() -> Iterator[Planted]:
+    rand, functional = torch.rand, torch.nn.functional
+    yield "memory bandwidth", "a large ReLU", torch.relu, (rand(2 * LARGE),)
+    yield "memory bandwidth", "a matrix times a vector", torch.mv, (rand(8192, 8192), rand(8192))
+    batches = (rand(16, 768, 768), rand(16, 768, 768))
+    yield "arithmetic", "a batch of matrix products", torch.bmm, batches
+    filters = (rand(8, 256, 56, 56), rand(256, 256, 3, 3))
+    yield "arithmetic", "a wide convolution", functional.conv2d, filters
+    yield "cache misuse", "one field of each record", lambda x: x[:, 3] + 1, (rand(1 << 21, 32),)
+    pairs = (torch.randint(1, 1 << 30, (1 << 19,)), torch.randint(1, 1 << 30, (1 << 19,)))
+    yield "instruction issue", "scalar integer remainders", torch.remainder, pairs
+    table = (rand(2 * LARGE), torch.randint(2 * LARGE, (1 << 21,)))
+    yield "latency or occupancy", "look-ups in a large table", torch.take, table
+    ones = (1 + rand(1 << 22) / 1e7,)
+    yield "too little parallelism", "a running product of one row", lambda x: x.cumprod(0), ones
+    yield "launch overhead", "80 steps on 4x4 elements", chained_updates, (rand(4, 4), rand(4, 4))
+    heads = (rand(16, 16, 1024, 64),)
+    yield "layout copies", "joining heads", lambda x: x.transpose(1, 2).reshape(16, 1024, -1), heads
+
+
+def share_right(kernels: Iterator[Planted]) -> float:
+    verdicts: list[bool] = []
     print("| Planted | Cause | Found |\n|---|---|---|")
-    for cause, what, kernel, inputs in planted():
+    for cause, what, kernel, inputs in kernels:
         found = sunward.profile(kernel, *inputs).to_dict()
         verdicts.append(found["cause"] == cause)
         evidence = "" if verdicts[-1] else f" ({found['layers'][0]['evidence']})"
         print(f"| {what} | {cause} | {found['cause']}{evidence} |", flush=True)
-    print(f"\n{sum(verdicts)} of {len(verdicts)} are right.")
-    raise SystemExit(0 if sum(verdicts) >= 0.9 * len(verdicts) else 1)
+    print(f"\n{sum(verdicts)} of {len(verdicts)} are right.\n")
+    return sum(verdicts) / len(verdicts)
+
+
+def main() -> None:
+    shares = [share_right(kernels) for kernels in (planted(), held_out())]
+    raise SystemExit(0 if min(shares) >= 0.9 else 1)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 #include "sunward/machine/gpu.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 #include "sunward/base/error.h"
+#include "sunward/base/file_ending.h"
 #include "sunward/base/integers.h"
 
 namespace sunward {
@@ -60,8 +60,7 @@ Gpu typical_gpu(int capability) {
 }
 
 int parse_architecture(std::string_view name) {
-  std::string digits(name);
-  for (char& c : digits) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::string digits = lower_case(std::string(name));
   if (digits.starts_with("sm_")) digits.erase(0, 3);
   if (digits == "90a") digits.pop_back();
   int capability = 0;

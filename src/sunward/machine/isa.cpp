@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "sunward/base/error.h"
+#include "sunward/base/file_ending.h"
 
 namespace sunward {
 namespace {
@@ -73,8 +73,7 @@ std::span<const Isa> known_isas() {
 }
 
 const Isa& find_isa(std::string_view name) {
-  std::string wanted(name);
-  for (char& c : wanted) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::string wanted = lower_case(std::string(name));
   if (wanted == "native") return host_isa();
   for (const auto& [alias, level] : kAliases) {
     if (wanted == alias) wanted = level;

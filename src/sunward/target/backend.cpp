@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "sunward/base/error.h"
+#include "sunward/base/file_ending.h"
 
 namespace sunward {
 namespace {
@@ -16,9 +16,7 @@ constexpr std::array<std::string_view, 4> kTargetNames{"cpu", "rvv", "cuda", "op
 std::string_view name_of(Target target) { return kTargetNames.at(static_cast<size_t>(target)); }
 
 Target find_target(std::string_view name) {
-  const auto* found = std::ranges::find_if(kTargetNames, [&](std::string_view known) {
-    return std::ranges::equal(name, known, {}, [](unsigned char c) { return std::tolower(c); });
-  });
+  const auto* found = std::ranges::find(kTargetNames, lower_case(std::string(name)));
   if (found == kTargetNames.end()) {
     throw InputError("the target {} is unknown; use cpu, cuda, opencl or rvv", quote(name));
   }

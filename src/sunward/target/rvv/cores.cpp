@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "sunward/base/error.h"
+#include "sunward/base/file_ending.h"
 #include "sunward/machine/isa.h"
 
 namespace sunward::rvv {
@@ -21,8 +21,7 @@ std::span<const Core> known_cores() {
 }
 
 Core find_core(std::string_view name) {
-  std::string wanted(name);
-  std::ranges::transform(wanted, wanted.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string wanted = lower_case(std::string(name));
   const bool on_riscv = host_isa().architecture == Architecture::riscv64;
   if (wanted == "native" && !on_riscv) return known_cores().front();
   if (on_riscv && (wanted == "native" || wanted == host_isa().name)) {
