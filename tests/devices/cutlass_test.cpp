@@ -72,6 +72,8 @@ const std::vector<Edge> kEdges{
      "tile 256x128x32, stages 3"},
     {"sm80_int8_windows", "sm_80", "x: i8[1, 40, 40, 4], w: i8[5, 32, 1, 4]", " = conv2d(x, w)",
      "tile 64x256x128"},
+    {"sm80_int8_short_runs", "sm_80", "x: i8[64, 64], w: i8[12, 64], s: f16[12]",
+     ": bf16 = gemm(x, transpose(w))", "epilogue mul(s)"},
     {"sm80_tf32_windows", "sm_80", "x: f32[1, 9, 9, 3], w: f32[8, 3, 3, 3]", " = conv2d(x, w)",
      "tile 64x128x16"},
     {"sm90_smallest", "sm_90a", "x: f16[8, 8]", " = gemm(transpose(x), x)",

@@ -29,9 +29,11 @@ struct Shapes {
   using Arithmetic =
       std::conditional_t<P::kSumType == Type::i32, cutlass::arch::OpMultiplyAddSaturate,
                          cutlass::arch::OpMultiplyAdd>;
-  // Only its types count: they choose how sums are laid out for the epilogue.
-  using Output = cutlass::epilogue::thread::LinearCombination<Result, P::kResultRun, Sum, float>;
-  using Threads = visitors::OutputTileThreadLayout<Tile, WarpTile, Result, P::kResultRun>;
+  // Sums are laid out for the epilogue as if for this type. CUTLASS has no layout from integers
+  // to short runs of 16-bit floats.
+  using Staged = std::conditional_t<P::kSumType == Type::i32 && (P::kResultRun < 8), float, Result>;
+  using Output = cutlass::epilogue::thread::LinearCombination<Staged, P::kResultRun, Sum, float>;
+  using Threads = visitors::OutputTileThreadLayout<Tile, WarpTile, Staged, P::kResultRun>;
 };
 
 // The main loop over two matrices.
@@ -62,7 +64,7 @@ template <class P, class S = Shapes<P>>
 struct Windows {
   using Layout = cutlass::layout::TensorNHWC;
   using Mma = typename conv::kernel::DefaultConv2dFprop<
-      typename S::Operand, Layout, typename S::Operand, Layout, typename S::Result, Layout,
+      typename S::Operand, Layout, typename S::Operand, Layout, typename S::Staged, Layout,
       typename S::Sum, cutlass::arch::OpClassTensorOp, cutlass::arch::Sm80, typename S::Tile,
       typename S::WarpTile, typename S::Instruction, typename S::Output, Swizzle, P::kStages,
       typename S::Arithmetic, conv::IteratorAlgorithm::kOptimized, conv::StrideSupport::kUnity,
