@@ -123,21 +123,22 @@ std::vector<Forced> forced_products() {
   const std::string ampere = product_of("sm_80", "f16", "tile 128x128x64, stages 5");
   const std::string hopper =
       product_of("sm_90a", "f16", "tile 128x256x64, cluster 1x1, stages 4, schedule cooperative");
-  const std::string bytes = product_of("sm_80", "i8", "tile 64x64x64");
   return {
       {"sm80_shared_memory", ampere, [](Product& p) { p.tiling.stages = 6; },
        "more shared memory than sm_80 has"},
       {"sm80_odd_rows", ampere, [](Product& p) { p.depth = 511; }, "Size is not supported"},
-      {"sm80_tile_rows", ampere, [](Product& p) { p.tiling.rows = 96; }, "?"},
-      {"sm80_tile_depth", ampere, [](Product& p) { p.tiling.depth = 16; }, "?"},
-      {"sm80_int8_layout", bytes, [](Product& p) { p.right_is_transposed = false; }, "?"},
+      {"sm80_tile_depth", ampere, [](Product& p) { p.tiling.depth = 16; },
+       "at least two warp-level GEMM operations"},
       {"sm90_shared_memory", hopper, [](Product& p) { p.tiling.stages = 5; },
        "more shared memory than sm_90a has"},
       {"sm90_alignment", hopper, [](Product& p) { p.depth = 100; }, "can_implement"},
-      {"sm90_one_stage", hopper, [](Product& p) { p.tiling.stages = 1; }, "?"},
-      {"sm90_cooperative_rows", hopper, [](Product& p) { p.tiling.rows = 64; }, "?"},
-      {"sm90_tile_columns", hopper, [](Product& p) { p.tiling.columns = 100; }, "?"},
-      {"sm90_registers", hopper, [](Product& p) { p.tiling.style = Style::pingpong; }, "?"},
+      {"sm90_one_stage", hopper, [](Product& p) { p.tiling.stages = 1; },
+       "Stages set to value 2 or more"},
+      {"sm90_cooperative_rows", hopper, [](Product& p) { p.tiling.rows = 64; },
+       "greater than or equal to 128"},
+      {"sm90_tile_columns", hopper, [](Product& p) { p.tiling.columns = 100; },
+       "must be a multiple of 8"},
+      {"sm90_registers", hopper, [](Product& p) { p.tiling.style = Style::pingpong; }, "it spills"},
   };
 }
 

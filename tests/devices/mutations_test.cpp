@@ -5,34 +5,17 @@
 
 #include <fmt/format.h>
 
-#include "devices/devices.h"
+#include "devices/lone_kernels.h"
 #include "sunward/base/process.h"
 #include "sunward/check/replay.h"
 #include "sunward/lower/lockstep.h"
-#include "sunward/optimize/lone_kernel.h"
-#include "support/kernels.h"
 
 namespace sunward {
 namespace {
 
 using check::Verdict;
-using Values = std::vector<double>;
 
 constexpr double kPatience = 120;
-
-std::vector<Array> random_arguments(const tile::Kernel& kernel) {
-  cases::Maker maker;
-  std::vector<Array> arguments;
-  for (const tile::Buffer& buffer : std::span(kernel.buffers).first(kernel.parameter_count())) {
-    const auto [low, high] = is_float(buffer.type) ? std::pair(-0.5, 0.5) : std::pair(0.0, 2.0);
-    arguments.push_back(maker.random(buffer.type, to_dims(buffer.shape), low, high));
-  }
-  return arguments;
-}
-
-void append_values(Values& values, const Array& array) {
-  for (int64_t i = 0; i < array.size(); ++i) values.push_back(array.real_at(i));
-}
 
 Values interpreted(const tile::Kernel& kernel) {
   const std::vector<Array> arguments = random_arguments(kernel);
@@ -44,27 +27,12 @@ Values interpreted(const tile::Kernel& kernel) {
   return values;
 }
 
-bool differ(const Values& found, const Values& wanted) {
-  const double largest =
-      std::abs(std::ranges::max(wanted, {}, [](double x) { return std::abs(x); }));
-  return !std::ranges::equal(found, wanted,
-                             [&](double a, double b) { return std::abs(a - b) <= 0.01 * largest; });
-}
-
 /// The imitated GPU runs each thread as far as it can, and lands each copy as late as it may.
 bool differs_when_compiled(const tile::Kernel& kernel, const Values& wanted) {
   const TemporaryFolder folder;
-  const Setup setup = cuda_setup({.target = Target::cuda});
-  Manifest manifest = write_artifact(folder.path(), program_of(kernel, *setup.backend), "kernel",
-                                     TemporaryFolder().path());
-  manifest.example_limits.resize(manifest.inputs.size());
-  write_manifest(folder.path(), manifest);
+  write_cuda_artifact(folder.path(), kernel);
   const auto run = [&] {
-    std::vector<Array> inputs = random_arguments(kernel);
-    inputs.resize(manifest.inputs.size());
-    Values values;
-    for (const Array& output : Model(folder.path()).run(inputs)) append_values(values, output);
-    return std::string(differ(values, wanted) ? "differs" : "same");
+    return std::string(differ(outputs_of(folder.path(), kernel), wanted) ? "differs" : "same");
   };
   return run_in_child(run, kPatience).text != "same";
 }
