@@ -61,6 +61,16 @@ TEST(Causes, PageFaultsAreSetAsideAndNamed) {
   EXPECT_THAT(finding.evidence, HasSubstr("page faults add 580 ms"));
 }
 
+TEST(Causes, AProductAtHalfWidthIsStillArithmetic) {
+  EXPECT_EQ(on_cpu(product(0.25)).cause, Cause::arithmetic);
+  EXPECT_EQ(on_cpu(product(1)).cause, Cause::instruction_issue);
+}
+
+TEST(Causes, ADisturbedRunOnAllThreadsIsSetAside) {
+  EXPECT_EQ(on_cpu(stream(0.7, {{retained_seconds, 0.6}, {alone_seconds, 0.2}})).cause,
+            Cause::memory_bandwidth);
+}
+
 TEST(Causes, IssueIsShownAgainstTheMachinesBalance) {
   EXPECT_THAT(on_cpu(stream(1, {{counted_instructions, 2e10}})).evidence,
               HasSubstr("20 instructions for each byte, where the machine's balance is 4"));

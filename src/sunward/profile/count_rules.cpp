@@ -47,7 +47,14 @@ class Inquiry {
   Inquiry(const Observation& kernel, const Surroundings& run)
       : kernel_(kernel),
         run_(run),
-        seconds_(std::min(kernel.fastest(), kernel[retained_seconds].value_or(kernel.seconds))) {
+        seconds_(std::min(kernel.fastest(), kernel[retained_seconds].value_or(kernel.seconds))),
+        alone_(kernel[alone_seconds]) {
+    // Threads cannot cost a long kernel this much, so its heap was still growing when they ran.
+    constexpr double kLong = 1e-3;
+    if (alone_ && *alone_ > kLong && *alone_ < 0.6 * seconds_) {
+      seconds_ = *alone_;
+      alone_.reset();
+    }
     if (!kernel.demand || !run.machine || seconds_ <= 0) return;
     bytes_ = kernel.demand->work.bytes();
     engine_ = bound::slowest_engine(*run.machine, kernel.demand->least);
@@ -57,9 +64,9 @@ class Inquiry {
   }
 
   Finding finding() const {
-    for (const auto rule :
-         {&Inquiry::too_short, &Inquiry::only_copies, &Inquiry::at_a_ceiling, &Inquiry::scattered,
-          &Inquiry::too_narrow, &Inquiry::waiting, &Inquiry::only_streams}) {
+    for (const auto rule : {&Inquiry::too_short, &Inquiry::only_copies, &Inquiry::at_a_ceiling,
+                            &Inquiry::scattered, &Inquiry::too_narrow, &Inquiry::waiting,
+                            &Inquiry::only_streams, &Inquiry::only_multiplies}) {
       if (Verdict verdict = (this->*rule)()) return with_page_faults(*std::move(verdict));
     }
     if (bytes_ == 0)
@@ -124,9 +131,8 @@ class Inquiry {
   }
 
   std::optional<double> thread_gain() const {
-    const std::optional<double> alone = kernel_[alone_seconds];
-    return alone && run_.machine && run_.machine->threads > 1 ? std::optional(*alone / seconds_)
-                                                              : std::nullopt;
+    return alone_ && run_.machine && run_.machine->threads > 1 ? std::optional(*alone_ / seconds_)
+                                                               : std::nullopt;
   }
 
   Verdict too_narrow() const {
@@ -173,6 +179,16 @@ class Inquiry {
     return Finding{Cause::memory_bandwidth, "it has next to no arithmetic; " + ceilings_text()};
   }
 
+  /// A library that uses half of each vector fills the multipliers at half of their rate.
+  Verdict only_multiplies() const {
+    if (bytes_ == 0 || run_.on_gpu || kernel_.demand.value().work.contraction_flops == 0 ||
+        share(engine_) < 0.3 || memory_.seconds > engine_.seconds / 5) {
+      return {};
+    }
+    return Finding{Cause::arithmetic, "it is a product with next to no traffic; " + ceilings_text(),
+                   "see that its library uses this machine's widest vectors; or "};
+  }
+
   std::string issue_text() const {
     const double balance = issue_rate() / run_.machine.value().memories.back().bytes_per_second;
     if (const auto count = kernel_[counted_instructions]; count && balance > 0) {
@@ -203,8 +219,9 @@ class Inquiry {
 
   const Observation& kernel_;
   const Surroundings& run_;
-  double seconds_;    ///< Without page faults.
-  double bytes_ = 0;  ///< 0 if its work or the machine is not known.
+  double seconds_;               ///< Without page faults.
+  std::optional<double> alone_;  ///< On one thread.
+  double bytes_ = 0;             ///< 0 if its work or the machine is not known.
   bound::Limit engine_;
   bound::Limit memory_;
 };
