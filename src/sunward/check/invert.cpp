@@ -157,7 +157,7 @@ class Inverter {
                        is_remainder ? largest(atom->left / atom->right) : largest(atom->right));
     };
     const auto chosen = std::ranges::min_element(pending_, {}, rank);
-    const AtomPointer atom = *chosen;
+    const AtomPointer atom = std::move(*chosen);
     pending_.erase(chosen);
     const Index value = known_.at(atom->text);
     if (atom->kind == Atom::Kind::quotient) equate(atom->left, value * atom->right);

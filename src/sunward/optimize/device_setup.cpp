@@ -97,7 +97,7 @@ std::string why_no_cutlass(const OptimizeOptions& options, const Gpu& gpu) {
   if (options.budget < kLeastBudget)
     return fmt::format("a build takes about a minute; give a budget of {} s or more", kLeastBudget);
   try {
-    cuda::CutlassBuilder();
+    const cuda::CutlassBuilder builder;  // Throws if a tool is missing.
     return "";
   } catch (const Error& error) {
     return error.what();
