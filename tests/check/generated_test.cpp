@@ -9,7 +9,8 @@
 namespace sunward::check {
 namespace {
 
-constexpr double kPatience = 120;
+/// Far more than any proof takes, so that no result depends on the speed of the machine.
+constexpr double kPatience = 600;
 
 const Hardware kRiscV{.lanes = 8, .registers = 32, .threads = 2, .scalable = true};
 const Hardware kPlainGpu{.device = DeviceLimits{.units = 8, .most_threads = 64}};

@@ -157,7 +157,9 @@ class RaceProver {
 
   /// Reads from one write which task or thread owns each element, and says which uses plainly keep
   /// to that. Those cannot race with each other.
-  std::vector<bool> keep_to_owners(const Use& write, size_t same_levels, const Owner& owner_of) {
+  std::function<bool(const Use&)> keeps_to_owners(const Use& write, size_t same_levels,
+                                                  const Owner& owner_of) {
+    if (!write.access->from_data.empty()) return [](const Use&) { return false; };
     const Axes element =
         make_axes(fmt::format("$e{}_", buffer_), sites_.kernel.buffers[buffer_].shape);
     const Event any = second_event_of(write, same_levels);
@@ -169,29 +171,40 @@ class RaceProver {
     for (const Axis& unknown : equations.unknowns) inverse.try_emplace(unknown.name, 0);
     const Indices owner =
         substitute(substitute(owner_of(*write.site), any.instance.substitution()), inverse);
-    std::vector<bool> keeps;
-    for (const Use& use : uses_) {
+    return [=, this](const Use& use) {
       const Facts facts = use.site->facts + use.access->chosen;
       const Indices found = substitute(owner, assign(element, use.access->indices));
-      keeps.push_back(prover_.beyond(facts, same_element(found, owner_of(*use.site))) == Facts());
-    }
-    return keeps;
+      return prover_.beyond(facts, same_element(found, owner_of(*use.site))) == Facts();
+    };
   }
 
   void for_each_unowned_pair(size_t same_levels, const Owner& owner_of,
                              const std::function<void(const Use&, const Use&)>& visit) {
     for (size_t a = 0; a < uses_.size(); ++a) {
       if (!uses_[a].is_write) continue;
-      const bool is_direct = uses_[a].access->from_data.empty();
-      const std::vector<bool> keeps = is_direct ? keep_to_owners(uses_[a], same_levels, owner_of)
-                                                : std::vector<bool>(uses_.size());
+      const auto keeps = keeps_to_owners(uses_[a], same_levels, owner_of);
+      const bool has_owners = keeps(uses_[a]);
+      const bool is_one_task = same_levels == sites_.grid_levels;
       for (size_t b = 0; b < uses_.size(); ++b) {
         const bool was_visited = uses_[b].is_write && b < a;
-        if (!was_visited && !(keeps[a] && keeps[b]) &&
-            may_overlap(*uses_[a].access, *uses_[b].access))
-          visit(uses_[a], uses_[b]);
+        if (was_visited || !may_overlap(*uses_[a].access, *uses_[b].access)) continue;
+        if (is_one_task && are_plainly_parted(*uses_[a].site, *uses_[b].site)) continue;
+        if (!has_owners || !keeps(uses_[b])) visit(uses_[a], uses_[b]);
       }
     }
+  }
+
+  /// Whether a barrier that is in no loop stands between them. A sorting network has so many such
+  /// pairs that the solver cannot be asked about each.
+  bool are_plainly_parted(const Site& a, const Site& b) const {
+    const auto [first, last] = std::minmax(a.order, b.order);
+    return std::any_of(sites_.all.begin() + static_cast<int64_t>(first),
+                       sites_.all.begin() + static_cast<int64_t>(last), [&](const Site& site) {
+                         return site.collective &&
+                                site.collective->kind == CollectiveKind::barrier &&
+                                site.levels.size() == sites_.grid_levels &&
+                                prover_.beyond(a.facts, site.facts) == Facts();
+                       });
   }
 
   /// Says that one of the nearest collectives of a kind runs between two instances, and `also`.
