@@ -11,6 +11,7 @@ import sqlite3
 
 import pytest
 
+import sunward
 from scripted_llm import Ended, Raw, serving
 from support import refusal, sunward_json, sunward_text
 
@@ -115,6 +116,16 @@ def test_refusals_cut_offs_and_nonsense_cost_one_trial_each(model, first_run, st
     assert [report["llm"][key] for key in ("trials", "valid", "notes")] == [3, 0, 0]
     assert len(requests) == 4
     assert schedules(report) == schedules(first_run[1])
+
+
+def test_python_takes_a_store_and_an_actor(model, tmp_path):
+    store = tmp_path / "from python.sqlite"
+    with serving(lambda _: Raw(400, "enough")) as server:
+        flags = dict(zip(server.flags[::2], server.flags[1::2], strict=True))
+        actor = {"llm": flags["--llm"], "llm_model": flags["--llm-model"]}
+        fast = sunward.optimize(model, target="rvv", budget=200, knowledge=store, **actor)
+        assert server.requests[0]["body"]["model"] == actor["llm_model"]
+    assert shown(store)["local_trials"] == fast.report["trials"] > 0
 
 
 def test_objections_go_back_for_three_repairs(model, store):
