@@ -61,6 +61,8 @@ std::vector<Instance> instances_near(const Site& site, const Instance& anchor, s
   return near;
 }
 
+bool may_meet(const Use& a, const Use& b) { return may_overlap(*a.access, *b.access); }
+
 class RaceProver {
  public:
   RaceProver(const Sites& sites, Prover& prover, tile::BufferId buffer)
@@ -81,7 +83,7 @@ class RaceProver {
       task.resize(sites_.grid_levels);
       return task;
     };
-    for_each_unowned_pair(0, task_of, [&](const Use& a, const Use& b) {
+    for_each_unowned_pair(0, task_of, may_meet, [&](const Use& a, const Use& b) {
       const Event first = event_of(a);
       const Event second = second_event_of(b, 0);
       Formula differ = Formula::never();
@@ -93,7 +95,10 @@ class RaceProver {
 
   void among_threads() {
     const auto thread_of = [](const Site& site) { return Indices{site.thread}; };
-    for_each_unowned_pair(sites_.grid_levels, thread_of, [&](const Use& a, const Use& b) {
+    const auto unparted = [&](const Use& a, const Use& b) {
+      return may_meet(a, b) && !are_plainly_parted(*a.site, *b.site);
+    };
+    for_each_unowned_pair(sites_.grid_levels, thread_of, unparted, [&](const Use& a, const Use& b) {
       const Event first = event_of(a);
       const Event second = second_event_of(b, sites_.grid_levels);
       exclude(first, second,
@@ -129,7 +134,7 @@ class RaceProver {
     for (const Use& copy : uses_) {
       if (!copy.is_write || !copy.site->asynchronous) continue;
       for (const Use& use : uses_) {
-        if (!may_overlap(*copy.access, *use.access)) continue;
+        if (!may_meet(copy, use)) continue;
         const Event first = event_of(copy);
         const Event second = second_event_of(use, sites_.grid_levels);
         exclude(first, second, before(first.instance, second.instance) & !has_landed(first, second),
@@ -179,16 +184,15 @@ class RaceProver {
   }
 
   void for_each_unowned_pair(size_t same_levels, const Owner& owner_of,
+                             const std::function<bool(const Use&, const Use&)>& may_race,
                              const std::function<void(const Use&, const Use&)>& visit) {
     for (size_t a = 0; a < uses_.size(); ++a) {
       if (!uses_[a].is_write) continue;
       const auto keeps = keeps_to_owners(uses_[a], same_levels, owner_of);
       const bool has_owners = keeps(uses_[a]);
-      const bool is_one_task = same_levels == sites_.grid_levels;
       for (size_t b = 0; b < uses_.size(); ++b) {
         const bool was_visited = uses_[b].is_write && b < a;
-        if (was_visited || !may_overlap(*uses_[a].access, *uses_[b].access)) continue;
-        if (is_one_task && are_plainly_parted(*uses_[a].site, *uses_[b].site)) continue;
+        if (was_visited || !may_race(uses_[a], uses_[b])) continue;
         if (!has_owners || !keeps(uses_[b])) visit(uses_[a], uses_[b]);
       }
     }
