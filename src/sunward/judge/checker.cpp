@@ -41,6 +41,28 @@ Known all_nudged(Known known, double direction, uint64_t seed) {
   return known;
 }
 
+/// About how many terms the interpreter adds up for one element of the last of these tensors.
+int64_t terms_behind_an_element(const Graph& graph, const std::vector<int>& producers,
+                                std::vector<TensorId> tensors) {
+  std::ranges::sort(tensors, std::greater{}, [&](TensorId id) { return producers[id]; });
+  std::map<TensorId, int64_t> needed;
+  int64_t terms = 0;
+  for (const TensorId id : tensors) {
+    const Node& node = graph.nodes[producers[id]];
+    const int64_t elements =
+        std::min(std::max<int64_t>(needed[id], 1), product(graph.tensor(id).shape).value());
+    const Axes reduced = node.reduce() != nullptr ? node.reduce()->axes : Axes();
+    if (!reduced.empty()) terms += elements * product(extents_of(reduced)).value();
+    for (const Expr& read : loads_in(node.body)) {
+      Axes moving = reduced;
+      std::erase_if(moving, [&](const Axis& axis) { return !uses(read, axis.name); });
+      needed[read->source] =
+          std::max(needed[read->source], elements * product(extents_of(moving)).value());
+    }
+  }
+  return terms;
+}
+
 /// Sampled elements of one tensor, and the values that would be right for them.
 class Comparison {
  public:
@@ -224,12 +246,10 @@ std::vector<StepMeaning> trace_steps(const Graph& reference,
         step.sources.push_back(id);
       } else if (producers[id] >= 0) {
         step.covered.push_back(id);
-        const Node& node = reference.nodes[producers[id]];
-        if (const Reduce* reduce = node.reduce())
-          step.terms += product(extents_of(reduce->axes)).value();
-        std::ranges::copy(node.inputs(), std::back_inserter(pending));
+        std::ranges::copy(reference.nodes[producers[id]].inputs(), std::back_inserter(pending));
       }
     }
+    step.terms += terms_behind_an_element(reference, producers, step.covered);
     for (const StepResult& result : own) available.insert(result.tensor);
   }
   return steps;

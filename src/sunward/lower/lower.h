@@ -10,9 +10,15 @@ Kernel vectorise(Kernel kernel, int64_t lanes);
 /// Writes out the unrolled loops, so that registers are indexed by constants.
 Kernel unroll(Kernel kernel);
 
+/// map: y = c ? a : b  ->  if c: map: y = a; else: map: y = b, so that only one side is loaded.
+Kernel unswitch(Kernel kernel);
+
+/// Marks the outputs that are too large for the caches, and only ever written in whole lines.
+Kernel stream_stores(Kernel kernel);
+
 /// All the passes for a CPU with vectors of `lanes` elements.
 inline Kernel lower_for_cpu(Kernel kernel, int64_t lanes) {
-  return unroll(vectorise(std::move(kernel), lanes));
+  return unroll(vectorise(unswitch(stream_stores(std::move(kernel))), lanes));
 }
 
 /// Turns `spread` axes into loops in which each thread takes its own points.

@@ -10,6 +10,7 @@
 #include "sunward/machine/topology.h"
 #include "sunward/optimize/optimize.h"
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/chain.h"
 #include "sunward/schedule/simt/library_call.h"
 
 namespace sunward {
@@ -117,6 +118,13 @@ std::map<TensorId, Slot> place_temporaries(const Graph& graph, const Build& buil
 }
 
 }  // namespace
+
+Plan cpu_plan(const Graph& graph, const Hardware& hardware, Algorithms algorithms,
+              const std::set<LayerId>& direct) {
+  Plan plan = make_plan(graph, default_threads(), algorithms, direct);
+  if (hardware.scalable) return plan;
+  return chain_groups(std::move(plan), hardware.l2_bytes, hardware.threads);
+}
 
 std::vector<std::vector<size_t>> steps_by_code(const Build& build) {
   std::map<const CompiledKernel*, size_t> places;

@@ -22,6 +22,10 @@ struct BuiltKernel {
   std::optional<check::CheckResult> edit;     ///< Set if a user wrote the code.
 };
 
+/// The plan for a CPU, with chains to suit its caches.
+Plan cpu_plan(const Graph& graph, const Hardware& hardware, Algorithms algorithms = Algorithms::fastest,
+              const std::set<LayerId>& direct = {});
+
 /// A kernel for each group of a plan.
 using Build = std::vector<BuiltKernel>;
 

@@ -48,9 +48,8 @@ struct Course {
 };
 
 Plan plan_for(const Graph& graph, const Hardware& hardware, const Course& course) {
-  return hardware.device
-             ? make_device_plan(graph, default_threads(), hardware.device->units)
-             : make_plan(graph, default_threads(), course.algorithms, course.direct_layers);
+  return hardware.device ? make_device_plan(graph, default_threads(), hardware.device->units)
+                         : cpu_plan(graph, hardware, course.algorithms, course.direct_layers);
 }
 
 /// One attempt at optimize.

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "sunward/machine/topology.h"
 #include "sunward/measure/timing.h"
 
 namespace sunward {
@@ -95,7 +94,7 @@ std::optional<PlanChoice::Rivalry> PlanChoice::race_with(
     const std::vector<const Kind*>& direct) const {
   constexpr int kRounds = 11;
   if (direct.empty()) return std::nullopt;
-  const Plan plan = make_plan(graph_, default_threads(), Algorithms::fastest, layers_of(direct));
+  const Plan plan = cpu_plan(graph_, setup_.hardware, Algorithms::fastest, layers_of(direct));
   Compiler compiler(plan, setup_.hardware, *setup_.backend);
   const std::optional<Judge::Race> race =
       judge_.race(program_, compiler.assemble(compiler.initial(stop_)), {}, kRounds, stop_);

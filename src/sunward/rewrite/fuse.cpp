@@ -71,6 +71,10 @@ class Fuser {
         suits_winograd(graph_, node)) {
       return with_epilogue(Family::winograd, node);
     }
+    if (style_ == Style::cpu && suits_planar(graph_, layouts_, node) &&
+        layouts_[node.output].order.back() + 1 == node.axes.size()) {
+      return with_epilogue(Family::planar, node);
+    }
     // A register tile puts zeros for terms outside the domain, which only weights leave harmless.
     if (has_weights || (contraction && node.reduce()->domain.always())) {
       return attention_from(node, *contraction).value_or(with_epilogue(Family::contraction, node));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "sunward/rewrite/access.h"
 
@@ -62,6 +63,16 @@ Layout suit_reader(Layout layout, const Tensor& tensor, TensorId id, const Node&
   return layout;
 }
 
+/// By tensor: whether any contraction depends on it.
+std::vector<bool> feeding_products(const Graph& graph) {
+  std::vector<bool> feeds(graph.tensors.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (!feeds[node.output] && !find_contraction(graph, node)) continue;
+    for (const TensorId input : node.inputs()) feeds[input] = true;
+  }
+  return feeds;
+}
+
 }  // namespace
 
 Layout Layout::row_major(size_t rank) {
@@ -77,7 +88,9 @@ Indices Layout::arrange(const Indices& by_dimension) const {
 }
 
 Index Layout::offset(const Indices& position, const Shape& shape) const {
-  return flatten(arrange(position), arrange(shape));
+  if (!whole) return flatten(arrange(position), arrange(shape));
+  return flatten(arrange(position), arrange(whole->shape)) +
+         flatten(arrange(whole->corner), arrange(whole->shape));
 }
 
 Dims Layout::strides(const Shape& shape) const {
@@ -91,14 +104,33 @@ Index address_of(const Graph& graph, const std::vector<Layout>& layouts, const E
   return layouts[read->source].offset(read->indices, graph.tensor(read->source).shape);
 }
 
-std::vector<Layout> choose_layouts(const Graph& graph) {
+bool suits_planar(const Graph& graph, const std::vector<Layout>& layouts, const Node& node) {
+  constexpr int64_t kNarrowest = 8;
+  constexpr int64_t kMostWeights = 1 << 18;
+  const auto product = find_contraction(graph, node);
+  if (!product || node.body.type() != DType::f32 || !node.reduce()->domain.always()) return false;
+  const auto& [image, weights, column_dim] = *product;
+  const Axis& last = node.axes.back();
+  const Shape extents = extents_of(node.all_axes());
+  return is_plain_load(image) && is_plain_load(weights) && is_constant(graph, weights) &&
+         column_dim > 0 && !depends_on_sizes(Shape(extents.begin() + 1, extents.end())) &&
+         !uses(weights, last.name) && last.extent.value() >= kNarrowest &&
+         address_of(graph, layouts, image).stride_of(last.name) == 1 &&
+         element_count(graph.tensor(weights->source)) <= kMostWeights;
+}
+
+std::vector<Layout> choose_layouts(const Graph& graph,
+                                   const std::function<bool(const Node&)>& may_stay) {
   std::vector<Layout> layouts;
   for (const Tensor& tensor : graph.tensors) {
     layouts.push_back(Layout::row_major(tensor.shape.size()));
   }
   const auto consumers = consumers_of(graph);
+  const std::vector<bool> feeds_product = feeding_products(graph);
   for (const Node& node : graph.nodes) {
     if (graph.is_output(node.output) || !(node.is_map() || node.reduce() != nullptr)) continue;
+    if (!feeds_product[node.output] && suits_planar(graph, layouts, node) && may_stay(node))
+      continue;
     Layout& layout = layouts[node.output];
     if (const auto contraction = find_contraction(graph, node)) {
       move_innermost(layout, contraction->column_dim);

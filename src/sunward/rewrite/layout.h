@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "sunward/graph/graph.h"
@@ -9,6 +11,13 @@ namespace sunward {
 /// Where a tensor's elements lie in its buffer.
 struct Layout {
   std::vector<size_t> order;  ///< Its dimensions, outermost first.
+
+  /// Set if the tensor is a box inside a larger one, which is what its buffer holds.
+  struct Whole {
+    Shape shape;
+    Indices corner;
+  };
+  std::optional<Whole> whole;
 
   static Layout row_major(size_t rank);
 
@@ -21,7 +30,13 @@ struct Layout {
 
 /// A layout for every tensor. Inputs, outputs and constants are row-major. A contraction puts its
 /// columns innermost, as channels after a convolution, and other nodes keep the order they read.
-std::vector<Layout> choose_layouts(const Graph& graph);
+/// A convolution that no other product follows keeps that order too, if it suits it and `may_stay`.
+std::vector<Layout> choose_layouts(const Graph& graph,
+                                   const std::function<bool(const Node&)>& may_stay);
+
+/// Whether it is a convolution whose last dimension is contiguous in its image, and long enough for
+/// vectors, and whose weights stay in a cache.
+bool suits_planar(const Graph& graph, const std::vector<Layout>& layouts, const Node& node);
 
 /// The offset that a direct load reads.
 Index address_of(const Graph& graph, const std::vector<Layout>& layouts, const Expr& read);

@@ -6,6 +6,9 @@
 
 namespace sunward {
 
+/// Nothing ever reads an element of an empty tensor, so its loads become constants.
+Graph drop_empty_work(Graph graph);
+
 /// Makes reductions that schedules can take as they are: no empty or one-term ones, no argmin or
 /// argmax, and no sum so long that one accumulator would lose precision.
 Graph simplify_reductions(Graph graph);
@@ -40,6 +43,7 @@ Graph unmask_products(Graph graph);
 Graph inline_maps(Graph graph, size_t most_inputs = SIZE_MAX);
 
 /// erf(x / c)  ->  erf(x * (1 / c)), as exporters write GELU.
-Graph avoid_divisions(Graph graph);
+/// tanh(softplus(x))  ->  n / (n + 2) with n = e * (e + 2) and e = exp(x), as in Mish.
+Graph cheapen_functions(Graph graph);
 
 }  // namespace sunward

@@ -5,11 +5,32 @@
 #include "sunward/graph/passes.h"
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/passes.h"
+#include "sunward/rewrite/winograd.h"
 
 namespace sunward {
 namespace {
 
-/// Nothing ever reads an element of an empty tensor, so its loads can be any constant.
+Graph folded(Graph graph, int threads) {
+  graph = unmask_products(std::move(graph));
+  graph = inline_views(std::move(graph));
+  graph = fold_constants(std::move(graph), threads);
+  graph = fold_scales(std::move(graph));
+  return fold_constants(std::move(graph), threads);
+}
+
+template <class Fuse>
+Plan grouped(Graph graph, const std::function<bool(const Node&)>& may_be_planar,
+             const Fuse& fuse_nodes) {
+  graph = cheapen_functions(std::move(graph));
+  std::vector<Layout> layouts = choose_layouts(graph, may_be_planar);
+  std::vector<Group> groups = fuse_nodes(graph, layouts);
+  Plan plan{std::move(graph), std::move(layouts), std::move(groups)};
+  protect_states(plan);
+  return plan;
+}
+
+}  // namespace
+
 Graph drop_empty_work(Graph graph) {
   const auto unless_empty = [&](const Expr& read) {
     const bool empty = read->operands.empty() && element_count(graph.tensor(read->source)) == 0;
@@ -22,29 +43,9 @@ Graph drop_empty_work(Graph graph) {
   return remove_dead_nodes(std::move(graph));
 }
 
-Graph folded(Graph graph, int threads) {
-  graph = unmask_products(std::move(graph));
-  graph = inline_views(std::move(graph));
-  graph = fold_constants(std::move(graph), threads);
-  graph = fold_scales(std::move(graph));
-  return fold_constants(std::move(graph), threads);
-}
-
-template <class Fuse>
-Plan grouped(Graph graph, const Fuse& fuse_nodes) {
-  graph = avoid_divisions(std::move(graph));
-  std::vector<Layout> layouts = choose_layouts(graph);
-  std::vector<Group> groups = fuse_nodes(graph, layouts);
-  Plan plan{std::move(graph), std::move(layouts), std::move(groups)};
-  protect_states(plan);
-  return plan;
-}
-
-}  // namespace
-
 std::string_view name_of(Family family) {
-  constexpr std::array<std::string_view, 7> kNames{"map", "contraction", "winograd", "window",
-                                                   "row", "attention",   "ordered"};
+  constexpr std::array<std::string_view, 9> kNames{
+      "map", "contraction", "winograd", "window", "row", "attention", "ordered", "planar", "chain"};
   return kNames.at(static_cast<size_t>(family));
 }
 
@@ -58,7 +59,10 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
   graph = drop_empty_work(std::move(graph));
   graph = pad_convolutions(std::move(graph), algorithms, direct);
   graph = inline_maps(simplify_reductions(folded(std::move(graph), threads)));
-  return grouped(std::move(graph), [&](const Graph& own, const std::vector<Layout>& layouts) {
+  const auto is_direct = [&](const Node& node) {
+    return !may_change_algorithm(node, algorithms, direct) || !suits_winograd(graph, node);
+  };
+  return grouped(graph, is_direct, [&](const Graph& own, const std::vector<Layout>& layouts) {
     return fuse(own, layouts, algorithms, direct);
   });
 }
@@ -69,7 +73,7 @@ Plan make_device_plan(Graph graph, int threads, int64_t units) {
   // OpenCL promises a kernel 1,024 bytes of parameters, and a tensor takes 16.
   constexpr size_t kMostInputs = 48;
   graph = inline_maps(split_reductions(std::move(graph), units), kMostInputs);
-  return grouped(std::move(graph), fuse_for_device);
+  return grouped(std::move(graph), [](const Node&) { return false; }, fuse_for_device);
 }
 
 }  // namespace sunward

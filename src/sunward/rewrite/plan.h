@@ -15,6 +15,8 @@ struct Call;
 struct Description;
 }  // namespace gemm
 
+struct Chain;
+
 /// The shapes of kernel. Each has its own schedules.
 enum class Family : uint8_t {
   map,          ///< One map.
@@ -24,6 +26,8 @@ enum class Family : uint8_t {
   row,          ///< Reductions along contiguous rows, and the maps between and after them.
   attention,    ///< The same, starting from a product of two activations and perhaps ending in one.
   ordered,      ///< One scan, sort or scatter.
+  planar,       ///< A convolution with vectors along its pixels, and perhaps one map.
+  chain,        ///< Several of the others, which one slab after another goes through: see chain.h.
 };
 
 std::string_view name_of(Family family);
@@ -42,6 +46,7 @@ struct Group {
   std::vector<TensorId> outputs;                ///< Those that it leaves in memory.
   bool in_place = false;                        ///< A scatter whose output already holds its base.
   std::shared_ptr<const gemm::Call> described;  ///< Set if a `.gemm` file says how to build it.
+  std::shared_ptr<const Chain> chain;           ///< Set in that family.
 };
 
 /// A graph as it will run.

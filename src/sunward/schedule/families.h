@@ -15,6 +15,8 @@ struct FamilySchedules {
 namespace map_family { FamilySchedules schedules(); }
 namespace contraction_family { FamilySchedules schedules(); ProductSizes main_sizes(const Problem&); }
 namespace winograd_family { FamilySchedules schedules(); }
+namespace planar_family { FamilySchedules schedules(); }
+namespace chain_family { FamilySchedules schedules(); }
 namespace window_family { FamilySchedules schedules(); }
 namespace row_family { FamilySchedules schedules(); }  // Attention too.
 namespace ordered_family { FamilySchedules schedules(); }

@@ -1,6 +1,7 @@
 #include "sunward/schedule/kernel_builder.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "sunward/rewrite/access.h"
 
@@ -75,6 +76,11 @@ BufferId KernelBuilder::parameter(TensorId tensor, const Shape& shape) {
   return static_cast<BufferId>(entries_.size() - 1);
 }
 
+Shape KernelBuilder::flat(TensorId tensor) const {
+  const std::optional<Layout::Whole>& whole = problem_.plan.layouts[tensor].whole;
+  return {product(whole ? whole->shape : problem_.plan.graph.tensor(tensor).shape)};
+}
+
 Expr KernelBuilder::bind_load(const Expr& read) {
   if (const auto placed = placements_.find(read->source); placed != placements_.end()) {
     return guarded(read->guard, placed->second(read->indices), constant(read.type(), 0.0));
@@ -82,7 +88,7 @@ Expr KernelBuilder::bind_load(const Expr& read) {
   const Layout& layout = problem_.plan.layouts[read->source];
   const Shape& shape = problem_.plan.graph.tensor(read->source).shape;
   if (read->operands.empty()) {
-    return load(parameter(read->source, {product(shape)}), read.type(),
+    return load(parameter(read->source, flat(read->source)), read.type(),
                 {layout.offset(read->indices, shape)}, read->guard);
   }
   // An indirect load keeps its dimensions, to check its positions against.
@@ -163,6 +169,35 @@ Expr KernelBuilder::pack_scattered(const Expr& expr, const Axes& axes) {
     const bool grows = point_count(used) > 2 * entries_[read->source].data->size();
     return stride == 0 || stride == 1 || grows ? read : pack(read, used);
   });
+}
+
+tile::Block KernelBuilder::embed(ScheduledKernel part, const std::map<TensorId, BufferId>& held) {
+  std::vector<BufferId> own_ids;
+  for (tile::Buffer buffer : part.kernel.buffers) {
+    const Argument argument = buffer.is_parameter() ? part.arguments[own_ids.size()] : Argument();
+    const TensorId tensor = argument.tensor;
+    if (!buffer.is_parameter() || argument.packing) {
+      buffer.name.erase(buffer.name.find_last_not_of("0123456789") + 1);
+      own_ids.push_back(static_cast<BufferId>(entries_.size()));
+      entries_.push_back({std::move(buffer), argument});
+    } else if (held.contains(tensor)) {
+      own_ids.push_back(held.at(tensor));
+    } else {
+      own_ids.push_back(parameter(tensor, buffer.shape.size() == 1 ? flat(tensor) : buffer.shape));
+    }
+  }
+  tile::Block body = std::move(part.kernel.body);
+  map_accesses(body, [&](const Expr& read) {
+    const int64_t offset =
+        read->source < std::ssize(part.arguments) ? part.arguments[read->source].offset : 0;
+    return offset == 0 ? read
+                       : load(read->source, read.type(), {read->indices[0] + offset}, read->guard);
+  });
+  map_buffers(body, [&](BufferId id) { return own_ids[id]; });
+  for (const Axis& axis : part.kernel.grid | std::views::reverse) {
+    if (axis.extent != 1) body = {tile::For{axis.name, 0, axis.extent, false, std::move(body)}};
+  }
+  return body;
 }
 
 ScheduledKernel KernelBuilder::finish(Axes grid, tile::Block body) const {

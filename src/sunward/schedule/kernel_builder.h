@@ -40,6 +40,10 @@ class KernelBuilder {
   /// Packs the constants in `expr` that do not lie contiguously along the last of `axes`.
   Expr pack_scattered(const Expr& expr, const Axes& axes);
 
+  /// The statements that do all tasks of another kernel, over this one's buffers. The tensors in
+  /// `held` are in those local ones.
+  tile::Block embed(ScheduledKernel part, const std::map<TensorId, tile::BufferId>& held);
+
   /// Keeps only the buffers that `body` uses.
   ScheduledKernel finish(Axes grid, tile::Block body) const;
 
@@ -51,6 +55,7 @@ class KernelBuilder {
   };
 
   tile::BufferId parameter(TensorId tensor, const Shape& shape);
+  Shape flat(TensorId tensor) const;
   bool lies_inside(const Expr& read) const;
 
   const Problem& problem_;

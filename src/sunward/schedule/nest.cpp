@@ -14,8 +14,10 @@ constexpr SourceId kReduced = -1;
 /// Tidies the axes of a nest. Two addresses say how the parallel and the reduce axes should nest.
 class Normaliser {
  public:
-  Normaliser(Nest nest, Index parallel_order, Index reduce_order)
-      : nest_(std::move(nest)), orders_{std::move(parallel_order), std::move(reduce_order)} {}
+  Normaliser(const Hardware& hardware, Nest nest, Index parallel_order, Index reduce_order)
+      : can_shuffle_(!hardware.device && !hardware.scalable),
+        nest_(std::move(nest)),
+        orders_{std::move(parallel_order), std::move(reduce_order)} {}
 
   Nest run() && {
     split();
@@ -38,11 +40,36 @@ class Normaliser {
     orders_ = sunward::substitute(orders_, values);
   }
 
+  /// Whether vectors along the whole axis only repeat elements, as in upsampling. Split, the axis
+  /// would end in a part that is too short for them.
+  bool repeats_elements(const AxisSplit& split) const {
+    const std::string& name = split.whole.name;
+    if (!can_shuffle_ || (split.inner.extent != 2 && split.inner.extent != 4)) return false;
+    const auto step = [&](const Index& index, const Axis& part) {
+      return index.substitute(split.substitution()).stride_of(part.name).value_or(-1);
+    };
+    const auto is_close = [&](const Expr& read) {
+      if (read->indices.size() != 1 || read.type() != DType::f32) return false;
+      const int64_t outer = step(read->indices[0], split.outer);
+      const int64_t inner = step(read->indices[0], split.inner);
+      return inner == 0 ? outer == 0 || outer == 1 : inner == 1 && outer == split.inner.extent;
+    };
+    const bool is_innermost =
+        nest_.axes.empty() ? step(orders_[1], split.outer) == 1 : orders_[0].stride_of(name) == 1;
+    const bool is_product = !nest_.reduce_axes.empty() && nest_.term->is(Op::mul);
+    return is_innermost && !is_product && std::ranges::all_of(loads_in(nest_.term), is_close);
+  }
+
   void split() {
     for (Axes* axes : {&nest_.axes, &nest_.reduce_axes}) {
-      while (const auto found = find_split(*axes, all_indices())) {
+      for (Axes open = *axes; const auto found = find_split(open, all_indices());) {
+        if (repeats_elements(*found)) {
+          std::erase(open, found->whole);
+          continue;
+        }
         substitute(found->substitution());
         found->apply(*axes);
+        found->apply(open);
       }
     }
   }
@@ -68,6 +95,7 @@ class Normaliser {
     });
   }
 
+  bool can_shuffle_;
   Nest nest_;
   Indices orders_;
 };
@@ -165,7 +193,7 @@ Nest make_plain_nest(KernelBuilder& builder, const Problem& problem) {
 
 Nest make_nest(KernelBuilder& builder, const Problem& problem) {
   const Node& node = problem.group.stages[0].node;
-  return Normaliser(make_plain_nest(builder, problem), own_address(problem.plan, node),
+  return Normaliser(problem.hardware, make_plain_nest(builder, problem), own_address(problem.plan, node),
                     streamed_address(problem.plan, node, problem.group.family != Family::window))
       .run();
 }
@@ -180,7 +208,7 @@ Nest make_nest(KernelBuilder& builder, const Problem& problem, const Stage& stag
     row_axes.push_back(stage.node.axes[dim]);
     std::erase(nest.axes, row_axes.back());
   }
-  return Normaliser(nest.substitute(assign(row_axes, unflatten(row, extents_of(row_axes)))),
+  return Normaliser(problem.hardware, nest.substitute(assign(row_axes, unflatten(row, extents_of(row_axes)))),
                     own_address(plan, stage.node),
                     streamed_address(plan, stage.node, /*as_product=*/true))
       .run();

@@ -18,6 +18,8 @@ FamilySchedules schedules_of(const Problem& problem) {
     case Family::map: return map_family::schedules();
     case Family::contraction: return contraction_family::schedules();
     case Family::winograd: return winograd_family::schedules();
+    case Family::planar: return planar_family::schedules();
+    case Family::chain: return chain_family::schedules();
     case Family::window: return window_family::schedules();
     case Family::row:
     case Family::attention: return row_family::schedules();

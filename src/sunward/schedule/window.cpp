@@ -16,6 +16,7 @@ namespace {
 using tile::Block;
 
 constexpr int64_t kMostUnrolledTaps = 7;
+constexpr int64_t kLargestUnrolledWindow = 8;
 constexpr int64_t kMostBorderTiles = 4;
 
 /// A nest with its parallel axes as (plane, row, column). Rows are what a tile spans.
@@ -120,8 +121,13 @@ class WindowKernel {
   }
 
   /// Unrolling the innermost lets neighbouring outputs share loads, and settles border tests.
+  /// Unrolling all of a small pool settles which phase of a transposed convolution each tap reads.
   tile::TileAxes taps() const {
-    tile::TileAxes axes = serial(window_.nest.reduce_axes);
+    const Axes& window = window_.nest.reduce_axes;
+    tile::TileAxes axes = serial(window);
+    if (point_count(window) <= kLargestUnrolledWindow && !depends_on_sizes(extents_of(window))) {
+      for (tile::TileAxis& axis : axes) axis.mode = tile::Mode::unrolled;
+    }
     const Size& count = axes.back().axis.extent;
     if (count.is_constant() && count.value() <= kMostUnrolledTaps) {
       axes.back().mode = tile::Mode::unrolled;

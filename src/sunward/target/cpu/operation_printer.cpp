@@ -6,6 +6,7 @@
 
 #include "sunward/base/error.h"
 #include "sunward/base/integers.h"
+#include "sunward/target/cpu/shuffled_load.h"
 #include "sunward/target/cpu/spelling.h"
 
 namespace sunward::cpu {
@@ -18,6 +19,11 @@ int64_t row_length(const tile::Buffer& buffer) { return buffer.shape.back().valu
 bool fits_i32(const Index& index) {
   constexpr int64_t kLimit = int64_t{1} << 30;
   return index.range().min > -kLimit && index.range().max < kLimit;
+}
+
+std::string unless_denied(const std::string& allowed, const std::string& formula,
+                          const std::string& c_type) {
+  return allowed == "true" ? formula : fmt::format("{} ? {} : {}{{}}", allowed, formula, c_type);
 }
 
 }  // namespace
@@ -126,15 +132,30 @@ Predicate OperationPrinter::without_needless_lane(const Predicate& predicate) co
   return result;
 }
 
+std::optional<std::vector<int64_t>> OperationPrinter::lane_steps(const Index& index) const {
+  if (!lane_.extent.is_constant()) return std::nullopt;
+  const Index first = index.substitute({{lane_.name, 0}});
+  std::vector<int64_t> steps;
+  for (int64_t lane = 0; lane < lane_.extent.value(); ++lane) {
+    const Index step = index.substitute({{lane_.name, lane}}) - first;
+    if (!step.is_constant()) return std::nullopt;
+    steps.push_back(step.value());
+  }
+  return steps;
+}
+
 OperationPrinter::Value OperationPrinter::test(const Predicate& predicate) {
   if (!predicate.uses(lane_.name)) return scalar(DType::boolean, code_.condition(predicate));
   std::vector<std::string> masks;
   for (const Index& margin : predicate.non_negatives()) {
     const auto stride = margin.stride_of(lane_.name);
-    if (!stride || !fits_i32(margin))
+    const auto steps = stride ? std::nullopt : lane_steps(margin);
+    if ((!stride && !steps) || !fits_i32(margin))
       return lane_by_lane(DType::boolean, code_.condition(predicate));
-    masks.push_back(fmt::format("(lane_numbers() * {} + i32({}))", *stride,
-                                code_.index(margin.substitute({{lane_.name, 0}}))));
+    const std::string moved = stride ? fmt::format("lane_numbers() * {}", *stride)
+                                     : fmt::format("i32x{{{}}}", fmt::join(*steps, ", "));
+    masks.push_back(
+        fmt::format("({} + i32({}))", moved, code_.index(margin.substitute({{lane_.name, 0}}))));
   }
   // The sign bit of the union is set where any margin is negative.
   return vector(DType::boolean, fmt::format("~({}) >> 31", fmt::join(masks, " | ")));
@@ -148,12 +169,9 @@ OperationPrinter::Value OperationPrinter::load(const Expr& read) {
     if (varies(read)) return {source.name, type, true};
     return {from_lane(type, fmt::format("{}[{}]", source.name, source.lane)), type};
   }
-  const auto unless_denied = [](const std::string& allowed, const std::string& formula,
-                                const std::string& c_type) {
-    return allowed == "true" ? formula : fmt::format("{} ? {} : {}{{}}", allowed, formula, c_type);
-  };
   const Predicate guard = without_needless_lane(read->guard);
   const bool by_lane = guard.uses(lane_.name);
+  if (const auto shuffled = load_shuffled(read, guard)) return vector(type, *shuffled);
   if (const auto whole = load_vector(read, by_lane ? guard : Predicate())) {
     const std::string allowed = by_lane ? "true" : permission(read, guard);
     return vector(type, unless_denied(allowed, *whole, vector_type(type)));
@@ -164,6 +182,29 @@ OperationPrinter::Value OperationPrinter::load(const Expr& read) {
   const bool moves = by_lane || offset_of(read).uses(lane_.name) ||
                      std::ranges::any_of(read->operands, [&](auto& at) { return varies(at); });
   return moves ? lane_by_lane(type, formula) : scalar(type, formula);
+}
+
+std::optional<std::string> OperationPrinter::load_shuffled(const Expr& read,
+                                                           const Predicate& guard) {
+  const Index offset = offset_of(read);
+  const auto stride = offset.stride_of(lane_.name);
+  if (read.type() != DType::f32 || !read->operands.empty() || stride == 0 || stride == 1) return {};
+  const auto steps = lane_steps(offset);
+  if (!steps) return std::nullopt;
+
+  // Lanes that can never be read drop out. The others may all have one condition.
+  LaneOffsets offsets;
+  std::vector<Predicate> conditions;
+  for (const int64_t step : *steps) {
+    const Predicate own = guard.substitute({{lane_.name, std::ssize(offsets)}});
+    offsets.push_back(own.never() ? std::nullopt : std::optional(step));
+    if (!own.never() && std::ranges::count(conditions, own) == 0) conditions.push_back(own);
+  }
+  if (!is_worth_shuffling(offsets, lanes_) || (conditions.size() > 1 && !stride)) return {};
+  const std::string from = address(read, true);
+  if (conditions.size() > 1) return shuffled_load(from, offsets, lanes_, test(guard).name);
+  return unless_denied(permission(read, conditions[0]), shuffled_load(from, offsets, lanes_),
+                       "f32x");
 }
 
 std::optional<std::string> OperationPrinter::load_vector(const Expr& read,
@@ -199,9 +240,13 @@ void OperationPrinter::store(const Expr& target, const Value& stored) {
   } else if (offset_of(target).stride_of(lane_.name) == 1 && is_stored_as_is(type) &&
              target->operands.empty()) {
     const std::string operands = address(target, true) + ", " + as_vector(stored);
-    code_.line(lane_.extent.is_constant()
-                   ? fmt::format("store<{}>({});", lane_count(), operands)
-                   : fmt::format("store_first({}, {});", operands, lane_count()));
+    if (kernel_.buffers[target->source].is_streamed) {
+      code_.line(fmt::format("stream({});", operands));
+    } else if (lane_.extent.is_constant()) {
+      code_.line(fmt::format("store<{}>({});", lane_count(), operands));
+    } else {
+      code_.line(fmt::format("store_first({}, {});", operands, lane_count()));
+    }
   } else {
     const std::string allowed = permission(target, {});
     code_.line(fmt::format("{}{}*({}) = {};", lane_.extent == 1 ? "" : each_lane(),

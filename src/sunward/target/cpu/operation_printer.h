@@ -51,6 +51,9 @@ class OperationPrinter {
   Value test(const Predicate& predicate);
   Value load(const Expr& read);
   std::optional<std::string> load_vector(const Expr& read, const Predicate& lane_guard);
+  std::optional<std::string> load_shuffled(const Expr& read, const Predicate& guard);
+  /// How far the index is in each lane from what it is in the first, if those are constants.
+  std::optional<std::vector<int64_t>> lane_steps(const Index& index) const;
   void store(const Expr& target, const Value& stored);
   void reduce_lanes(const tile::Operation& operation);
   /// Whether it is `accumulator += element * vector`, on a whole register of f32.

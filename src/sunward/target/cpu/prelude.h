@@ -97,7 +97,24 @@ SUNWARD_INLINE void store(T* to, V value) {
   }
 }
 
-/// The same two for a count that is known only at run time.
+/// Stores past the caches, which saves reading the line first. `finish_streams` must follow.
+SUNWARD_INLINE void stream(f32* to, f32x value) {
+#if defined(__AVX2__)
+  if ((u64)to % sizeof value == 0) {
+    __asm__ volatile("vmovntps %1, %0" : "=m"(*(f32x*)to) : "v"(value));
+    return;
+  }
+#endif
+  store<kLanes>(to, value);
+}
+
+SUNWARD_INLINE void finish_streams() {
+#if defined(__AVX2__)
+  __asm__ volatile("sfence" ::: "memory");
+#endif
+}
+
+/// `load` and `store` for a count that is known only at run time.
 template <class V, class T>
 SUNWARD_INLINE V load_first(const T* from, i64 count) {
   if constexpr (__is_same(T, f32)) {

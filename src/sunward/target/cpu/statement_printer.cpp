@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "sunward/base/error.h"
 #include "sunward/target/cpu/spelling.h"
 
@@ -24,6 +26,8 @@ std::string StatementPrinter::print_body() {
     code_.declare(name);
   }
   print(kernel_.body);
+  if (std::ranges::any_of(kernel_.buffers, &tile::Buffer::is_streamed))
+    code_.line("finish_streams();");
   return code_.text();
 }
 
