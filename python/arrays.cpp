@@ -1,5 +1,6 @@
 #include "arrays.h"
 
+#include <map>
 #include <memory>
 
 #include "sunward/base/error.h"
@@ -25,6 +26,23 @@ Array view_of(const DeviceArray& array) {
   const auto type = parse_dtype(type_name);
   if (!type) throw InputError("an input holds {}, which no model takes", printable(type_name));
   return {*type, dims, {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(address)}};
+}
+
+std::optional<Array> plain_view_of(nb::handle array) {
+  static const std::map<std::string_view, DType> kTypes{
+      {"f", DType::f32}, {"d", DType::f64}, {"e", DType::f16},    {"l", DType::i64},
+      {"i", DType::i32}, {"B", DType::u8},  {"?", DType::boolean}};
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
+  // NumPy puts a prefix on the format of an array that is swapped or not aligned.
+  const auto type = kTypes.find(buffer.format);
+  if (type == kTypes.end()) return std::nullopt;
+  return Array(type->second, Dims(buffer.shape, buffer.shape + buffer.ndim),
+               {std::shared_ptr<void>(), static_cast<std::byte*>(buffer.buf)});
 }
 
 OutputArray to_numpy(Array array) {

@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -23,6 +24,8 @@ using OutputArray = nanobind::ndarray<nanobind::numpy>;
 /// Shares the caller's memory, which must outlive it. Throws InputError for an unknown type.
 Array view_of(const InputArray& array);
 Array view_of(const DeviceArray& array);
+/// The quick way, for a dense and aligned NumPy array of a common type. Any other gives nothing.
+std::optional<Array> plain_view_of(nanobind::handle array);
 /// Shares the array's memory, and keeps it alive.
 OutputArray to_numpy(Array array);
 

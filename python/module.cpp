@@ -75,8 +75,7 @@ std::unique_ptr<Artifact> load(const Path& folder, std::optional<int> threads) {
 }
 
 /// States are updated in place, and None stands for their outputs.
-nb::list run(const Artifact& artifact, const std::vector<InputArray>& inputs) {
-  const std::vector<Array> views = views_of(inputs);
+nb::list run_views(const Artifact& artifact, const std::vector<Array>& views) {
   std::vector<Array> outputs =
       without_gil([&] { return artifact.model().run(views, Model::States::update); });
   nb::list results;
@@ -85,6 +84,21 @@ nb::list run(const Artifact& artifact, const std::vector<InputArray>& inputs) {
     results.append(is_state ? nb::none() : nb::cast(to_numpy(std::move(output))));
   }
   return results;
+}
+
+nb::list run(const Artifact& artifact, const std::vector<InputArray>& inputs) {
+  return run_views(artifact, views_of(inputs));
+}
+
+/// None, without running, unless every input has a plain view.
+nb::object run_plain(const Artifact& artifact, const nb::list& inputs) {
+  std::vector<Array> views;
+  for (const nb::handle input : inputs) {
+    std::optional<Array> view = plain_view_of(input);
+    if (!view) return nb::none();
+    views.push_back(*std::move(view));
+  }
+  return run_views(artifact, views);
 }
 
 std::vector<std::string> fingerprints(const std::vector<InputArray>& arrays) {
@@ -242,6 +256,7 @@ void bind(nb::module_& module) {
   module.attr("version") = SUNWARD_VERSION;
   nb::class_<Artifact>(module, "Artifact")
       .def("run", run)
+      .def("run_plain", run_plain)
       .def("run_on_device", run_on_device, ReleasesGil())
       .def("outputs_for", outputs_for)
       .def("workspace_bytes", [](const Artifact& self) { return self.model().workspace_bytes(); })

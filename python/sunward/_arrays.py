@@ -32,7 +32,7 @@ def is_jax(value: object) -> bool:
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray | np.generic) or is_torch(value) or is_jax(value)
+    return is_torch(value) or isinstance(value, np.ndarray | np.generic) or is_jax(value)
 
 
 @cache

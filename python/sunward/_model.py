@@ -5,6 +5,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from sunward import _arguments, _core, _cuda
 from sunward._arguments import AnyPath, Dims
 from sunward._arrays import as_numpy, bits_of, converter_like, is_array, is_cuda, is_dense, is_torch
@@ -63,6 +65,8 @@ class Model:
         self._names = [tensor.name for tensor in self.inputs]
         self._updated = sorted(updates.values())
         self.states = tuple(self._names[i] for i in self._updated)
+        self._output_types = [np.dtype(tensor.dtype) for tensor in self.outputs]
+        self._is_plain = not self.states and all(t.isbuiltin == 1 for t in self._output_types)
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Takes and gives what the traced model does.
@@ -78,7 +82,25 @@ class Model:
         outputs = self._run(list(inputs))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def _run_plain(self, inputs: list[Any]) -> list[Any] | None:
+        """The usual call, in a few microseconds. It leaves any other to `_run`."""
+        torch = sys.modules.get("torch")
+        kinds = set(map(type, inputs))
+        from_torch = torch is not None and kinds == {torch.Tensor}
+        if not from_torch and kinds != {np.ndarray}:
+            return None
+        try:
+            arrays = [tensor.numpy() for tensor in inputs] if from_torch else inputs
+        except (RuntimeError, TypeError):  # On a GPU, with gradients, or of a type NumPy lacks.
+            return None
+        if (results := self._artifact.run_plain(arrays)) is None:
+            return None
+        outputs = map(np.ndarray.view, results, self._output_types)
+        return list(map(torch.from_numpy, outputs) if torch and from_torch else outputs)
+
     def _run(self, inputs: list[Any]) -> list[Any]:
+        if self._is_plain and (outputs := self._run_plain(inputs)) is not None:
+            return outputs
         if any(map(is_cuda, inputs)):
             return _cuda.run(self._artifact, inputs)
         states = {i: _writable(self._names[i], inputs[i]) for i in self._updated if i < len(inputs)}

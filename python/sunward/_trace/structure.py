@@ -33,6 +33,8 @@ class Flat:
         return self._rebuild(iter(arrays))
 
     def _add_tree(self, tree: Any, prefix: str) -> Rebuild:
+        if is_array(tree):
+            return self._add_leaf(tree, prefix)
         leaves, join = self._split(tree)
         paths = (".".join(filter(None, [prefix, *map(_key_text, path)])) for path, _ in leaves)
         parts = [self._add_leaf(leaf, name) for name, (_, leaf) in zip(paths, leaves, strict=True)]
@@ -77,6 +79,10 @@ class Arguments:
             self._signature = inspect.signature(lambda *args, **kwargs: None)
         self._split = split
         self.flat = self.flatten(args, kwargs)
+        places = list(map(id, args))
+        in_order = places == list(map(id, self.flat.arrays.values())) and not kwargs
+        # Another call with just as many arrays then needs no taking apart.
+        self._plain_count = len(args) if in_order and len(set(places)) == len(args) else None
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flat:
         try:
@@ -90,6 +96,8 @@ class Arguments:
 
     def arrays_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Those of another call, in the traced order."""
+        if len(args) == self._plain_count and not kwargs and all(map(is_array, args)):
+            return list(args)
         given, traced = self.flatten(args, kwargs), self.flat
         if given.arrays.keys() != traced.arrays.keys():
             raise InputError(

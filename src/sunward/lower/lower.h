@@ -13,12 +13,13 @@ Kernel unroll(Kernel kernel);
 /// map: y = c ? a : b  ->  if c: map: y = a; else: map: y = b, so that only one side is loaded.
 Kernel unswitch(Kernel kernel);
 
-/// Marks the outputs that are too large for the caches, and only ever written in whole lines.
-Kernel stream_stores(Kernel kernel);
+/// Marks the parameters that are too large for the caches, and only read in long runs or only
+/// written in whole lines.
+Kernel mark_streams(Kernel kernel);
 
 /// All the passes for a CPU with vectors of `lanes` elements.
 inline Kernel lower_for_cpu(Kernel kernel, int64_t lanes) {
-  return unroll(vectorise(unswitch(stream_stores(std::move(kernel))), lanes));
+  return unroll(vectorise(unswitch(mark_streams(std::move(kernel))), lanes));
 }
 
 /// Turns `spread` axes into loops in which each thread takes its own points.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sunward/bound/resources.h"
+#include "sunward/graph/passes.h"
 #include "sunward/profile/habits.h"
 
 namespace sunward {
@@ -39,13 +40,28 @@ Demand with_fewer_flops(Demand demand, int64_t saved) {
 
 BuiltBounds::BuiltBounds(const Workload& workload, Substitution sizes,
                          std::vector<StepMeaning> steps, Machine machine, CacheState cache)
-    : reference_(workload.reference),
+    : counted_(workload.reference),
       sizes_(std::move(sizes)),
       steps_(std::move(steps)),
       machine_(std::move(machine)),
       cache_(cache),
       model_(workload.reference, machine_, cache),
-      whole_(model_.whole()) {}
+      whole_(model_.whole()),
+      counted_whole_(whole_) {}
+
+void BuiltBounds::recount(const Plan& plan) {
+  std::map<std::string, int64_t> named;
+  for (const SizeSymbol& symbol : plan.graph.symbols)
+    named[symbol.name] = sizes_.at(symbol.variable).value();
+  counted_ = specialize(plan.graph, named);
+  model_ = BoundModel(counted_, machine_, cache_);
+  counted_whole_ = model_.whole();
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    steps_[step].covered.clear();
+    for (const Stage& stage : plan.groups[step].stages)
+      steps_[step].covered.push_back(stage.node.output);
+  }
+}
 
 int64_t BuiltBounds::saved_flops(const Build& build, size_t step) const {
   const auto& multiply_adds = build[step].multiply_adds;
@@ -74,7 +90,7 @@ double BuiltBounds::seconds_at_rate(const Build& build, double flops) const {
 
 profile::ArtifactWork BuiltBounds::work(const Build& build) const {
   const BoundModel cold = model_.on(machine_, CacheState::cold);
-  const bound::Roles roles(reference_);
+  const bound::Roles roles(counted_);
   profile::ArtifactWork work;
   int64_t saved = 0;
   for (size_t step = 0; step < build.size(); ++step) {
@@ -89,7 +105,7 @@ profile::ArtifactWork BuiltBounds::work(const Build& build) const {
     note_habits(roles, steps_[step].covered, profile::Layouts::of_inputs, kernel);
   }
   std::vector<TensorId> all;
-  for (const Node& node : reference_.nodes) all.push_back(node.output);
+  for (const Node& node : counted_.nodes) all.push_back(node.output);
   work.whole = with_fewer_flops(cold.demand_of_nodes(all), saved);
   return work;
 }

@@ -15,11 +15,14 @@ class BuiltBounds {
   BuiltBounds(const Workload& workload, Substitution sizes, std::vector<StepMeaning> steps,
               Machine machine, CacheState cache);
 
+  /// From now on counts the plan's own nodes, instead of those that its steps stand for.
+  void recount(const Plan& plan);
+
   /// Of the model as written.
   const Bound& direct() const { return whole_; }
   double flops() const { return whole_.work.flops(); }
   KernelBound of_step(const Build& build, size_t step) const;
-  double seconds(const Build& build) const { return seconds(build, whole_); }
+  double seconds(const Build& build) const { return seconds(build, counted_whole_); }
   /// The same with the arithmetic slowed to `flops`, as a busy neighbour or a lower clock does.
   double seconds_at_rate(const Build& build, double flops) const;
   /// Each step's demand and habits. The caller names them.
@@ -29,13 +32,14 @@ class BuiltBounds {
   int64_t saved_flops(const Build& build, size_t step) const;
   double seconds(const Build& build, const Bound& whole) const;
 
-  const Graph& reference_;
+  Graph counted_;
   Substitution sizes_;
   std::vector<StepMeaning> steps_;
   Machine machine_;
   CacheState cache_;
   BoundModel model_;
   Bound whole_;
+  Bound counted_whole_;
 };
 
 }  // namespace sunward

@@ -87,6 +87,7 @@ class Optimization {
     bounds_.emplace(workload_, values_of(graph_.symbols, workload_.sizes), steps_of(workload_),
                     setup_.machine ? *setup_.machine : host_machine(default_threads()),
                     result_.target == Target::cuda ? CacheState::cold : CacheState::warm);
+    if (plan_.has_less_work) bounds_->recount(plan_);
     venues_ = find_venues(setup_, bounds_->flops(), std::ranges::all_of(build_, [](auto& kernel) {
                             return bool(kernel.code->model);
                           }));
@@ -113,11 +114,17 @@ class Optimization {
 
   const Course& course() const { return course_; }
 
-  bool may_blame_winograd() const {
-    return !has_edits_ && std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
+  /// What it does in another way than the model, if a failed check may be down to that.
+  std::optional<std::string_view> suspect() const {
+    if (has_edits_ || !(has_winograd() || plan_.has_less_work)) return std::nullopt;
+    return has_winograd() ? "Winograd convolution" : "the rewrite of sums";
   }
 
  private:
+  bool has_winograd() const {
+    return std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
+  }
+
   Timing timing() const { return venues_.first.timing; }
 
   void say(const std::string& line) const {
@@ -193,7 +200,7 @@ class Optimization {
   bool finds_better_plan(const Judge& judge, const Judge::Verified& verified) {
     // It builds the model twice more, which a small budget had better spend on schedules.
     const bool has_time = options_.budget >= 3 * result_.compile_seconds;
-    if (!has_time || !may_blame_winograd() || !course_.direct_layers.empty()) return false;
+    if (!has_time || has_edits_ || !has_winograd() || !course_.direct_layers.empty()) return false;
     say("choosing the convolutions' algorithms");
     const double start = now();
     PlanChoice choice(graph_, setup_, judge, compiler_, compiler_.assemble(build_), recollection_,
@@ -423,10 +430,10 @@ OptimizeResult optimize_with(const Graph& graph, const OptimizeOptions& options,
       }
       course = attempt.course();
     } catch (const VerificationError& error) {
-      if (!attempt.may_blame_winograd()) throw;
+      if (!attempt.suspect()) throw;
       for (const Path& written : std::filesystem::directory_iterator(folder))
         std::filesystem::remove_all(written);
-      setback = fmt::format("built without Winograd convolution, since with it {}", error.what());
+      setback = fmt::format("built without {}, since with it {}", *attempt.suspect(), error.what());
       if (options.progress) options.progress("warning: " + setback);
       course.algorithms = Algorithms::direct;
     }

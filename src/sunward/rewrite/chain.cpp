@@ -18,6 +18,8 @@ constexpr int64_t kMostEdgeSlabs = 3;
 // Costs are in multiply-adds.
 constexpr double kCostOfByte = 1;
 constexpr double kCostOfOtherPoint = 4;
+constexpr double kLostIfNotFitting = 0.15;
+constexpr double kLeastFitting = 1.0 / 16;
 
 bool is_product(const Group& group) {
   return group.family == Family::contraction || group.family == Family::planar;
@@ -143,9 +145,9 @@ class Chainer {
   double gain_of(const Tally& tally, const Choice& choice, int64_t slabs) const {
     if (tally.saved_bytes <= 2 * static_cast<double>(cache_bytes_ * threads_)) return 0;
     // The thinnest slab may still be too large. It is nearer at hand, and can be cut again.
-    const bool fits = tally.slab_bytes <= room();
-    if (!fits && choice.size > 1 && tally.slab_bytes > 2 * room() * 8) return 0;
-    const double kept = fits ? 1 : 0.75 - (0.01 * static_cast<double>(choice.size));
+    const double fitting = std::min(room() / tally.slab_bytes, 1.0);
+    if (choice.size > 1 && fitting < kLeastFitting) return 0;
+    const double kept = 1 - (kLostIfNotFitting * (1 - fitting));
     const double refetched =
         tally.weight_bytes > room() ? tally.weight_bytes * static_cast<double>(slabs) : 0;
     return (kCostOfByte * ((kept * tally.saved_bytes) - refetched)) - tally.repeated_work;

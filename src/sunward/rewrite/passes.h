@@ -38,6 +38,11 @@ Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerI
 /// attention.
 Graph unmask_products(Graph graph);
 
+/// sum(r) (c * sum(k) a[r, k] * b[k] + d)  ->  c * sum(k) (sum(r) a[r, k]) * b[k] + n * d, as for a
+/// mean after a convolution or a linear layer. It needs f32, nothing but linear steps between the
+/// two sums, no other reader of those, and half the work saved. Gives nothing if no sum moves.
+std::optional<Graph> move_sums(Graph graph);
+
 /// Moves maps into their readers where that costs no extra work, and leaves a reader with no more
 /// than `most_inputs` tensors.
 Graph inline_maps(Graph graph, size_t most_inputs = SIZE_MAX);

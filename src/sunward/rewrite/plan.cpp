@@ -58,13 +58,18 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
 Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<LayerId>& direct) {
   graph = drop_empty_work(std::move(graph));
   graph = pad_convolutions(std::move(graph), algorithms, direct);
-  graph = inline_maps(simplify_reductions(folded(std::move(graph), threads)));
+  graph = folded(std::move(graph), threads);
+  std::optional<Graph> less = algorithms == Algorithms::fastest ? move_sums(graph) : std::nullopt;
+  if (less) graph = folded(*std::move(less), threads);
+  graph = inline_maps(simplify_reductions(std::move(graph)));
   const auto is_direct = [&](const Node& node) {
     return !may_change_algorithm(node, algorithms, direct) || !suits_winograd(graph, node);
   };
-  return grouped(graph, is_direct, [&](const Graph& own, const std::vector<Layout>& layouts) {
+  Plan plan = grouped(graph, is_direct, [&](const Graph& own, const std::vector<Layout>& layouts) {
     return fuse(own, layouts, algorithms, direct);
   });
+  plan.has_less_work = less.has_value();
+  return plan;
 }
 
 Plan make_device_plan(Graph graph, int threads, int64_t units) {

@@ -54,6 +54,7 @@ struct Plan {
   Graph graph;
   std::vector<Layout> layouts;  ///< By tensor.
   std::vector<Group> groups;    ///< In order.
+  bool has_less_work = false;   ///< Than the graph that it was made of, so bounds must count it.
 };
 
 /// Whether a kernel may do other arithmetic than the model's, for the same result in exact numbers.

@@ -28,10 +28,17 @@ Node find_position_by_value(Graph& graph, Node node) {
   const Expr best = add_helper(graph, extreme, node.body.type());
   const Expr is_nan = apply(Op::bit_not, apply(Op::equal, node.body, node.body));
   const Axis& axis = reduce.axes.at(0);
+  // Positions as wide as the values share their vectors, and f32 holds them exactly.
+  const bool is_narrow = node.body.type() == DType::f32 && largest(axis.extent) < (1 << 24);
+  const auto position = [&](const Index& index) {
+    return is_narrow ? cast(index_value(index), DType::f32) : index_value(index);
+  };
   node.body = select(apply(Op::bit_or, apply(Op::equal, node.body, best), is_nan),
-                     index_value(axis.index()), index_value(axis.extent));
+                     position(axis.index()), position(axis.extent));
   reduce.reducer = Reducer::min;
-  return node;
+  if (!is_narrow) return node;
+  const Expr first = add_helper(graph, node, DType::f32);
+  return {node.output, node.axes, cast(first, DType::i64), Map{}, node.layers};
 }
 
 /// A piece of `extent` near `wanted`, which divides it if one does.

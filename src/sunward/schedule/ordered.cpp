@@ -1,5 +1,7 @@
 // Scans, sorts and scatters, in which order matters: plain scalar loops. Knob: `tasks`.
 
+#include <algorithm>
+
 #include "sunward/rewrite/access.h"
 #include "sunward/schedule/families.h"
 #include "sunward/schedule/kernel_builder.h"
@@ -12,18 +14,32 @@ using tile::Block;
 using tile::Operation;
 using tile::Scope;
 
-/// The statements for one line of a scan along `axis`.
-Block scan_line(KernelBuilder& builder, const Node& node, const Scan& scan) {
+/// Each step of a scan waits for the one before, so this many lines take their steps in turn.
+constexpr int64_t kLinesAtOnce = 8;
+
+/// `others` are the node's axes but the scan's own, and `line` counts through them.
+Substitution position_of(const Axes& others, const Index& line) {
+  return assign(others, unflatten(line, extents_of(others)));
+}
+
+Block scan_lines(KernelBuilder& builder, const Node& node, const Axes& others, const Index& first,
+                 int64_t count) {
+  const auto& scan = std::get<Scan>(node.kind);
   const Axis& axis = node.axes[scan.dim];
   // In one long chain of additions, only f64 keeps f32's precision.
   const DType type = is_float(node.body.type()) ? DType::f64 : node.body.type();
   Block block;
-  const Expr total = builder.at(builder.allocate(block, "total", type, {1}, Scope::registers), {0});
-  const Expr joined = apply(combiner_of(scan.reducer), total, cast(builder.bind(node.body), type));
-  const Block step{tile::store(total, joined),
-                   tile::store(builder.output_of(node), cast(total, node.body.type()))};
-  append(block, {tile::store(total, constant(type, identity_of(scan.reducer, type))),
-                 tile::For{axis.name, 0, axis.extent, false, step}});
+  Block step;
+  for (int64_t line = 0; line < count; ++line) {
+    const Expr total =
+        builder.at(builder.allocate(block, "total", type, {1}, Scope::registers), {0});
+    block.emplace_back(tile::store(total, constant(type, identity_of(scan.reducer, type))));
+    const Expr next = apply(combiner_of(scan.reducer), total, cast(builder.bind(node.body), type));
+    append(step, substitute(Block{tile::store(total, next),
+                             tile::store(builder.output_of(node), cast(total, node.body.type()))},
+                            position_of(others, first + line)));
+  }
+  block.emplace_back(tile::For{axis.name, 0, axis.extent, false, step});
   return block;
 }
 
@@ -81,13 +97,17 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
   }
   const auto* scan = std::get_if<Scan>(&node.kind);
   const auto* sort = std::get_if<Sort>(&node.kind);
-  const Block line =
-      scan != nullptr ? scan_line(builder, node, *scan) : sort_line(builder, graph, node, *sort);
   Axes others = node.axes;
   others.erase(others.begin() + static_cast<int64_t>(scan != nullptr ? scan->dim : sort->dim));
-  const auto lines = Tiling::over_tasks("lines", product(extents_of(others)), 1, schedule["tasks"]);
-  return builder.finish({lines.task}, lines.each_element([&](const Index& which) {
-    return substitute(line, assign(others, unflatten(which, extents_of(others))));
+  const Size count = product(extents_of(others));
+  const int64_t at_once =
+      scan != nullptr && count.is_constant()
+          ? std::clamp<int64_t>(count.value() / problem.hardware.threads, 1, kLinesAtOnce)
+          : 1;
+  const auto lines = Tiling::over_tasks("lines", count, at_once, schedule["tasks"]);
+  return builder.finish({lines.task}, lines.each_fixed_tile([&](const Index& tile, int64_t size) {
+    if (scan != nullptr) return scan_lines(builder, node, others, tile * lines.size, size);
+    return substitute(sort_line(builder, graph, node, *sort), position_of(others, tile));
   }));
 }
 

@@ -1,13 +1,14 @@
 // The row and attention families. A block of `rows` rows goes through every stage, with what lies
 // between stages in local memory. In attention, a task first copies its keys and values into panels
-// of `vectors` vectors, and a block is also the register tile of both products. The third knob is
-// `tasks`.
+// of `vectors` vectors, and a block is also the register tile of both products. Masked columns at
+// the end of a block's rows are skipped. The third knob is `tasks`.
 
 #include <algorithm>
 
 #include "sunward/base/integers.h"
 #include "sunward/rewrite/access.h"
 #include "sunward/schedule/families.h"
+#include "sunward/schedule/masked_rows.h"
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/tiling.h"
 
@@ -16,6 +17,9 @@ namespace {
 
 using tile::Block;
 using tile::Scope;
+
+/// The symbol for a block's live columns, until they are put in its place.
+constexpr const char* kLive = "live_columns";
 
 /// All rows, as batches of `rows`. The rows of one batch share the matrices that they multiply.
 struct RowSpace {
@@ -50,12 +54,12 @@ class RowKernel {
 
   ScheduledKernel build() {
     Block stages;
-    for (const Stage& stage : problem_.group.stages) {
-      if (std::ranges::count(problem_.group.outputs, stage.node.output) == 0) keep_local(stage);
-      const Nest nest =
-          make_nest(builder_, problem_, stage, (batch_.index() * space_.rows) + row_.index());
-      const bool is_product = !nest.reduce_axes.empty() && !nest.axes.empty();
-      append(stages, is_product ? multiply(nest) : each_row(within_row(nest)));
+    const auto masked =
+        find_masked_rows(problem_.group, [&](const Size& columns) { return live(columns); });
+    if (masked && largest(masked->columns) > width_) {
+      stages = live_stages(*masked);
+    } else {
+      for (const Stage& stage : problem_.group.stages) append(stages, one_stage(stage));
     }
     const Index first = blocks_.first_tile();
     append(task_,
@@ -66,6 +70,37 @@ class RowKernel {
 
  private:
   Index first_row() const { return block_.index() * blocks_.size; }
+
+  Nest nest_of(const Stage& stage) {
+    return make_nest(builder_, problem_, stage, (batch_.index() * space_.rows) + row_.index());
+  }
+
+  /// A reduction starts from `start`, if there is one.
+  Block one_stage(const Stage& stage, const std::optional<Expr>& start = {}) {
+    if (std::ranges::count(problem_.group.outputs, stage.node.output) == 0) keep_local(stage);
+    const Nest nest = nest_of(stage);
+    if (!nest.reduce_axes.empty() && !nest.axes.empty()) return multiply(nest);
+    if (!start) return each_row(within_row(nest, nest.identity()));
+    const Node first{stage.node.output, stage.node.axes, *start, Map{}};
+    return each_row(within_row(nest, nest_of({first, stage.row_dims}).term));
+  }
+
+  /// Live columns come in whole panels, if all columns do.
+  int64_t live_step(const Size& columns) const { return columns % width_ == 0 ? width_ : 1; }
+  Size live(const Size& columns) const {
+    const int64_t step = live_step(columns);
+    return step * Index::symbol(kLive, {1, largest(columns) / step});
+  }
+
+  Block live_stages(const MaskedRows& masked) {
+    Block stages;
+    for (size_t i = 0; i < masked.stages.size(); ++i)
+      append(stages, one_stage(masked.stages[i], masked.rest[i]));
+    const int64_t step = live_step(masked.columns);
+    const Index panels = ceil_quotient(first_row() + blocks_.size + masked.reach, width_);
+    task_ = substitute(task_, {{kLive, masked.columns / step}});
+    return substitute(stages, {{kLive, min(panels * (width_ / step), masked.columns / step)}});
+  }
 
   /// A local buffer with one row of `length` elements for each row of a block.
   KernelBuilder::Placement local_rows(const std::string& name, DType type, const Shape& shape) {
@@ -91,7 +126,7 @@ class RowKernel {
                 [&](const Index& row) { return substitute(body, {{row_.name, row}}); });
   }
 
-  Block within_row(const Nest& nest) {
+  Block within_row(const Nest& nest, const Expr& start) {
     if (nest.reduce_axes.empty()) {
       return {tile::Operation{
           .axes = vectorised(nest.axes), .target = nest.target, .value = nest.term}};
@@ -99,7 +134,7 @@ class RowKernel {
     Block block;
     const Expr total = builder_.at(
         builder_.allocate(block, "total", nest.term.type(), {1}, Scope::registers), {0});
-    append(block, {tile::store(total, nest.identity()),
+    append(block, {tile::store(total, start),
                    tile::Operation{.reduce_axes = vectorised(nest.reduce_axes),
                                    .reducer = nest.reducer,
                                    .domain = nest.domain,

@@ -37,7 +37,7 @@ struct Buffer {
   Shape shape;
   Scope scope = Scope::input;
   bool is_preloaded = false;  ///< `inout`: an output that holds values from the start.
-  bool is_streamed = false;   ///< Set by lowering: its stores should bypass the caches.
+  bool is_streamed = false;   ///< Set by lowering: fetch it ahead, or store past the caches.
 
   bool is_parameter() const { return scope <= Scope::output; }
 };

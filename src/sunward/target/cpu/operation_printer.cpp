@@ -95,6 +95,7 @@ OperationPrinter::Value OperationPrinter::compute(const Expr& expr) {
   if (expr->kind == Kind::index) return index(expr->indices[0]);
   if (expr->kind == Kind::test) return test(without_needless_lane(expr->guard));
   if (expr->is_load()) return load(expr);
+  if (const auto narrow = index_as_f32(expr)) return *narrow;
 
   std::vector<Value> operands;
   for (const Expr& operand : expr->operands) operands.push_back(value(operand));
@@ -119,6 +120,19 @@ OperationPrinter::Value OperationPrinter::index(const Index& number) {
   if (!stride) return lane_by_lane(DType::i64, code_.index(number));
   return vector(DType::i64,
                 fmt::format("__builtin_convertvector(lane_numbers(), i64x) * {} + ({})", *stride,
+                            code_.index(number.substitute({{lane_.name, 0}}))));
+}
+
+std::optional<OperationPrinter::Value> OperationPrinter::index_as_f32(const Expr& expr) {
+  if (expr->kind != Kind::cast || expr.type() != DType::f32 ||
+      expr->operands[0]->kind != Kind::index) {
+    return std::nullopt;
+  }
+  const Index& number = expr->operands[0]->indices[0];
+  const int64_t stride = number.stride_of(lane_.name).value_or(0);
+  if (stride == 0 || !fits_i32(number)) return std::nullopt;
+  return vector(DType::f32,
+                fmt::format("__builtin_convertvector(lane_numbers() * {} + i32({}), f32x)", stride,
                             code_.index(number.substitute({{lane_.name, 0}}))));
 }
 
@@ -226,6 +240,8 @@ std::optional<std::string> OperationPrinter::load_vector(const Expr& read,
     return fmt::format("load_first<{}>({}, {})", vector_type(type), from, lane_count());
   }
   const int64_t count = lane_.extent.value();
+  if (stride == 1 && count == lanes_ && kernel_.buffers[read->source].is_streamed)
+    return fmt::format("load_and_fetch_ahead({})", from);
   if (stride == 1) return fmt::format("load<{}, {}>({})", vector_type(type), count, from);
   std::vector<std::string> elements;
   elements.reserve(count);

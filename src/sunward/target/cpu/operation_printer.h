@@ -48,6 +48,8 @@ class OperationPrinter {
   Value value(const Expr& expr);
   Value compute(const Expr& expr);
   Value index(const Index& number);
+  /// Without the detour through vectors of i64.
+  std::optional<Value> index_as_f32(const Expr& expr);
   Value test(const Predicate& predicate);
   Value load(const Expr& read);
   std::optional<std::string> load_vector(const Expr& read, const Predicate& lane_guard);

@@ -97,6 +97,12 @@ SUNWARD_INLINE void store(T* to, V value) {
   }
 }
 
+/// A core's own prefetcher stops at the end of each page.
+SUNWARD_INLINE f32x load_and_fetch_ahead(const f32* from) {
+  __builtin_prefetch(from + 2048, 0, 2);
+  return load<f32x, kLanes>(from);
+}
+
 /// Stores past the caches, which saves reading the line first. `finish_streams` must follow.
 SUNWARD_INLINE void stream(f32* to, f32x value) {
 #if defined(__AVX2__)

@@ -26,8 +26,10 @@ std::string StatementPrinter::print_body() {
     code_.declare(name);
   }
   print(kernel_.body);
-  if (std::ranges::any_of(kernel_.buffers, &tile::Buffer::is_streamed))
-    code_.line("finish_streams();");
+  const auto is_streamed_to = [](const tile::Buffer& buffer) {
+    return buffer.is_streamed && buffer.scope == tile::Scope::output;
+  };
+  if (std::ranges::any_of(kernel_.buffers, is_streamed_to)) code_.line("finish_streams();");
   return code_.text();
 }
 

@@ -6,7 +6,7 @@
 namespace sunward::tile {
 namespace {
 
-/// An output of this size leaves a last-level cache before anything reads it.
+/// A tensor of this size has left the last-level cache before anything reads it.
 constexpr int64_t kSmallestStreamed = 24 << 20;
 constexpr int64_t kLine = 16;  ///< Of f32.
 
@@ -21,12 +21,23 @@ bool writes_whole_lines(const Operation& operation, const Buffer& buffer) {
          offset.substitute({{lane->name, 0}}) % kLine == 0;
 }
 
+bool reads_long_run(const Operation& operation, const Expr& read, const Buffer& buffer) {
+  constexpr int64_t kShortestRun = 128;
+  const Axis* lane = vector_axis(operation.reducer ? operation.reduce_axes : operation.axes);
+  return lane != nullptr && largest(lane->extent) >= kShortestRun &&
+         flatten(read->indices, buffer.shape).stride_of(lane->name) == 1;
+}
+
 }  // namespace
 
-Kernel stream_stores(Kernel kernel) {
+Kernel mark_streams(Kernel kernel) {
   std::set<BufferId> cached;
   for_each_operation(kernel.body, [&](const Operation& operation) {
-    for (const Expr& read : loads_in(operation.value)) cached.insert(read->source);
+    for (const Expr& read : loads_in(operation.value)) {
+      const Buffer& source = kernel.buffers[read->source];
+      if (source.scope != Scope::input || !reads_long_run(operation, read, source))
+        cached.insert(read->source);
+    }
     const BufferId target = operation.target->source;
     if (operation.reducer || !writes_whole_lines(operation, kernel.buffers[target])) {
       cached.insert(target);
@@ -34,7 +45,7 @@ Kernel stream_stores(Kernel kernel) {
   });
   for (BufferId id = 0; id < std::ssize(kernel.buffers); ++id) {
     Buffer& buffer = kernel.buffers[id];
-    buffer.is_streamed = buffer.scope == Scope::output && buffer.type == DType::f32 &&
+    buffer.is_streamed = buffer.is_parameter() && buffer.type == DType::f32 &&
                          !cached.contains(id) &&
                          product(buffer.shape).range().min * 4 >= kSmallestStreamed;
   }
