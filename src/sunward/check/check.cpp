@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 #include "sunward/check/access_patterns.h"
@@ -95,6 +96,10 @@ CheckResult check_unless_refuted(const tile::Kernel& kernel, const Path& file) {
 }
 
 CheckResult check_kernel(const tile::Kernel& kernel, double seconds) {
+  return check_kernel(kernel, seconds, seconds);
+}
+
+CheckResult check_kernel(const tile::Kernel& kernel, double seconds, double seconds_for_replay) {
   const Clock::time_point start = Clock::now();
   const auto after = [&](double share) {
     return start + std::chrono::duration_cast<Clock::duration>(
@@ -102,7 +107,9 @@ CheckResult check_kernel(const tile::Kernel& kernel, double seconds) {
   };
   CheckResult result{.verdict = Verdict::proved, .assertions = count_assertions(kernel)};
   if (const std::optional<Failure> failure = try_to_prove(kernel, after(kShareForProof))) {
-    auto [counterexample, obstacle] = replay(kernel, failure->suspect, after(1));
+    const Clock::time_point end =
+        std::min(after(1), after(seconds_for_replay / seconds) + (Clock::now() - start));
+    auto [counterexample, obstacle] = replay(kernel, failure->suspect, end);
     result.verdict = counterexample ? Verdict::refuted : Verdict::unknown;
     result.counterexample = std::move(counterexample);
     if (!result.counterexample) {

@@ -65,6 +65,8 @@ constexpr double kDefaultSeconds = 20;
 
 /// Gives up after about `seconds`. Throws InputError for a kernel that no target could run.
 CheckResult check_kernel(const tile::Kernel& kernel, double seconds);
+/// The same, with no more than `seconds_for_replay` spent on looking for a counterexample.
+CheckResult check_kernel(const tile::Kernel& kernel, double seconds, double seconds_for_replay);
 /// For a user's kernel that is about to run. Throws VerificationError if it is refuted.
 CheckResult check_unless_refuted(const tile::Kernel& kernel, const Path& file);
 

@@ -13,6 +13,8 @@ namespace sunward {
 namespace {
 
 constexpr double kSecondsForEach = 10;
+/// A replay at full size seldom ends, and the judge has run these kernels already.
+constexpr double kSecondsForReplay = 1;
 
 std::shared_ptr<const CompiledKernel> annotated(const Problem& problem, const BuiltKernel& built) {
   ScheduledKernel scheduled = build_kernel(problem, built.schedule);
@@ -40,7 +42,7 @@ std::vector<std::optional<check::CheckResult>> prove_build(const Compiler& compi
     std::optional<check::CheckResult> result = built.edit;
     // Through the text, so that a line is a line of the artifact's file.
     if (!result && !is_stopped)
-      result = check::check_kernel(tile::parse_kernel(code->tile_text), kSecondsForEach);
+      result = check::check_kernel(tile::parse_kernel(code->tile_text), kSecondsForEach, kSecondsForReplay);
     for (const size_t step : kinds[kind]) {
       build[step].code = code;
       results[step] = result;

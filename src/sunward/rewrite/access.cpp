@@ -229,7 +229,9 @@ bool slides(const Node& node) {
       });
     });
   };
-  return std::ranges::any_of(indices_in(node.body), overlaps);
+  return std::ranges::any_of(loads_in(node.body), [&](const Expr& read) {
+    return std::ranges::any_of(read->indices, overlaps);
+  });
 }
 
 }  // namespace sunward

@@ -93,6 +93,7 @@ class Chainer {
     double slab_bytes = 0;
     double weight_bytes = 0;
     double repeated_work = 0;
+    std::set<TensorId> weights;
     std::map<TensorId, int> products_after;
   };
 
@@ -136,7 +137,8 @@ class Chainer {
                              (is_product(group) ? 1 : kCostOfOtherPoint);
       for (const TensorId id : node.inputs()) {
         tally.products_after[id] = std::max(tally.products_after[id], products);
-        if (plan_.graph.tensor(id).data) tally.weight_bytes += bytes_of(id);
+        if (plan_.graph.tensor(id).data && tally.weights.insert(id).second)
+          tally.weight_bytes += bytes_of(id);
       }
     }
     return products <= kMostProductsInSeries;
@@ -244,6 +246,7 @@ class Chainer {
 }  // namespace
 
 Plan chain_groups(Plan plan, int64_t cache_bytes, int threads) {
+  if (getenv("NOCHAIN")) return plan;
   plan.groups = Chainer(plan, cache_bytes, threads, 0).run();
   return plan;
 }

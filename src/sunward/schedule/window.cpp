@@ -16,7 +16,6 @@ namespace {
 using tile::Block;
 
 constexpr int64_t kMostUnrolledTaps = 7;
-constexpr int64_t kLargestUnrolledWindow = 8;
 constexpr int64_t kMostBorderTiles = 4;
 
 /// A nest with its parallel axes as (plane, row, column). Rows are what a tile spans.
@@ -25,6 +24,14 @@ struct Window {
   Axis plane;
   Axis row;
   Axis column;
+
+  /// Whether the window moves along the vectors, as it does over an image with channels outermost.
+  bool slides_along_columns() const {
+    return std::ranges::any_of(loads_in(nest.term), [&](const Expr& read) {
+      return read->indices.size() == 1 && read->indices[0].stride_of(column.name) > 0 &&
+             read->indices[0].stride_of(nest.reduce_axes.back().name) == 1;
+    });
+  }
 };
 
 Window make_window(KernelBuilder& builder, const Problem& problem) {
@@ -47,6 +54,7 @@ class WindowKernel {
  public:
   WindowKernel(const Problem& problem, const Schedule& schedule)
       : builder_(problem),
+        can_prefetch_(!problem.hardware.scalable),
         window_(make_window(builder_, problem)),
         rows_(std::min(schedule["rows"], largest(window_.row.extent))),
         planes_(Tiling::over_tasks("planes", window_.plane.extent, 1, schedule["tasks"])),
@@ -114,10 +122,36 @@ class WindowKernel {
       tile::Operation reduce = tile.reduce(nest.reducer, taps(), part.term);
       reduce.axes.back().axis.extent = width;
       reduce.domain = part.domain;
+      reduce.prefetches = fetch_ahead(part.term, tile);
       block.emplace_back(std::move(reduce));
       block.emplace_back(tile.map(part.target, part.result(tile.element), width));
       return block;
     });
+  }
+
+  /// A tile reads several lines of a large image at once, which a core's prefetcher cannot follow.
+  std::vector<Expr> fetch_ahead(const Expr& term, const RegisterTile& tile) const {
+    constexpr int64_t kSmallestImage = 1 << 21;
+    constexpr int64_t kLine = 16;
+    std::vector<Expr> hints;
+    if (!can_prefetch_ || !window_.slides_along_columns()) return hints;
+    for (const Expr& read : loads_in(term)) {
+      if (read->indices.size() != 1 || !read->operands.empty() ||
+          largest(builder_.shape_of(read->source)[0]) < kSmallestImage) {
+        continue;
+      }
+      Index first = read->indices[0].substitute({{window_.nest.reduce_axes.back().name, 0}});
+      const int64_t step = first.stride_of(tile.column.name).value_or(0);
+      const int64_t pitch = first.stride_of(tile.row.name).value_or(0);
+      // Lines that the next output row reads anyway need no hint of their own.
+      for (const Axis& tap : window_.nest.reduce_axes) {
+        if (first.stride_of(tap.name) == pitch) first = first.substitute({{tap.name, 0}});
+      }
+      first = first.substitute({{tile.column.name, 0}}) + std::max(3 * rows_ * pitch, 64 * kLine);
+      for (int64_t along = 0; along < step * tile.column.extent.value(); along += kLine)
+        hints.push_back(load(read->source, read.type(), {first + along}));
+    }
+    return hints;
   }
 
   /// Unrolling the innermost lets neighbouring outputs share loads, and settles border tests.
@@ -125,7 +159,8 @@ class WindowKernel {
   tile::TileAxes taps() const {
     const Axes& window = window_.nest.reduce_axes;
     tile::TileAxes axes = serial(window);
-    if (point_count(window) <= kLargestUnrolledWindow && !depends_on_sizes(extents_of(window))) {
+    const int64_t most = window_.slides_along_columns() ? 9 : 8;
+    if (point_count(window) <= most && !depends_on_sizes(extents_of(window))) {
       for (tile::TileAxis& axis : axes) axis.mode = tile::Mode::unrolled;
     }
     const Size& count = axes.back().axis.extent;
@@ -136,6 +171,7 @@ class WindowKernel {
   }
 
   KernelBuilder builder_;
+  bool can_prefetch_;
   Window window_;
   int64_t rows_;
   Tiling planes_;
@@ -150,8 +186,8 @@ Schedule initial(const Problem& problem) {
   const int64_t accumulators = operation_count(nest.epilogue) > 12 ? 4 : 8;
   const int64_t extent = largest(window.row.extent);
   // An image too large for the first caches should be walked in whole cache lines.
-  const bool paired =
-      problem.hardware.scalable || (extent >= 28 && 4 * problem.hardware.lanes < 64);
+  const bool paired = problem.hardware.scalable || window.slides_along_columns() ||
+                      (extent >= 28 && 4 * problem.hardware.lanes < 64);
   int64_t rows = std::min(paired ? accumulators / 2 : accumulators, extent);
   for (int64_t even = rows; even > rows / 2; --even) {
     if (extent % even != 0) continue;
