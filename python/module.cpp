@@ -164,9 +164,11 @@ using Settings =
                bool, std::string, bool, std::string, std::map<std::string, Path>, Path>;
 
 Optimized optimize_request(const Request& given, const Settings& chosen,
-                           const std::pair<std::string, std::string>& llm, bool progress) {
+                           const std::pair<std::string, std::string>& llm,
+                           const std::string& precision, bool progress) {
   auto settings = std::make_from_tuple<cli::OptimizeSettings>(chosen);
   std::tie(settings.llm.url, settings.llm.model) = llm;
+  settings.precision = precision;
   const cli::ModelRequest request = model_request(given);
   PythonObserver python;
   const cli::Observer observer{.progress =

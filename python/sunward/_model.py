@@ -157,6 +157,7 @@ def optimize(
     knowledge: AnyPath | None = None,
     llm: str | None = None,
     llm_model: str | None = None,
+    precision: str = "fp32",
     progress: bool = False,
     **named: object,
 ) -> Model:
@@ -166,6 +167,7 @@ def optimize(
     `dims` does, and may also come in a mapping, which takes any name, even that of an option.
     `kernels` puts edited `.tile` files in the places of the kernels that it names.
     `knowledge` is the store to learn in, or "none". `llm` is the URL of a language model's server.
+    `precision` "bf16" or "int8" rounds the weights of matrix products; `report` has the error.
     Ctrl-C ends tuning with the best verified result, or raises KeyboardInterrupt if there is none.
     A model for hardware that this computer lacks can be saved, but not called.
     """
@@ -184,7 +186,8 @@ def optimize(
         b"" if knowledge is None else _arguments.path("knowledge", knowledge),
     )
     actor = (_arguments.optional_text("llm", llm), _arguments.optional_text("llm_model", llm_model))
-    artifact, report, html = _core.optimize(request, settings, actor, bool(progress))
+    weights = _arguments.text("precision", precision)
+    artifact, report, html = _core.optimize(request, settings, actor, weights, bool(progress))
     return Model(artifact, json.loads(report), trace, html)
 
 

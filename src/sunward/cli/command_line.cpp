@@ -96,6 +96,9 @@ void describe(CLI::App& app, OptimizeCommand& command) {
       ->option_text("SM");
   app.add_flag("--tf32", settings.tf32,
                "For cuda: multiply fp32 on tensor cores, rounded to 10 bits");
+  app.add_option("--precision", settings.precision,
+                 "Round the weights of matrix products to bf16 or int8, and report the error")
+      ->option_text("TYPE");
   app.add_option("--runner", settings.runner,
                  "Check and time through this, such as \"ssh board\" or a QEMU")
       ->option_text("COMMAND");

@@ -10,6 +10,14 @@
 namespace sunward::cli {
 namespace {
 
+std::optional<DType> weight_type(const std::string& precision) {
+  const std::string name = lower_case(precision);
+  if (name.empty() || name == "fp32") return std::nullopt;
+  if (name == "bf16") return DType::bf16;
+  if (name == "int8") return DType::i8;
+  throw InputError("the precision must be fp32, bf16 or int8, not {}", quote(precision));
+}
+
 OptimizeOptions checked_options(const Path& model, const OptimizeSettings& settings) {
   if (settings.threads) check_thread_count(*settings.threads);
   OptimizeOptions options{
@@ -25,6 +33,7 @@ OptimizeOptions checked_options(const Path& model, const OptimizeSettings& setti
       .kernels = settings.kernels,
       .knowledge = settings.knowledge,
       .llm = settings.llm,
+      .precision = weight_type(settings.precision),
   };
   check_options(options);
   return options;

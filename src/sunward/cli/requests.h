@@ -26,6 +26,7 @@ struct OptimizeSettings {
   std::map<std::string, Path> kernels;
   std::string knowledge;
   llm::Settings llm;
+  std::string precision;
 };
 
 /// As in OptimizeOptions, but both are required.

@@ -13,13 +13,21 @@ Kernel unroll(Kernel kernel);
 /// map: y = c ? a : b  ->  if c: map: y = a; else: map: y = b, so that only one side is loaded.
 Kernel unswitch(Kernel kernel);
 
+/// How many neighbouring vectors one transposing load gives.
+constexpr int64_t kTransposed = 4;
+
+/// Where a map reads along one axis and writes along another, unrolls the first by kTransposed
+/// around each vector, whose loads a printer can then share.
+Kernel block_transposes(Kernel kernel, int64_t lanes);
+
 /// Marks the parameters that are too large for the caches, and only read in long runs or only
 /// written in whole lines.
 Kernel mark_streams(Kernel kernel);
 
 /// All the passes for a CPU with vectors of `lanes` elements.
 inline Kernel lower_for_cpu(Kernel kernel, int64_t lanes) {
-  return unroll(vectorise(unswitch(mark_streams(std::move(kernel))), lanes));
+  kernel = block_transposes(unswitch(mark_streams(std::move(kernel))), lanes);
+  return unroll(vectorise(std::move(kernel), lanes));
 }
 
 /// Turns `spread` axes into loops in which each thread takes its own points.

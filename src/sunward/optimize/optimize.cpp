@@ -12,6 +12,7 @@
 #include "sunward/optimize/author.h"
 #include "sunward/optimize/built_bounds.h"
 #include "sunward/optimize/edits.h"
+#include "sunward/optimize/narrowed.h"
 #include "sunward/optimize/plan_choice.h"
 #include "sunward/optimize/proofs.h"
 #include "sunward/optimize/setup.h"
@@ -117,7 +118,7 @@ class Optimization {
   /// What it does in another way than the model, if a failed check may be down to that.
   std::optional<std::string_view> suspect() const {
     if (has_edits_ || !(has_winograd() || plan_.has_less_work)) return std::nullopt;
-    return has_winograd() ? "Winograd convolution" : "the rewrite of sums";
+    return has_winograd() ? "Winograd convolution" : "moved sums or Strassen's algorithm";
   }
 
  private:
@@ -457,6 +458,7 @@ void check_options(const OptimizeOptions& options) {
 
 OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, const Path& folder) {
   check_options(options);
+  if (options.precision) return optimize_narrowed(graph, options, folder);
   const Setup setup = make_setup(options, threads_for(options));
   const std::vector<Edit> edits = read_edits(options.kernels, setup.hardware.lanes);
   Recollection recollection(options.budget > 0 ? options.knowledge : "none");

@@ -27,7 +27,7 @@ struct OptimizeOptions {
   int threads = 0;             ///< 0 for one on each usable core.
   std::string cpu = "native";  ///< See find_isa. For RVV, the name of a core.
   std::string prefix = "model";
-  /// Keeps to the model's own multiplications: no Winograd convolution.
+  /// Keeps to the model's own multiplications: no Winograd, no Strassen and no moved sums.
   bool direct = false;
   /// Real inputs by name, to verify and time with. The others are made up.
   std::map<std::string, Array> inputs;
@@ -53,6 +53,8 @@ struct OptimizeOptions {
   std::string knowledge;
   /// If it has a URL, that model gets the time that the built-in actor leaves, and at least half.
   llm::Settings llm;
+  /// bf16 or i8: what the weights of matrix products are rounded to. This changes the results.
+  std::optional<DType> precision;
 };
 
 struct LlmReport {
@@ -128,6 +130,9 @@ struct OptimizeResult {
   std::vector<KernelReport> kernels;  ///< In running order.
   int recalled = 0;                   ///< Kernels whose schedules came from the knowledge store.
   std::optional<LlmReport> llm;
+  std::optional<DType> precision;
+  /// The largest change that it makes to an output, as a share of that output's largest value.
+  std::optional<double> precision_error;
 };
 
 /// Throws InputError for options that are out of range, or do not go with the target.

@@ -227,6 +227,8 @@ std::string json_text(const OptimizeReport& report) {
                    {"not_run", or_null(Path(result.not_run))},
                    {"verified_against", result.verified_against},
                    {"framework_error", or_null(result.framework_error)},
+                   {"precision", result.precision ? Json(numpy_name_of(*result.precision)) : Json()},
+                   {"precision_error", or_null(result.precision_error)},
                    {"mode", or_null(Path(report.mode))},
                    {"sizes", result.sizes},
                    {"timing", result.timing},

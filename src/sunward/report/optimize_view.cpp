@@ -43,6 +43,10 @@ std::string verification_text(const OptimizeResult& result) {
     return "no: it was only compiled, and has never run (" + result.not_run + ")";
   const std::string oracles =
       fmt::format("against the {}", fmt::join(result.verified_against, " and "));
+  if (result.precision && result.precision_error) {
+    return fmt::format("{}, with {} weights, which change an output by {:.1e} of its largest value",
+                       oracles, numpy_name_of(*result.precision), *result.precision_error);
+  }
   return result.framework_error ? fmt::format("{} (error {:.1e})", oracles, *result.framework_error)
                                 : oracles;
 }

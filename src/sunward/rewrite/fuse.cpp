@@ -101,10 +101,25 @@ class Fuser {
     Group group{family, {{node}}};
     const std::vector<int>& readers = consumers_[node.output];
     if (readers.size() == 1 && !graph_.is_output(node.output) && !taken_[readers[0]] &&
-        reads_one_to_one(graph_, graph_.nodes[readers[0]], node.output)) {
+        reads_one_to_one(graph_, graph_.nodes[readers[0]], node.output) &&
+        !is_better_transposed(family, node, graph_.nodes[readers[0]])) {
       group.stages.push_back({graph_.nodes[readers[0]]});
     }
     return group;
+  }
+
+  /// Whether a product has too little work for each element to store them one by one, as the map
+  /// would make it do. On its own, the map transposes whole vectors.
+  bool is_better_transposed(Family family, const Node& node, const Node& map) const {
+    constexpr int64_t kShallow = 256;
+    if (style_ != Style::cpu || (family != Family::winograd && family != Family::contraction) ||
+        (family == Family::contraction && point_count(node.reduce()->axes) > kShallow)) {
+      return false;
+    }
+    const Indices position = invert_access(graph_, map, node.output, indices_of(node.axes)).value();
+    const Axis& column = node.axes[find_contraction(graph_, node)->column_dim];
+    const Index address = address_of(graph_, layouts_, graph_.at(map.output, position));
+    return address.stride_of(column.name) >= 16;
   }
 
   /// Whether vectors should run along the reduction rather than across outputs.

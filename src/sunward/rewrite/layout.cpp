@@ -119,8 +119,10 @@ bool suits_planar(const Graph& graph, const std::vector<Layout>& layouts, const 
          element_count(graph.tensor(weights->source)) <= kMostWeights;
 }
 
+std::vector<Layout> choose_layouts(const Graph& graph) { return choose_layouts(graph, {}); }
+
 std::vector<Layout> choose_layouts(const Graph& graph,
-                                   const std::function<bool(const Node&)>& may_stay) {
+                                   const std::function<bool(const Node&)>& takes_winograd) {
   std::vector<Layout> layouts;
   for (const Tensor& tensor : graph.tensors) {
     layouts.push_back(Layout::row_major(tensor.shape.size()));
@@ -129,8 +131,10 @@ std::vector<Layout> choose_layouts(const Graph& graph,
   const std::vector<bool> feeds_product = feeding_products(graph);
   for (const Node& node : graph.nodes) {
     if (graph.is_output(node.output) || !(node.is_map() || node.reduce() != nullptr)) continue;
-    if (!feeds_product[node.output] && suits_planar(graph, layouts, node) && may_stay(node))
+    if (takes_winograd && !feeds_product[node.output] && suits_planar(graph, layouts, node) &&
+        !takes_winograd(node)) {
       continue;
+    }
     Layout& layout = layouts[node.output];
     if (const auto contraction = find_contraction(graph, node)) {
       move_innermost(layout, contraction->column_dim);
@@ -139,6 +143,12 @@ std::vector<Layout> choose_layouts(const Graph& graph,
     }
     if (consumers[node.output].size() != 1) continue;
     const Node& reader = graph.nodes[consumers[node.output][0]];
+    if (takes_winograd && node.is_map() && takes_winograd(reader)) {
+      const Indices at = find_contraction(graph, reader)->broadcast->indices;
+      const std::string& channel = reader.reduce()->axes[0].name;
+      const auto dim = std::ranges::find_if(at, [&](auto& index) { return index.uses(channel); });
+      if (dim != at.end()) move_innermost(layout, dim - at.begin());
+    }
     // An output is row-major. If it enlarges a map, reordering costs less in that map.
     const bool enlarged = node.is_map() && reader.is_map() && graph.is_output(reader.output) &&
                           point_count(reader.axes) > point_count(node.axes);

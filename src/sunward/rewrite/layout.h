@@ -30,9 +30,12 @@ struct Layout {
 
 /// A layout for every tensor. Inputs, outputs and constants are row-major. A contraction puts its
 /// columns innermost, as channels after a convolution, and other nodes keep the order they read.
-/// A convolution that no other product follows keeps that order too, if it suits it and `may_stay`.
+std::vector<Layout> choose_layouts(const Graph& graph);
+
+/// The same for a CPU. There a convolution that no other product follows keeps the order that it
+/// reads, if that suits it, and a map that feeds Winograd's algorithm puts channels innermost.
 std::vector<Layout> choose_layouts(const Graph& graph,
-                                   const std::function<bool(const Node&)>& may_stay);
+                                   const std::function<bool(const Node&)>& takes_winograd);
 
 /// Whether it is a convolution whose last dimension is contiguous in its image, and long enough for
 /// vectors, and whose weights stay in a cache.

@@ -43,6 +43,18 @@ Graph unmask_products(Graph graph);
 /// two sums, no other reader of those, and half the work saved. Gives nothing if no sum moves.
 std::optional<Graph> move_sums(Graph graph);
 
+/// One level of Strassen's algorithm: seven products of half the size for eight. It needs two f32
+/// matrices, neither constant, whose sides are even and at least `smallest`. Gives nothing if the
+/// graph has no such product.
+std::optional<Graph> use_strassen(Graph graph, int64_t smallest);
+
+/// Rounds the f32 weights of matrix products to bf16, or to i8 with a scale for each output. Unlike
+/// the other passes, this changes the model's results. Gives nothing if it has no such weights.
+std::optional<Graph> narrow_weights(Graph graph, DType type, int threads);
+
+/// Puts a copy between such a convolution and an input or output, whose layout is not ours to choose.
+Graph copy_at_the_edges(Graph graph, const std::function<bool(const Node&)>& wants_channels_last);
+
 /// Moves maps into their readers where that costs no extra work, and leaves a reader with no more
 /// than `most_inputs` tensors.
 Graph inline_maps(Graph graph, size_t most_inputs = SIZE_MAX);

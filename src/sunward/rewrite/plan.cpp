@@ -18,13 +18,18 @@ Graph folded(Graph graph, int threads) {
   return fold_constants(std::move(graph), threads);
 }
 
-template <class Fuse>
-Plan grouped(Graph graph, const std::function<bool(const Node&)>& may_be_planar,
-             const Fuse& fuse_nodes) {
-  graph = cheapen_functions(std::move(graph));
-  std::vector<Layout> layouts = choose_layouts(graph, may_be_planar);
-  std::vector<Group> groups = fuse_nodes(graph, layouts);
-  Plan plan{std::move(graph), std::move(layouts), std::move(groups)};
+/// Gives nothing if no rewrite saves work.
+std::optional<Graph> with_less_work(const Graph& graph, int threads) {
+  // Below this, the additions and their traffic cost what the eighth product would.
+  constexpr int64_t kSmallestForStrassen = 2048;
+  std::optional<Graph> moved = move_sums(graph);
+  if (moved) moved = folded(*std::move(moved), threads);
+  if (getenv("NOSTR")) return moved;
+  std::optional<Graph> halved = use_strassen(moved.value_or(graph), kSmallestForStrassen);
+  return halved ? halved : moved;
+}
+
+Plan protected_plan(Plan plan) {
   protect_states(plan);
   return plan;
 }
@@ -59,17 +64,16 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
   graph = drop_empty_work(std::move(graph));
   graph = pad_convolutions(std::move(graph), algorithms, direct);
   graph = folded(std::move(graph), threads);
-  std::optional<Graph> less = algorithms == Algorithms::fastest ? move_sums(graph) : std::nullopt;
-  if (less) graph = folded(*std::move(less), threads);
-  graph = inline_maps(simplify_reductions(std::move(graph)));
-  const auto is_direct = [&](const Node& node) {
-    return !may_change_algorithm(node, algorithms, direct) || !suits_winograd(graph, node);
+  std::optional<Graph> less =
+      algorithms == Algorithms::fastest ? with_less_work(graph, threads) : std::nullopt;
+  graph = cheapen_functions(inline_maps(simplify_reductions(less.value_or(graph))));
+  const auto takes_winograd = [&](const Node& node) {
+    return may_change_algorithm(node, algorithms, direct) && suits_winograd(graph, node) &&
+           is_constant(graph, find_contraction(graph, node)->panel);
   };
-  Plan plan = grouped(graph, is_direct, [&](const Graph& own, const std::vector<Layout>& layouts) {
-    return fuse(own, layouts, algorithms, direct);
-  });
-  plan.has_less_work = less.has_value();
-  return plan;
+  graph = copy_at_the_edges(graph, takes_winograd);
+  const std::vector<Layout> layouts = choose_layouts(graph, takes_winograd);
+  return protected_plan({graph, layouts, fuse(graph, layouts, algorithms, direct), less.has_value()});
 }
 
 Plan make_device_plan(Graph graph, int threads, int64_t units) {
@@ -78,7 +82,9 @@ Plan make_device_plan(Graph graph, int threads, int64_t units) {
   // OpenCL promises a kernel 1,024 bytes of parameters, and a tensor takes 16.
   constexpr size_t kMostInputs = 48;
   graph = inline_maps(split_reductions(std::move(graph), units), kMostInputs);
-  return grouped(std::move(graph), [](const Node&) { return false; }, fuse_for_device);
+  graph = cheapen_functions(std::move(graph));
+  const std::vector<Layout> layouts = choose_layouts(graph);
+  return protected_plan({graph, layouts, fuse_for_device(graph, layouts)});
 }
 
 }  // namespace sunward

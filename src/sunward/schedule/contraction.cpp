@@ -43,6 +43,12 @@ Product make_product(KernelBuilder& builder, const Problem& problem) {
   return {nest, batch_axis, row, column, broadcast, nest.term->operands[1]};
 }
 
+bool is_narrow_load(const Expr& value) {
+  if (value->kind != ExprNode::Kind::cast || value.type() != DType::f32) return false;
+  const Expr& stored = value->operands[0];
+  return stored->is_load() && (stored.type() == DType::bf16 || stored.type() == DType::i8);
+}
+
 bool can_pack(const KernelBuilder& builder, const Product& product) {
   return builder.is_constant(product.panel) &&
          !depends_on_sizes(extents_of(product.nest.reduce_axes));
@@ -173,14 +179,32 @@ class ContractionKernel {
   /// Indexes the panel operand by panel and lane, with zeros past the last column.
   void pad_panels() {
     const Index column = (panel_axis().index() * panels_.size) + lane_axis().index();
+    // Narrow weights stay so in memory, and are widened in registers.
+    const bool is_narrow = packed_ && !hardware_.scalable && is_narrow_load(product_.panel);
+    const Expr stored = is_narrow ? product_.panel->operands[0] : product_.panel;
+    const DType type = sum_type();
     product_.panel = guarded(Predicate::below(column, product_.column.extent),
-                             substitute(product_.panel, {{product_.column.name, column}}),
-                             product_.nest.identity());
+                             substitute(stored, {{product_.column.name, column}}),
+                             constant(stored.type(), 0.0));
     if (!packed_) return;
     Axes order{product_.batch, panel_axis()};
     order.insert(order.end(), depth().begin(), depth().end());
     order.push_back(lane_axis());
-    product_.panel = builder_.pack(product_.panel, order);
+    product_.panel = cast(builder_.pack(product_.panel, order), type);
+  }
+
+  /// Evaluates one block of a panel of activations into local memory.
+  tile::BufferId copy_panel(Block& body, Substitution values, const Axis& lane, const Index& block) {
+    const tile::BufferId copy =
+        builder_.allocate(body, "panel", sum_type(), {blocks_.steps(), lane.extent}, Scope::local);
+    const DepthBlocks::Loops loops = blocks_.loops(block, 1);
+    for (const auto& [name, value] : loops.depth) values[name] = value;
+    tile::Operation fill{.axes = loops.axes,
+                         .target = builder_.at(copy, {loops.step, lane.index()}),
+                         .value = substitute(product_.panel, values)};
+    fill.axes.push_back({lane, tile::Mode::vector});
+    body.emplace_back(std::move(fill));
+    return copy;
   }
 
   /// One block of one panel, against all the task's rows.
@@ -193,13 +217,8 @@ class ContractionKernel {
     Expr operand = substitute(product_.panel, values);
     Block body;
     if (!packed_) {
-      const Expr copy = builder_.at(builder_.allocate(body, "panel", sum_type(),
-                                                      {blocks_.steps(), lane.extent}, Scope::local),
-                                    {loops.step, lane.index()});
-      tile::Operation fill{.axes = loops.axes, .target = copy, .value = operand};
-      fill.axes.push_back({lane, tile::Mode::vector});
-      body.emplace_back(std::move(fill));
-      operand = copy;
+      const tile::BufferId copy = copy_panel(body, values, lane, block);
+      operand = builder_.at(copy, {loops.step, lane.index()});
     }
     append(body, rows_.each_fixed_tile([&](const Index& row_tile, int64_t rows) {
       Block code;
@@ -210,7 +229,7 @@ class ContractionKernel {
           tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
       if (packed_ && schedule_["prefetch"] != 0) {
         multiply.prefetches = prefetch_next_block(
-            operand, {loops.step, blocks_.steps(), width_, loops.axes.back().axis}, rows_,
+            loads_in(operand).at(0), {loops.step, blocks_.steps(), width_, loops.axes.back().axis}, rows_,
             row_tile);
       }
 
@@ -263,6 +282,7 @@ struct Sizes {
   int64_t input_elements;  ///< Of the broadcast operand, for one batch.
   bool packed;
   int64_t fewest_rows;  ///< The other counts are for the largest sizes.
+  bool copies_rows;
 };
 
 Sizes sizes_of(const Problem& problem) {
@@ -281,7 +301,8 @@ Sizes sizes_of(const Problem& problem) {
           depth,
           touched,
           can_pack(builder, product),
-          product.row.extent.range().min};
+          product.row.extent.range().min,
+          !is_plain_load(product.broadcast)};
 }
 
 Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape shape,
@@ -317,11 +338,11 @@ Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape sh
        {"depth", std::max<int64_t>(hardware.l2_bytes / 32 / width, hardware.scalable ? 128 : 64)},
        {"unroll", hardware.registers > 16 && !hardware.scalable ? 2 : 4},
        {"task_tiles", task_tiles},
-       {"task_panels", by_columns && tasks > 1 ? std::max<int64_t>(panels / (4 * tasks), 1)
+       {"task_panels", by_columns && tasks > 1 && !sizes.copies_rows ? std::max<int64_t>(panels / (4 * tasks), 1)
                                                : ceil_div(panels, panel_tasks)},
        {"by_columns", by_columns ? 1 : 0},
 
-       {"prefetch", sizes.packed && cold && task_tiles > 1 && !hardware.scalable ? 1 : 0}}};
+       {"prefetch", sizes.packed && cold && (task_tiles > 1 || getenv("PF")) && !hardware.scalable ? 1 : 0}}};
 }
 
 Schedule initial(const Problem& problem) {

@@ -28,11 +28,53 @@ Axis take_short_axis(Nest& nest, int64_t lanes) {
   return last;
 }
 
+/// An outer axis along which a load is contiguous, if vectors have to gather that load.
+std::optional<Axis> find_transposed_axis(const Nest& nest, int64_t lanes) {
+  const Axis& column = nest.axes.back();
+  if (!column.extent.is_constant() || column.extent.value() < lanes) return std::nullopt;
+  for (const Expr& read : loads_in(nest.term)) {
+    if (read->indices.size() != 1 || read->indices[0].stride_of(column.name) <= 4) continue;
+    for (const Axis& axis : nest.axes) {
+      if (read->indices[0].stride_of(axis.name) == 1 && largest(axis.extent) >= 4) return axis;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Goes by blocks that stay in the first cache while they are read one way and written the other.
+ScheduledKernel transposing(KernelBuilder& builder, Nest nest, const Axis& across, int64_t tasks) {
+  constexpr int64_t kAcross = 32;
+  constexpr int64_t kAlong = 128;
+  const Axis column = nest.axes.back();
+  Axes outer(nest.axes.begin(), nest.axes.end() - 1);
+  std::erase(outer, across);
+  const Axis plane = nest.flatten_axes(outer, "plane");
+  const auto planes = Tiling::over_tasks("planes", plane.extent, 1, tasks);
+  tasks = ceil_div(tasks, plane.extent.range().min);
+  const auto columns = Tiling::over_tasks("columns", column.extent, kAlong, tasks);
+  const auto rows = Tiling::over_tasks("rows", across.extent, kAcross,
+                                       ceil_div(tasks, columns.task.extent.value()));
+  const tile::Block body = planes.each_element([&](const Index& current) {
+    return columns.each_tile([&](const Index& piece, const Size& width) {
+      return rows.each_tile([&](const Index& strip, const Size& height) -> tile::Block {
+        const Axes axes{{"m", height}, {"n", width}};
+        const Nest part = nest.substitute({{plane.name, current},
+                                           {across.name, (strip * rows.size) + axes[0].index()},
+                                           {column.name, (piece * columns.size) + axes[1].index()}});
+        return {tile::Operation{.axes = vectorised(axes), .target = part.target, .value = part.term}};
+      });
+    });
+  });
+  return builder.finish({planes.task, columns.task, rows.task}, body);
+}
+
 ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
   KernelBuilder builder(problem);
   Nest nest = make_nest(builder, problem);
   nest.pack_scattered(builder);
   if (nest.axes.empty()) return builder.finish({}, {tile::store(nest.target, nest.term)});
+  if (const auto across = find_transposed_axis(nest, problem.hardware.lanes))
+    return transposing(builder, nest, *across, schedule["tasks"]);
 
   const Axis phase = take_short_axis(nest, problem.hardware.lanes);
   const Axis column = nest.axes.back();

@@ -196,8 +196,12 @@ Schedule initial(const Problem& problem) {
   }
   const int64_t operations = point_count(nest.axes) * point_count(nest.reduce_axes) *
                              operation_count(nest.term) / problem.hardware.lanes;
-  const int64_t vectors =
-      problem.hardware.scalable ? 4 : std::max<int64_t>(4 / rows, paired ? 2 : 1);
+  int64_t vectors = problem.hardware.scalable ? 4 : std::max<int64_t>(4 / rows, paired ? 2 : 1);
+  if (!problem.hardware.scalable && !slides(problem.group.stages[0].node)) {
+    // Rows share no loads here, so a tile had better read long runs of one.
+    vectors = std::min(accumulators, ceil_div(largest(window.column.extent), problem.hardware.lanes));
+    rows = std::min(rows, accumulators / vectors);
+  }
   return {{{"rows", rows},
            {vectors_knob(problem.hardware), vectors},
            {"tasks", task_target(problem.hardware, operations)}}};

@@ -6,6 +6,7 @@
 
 #include "sunward/base/error.h"
 #include "sunward/base/integers.h"
+#include "sunward/lower/lower.h"
 #include "sunward/target/cpu/shuffled_load.h"
 #include "sunward/target/cpu/spelling.h"
 
@@ -186,6 +187,7 @@ OperationPrinter::Value OperationPrinter::load(const Expr& read) {
   const Predicate guard = without_needless_lane(read->guard);
   const bool by_lane = guard.uses(lane_.name);
   if (const auto shuffled = load_shuffled(read, guard)) return vector(type, *shuffled);
+  if (const auto transposed = load_transposed(read)) return *transposed;
   if (const auto whole = load_vector(read, by_lane ? guard : Predicate())) {
     const std::string allowed = by_lane ? "true" : permission(read, guard);
     return vector(type, unless_denied(allowed, *whole, vector_type(type)));
@@ -221,10 +223,39 @@ std::optional<std::string> OperationPrinter::load_shuffled(const Expr& read,
                        "f32x");
 }
 
+std::optional<OperationPrinter::Value> OperationPrinter::load_transposed(const Expr& read) {
+  const Index offset = offset_of(read);
+  const int64_t stride = offset.stride_of(lane_.name).value_or(0);
+  const tile::Buffer& buffer = kernel_.buffers[read->source];
+  const Predicate has_neighbours =
+      Predicate::below(offset + tile::kTransposed - 1, product(buffer.shape));
+  // Another task may be writing an output's neighbours.
+  if (read.type() != DType::f32 || !read->operands.empty() || !read->guard.always() ||
+      lane_.extent != lanes_ || stride <= tile::kTransposed || !has_neighbours.always() ||
+      buffer.scope == tile::Scope::output) {
+    return std::nullopt;
+  }
+  const std::string all =
+      code_.define("Transposed", fmt::format("load_transposed<{}>({})", stride, address(read, true)));
+  const auto part = [&](int64_t step) {
+    return Value{fmt::format("{}.of[{}]", all, step), DType::f32, true};
+  };
+  Indices indices = read->indices;
+  for (int64_t step = 1; step < tile::kTransposed; ++step) {
+    indices.back() = indices.back() + 1;
+    computed_[lane_.extent.text()].emplace(sunward::load(read->source, DType::f32, indices), part(step));
+  }
+  return part(0);
+}
+
 std::optional<std::string> OperationPrinter::load_vector(const Expr& read,
                                                          const Predicate& lane_guard) {
   const DType type = read.type();
   const int64_t stride = offset_of(read).stride_of(lane_.name).value_or(0);
+  if (type == DType::bf16 && stride == 1 && read->operands.empty() && lane_guard.always() &&
+      lane_.extent.is_constant()) {
+    return fmt::format("from_bf16(load<u16x, {}>({}))", lane_count(), address(read, true));
+  }
   if (stride == 0 || !is_stored_as_is(type) ||
       std::ranges::any_of(read->operands, [&](const Expr& position) { return varies(position); })) {
     return std::nullopt;

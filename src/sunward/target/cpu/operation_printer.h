@@ -54,6 +54,8 @@ class OperationPrinter {
   Value load(const Expr& read);
   std::optional<std::string> load_vector(const Expr& read, const Predicate& lane_guard);
   std::optional<std::string> load_shuffled(const Expr& read, const Predicate& guard);
+  /// Also makes known the vectors that start at the next elements.
+  std::optional<Value> load_transposed(const Expr& read);
   /// How far the index is in each lane from what it is in the first, if those are constants.
   std::optional<std::vector<int64_t>> lane_steps(const Index& index) const;
   void store(const Expr& target, const Value& stored);

@@ -97,6 +97,58 @@ SUNWARD_INLINE void store(T* to, V value) {
   }
 }
 
+/// Four vectors: `of[k]` has `from[lane * Stride + k]` in each lane.
+struct Transposed {
+  f32x of[4];
+};
+
+typedef f32 f32x4 __attribute__((vector_size(16), aligned(4), may_alias));
+
+/// Runs of four elements, `Step` apart.
+template <int Count, i64 Step>
+SUNWARD_INLINE auto load_runs(const f32* from) {
+  if constexpr (Count == 1) {
+    return *(const f32x4*)from;
+  } else {
+    const auto low = load_runs<Count / 2, Step>(from);
+    const auto high = load_runs<Count / 2, Step>(from + Count / 2 * Step);
+    if constexpr (Count == 2) {
+      return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+    } else {
+      return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    }
+  }
+}
+
+/// The same shuffle in each run of four lanes. Picks from kLanes on are of `b`.
+template <int P, int Q, int R, int S, class V>
+SUNWARD_INLINE V shuffle_runs(V a, V b) {
+#define SUNWARD_RUN(at) P + at, Q + at, R + at, S + at
+  if constexpr (sizeof(V) == 16) {
+    return __builtin_shufflevector(a, b, SUNWARD_RUN(0));
+  } else if constexpr (sizeof(V) == 32) {
+    return __builtin_shufflevector(a, b, SUNWARD_RUN(0), SUNWARD_RUN(4));
+  } else {
+    return __builtin_shufflevector(a, b, SUNWARD_RUN(0), SUNWARD_RUN(4), SUNWARD_RUN(8), SUNWARD_RUN(12));
+  }
+#undef SUNWARD_RUN
+}
+
+template <i64 Stride>
+SUNWARD_INLINE Transposed load_transposed(const f32* from) {
+  constexpr int kB = kLanes;
+  const auto runs = [=](int row) -> f32x { return load_runs<kLanes / 4, 4 * Stride>(from + row * Stride); };
+  const f32x a = runs(0), b = runs(1), c = runs(2), d = runs(3);
+  const f32x low_ab = shuffle_runs<0, kB, 1, kB + 1>(a, b);
+  const f32x low_cd = shuffle_runs<0, kB, 1, kB + 1>(c, d);
+  const f32x high_ab = shuffle_runs<2, kB + 2, 3, kB + 3>(a, b);
+  const f32x high_cd = shuffle_runs<2, kB + 2, 3, kB + 3>(c, d);
+  return {{shuffle_runs<0, 1, kB, kB + 1>(low_ab, low_cd),
+           shuffle_runs<2, 3, kB + 2, kB + 3>(low_ab, low_cd),
+           shuffle_runs<0, 1, kB, kB + 1>(high_ab, high_cd),
+           shuffle_runs<2, 3, kB + 2, kB + 3>(high_ab, high_cd)}};
+}
+
 /// A core's own prefetcher stops at the end of each page.
 SUNWARD_INLINE f32x load_and_fetch_ahead(const f32* from) {
   __builtin_prefetch(from + 2048, 0, 2);
@@ -184,6 +236,24 @@ SUNWARD_INLINE f32 fold(V value, Join join) {
 // 16-bit floats are stored as bits and computed as f32.
 
 SUNWARD_INLINE f32 from_bf16(u16 bits) { return bits_as<f32>((u32)bits << 16); }
+
+SUNWARD_INLINE f32x from_bf16(u16x bits) {
+  return (f32x)(__builtin_convertvector(bits, u32x) << 16);
+}
+
+/// Compilers widen bytes one at a time.
+SUNWARD_INLINE f32x from_i8(i8x bytes) {
+#if defined(__AVX2__)
+  typedef i8 Register __attribute__((vector_size(16)));
+  Register low = {};
+  __builtin_memcpy(&low, &bytes, sizeof bytes);
+  i32x wide;
+  __asm__("vpmovsxbd %1, %0" : "=v"(wide) : "v"(low));
+#else
+  const i32x wide = __builtin_convertvector(__builtin_convertvector(bytes, i16x), i32x);
+#endif
+  return __builtin_convertvector(wide, f32x);
+}
 
 SUNWARD_INLINE u16 to_bf16(f32 value) {
   const u32 bits = bits_as<u32>(value);

@@ -73,6 +73,7 @@ std::string converted(const std::string& vector, const std::string& type) {
 
 std::optional<std::string> vector_cast(DType from, DType to, const std::string& value) {
   if (is_encoded(to) || (is_float(from) && is_integer(to))) return std::nullopt;
+  if (from == DType::i8 && to == DType::f32) return "from_i8(" + value + ")";
   if (to == DType::boolean) return converted(value + " != 0", "i32x");
   return converted(from == DType::boolean ? "-" + value : value, vector_type(to));
 }

@@ -1,0 +1,71 @@
+#include "sunward/optimize/narrowed.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "sunward/judge/workload.h"
+#include "sunward/machine/topology.h"
+#include "sunward/rewrite/passes.h"
+#include "sunward/runtime/model.h"
+
+namespace sunward {
+namespace {
+
+double largest_change(const Array& before, const Array& after) {
+  double largest = 0;
+  double change = 0;
+  for (int64_t i = 0; i < before.size(); ++i) {
+    if (!std::isfinite(before.real_at(i))) continue;
+    const double difference = std::abs(after.real_at(i) - before.real_at(i));
+    largest = std::max(largest, std::abs(before.real_at(i)));
+    change = std::max(change, std::isnan(difference) ? HUGE_VAL : difference);
+  }
+  return largest > 0 ? change / largest : change;
+}
+
+std::vector<Array> inputs_for(const Graph& graph, const OptimizeOptions& options) {
+  if (options.inputs.empty() && !options.examples.empty()) return options.examples[0].inputs;
+  std::vector<std::string> names;
+  for (const TensorId id : graph.inputs) names.push_back(graph.tensor(id).name);
+  return make_workload(graph, sizes_of_given(ranges_of(graph), names, options.inputs), options.inputs)
+      .inputs;
+}
+
+}  // namespace
+
+OptimizeResult optimize_narrowed(const Graph& graph, OptimizeOptions options, const Path& folder) {
+  const DType type = std::exchange(options.precision, std::nullopt).value();
+  if (type != DType::bf16 && type != DType::i8)
+    throw InputError("the precision must be bf16 or int8, not {}", numpy_name_of(type));
+  if (options.target != Target::cpu)
+    throw InputError("a precision is only for the cpu target; leave one of them out");
+  const std::optional<Graph> narrowed = narrow_weights(graph, type, default_threads());
+  if (!narrowed)
+    throw InputError("the model has no matrix product with fp32 weights; leave the precision out");
+
+  OptimizeOptions plain = options;
+  plain.budget = 0;
+  plain.is_timed = false;
+  plain.kernels.clear();
+  plain.llm = {};
+  const TemporaryFolder original;
+  const bool runs_here = optimize(graph, plain, original.path()).runs_here;
+
+  options.examples.clear();
+  OptimizeResult result = optimize(*narrowed, options, folder);
+  result.precision = type;
+  if (!runs_here) {
+    result.warnings.emplace_back("the precision's error is unknown, since it cannot be run here");
+    return result;
+  }
+  const std::vector<Array> inputs = inputs_for(graph, plain);
+  const std::vector<Array> before = Model(original.path()).run(inputs);
+  const std::vector<Array> after = Model(folder).run(inputs);
+  result.precision_error = 0;
+  for (size_t i = 0; i < before.size(); ++i)
+    result.precision_error = std::max(*result.precision_error, largest_change(before[i], after[i]));
+  return result;
+}
+
+}  // namespace sunward
