@@ -5,11 +5,14 @@ The model has the shape of SmolLM2-135M, seeded weights and a cache of 256 token
 
 import argparse
 import json
+import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, StaticCache
 
@@ -48,6 +51,37 @@ def prompted(model: Any) -> dict[str, Any]:
     return {"input_ids": tokens[:, -1:].contiguous(), "past_key_values": cache}
 
 
+def on_arrays(fast: sunward.Model) -> Callable[[], Any]:
+    """A step of the saved artifact, which takes plain arrays and no cache object apart."""
+    with tempfile.TemporaryDirectory() as folder:
+        fast.save(folder)
+        loaded = sunward.load(folder)
+    arrays = [np.zeros([size or 1 for size in port.shape], port.dtype) for port in loaded.inputs]
+    return partial(loaded, *arrays)
+
+
+def race(model: Any, precision: str, budget: float, filler: Any) -> dict[str, Any]:
+    arguments = prompted(model)
+    fast = sunward.optimize(model, **arguments, budget=budget, precision=precision)
+    assert fast.report is not None
+    calls = {
+        "artifact": on_arrays(fast),
+        "with_cache_object": partial(fast, **arguments),
+        "eager": partial(model, **prompted(model)),
+        "torch_sum": filler.sum,
+        "own_sum": partial(sunward.optimize(lambda x: x.sum(1), filler, budget=0), filler),
+    }
+    rounds = [{name: turn(call) for name, call in calls.items()} for _ in range(ROUNDS)]
+    sums = [min(times["torch_sum"], times["own_sum"]) for times in rounds]
+    return {
+        "precision": precision,
+        "seconds": {name: median(times[name] for times in rounds) for name in calls},
+        "bandwidth": filler.nbytes / median(sums),
+        "sum_over_artifact": median(s / t["artifact"] for s, t in zip(sums, rounds, strict=True)),
+        "precision_error": fast.report["precision_error"],
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("precisions", nargs="*", default=["fp32", "bf16", "int8"])
@@ -58,28 +92,8 @@ def main() -> None:
     model = LlamaForCausalLM(CONFIG).eval()
     parameters = sum(weights.numel() for weights in model.parameters())
     filler = torch.rand(parameters // 4096, 4096)
-    summed = sunward.optimize(lambda x: x.sum(1), filler, budget=0)
     for precision in options.precisions:
-        ours, theirs = prompted(model), prompted(model)
-        fast = sunward.optimize(model, **ours, budget=options.budget, precision=precision)
-        assert fast.report is not None
-        rounds = [
-            {
-                "sunward": turn(lambda: fast(**ours)),  # noqa: B023  (it is called at once)
-                "eager": turn(lambda: model(**theirs)),  # noqa: B023
-                "sum": min(turn(filler.sum), turn(lambda: summed(filler))),
-            }
-            for _ in range(ROUNDS)
-        ]
-        found = {
-            "precision": precision,
-            "seconds": median(times["sunward"] for times in rounds),
-            "over_eager": median(times["eager"] / times["sunward"] for times in rounds),
-            "bandwidth": median(filler.nbytes / times["sum"] for times in rounds),
-            "over_fp32_bandwidth": median(times["sum"] / times["sunward"] for times in rounds),
-            "precision_error": fast.report["precision_error"],
-        }
-        print(json.dumps(found), flush=True)
+        print(json.dumps(race(model, precision, options.budget, filler)), flush=True)
 
 
 if __name__ == "__main__":

@@ -39,8 +39,58 @@ TEST_P(Compiled, IsRightForOtherInstructionSets) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cases, Compiled, testing::ValuesIn(cases::all_cases()),
+INSTANTIATE_TEST_SUITE_P(Cases, Compiled, testing::ValuesIn(cases::cpu_cases()),
                          testing::PrintToStringParamName());
+
+TEST(LargeTensors, GoThroughAChainThatIsProved) {
+  const auto [graph, inputs] = cases::instantiate(
+      {"pooled", [](cases::Maker& m) -> cases::Outputs {
+         const TensorId x = m.conv(m.in({24, 1, 66, 66}), 32, cases::Maker::window(2, 1, 0));
+         return {ops::pool(m, x, Reducer::max, cases::Maker::window(2, 2, 0), ops::Overhang::drop)};
+       }});
+  OptimizeOptions options = options_for(graph, inputs, "native");
+  options.threads = 2;
+  const TemporaryFolder folder;
+  const OptimizeResult result = optimize(graph, options, folder.path());
+  ASSERT_EQ(result.kernels.size(), 1);
+  EXPECT_EQ(result.kernels[0].family, "chain");
+  EXPECT_EQ(result.kernels[0].verdict, "proved");
+  expect_close(Model(folder.path()).run(inputs), interpret(graph, inputs, 2));
+}
+
+TEST(LargeTensors, AreStreamedToAnyAddress) {
+  constexpr int64_t kCount = 7 << 20;
+  const auto [graph, inputs] = cases::instantiate(
+      {"relu", [](cases::Maker& m) -> cases::Outputs { return {m.relu(m.in({kCount}))}; }});
+  const TemporaryFolder folder;
+  optimize(graph, options_for(graph, inputs, "native"), folder.path());
+  const auto room = std::make_shared<Array>(DType::f32, Dims{kCount + 1});
+  for (const int64_t offset : {0, 4}) {
+    const Array output(DType::f32, {kCount}, {room, room->data() + offset});
+    Model(folder.path()).run(inputs, {output});
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < kCount; ++i)
+      wrong += output.real_at(i) != std::max(inputs[0].real_at(i), 0.0) ? 1 : 0;
+    EXPECT_EQ(wrong, 0);
+  }
+}
+
+TEST(Bounds, AreCountedAgainAfterARewrite) {
+  for (const char* name : {"sums_after_products", "winograd_both_sides"}) {
+    const auto [graph, inputs] = cases::instantiate(name);
+    const auto flops = [&, &graph = graph, &inputs = inputs](bool direct) {
+      OptimizeOptions options = options_for(graph, inputs, "native");
+      options.direct = direct;
+      int64_t total = 0;
+      for (const KernelReport& kernel : optimize(graph, options, TemporaryFolder().path()).kernels)
+        total += kernel.contraction_flops;
+      return total;
+    };
+    const int64_t fewer = flops(false);
+    EXPECT_GT(fewer, 0) << name;
+    EXPECT_LT(2 * fewer, flops(true)) << name;
+  }
+}
 
 TEST(Tuning, StoppedAfterARoundLeavesARightArtifact) {
   const auto [graph, inputs] = cases::instantiate("deep_linear_with_gelu");

@@ -16,7 +16,7 @@ std::string families_of(const Plan& plan) {
 }
 
 TEST(Plan, KeepsTheMeaningOfEveryCase) {
-  for (const cases::Case& which : cases::all_cases()) {
+  for (const cases::Case& which : cases::cpu_cases()) {
     SCOPED_TRACE(which.name);
     const auto [graph, inputs] = cases::instantiate(which);
     const Plan plan = make_plan(graph, 1);

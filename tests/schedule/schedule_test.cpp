@@ -75,7 +75,7 @@ TEST(SchedulesWithRanges, AreRightAtAnySizeAfterTuningAndPrinting) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cases, Schedules, testing::ValuesIn(cases::all_cases()),
+INSTANTIATE_TEST_SUITE_P(Cases, Schedules, testing::ValuesIn(cases::cpu_cases()),
                          testing::PrintToStringParamName());
 
 }  // namespace

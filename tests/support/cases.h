@@ -306,8 +306,62 @@ inline std::vector<Case> all_cases() {
   return all;
 }
 
+/// Those, and what takes paths of its own on a CPU.
+inline std::vector<Case> cpu_cases() {
+  using M = Maker;
+  const auto enlarged = [](M& m, const Dims& dims, int64_t taps) {
+    return ops::transposed_convolution(m, m.in(dims), m.weights({dims[1], 5, taps, taps}),
+                                       m.weights({5}), M::window(taps, 2, 1), 1);
+  };
+  std::vector<Case> all{
+      {"convolutions_along_pixels",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({2, 4, 7, 21});
+         return {ops::unary(m, m.conv(x, 11, M::window(3, 1, 0)), ops::mish),
+                 ops::softmax(m, m.conv(x, 8, M::window(3, 1, 2, 2), 2), {1}),
+                 m.pointwise(m.in({1, 2, 3, 199}), 5)};
+       }},
+      {"phases_interleaved_and_pooled",
+       [=](M& m) -> Outputs {
+         return {m.relu(enlarged(m, {2, 3, 8, 19}, 3)),
+                 ops::pool(m, enlarged(m, {2, 2, 5, 18}, 4), Reducer::max, M::window(2, 2, 0),
+                           ops::Overhang::drop)};
+       }},
+      {"strides_along_vectors",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({1, 2, 7, 131});
+         return {ops::pool(m, x, Reducer::max, M::window(3, 2, 1), ops::Overhang::drop),
+                 ops::pool(m, x, Reducer::max, M::window(2, 3, 0), ops::Overhang::keep),
+                 ops::flip(m, x, 3)};
+       }},
+      {"transposes",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({2, 147, 39});
+         return {m.relu(ops::transpose(m, x, {0, 2, 1})),
+                 ops::einsum(m, "ik,bjk->bij", {m.in({5, 39}), x})};
+       }},
+      {"long_causal_attention",
+       [](M& m) -> Outputs {
+         const auto attend = [&](int64_t length, int64_t ahead) {
+           const TensorId x = m.in({1, 1, length, 4}, DType::f32, -2, 2);
+           return ops::attention(m, x, x, m.in({1, 1, length, 8}), {.reach_after = ahead}).result;
+         };
+         return {attend(96, 0), attend(101, 3)};
+       }},
+      {"sums_after_products",
+       [=](M& m) -> Outputs {
+         return {ops::mean(m, m.linear(m.in({6, 20}), 64), {{1}}),
+                 ops::mean(m, m.conv(m.in({2, 3, 9, 8}), 12, M::window(3, 1, 1)), {{2, 3}}),
+                 ops::mean(m, enlarged(m, {2, 3, 4, 9}, 3), {{2, 3}}),
+                 ops::mean(m, enlarged(m, {1, 2, 3, 4}, 3), {{1}})};
+       }},
+  };
+  std::ranges::copy(all_cases(), std::back_inserter(all));
+  return all;
+}
+
 inline Instance instantiate(const std::string& name) {
-  const std::vector<Case> all = all_cases();
+  const std::vector<Case> all = cpu_cases();
   return instantiate(all.at(std::ranges::find(all, name, &Case::name) - all.begin()));
 }
 

@@ -38,7 +38,8 @@ std::optional<size_t> find_across(const Kernel& kernel, const Operation& operati
 Operation part_of(Operation operation, const std::string& name, const Index& start,
                   const Size& turns, const Size& count, Mode mode) {
   const Axis turn{name + "_turn", turns};
-  const auto place = std::ranges::find(operation.axes, name, [](auto& own) { return own.axis.name; });
+  const auto place =
+      std::ranges::find(operation.axes, name, [](auto& own) { return own.axis.name; });
   *place = {{name, count}, mode};
   const Substitution position{{name, start + (turn.index() * count) + place->axis.index()}};
   operation.axes.insert(operation.axes.begin(), {turn, Mode::serial});
@@ -61,8 +62,9 @@ Block in_blocks(Operation operation, size_t place, int64_t lanes) {
     block.emplace_back(part_of(vectors, across.name, 0, blocks, kTransposed, Mode::unrolled));
   }
   const Size rest = across.extent % kTransposed;
-  append(block, only_if(Predicate::at_least(rest, 1),
-                        {part_of(operation, across.name, blocks * kTransposed, 1, rest, Mode::serial)}));
+  append(block,
+         only_if(Predicate::at_least(rest, 1),
+                 {part_of(operation, across.name, blocks * kTransposed, 1, rest, Mode::serial)}));
   return block;
 }
 

@@ -23,8 +23,8 @@ struct BuiltKernel {
 };
 
 /// The plan for a CPU, with chains to suit its caches.
-Plan cpu_plan(const Graph& graph, const Hardware& hardware, Algorithms algorithms = Algorithms::fastest,
-              const std::set<LayerId>& direct = {});
+Plan cpu_plan(const Graph& graph, const Hardware& hardware,
+              Algorithms algorithms = Algorithms::fastest, const std::set<LayerId>& direct = {});
 
 /// A kernel for each group of a plan.
 using Build = std::vector<BuiltKernel>;

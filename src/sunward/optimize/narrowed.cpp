@@ -28,7 +28,8 @@ std::vector<Array> inputs_for(const Graph& graph, const OptimizeOptions& options
   if (options.inputs.empty() && !options.examples.empty()) return options.examples[0].inputs;
   std::vector<std::string> names;
   for (const TensorId id : graph.inputs) names.push_back(graph.tensor(id).name);
-  return make_workload(graph, sizes_of_given(ranges_of(graph), names, options.inputs), options.inputs)
+  return make_workload(graph, sizes_of_given(ranges_of(graph), names, options.inputs),
+                       options.inputs)
       .inputs;
 }
 

@@ -42,7 +42,8 @@ std::vector<std::optional<check::CheckResult>> prove_build(const Compiler& compi
     std::optional<check::CheckResult> result = built.edit;
     // Through the text, so that a line is a line of the artifact's file.
     if (!result && !is_stopped)
-      result = check::check_kernel(tile::parse_kernel(code->tile_text), kSecondsForEach, kSecondsForReplay);
+      result = check::check_kernel(tile::parse_kernel(code->tile_text), kSecondsForEach,
+                                   kSecondsForReplay);
     for (const size_t step : kinds[kind]) {
       build[step].code = code;
       results[step] = result;

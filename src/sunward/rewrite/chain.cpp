@@ -197,7 +197,8 @@ class Chainer {
       // Vectors need the innermost dimension whole.
       const std::vector<size_t>& order = plan_.layouts[node.output].order;
       const Shape& whole = plan_.graph.tensor(node.output).shape;
-      if (order.size() > 1 && 2 * largest(node.axes[order.back()].extent) <= largest(whole[order.back()]))
+      if (order.size() > 1 &&
+          2 * largest(node.axes[order.back()].extent) <= largest(whole[order.back()]))
         return std::nullopt;
     }
     part.groups = fuse(part.graph, part.layouts, Algorithms::direct);
@@ -246,7 +247,6 @@ class Chainer {
 }  // namespace
 
 Plan chain_groups(Plan plan, int64_t cache_bytes, int threads) {
-  if (getenv("NOCHAIN")) return plan;
   plan.groups = Chainer(plan, cache_bytes, threads, 0).run();
   return plan;
 }

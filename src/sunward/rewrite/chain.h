@@ -14,7 +14,7 @@ struct Chain {
   };
 
   Axis slab;
-  std::vector<Run> runs;         ///< The interior one first.
+  std::vector<Run> runs;  ///< The interior one first.
 };
 
 /// Joins neighbouring groups into chains where the traffic saved outweighs the work repeated at the

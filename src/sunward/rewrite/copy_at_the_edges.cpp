@@ -19,8 +19,8 @@ Graph copy_at_the_edges(Graph graph, const std::function<bool(const Node&)>& wan
     if (wants_channels_last(node)) {
       const Contraction product = find_contraction(graph, node).value();
       const ExprNode& image = *product.broadcast;
-      const bool is_planar =
-          std::ranges::count(graph.inputs, image.source) > 0 && !image.indices.back().uses(node.reduce()->axes[0].name);
+      const bool is_planar = std::ranges::count(graph.inputs, image.source) > 0 &&
+                             !image.indices.back().uses(node.reduce()->axes[0].name);
       if (is_planar) {
         const TensorId copy = like(image.source);
         add_copy(copy, image.source, node);

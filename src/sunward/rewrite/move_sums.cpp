@@ -20,8 +20,8 @@ bool is_fixed_sum(const Node& node) {
 }
 
 Axes used_by(Axes axes, const Expr& expr, const Predicate& domain = {}) {
-  std::erase_if(axes,
-                [&](const Axis& axis) { return !uses(expr, axis.name) && !domain.uses(axis.name); });
+  std::erase_if(
+      axes, [&](const Axis& axis) { return !uses(expr, axis.name) && !domain.uses(axis.name); });
   return axes;
 }
 
@@ -133,7 +133,8 @@ class SumMover {
       Axes own = over;
       Axis& fewer = *std::ranges::find(own, axis);
       fewer.extent = ceil_quotient(axis.extent - phase, length);
-      const auto part = sum_of(substitute(term, {{axis.name, (fewer.index() * length) + phase}}), own);
+      const auto part =
+          sum_of(substitute(term, {{axis.name, (fewer.index() * length) + phase}}), own);
       if (!part) return std::nullopt;
       total = total ? *total + *part : *part;
     }

@@ -107,7 +107,8 @@ Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerI
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (const auto found = copy_for.find(node.output); found != copy_for.end()) {
       const Contraction product = find_contraction(graph, node).value();
-      node.body = copies[found->second].redirect(graph, product.broadcast, node.layers) * product.panel;
+      node.body =
+          copies[found->second].redirect(graph, product.broadcast, node.layers) * product.panel;
       std::get<Reduce>(node.kind).domain = {};
     }
     graph.nodes.push_back(std::move(node));

@@ -52,7 +52,8 @@ std::optional<Graph> use_strassen(Graph graph, int64_t smallest);
 /// the other passes, this changes the model's results. Gives nothing if it has no such weights.
 std::optional<Graph> narrow_weights(Graph graph, DType type, int threads);
 
-/// Puts a copy between such a convolution and an input or output, whose layout is not ours to choose.
+/// Puts a copy between such a convolution and an input or output, whose layout is not ours to
+/// choose.
 Graph copy_at_the_edges(Graph graph, const std::function<bool(const Node&)>& wants_channels_last);
 
 /// Moves maps into their readers where that costs no extra work, and leaves a reader with no more

@@ -21,10 +21,9 @@ Graph folded(Graph graph, int threads) {
 /// Gives nothing if no rewrite saves work.
 std::optional<Graph> with_less_work(const Graph& graph, int threads) {
   // Below this, the additions and their traffic cost what the eighth product would.
-  constexpr int64_t kSmallestForStrassen = 2048;
+  constexpr int64_t kSmallestForStrassen = 4096;
   std::optional<Graph> moved = move_sums(graph);
   if (moved) moved = folded(*std::move(moved), threads);
-  if (getenv("NOSTR")) return moved;
   std::optional<Graph> halved = use_strassen(moved.value_or(graph), kSmallestForStrassen);
   return halved ? halved : moved;
 }
@@ -71,9 +70,12 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
     return may_change_algorithm(node, algorithms, direct) && suits_winograd(graph, node) &&
            is_constant(graph, find_contraction(graph, node)->panel);
   };
+  const size_t nodes = graph.nodes.size();
   graph = copy_at_the_edges(graph, takes_winograd);
+  // Behind a copy, Winograd's kernel no longer stands for a node of the model.
+  const bool has_less_work = less || graph.nodes.size() > nodes;
   const std::vector<Layout> layouts = choose_layouts(graph, takes_winograd);
-  return protected_plan({graph, layouts, fuse(graph, layouts, algorithms, direct), less.has_value()});
+  return protected_plan({graph, layouts, fuse(graph, layouts, algorithms, direct), has_less_work});
 }
 
 Plan make_device_plan(Graph graph, int threads, int64_t units) {

@@ -35,7 +35,8 @@ void add_signed(std::optional<Expr>& sum, int sign, const Expr& term) {
 
 Axis half_of(const Axis& axis) { return {axis.name, axis.extent / 2}; }
 
-Expr sum_of_quarters(const Expr& matrix, const Axis& rows, const Axis& columns, const Signs& signs) {
+Expr sum_of_quarters(const Expr& matrix, const Axis& rows, const Axis& columns,
+                     const Signs& signs) {
   const auto in_half = [](const Axis& axis, int64_t which) {
     return half_of(axis).index() + (which * half_of(axis).extent);
   };
@@ -84,8 +85,8 @@ Node in_seven_products(Graph& graph, const Node& node) {
   const auto by_half = [&](size_t dim, const Expr& first, const Expr& second) {
     return select(test(Predicate::below(at[dim], half[dim])), first, second);
   };
-  const Expr whole = by_half(0, by_half(1, *quarters[0], *quarters[1]),
-                             by_half(1, *quarters[2], *quarters[3]));
+  const Expr whole =
+      by_half(0, by_half(1, *quarters[0], *quarters[1]), by_half(1, *quarters[2], *quarters[3]));
   return {node.output, node.axes, whole, Map{}, node.layers};
 }
 

@@ -183,9 +183,9 @@ class ContractionKernel {
     const bool is_narrow = packed_ && !hardware_.scalable && is_narrow_load(product_.panel);
     const Expr stored = is_narrow ? product_.panel->operands[0] : product_.panel;
     const DType type = sum_type();
-    product_.panel = guarded(Predicate::below(column, product_.column.extent),
-                             substitute(stored, {{product_.column.name, column}}),
-                             constant(stored.type(), 0.0));
+    product_.panel =
+        guarded(Predicate::below(column, product_.column.extent),
+                substitute(stored, {{product_.column.name, column}}), constant(stored.type(), 0.0));
     if (!packed_) return;
     Axes order{product_.batch, panel_axis()};
     order.insert(order.end(), depth().begin(), depth().end());
@@ -194,7 +194,8 @@ class ContractionKernel {
   }
 
   /// Evaluates one block of a panel of activations into local memory.
-  tile::BufferId copy_panel(Block& body, Substitution values, const Axis& lane, const Index& block) {
+  tile::BufferId copy_panel(Block& body, Substitution values, const Axis& lane,
+                            const Index& block) {
     const tile::BufferId copy =
         builder_.allocate(body, "panel", sum_type(), {blocks_.steps(), lane.extent}, Scope::local);
     const DepthBlocks::Loops loops = blocks_.loops(block, 1);
@@ -229,8 +230,8 @@ class ContractionKernel {
           tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
       if (packed_ && schedule_["prefetch"] != 0) {
         multiply.prefetches = prefetch_next_block(
-            loads_in(operand).at(0), {loops.step, blocks_.steps(), width_, loops.axes.back().axis}, rows_,
-            row_tile);
+            loads_in(operand).at(0), {loops.step, blocks_.steps(), width_, loops.axes.back().axis},
+            rows_, row_tile);
       }
 
       code.emplace_back(std::move(multiply));
@@ -338,18 +339,33 @@ Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape sh
        {"depth", std::max<int64_t>(hardware.l2_bytes / 32 / width, hardware.scalable ? 128 : 64)},
        {"unroll", hardware.registers > 16 && !hardware.scalable ? 2 : 4},
        {"task_tiles", task_tiles},
-       {"task_panels", by_columns && tasks > 1 && !sizes.copies_rows ? std::max<int64_t>(panels / (4 * tasks), 1)
-                                               : ceil_div(panels, panel_tasks)},
+       {"task_panels", by_columns && tasks > 1 && !sizes.copies_rows
+                           ? std::max<int64_t>(panels / (4 * tasks), 1)
+                           : ceil_div(panels, panel_tasks)},
        {"by_columns", by_columns ? 1 : 0},
 
-       {"prefetch", sizes.packed && cold && (task_tiles > 1 || getenv("PF")) && !hardware.scalable ? 1 : 0}}};
+       {"prefetch", sizes.packed && cold && task_tiles > 1 && !hardware.scalable ? 1 : 0}}};
+}
+
+/// With one tile of rows, threads have only the panels to share, and should get several each.
+TileShape best_shape(const Hardware& hardware, const Sizes& sizes) {
+  const std::vector<TileShape> shapes = rank_tile_shapes(hardware, sizes.rows, sizes.columns);
+  const bool is_cold = sizes.depth * sizes.columns * 4 > hardware.l2_bytes / 4;
+  if (hardware.scalable || shapes[0].rows < sizes.rows || sizes.batch > 1 || !is_cold)
+    return shapes[0];
+  const auto is_even = [&](const TileShape& shape) {
+    const int64_t round = tile_width(hardware, shape.vectors) * hardware.threads;
+    return shape.rows == sizes.rows && 10 * round_up(sizes.columns, round) <= 11 * sizes.columns &&
+           (sizes.columns >= 4 * round || shape.vectors <= 3);
+  };
+  const auto even = std::ranges::find_if(shapes, is_even);
+  return even == shapes.end() ? shapes[0] : *even;
 }
 
 Schedule initial(const Problem& problem) {
   const Sizes sizes = sizes_of(problem);
   const bool by_columns = !sizes.packed || sizes.depth * sizes.columns > sizes.input_elements;
-  return schedule_for(problem.hardware, sizes,
-                      rank_tile_shapes(problem.hardware, sizes.rows, sizes.columns)[0], by_columns);
+  return schedule_for(problem.hardware, sizes, best_shape(problem.hardware, sizes), by_columns);
 }
 
 std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {

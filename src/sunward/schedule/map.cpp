@@ -58,10 +58,12 @@ ScheduledKernel transposing(KernelBuilder& builder, Nest nest, const Axis& acros
     return columns.each_tile([&](const Index& piece, const Size& width) {
       return rows.each_tile([&](const Index& strip, const Size& height) -> tile::Block {
         const Axes axes{{"m", height}, {"n", width}};
-        const Nest part = nest.substitute({{plane.name, current},
-                                           {across.name, (strip * rows.size) + axes[0].index()},
-                                           {column.name, (piece * columns.size) + axes[1].index()}});
-        return {tile::Operation{.axes = vectorised(axes), .target = part.target, .value = part.term}};
+        const Nest part =
+            nest.substitute({{plane.name, current},
+                             {across.name, (strip * rows.size) + axes[0].index()},
+                             {column.name, (piece * columns.size) + axes[1].index()}});
+        return {
+            tile::Operation{.axes = vectorised(axes), .target = part.target, .value = part.term}};
       });
     });
   });

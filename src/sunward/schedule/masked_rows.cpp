@@ -97,9 +97,9 @@ class MaskFinder {
 
   bool add_rest(const Stage& stage, const Axis& column, bool is_product) {
     const Axis beyond{"beyond", found_.columns};
-    const Expr term = expanded(substitute(
-        is_product ? stage.node.body->operands[0] : stage.node.body,
-        {{column.name, row_of(stage).index() + found_.reach + 1 + beyond.index()}}));
+    const Expr term = expanded(
+        substitute(is_product ? stage.node.body->operands[0] : stage.node.body,
+                   {{column.name, row_of(stage).index() + found_.reach + 1 + beyond.index()}}));
     const DType type = term.type();
     if (is_product) return term == constant(type, 0.0);
     const Reducer reducer = stage.node.reduce()->reducer;

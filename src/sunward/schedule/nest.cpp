@@ -193,7 +193,8 @@ Nest make_plain_nest(KernelBuilder& builder, const Problem& problem) {
 
 Nest make_nest(KernelBuilder& builder, const Problem& problem) {
   const Node& node = problem.group.stages[0].node;
-  return Normaliser(problem.hardware, make_plain_nest(builder, problem), own_address(problem.plan, node),
+  return Normaliser(problem.hardware, make_plain_nest(builder, problem),
+                    own_address(problem.plan, node),
                     streamed_address(problem.plan, node, problem.group.family != Family::window))
       .run();
 }
@@ -208,7 +209,8 @@ Nest make_nest(KernelBuilder& builder, const Problem& problem, const Stage& stag
     row_axes.push_back(stage.node.axes[dim]);
     std::erase(nest.axes, row_axes.back());
   }
-  return Normaliser(problem.hardware, nest.substitute(assign(row_axes, unflatten(row, extents_of(row_axes)))),
+  return Normaliser(problem.hardware,
+                    nest.substitute(assign(row_axes, unflatten(row, extents_of(row_axes)))),
                     own_address(plan, stage.node),
                     streamed_address(plan, stage.node, /*as_product=*/true))
       .run();

@@ -35,9 +35,10 @@ Block scan_lines(KernelBuilder& builder, const Node& node, const Axes& others, c
         builder.at(builder.allocate(block, "total", type, {1}, Scope::registers), {0});
     block.emplace_back(tile::store(total, constant(type, identity_of(scan.reducer, type))));
     const Expr next = apply(combiner_of(scan.reducer), total, cast(builder.bind(node.body), type));
-    append(step, substitute(Block{tile::store(total, next),
-                             tile::store(builder.output_of(node), cast(total, node.body.type()))},
-                            position_of(others, first + line)));
+    append(step,
+           substitute(Block{tile::store(total, next),
+                            tile::store(builder.output_of(node), cast(total, node.body.type()))},
+                      position_of(others, first + line)));
   }
   block.emplace_back(tile::For{axis.name, 0, axis.extent, false, step});
   return block;

@@ -76,15 +76,15 @@ class PlanarKernel {
         width_(tile_width(hardware_, schedule)),
         channels_("channels", image_.channel.extent, schedule["rows"],
                   largest(image_.channel.extent)),
-        planes_(Tiling::over_tasks("planes", product(extents_of(image_.planes)), 1,
-                                   schedule["tasks"])),
+        planes_(
+            Tiling::over_tasks("planes", product(extents_of(image_.planes)), 1, schedule["tasks"])),
         lines_(Tiling::over_tasks("lines", image_.line.extent,
                                   lines_in_strip(image_, schedule["strip"]),
                                   ceil_div(schedule["tasks"], planes_.extent.range().min))),
         pieces_(Tiling::over_tasks(
             "pieces", image_.column.extent, columns_in_strip(image_, schedule["strip"]),
-            ceil_div(schedule["tasks"],
-                     planes_.extent.range().min * lines_.task.extent.value()))) {}
+            ceil_div(schedule["tasks"], planes_.extent.range().min * lines_.task.extent.value()))) {
+  }
 
   ScheduledKernel build() {
     pack_weights();
@@ -103,8 +103,7 @@ class PlanarKernel {
       });
     });
     append(body, planes_.each_element([&](const Index& plane) {
-      return substitute(strips,
-                        assign(image_.planes, unflatten(plane, extents_of(image_.planes))));
+      return substitute(strips, assign(image_.planes, unflatten(plane, extents_of(image_.planes))));
     }));
     return builder_.finish({planes_.task, lines_.task, pieces_.task}, body);
   }

@@ -218,7 +218,8 @@ std::vector<TileShape> attention_shapes(const Problem& problem) {
   std::vector<TileShape> shapes = rank_tile_shapes(problem.hardware, largest(space.rows),
                                                    row_length(problem.group.stages[0], space));
   // One tile serves both products, and the second has few columns to spread a narrow rest over.
-  const int64_t last = padded_width(problem.hardware, row_length(problem.group.stages.back(), space));
+  const int64_t last =
+      padded_width(problem.hardware, row_length(problem.group.stages.back(), space));
   const auto best = shapes.begin() + std::min<int64_t>(std::ssize(shapes), 3);
   std::stable_partition(shapes.begin(), best, [&](const TileShape& shape) {
     return last % tile_width(problem.hardware, shape.vectors) == 0;

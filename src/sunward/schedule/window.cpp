@@ -199,7 +199,8 @@ Schedule initial(const Problem& problem) {
   int64_t vectors = problem.hardware.scalable ? 4 : std::max<int64_t>(4 / rows, paired ? 2 : 1);
   if (!problem.hardware.scalable && !slides(problem.group.stages[0].node)) {
     // Rows share no loads here, so a tile had better read long runs of one.
-    vectors = std::min(accumulators, ceil_div(largest(window.column.extent), problem.hardware.lanes));
+    vectors =
+        std::min(accumulators, ceil_div(largest(window.column.extent), problem.hardware.lanes));
     rows = std::min(rows, accumulators / vectors);
   }
   return {{{"rows", rows},

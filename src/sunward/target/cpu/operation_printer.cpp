@@ -235,15 +235,16 @@ std::optional<OperationPrinter::Value> OperationPrinter::load_transposed(const E
       buffer.scope == tile::Scope::output) {
     return std::nullopt;
   }
-  const std::string all =
-      code_.define("Transposed", fmt::format("load_transposed<{}>({})", stride, address(read, true)));
+  const std::string all = code_.define(
+      "Transposed", fmt::format("load_transposed<{}>({})", stride, address(read, true)));
   const auto part = [&](int64_t step) {
     return Value{fmt::format("{}.of[{}]", all, step), DType::f32, true};
   };
   Indices indices = read->indices;
   for (int64_t step = 1; step < tile::kTransposed; ++step) {
     indices.back() = indices.back() + 1;
-    computed_[lane_.extent.text()].emplace(sunward::load(read->source, DType::f32, indices), part(step));
+    computed_[lane_.extent.text()].emplace(sunward::load(read->source, DType::f32, indices),
+                                           part(step));
   }
   return part(0);
 }

@@ -115,7 +115,8 @@ SUNWARD_INLINE auto load_runs(const f32* from) {
     if constexpr (Count == 2) {
       return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
     } else {
-      return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+      return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14,
+                                     15);
     }
   }
 }
@@ -129,7 +130,8 @@ SUNWARD_INLINE V shuffle_runs(V a, V b) {
   } else if constexpr (sizeof(V) == 32) {
     return __builtin_shufflevector(a, b, SUNWARD_RUN(0), SUNWARD_RUN(4));
   } else {
-    return __builtin_shufflevector(a, b, SUNWARD_RUN(0), SUNWARD_RUN(4), SUNWARD_RUN(8), SUNWARD_RUN(12));
+    return __builtin_shufflevector(a, b, SUNWARD_RUN(0), SUNWARD_RUN(4), SUNWARD_RUN(8),
+                                   SUNWARD_RUN(12));
   }
 #undef SUNWARD_RUN
 }
@@ -137,7 +139,9 @@ SUNWARD_INLINE V shuffle_runs(V a, V b) {
 template <i64 Stride>
 SUNWARD_INLINE Transposed load_transposed(const f32* from) {
   constexpr int kB = kLanes;
-  const auto runs = [=](int row) -> f32x { return load_runs<kLanes / 4, 4 * Stride>(from + row * Stride); };
+  const auto runs = [=](int row) -> f32x {
+    return load_runs<kLanes / 4, 4 * Stride>(from + row * Stride);
+  };
   const f32x a = runs(0), b = runs(1), c = runs(2), d = runs(3);
   const f32x low_ab = shuffle_runs<0, kB, 1, kB + 1>(a, b);
   const f32x low_cd = shuffle_runs<0, kB, 1, kB + 1>(c, d);

@@ -18,7 +18,8 @@ std::vector<int64_t> present(const LaneOffsets& offsets) {
   return all;
 }
 
-std::string shuffle_of(const std::string& a, const std::string& b, const std::vector<int64_t>& picks) {
+std::string shuffle_of(const std::string& a, const std::string& b,
+                       const std::vector<int64_t>& picks) {
   return fmt::format("__builtin_shufflevector({}, {}, {})", a, b, fmt::join(picks, ", "));
 }
 
@@ -51,8 +52,9 @@ std::string shuffled_load(const std::string& pointer, const LaneOffsets& offsets
     }
     const std::string from = fmt::format("{} + ({})", pointer, start);
     const std::string vector =
-        mask.empty() ? fmt::format("load<f32x, {}>({})", std::min(lanes, last + 1 - start), from)
-                     : fmt::format("load_masked({}, {})", from, shuffle_of(mask, "i32x{}", readers));
+        mask.empty()
+            ? fmt::format("load<f32x, {}>({})", std::min(lanes, last + 1 - start), from)
+            : fmt::format("load_masked({}, {})", from, shuffle_of(mask, "i32x{}", readers));
     if (start == first && !has_zeros && start + lanes <= last) {
       // It can stay unshuffled until the second joins it.
       result = vector;
