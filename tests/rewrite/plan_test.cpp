@@ -38,7 +38,8 @@ TEST(Plan, FusesCausalAttention) {
 
 TEST(Plan, TakesWinogradUnlessToldNotTo) {
   const Graph graph = cases::instantiate("winograd_both_sides").graph;
-  EXPECT_EQ(families_of(make_plan(graph, 1)), "winograd winograd winograd");
+  // The maps move the channels of inputs and outputs.
+  EXPECT_EQ(families_of(make_plan(graph, 1)), "map winograd map winograd map winograd map");
   std::set<LayerId> all_layers;
   for (const Node& node : graph.nodes) all_layers.insert(node.layers.begin(), node.layers.end());
   EXPECT_EQ(families_of(make_plan(graph, 1, Algorithms::fastest, all_layers)),

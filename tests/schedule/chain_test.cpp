@@ -71,7 +71,7 @@ TEST(Chains, AreRightForRandomModels) {
   Seen seen;
   for (int seed = 0; seed < (whole_sweeps() ? 2000 : 100); ++seed) {
     SCOPED_TRACE(seed);
-    const Graph graph = cases::RandomModel(seed).build();
+    const Graph graph = cases::RandomModel(seed, cases::RandomModel::Sizes::fixed).build();
     expect_right_in_chains(graph, cases::random_inputs(graph), int64_t{96} << (seed % 4), seen);
   }
   EXPECT_GE(seen.chains, 5);

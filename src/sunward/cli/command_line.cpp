@@ -104,7 +104,8 @@ void describe(CLI::App& app, OptimizeCommand& command) {
       ->option_text("COMMAND");
   app.add_option("--prefix", settings.prefix, "Of the C functions. Default: the model file's name")
       ->option_text("NAME");
-  app.add_flag("--direct", settings.direct, "Never use Winograd convolution, which rounds worse");
+  app.add_flag("--direct", settings.direct,
+               "Keep to the model's own multiplications: no Winograd, Strassen or moved sums");
   add_repeated(app, "--kernel", command.kernels, "NAME=FILE",
                "Put an edited .tile in the place of a kernel; repeat for others");
   app.add_option("--knowledge", settings.knowledge,

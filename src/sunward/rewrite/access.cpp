@@ -229,9 +229,7 @@ bool slides(const Node& node) {
       });
     });
   };
-  return std::ranges::any_of(loads_in(node.body), [&](const Expr& read) {
-    return std::ranges::any_of(read->indices, overlaps);
-  });
+  return std::ranges::any_of(indices_in(node.body), overlaps);
 }
 
 }  // namespace sunward

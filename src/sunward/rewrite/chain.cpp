@@ -54,6 +54,7 @@ class Chainer {
         level_(level),
         last_reader_(plan.graph.tensors.size()) {
     for (size_t place = 0; place < plan.groups.size(); ++place) {
+      for (const TensorId id : plan.groups[place].outputs) writers_[id] = place;
       for (const Stage& stage : plan.groups[place].stages) {
         for (const TensorId input : stage.node.inputs()) last_reader_[input] = place;
       }
@@ -173,8 +174,12 @@ class Chainer {
   /// Those that gain, the best first. Of equals, outer dimensions and thick slabs come first.
   std::vector<Choice> choices_before(size_t end) const {
     constexpr int64_t kThickest = 1024;
+    const auto could_stay = [&](TensorId id) {
+      const auto writer = writers_.find(id);
+      return writer != writers_.end() && end - writer->second <= kMostGroups && overflows(id);
+    };
     const auto reads_much = [&](const Stage& stage) {
-      return std::ranges::any_of(stage.node.inputs(), [&](TensorId id) { return overflows(id); });
+      return std::ranges::any_of(stage.node.inputs(), could_stay);
     };
     const Group& last = plan_.groups[end - 1];
     if (end < 2 || !may_join(last) || std::ranges::none_of(last.stages, reads_much)) return {};
@@ -242,6 +247,7 @@ class Chainer {
   int threads_;
   int level_;
   std::vector<size_t> last_reader_;  ///< By tensor: a place among the groups, or past them.
+  std::map<TensorId, size_t> writers_;
 };
 
 }  // namespace
