@@ -106,10 +106,12 @@ def _pytorch(job: Job, inputs: Inputs, transform: Callable[[Any], Any] = lambda 
 
     torch.set_num_threads(job.threads)
     torch.set_grad_enabled(False)
-    module = transform(MODELS[job.name].make_module().to(memory_format=torch.channels_last))
+    model = MODELS[job.name]
+    images = torch.channels_last if model.channels_last else torch.contiguous_format
+    module = transform(model.make_module().to(memory_format=images))
 
     def tensor(array: Any) -> Any:
-        layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format
+        layout = images if array.ndim == 4 else torch.contiguous_format
         return torch.from_numpy(array).contiguous(memory_format=layout)
 
     return lambda: (module(*map(tensor, inputs.values())).numpy(),)
@@ -121,7 +123,7 @@ def _torch_compile(job: Job, inputs: Inputs) -> Call:
 
     call = _pytorch(job, inputs, lambda module: torch.compile(module, dynamic=False))
     call()
-    if metrics.generated_cpp_vec_kernel_count == 0:
+    if metrics.generated_kernel_count > 0 and metrics.generated_cpp_vec_kernel_count == 0:
         raise SystemExit("torch.compile fell back to scalar code, which would be no fair race")
     return call
 

@@ -28,6 +28,8 @@ class Model:
     make_inputs: Callable[[int], Inputs]  # For a batch size.
     published_in: str | None = None  # The Hugging Face repository that has its ONNX file.
     transformer: str | None = None  # Its type, to ONNX Runtime's transformer optimiser.
+    opset: int | None = None
+    channels_last: bool = True  # For PyTorch, which a single operator does not repay.
 
     def dims(self, batch: int) -> dict[str, int]:
         """Only published files have named dimensions."""
@@ -106,7 +108,39 @@ def _seeded(name: str) -> Any:
     return module.eval()
 
 
-MODELS = {
+def _operator(title: str, build: Callable[[Any], Any], **shapes: tuple[int, ...]) -> Model:
+    """`build` makes a module out of `torch.nn`."""
+
+    def make_module() -> Any:
+        import torch
+
+        torch.manual_seed(0)
+        return build(torch.nn).eval()
+
+    def make_inputs(batch: int) -> Inputs:
+        random = np.random.default_rng(0)
+        return {
+            name: random.standard_normal((batch * first, *rest), np.float32)
+            for name, (first, *rest) in shapes.items()
+        }
+
+    # From 23 on, GELU and attention are one ONNX node each, for which the peers have kernels.
+    return Model(title, make_module, make_inputs, opset=23, channels_last=False)
+
+
+def _causal_attention(nn: Any) -> Any:
+    class Attention(nn.Module):  # type: ignore[misc]
+        def forward(self, q: Any, k: Any, v: Any) -> Any:
+            return nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    return Attention()
+
+
+def _upsampling(nn: Any) -> Any:
+    return nn.Sequential(nn.ConvTranspose2d(64, 32, 4, stride=2, padding=1), nn.SiLU())
+
+
+NETWORKS = {
     "resnet18": Model("ResNet-18", lambda: _seeded("resnet18"), _image),
     "resnet50": Model("ResNet-50", lambda: _classifier("microsoft/resnet-50"), _image),
     "mobilenetv2": Model("MobileNetV2", lambda: _seeded("mobilenet_v2"), _image),
@@ -128,6 +162,18 @@ MODELS = {
         "ViT-B/16", lambda: _classifier("google/vit-base-patch16-224"), _image, transformer="vit"
     ),
 }
+HEADS = (1, 8, 512, 64)
+OPERATORS = {
+    "gelu": _operator("GELU", lambda nn: nn.GELU(), x=(4096, 4096)),
+    "softmax": _operator("Softmax", lambda nn: nn.Softmax(-1), x=(4096, 4096)),
+    "layernorm": _operator("Layer norm", lambda nn: nn.LayerNorm(4096), x=(4096, 4096)),
+    "depthwise": _operator(
+        "Depthwise 3x3", lambda nn: nn.Conv2d(64, 64, 3, padding=1, groups=64), x=(4, 64, 256, 256)
+    ),
+    "attention": _operator("Causal attention", _causal_attention, q=HEADS, k=HEADS, v=HEADS),
+    "transposed": _operator("Transposed convolution, SiLU", _upsampling, x=(8, 64, 64, 64)),
+}
+MODELS = NETWORKS | OPERATORS
 # What the benchmarks of the checker and of learning take, to stay short.
 CORE = ["minilm", "resnet50", "gpt2", "mobilenetv2"]
 
@@ -198,6 +244,7 @@ def _write_onnx(model: Model, module: Any, inputs: Inputs, path: Path) -> None:
         path,
         input_names=list(inputs),
         output_names=["logits"],
+        opset_version=model.opset,
         external_data=False,
         verbose=False,
     )
@@ -228,7 +275,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(MODELS):
         parser.error(f"no model is called {', '.join(sorted(unknown))}")
-    for name in options.names or MODELS:
+    for name in options.names or NETWORKS:
         print(prepare(name, options.folder), flush=True)
 
 

@@ -164,7 +164,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("files", nargs="*", type=Path, metavar="FILE.onnx", help="other models; PyTorch sits out")
     add("--dim", action="append", type=dimension, default=[], metavar="NAME=SIZE", help="of those")
-    add("--models", nargs="+", choices=models.MODELS, help="default: all, unless files are given")
+    add("--models", nargs="+", choices=models.MODELS, help="default: the seven networks, or files")
     add("--contenders", nargs="+", choices=TITLES, default=TITLES, help="besides ONNX Runtime")
     add("--budget", type=float, default=60, help="Sunward's seconds of tuning for each model")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -177,7 +177,7 @@ def parse_options() -> argparse.Namespace:
         parser.error("the least are 2 --rounds, 1 of --threads and --batch, and a --budget of 0")
     if missing := [str(file) for file in options.files if not file.is_file()]:
         parser.error(f"there is no file {', '.join(missing)}")
-    options.models = options.models or ([] if options.files else list(models.MODELS))
+    options.models = options.models or ([] if options.files else list(models.NETWORKS))
     options.contenders = [name for name in TITLES if name in {REFERENCE, *options.contenders}]
     return options
 

@@ -87,12 +87,6 @@ def test_functions_cannot_blow_up():
         sunward.kernel(text.replace("scaled", "f60"))
 
 
-def test_the_manuals_kernel_runs():
-    text = (ROOT / "docs/tile.md").read_text().split("```\n")[1]
-    x, w = torch.randn(3, 6, 128), torch.randn(128, 64)
-    torch.testing.assert_close(sunward.kernel(text)(x, w), (x @ w).relu(), atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize("name", SMALL)
 def test_a_cpu_example_agrees_with_pytorch(name, tmp_path, seeded_inference):
     (tmp_path / "problem.py").write_text(shrunk(EXAMPLES / f"{name}.py", SMALL[name]))

@@ -4,7 +4,6 @@ The solution shares this process, so the judge trusts nothing here: it only lear
 """
 
 import array
-import ctypes
 import gc
 import json
 import mmap
@@ -12,20 +11,13 @@ from typing import Any
 
 import torch
 
+from sunward import _heap
 from sunward._bench import problems, solutions
 from sunward._bench.channel import Channel, Failure, describe, pack
 from sunward._bench.sol import Json
 
 _SHARED_FILE = 3
 _LARGE_OUTPUTS = 1 << 30
-
-
-def _retain_heap(*, retain: bool) -> None:
-    """Otherwise each large output is mapped anew, which takes longer than filling it."""
-    trim_threshold, mmap_max = -1, -4  # From malloc.h.
-    library = ctypes.CDLL(None)
-    library.mallopt(mmap_max, 0 if retain else 65536)
-    library.mallopt(trim_threshold, -1 if retain else 1 << 17)
 
 
 def _type_of(port: Json) -> Any:
@@ -69,7 +61,10 @@ class Runner:
         self._has_run = False
         torch.set_num_threads(recipe["threads"])
         problems.use_full_precision()
-        _retain_heap(retain=self._outputs.bytes <= _LARGE_OUTPUTS and not case.get("is_large"))
+        if self._outputs.bytes > _LARGE_OUTPUTS or case.get("is_large"):
+            _heap.release()
+        else:
+            _heap.retain()
         names = [port["name"] for port in case["parameters"]]
         values = dict(zip(names, parameters.arrays(parameters.whole(1), 0), strict=True))
         build = solutions.solution if recipe["role"] == "solution" else solutions.baseline
@@ -123,7 +118,7 @@ class Runner:
     def _run(self, calls: int) -> None:
         self._results = []
         if calls == 0 and self._has_run:
-            ctypes.CDLL(None).malloc_trim(0)
+            _heap.trim()
         self._has_run = calls > 0
         function, batch = self.prepared.function, self._arguments[:calls]
         if self._in_place:

@@ -1,6 +1,5 @@
 """Runs a PyTorch model under torch.profiler, as it is or compiled."""
 
-import ctypes
 import os
 import resource
 from collections.abc import Callable, Iterator
@@ -12,27 +11,20 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from sunward import _heap
 from sunward._record import median_seconds, time_whole
 from sunward._trace.listing import Original
 
 Run = Callable[[], object]
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # From glibc's malloc.h.
-
 
 @contextmanager
 def _retained_heap() -> Iterator[None]:
-    """Afterwards the thresholds stay at the most that glibc would raise them to by itself."""
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_MAX, 0)
-    libc.mallopt(_TRIM_THRESHOLD, -1)
+    _heap.retain()
     try:
         yield
     finally:
-        libc.mallopt(_MMAP_MAX, 65536)
-        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
-        libc.malloc_trim(0)
+        _heap.release()
 
 
 @contextmanager

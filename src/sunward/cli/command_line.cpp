@@ -97,7 +97,7 @@ void describe(CLI::App& app, OptimizeCommand& command) {
   app.add_flag("--tf32", settings.tf32,
                "For cuda: multiply fp32 on tensor cores, rounded to 10 bits");
   app.add_option("--precision", settings.precision,
-                 "Round the weights of matrix products to bf16 or int8, and report the error")
+                 "Round products' weights to bf16 or int8, and report the error")
       ->option_text("TYPE");
   app.add_option("--runner", settings.runner,
                  "Check and time through this, such as \"ssh board\" or a QEMU")
@@ -105,7 +105,7 @@ void describe(CLI::App& app, OptimizeCommand& command) {
   app.add_option("--prefix", settings.prefix, "Of the C functions. Default: the model file's name")
       ->option_text("NAME");
   app.add_flag("--direct", settings.direct,
-               "Keep to the model's own multiplications: no Winograd, Strassen or moved sums");
+               "Do the model's own products: no Winograd, Strassen or moved sums");
   add_repeated(app, "--kernel", command.kernels, "NAME=FILE",
                "Put an edited .tile in the place of a kernel; repeat for others");
   app.add_option("--knowledge", settings.knowledge,

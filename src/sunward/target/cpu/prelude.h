@@ -419,6 +419,10 @@ SUNWARD_INLINE T to_integer(f64 value) {
   constexpr bool kSigned = (T)-1 < 0;
   constexpr T kHighest = ~0UL >> (64 - Bits + kSigned);
   constexpr T kLowest = kSigned ? -kHighest - 1 : 0;
+#ifdef __riscv
+  // Keeps clang from vectorising the loop: QEMU 7.2 aborts on a vector conversion that truncates.
+  asm("" : "+f"(value));
+#endif
   if (value != value) return 0;
   return value >= (f64)kHighest ? kHighest : value <= (f64)kLowest ? kLowest : (T)value;
 }
