@@ -6,7 +6,6 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 
 import sunward
 from support import PROGRAM, ROOT, assert_close, build, call, reference, sunward_json

@@ -1,4 +1,4 @@
-"""Runs the examples in the README and in docs/, as written, on small files of the names they use."""
+"""Runs the examples in the README and in docs/, on small files of the names that they use."""
 
 import json
 import os

@@ -72,7 +72,7 @@ class Chainer {
         end = choice.begin;
         break;
       }
-      groups.push_back(chain ? *std::move(chain) : plan_.groups[--end]);
+      groups.push_back(chain ? *chain : plan_.groups[--end]);
     }
     std::ranges::reverse(groups);
     return groups;
