@@ -1,5 +1,7 @@
 #include "support/cases.h"
 
+#include <gmock/gmock.h>
+
 #include "optimize/compiled.h"
 #include "sunward/graph/interpreter.h"
 #include "sunward/machine/isa.h"
@@ -73,6 +75,24 @@ TEST(LargeTensors, AreStreamedToAnyAddress) {
       wrong += output.real_at(i) != std::max(inputs[0].real_at(i), 0.0) ? 1 : 0;
     EXPECT_EQ(wrong, 0);
   }
+}
+
+TEST(LargeTensors, HaveTheirNextRowsFetchedInMapsAndInReductions) {
+  const auto [graph, inputs] =
+      cases::instantiate({"rows", [](cases::Maker& m) -> cases::Outputs {
+                            return {ops::softmax(m, m.in({2051, 1029}), {1}),
+                                    ops::reduce_over(m, m.in({2053, 1027}), Reducer::max, {{1}})};
+                          }});
+  const TemporaryFolder folder;
+  const OptimizeResult result =
+      optimize(graph, options_for(graph, inputs, "native"), folder.path());
+  ASSERT_EQ(result.kernels.size(), 2);
+  for (const KernelReport& kernel : result.kernels) {
+    EXPECT_THAT(read_file(folder.path() / "kernels" / (kernel.file + ".cpp")),
+                testing::HasSubstr("__builtin_prefetch"));
+    EXPECT_EQ(kernel.verdict, "proved");
+  }
+  expect_close(Model(folder.path()).run(inputs), interpret(graph, inputs, 2));
 }
 
 TEST(Bounds, AreCountedAgainAfterARewrite) {

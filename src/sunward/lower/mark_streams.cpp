@@ -38,6 +38,7 @@ Kernel mark_streams(Kernel kernel) {
       if (source.scope != Scope::input || !reads_long_run(operation, read, source))
         cached.insert(read->source);
     }
+    for (const Expr& hint : operation.prefetches) cached.insert(hint->source);
     const BufferId target = operation.target->source;
     if (operation.reducer || !writes_whole_lines(operation, kernel.buffers[target])) {
       cached.insert(target);

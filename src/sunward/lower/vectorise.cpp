@@ -7,6 +7,8 @@
 namespace sunward::tile {
 namespace {
 
+using Hints = std::vector<Expr>;
+
 /// Independent chains of a reduction along vectors, to hide the latency of each step.
 constexpr int64_t kAccumulators = 4;
 
@@ -55,13 +57,32 @@ class Vectoriser {
     if (operation.reducer) value = apply(combiner_of(*operation.reducer), operation.target, value);
     TileAxes loops = operation.reduce_axes;
     std::ranges::copy(without_vector(operation.axes), std::back_inserter(loops));
-    Block stores = across != nullptr ? map_across_lanes(operation.target, value, *across)
+    Block stores = across != nullptr ? map_across_lanes(operation.target, value, *across,
+                                                        take_hints(operation, *across))
                                      : Block{store(operation.target, value)};
     for_each_statement(stores, [&](Statement& statement) {
       if (auto* part = std::get_if<Operation>(&statement))
         part->asynchronous = operation.asynchronous;
     });
     return nest_loops(loops, operation.domain, operation.prefetches, std::move(stores));
+  }
+
+  /// Removes the prefetches that move along `axis`, and gives them.
+  static Hints take_hints(Operation& operation, const Axis& axis) {
+    const auto moving = std::ranges::stable_partition(
+        operation.prefetches, [&](const Expr& hint) { return !uses(hint, axis.name); });
+    Hints hints(moving.begin(), moving.end());
+    operation.prefetches.erase(moving.begin(), moving.end());
+    return hints;
+  }
+
+  Block whole_vector(const Expr& target, const Expr& value, const Axis& axis, const Index& start,
+                     const Hints& hints) const {
+    Block block;
+    for (const Expr& hint : hints)
+      block.emplace_back(Prefetch{substitute(hint, {{axis.name, start}})});
+    block.emplace_back(on_lanes(target, value, axis, start, lanes_));
+    return block;
   }
 
   bool touches_registers(const Expr& expr) const {
@@ -72,7 +93,7 @@ class Vectoriser {
 
   /// For an extent that is known only at run time. Registers need a statement each.
   Block map_across_varying(const Expr& target, const Expr& value, const Axis& axis,
-                           bool in_registers) const {
+                           bool in_registers, const Hints& hints) const {
     Block block;
     const auto add_part = [&](const Index& start, const Size& count) {
       append(block,
@@ -84,16 +105,18 @@ class Vectoriser {
       return block;
     }
     For loop{"vec", 0, axis.extent / lanes_};
-    loop.body = {on_lanes(target, value, axis, loop.index() * lanes_, lanes_)};
+    loop.body = whole_vector(target, value, axis, loop.index() * lanes_, hints);
     block.emplace_back(std::move(loop));
     add_part(axis.extent / lanes_ * lanes_, axis.extent % lanes_);
     return block;
   }
 
   /// Whole vectors and then the rest, for each stretch in which no guard changes.
-  Block map_across_lanes(const Expr& target, const Expr& value, const Axis& axis) const {
+  Block map_across_lanes(const Expr& target, const Expr& value, const Axis& axis,
+                         const Hints& hints = {}) const {
     const bool in_registers = touches_registers(target) || touches_registers(value);
-    if (!axis.extent.is_constant()) return map_across_varying(target, value, axis, in_registers);
+    if (!axis.extent.is_constant())
+      return map_across_varying(target, value, axis, in_registers, hints);
     const std::set<int64_t> points =
         in_registers ? std::set<int64_t>{0, axis.extent.value()} : breakpoints({value}, axis);
     Block block;
@@ -102,7 +125,7 @@ class Vectoriser {
       const int64_t whole = (end - start) / lanes_;
       if (whole > 0) {
         For loop{"vec", 0, whole, in_registers || whole == 1};
-        loop.body = {on_lanes(target, value, axis, start + (loop.index() * lanes_), lanes_)};
+        loop.body = whole_vector(target, value, axis, start + (loop.index() * lanes_), hints);
         block.emplace_back(std::move(loop));
       }
       const int64_t rest = (end - start) % lanes_;
@@ -127,11 +150,15 @@ class Vectoriser {
     };
     const Expr term = guarded(take_conditions(operation.domain, axis.name), operation.value,
                               reduction_identity(operation));
+    const Hints hints = take_hints(operation, axis);
     const auto accumulate = [&](const Index& start, const Size& count) {
       const Axis own{slot.name, count};
-      const Expr next = substitute(term, {{axis.name, start + own.index()}});
-      return map_across_lanes(partial(own.index()), apply(combiner, partial(own.index()), next),
-                              own);
+      const Substitution position{{axis.name, start + own.index()}};
+      Hints own_hints = hints;
+      for (Expr& hint : own_hints) hint = substitute(hint, position);
+      const Expr sum = partial(own.index());
+      return map_across_lanes(sum, apply(combiner, sum, substitute(term, position)), own,
+                              own_hints);
     };
 
     For turns{"turn", 0, extent / width, extent / width == 1};

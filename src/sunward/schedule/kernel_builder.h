@@ -28,6 +28,9 @@ class KernelBuilder {
                           tile::Scope scope);
   Expr at(tile::BufferId buffer, Indices indices) const;
   const Shape& shape_of(tile::BufferId buffer) const { return entries_.at(buffer).buffer.shape; }
+  TensorId tensor_of(tile::BufferId parameter) const {
+    return entries_.at(parameter).argument.tensor;
+  }
 
   // These take bound expressions.
 

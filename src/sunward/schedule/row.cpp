@@ -39,6 +39,23 @@ int64_t row_length(const Stage& stage, const RowSpace& space) {
   return point_count(stage.node.axes) / largest(space.batches * space.rows);
 }
 
+bool reads(const Stage& stage, TensorId tensor) {
+  return std::ranges::any_of(loads_in(stage.node.body),
+                             [&](const Expr& read) { return read->source == tensor; });
+}
+
+/// Of the stages that read `tensor`, the last of those with the most operations.
+const Stage* longest_reader(const Group& group, TensorId tensor) {
+  const Stage* longest = nullptr;
+  for (const Stage& stage : group.stages) {
+    if (reads(stage, tensor) && (longest == nullptr || operation_count(stage.node.body) >=
+                                                           operation_count(longest->node.body))) {
+      longest = &stage;
+    }
+  }
+  return longest;
+}
+
 class RowKernel {
  public:
   RowKernel(const Problem& problem, const Schedule& schedule)
@@ -80,9 +97,33 @@ class RowKernel {
     if (std::ranges::count(problem_.group.outputs, stage.node.output) == 0) keep_local(stage);
     const Nest nest = nest_of(stage);
     if (!nest.reduce_axes.empty() && !nest.axes.empty()) return multiply(nest);
-    if (!start) return each_row(within_row(nest, nest.identity()));
+    if (!start) return each_row(within_row(nest, nest.identity(), fetch_next_block(stage, nest)));
     const Node first{stage.node.output, stage.node.axes, *start, Map{}};
     return each_row(within_row(nest, nest_of({first, stage.row_dims}).term));
+  }
+
+  /// Memory would be idle during the longest pass over a row, so the next rows are fetched then.
+  std::vector<Expr> fetch_next_block(const Stage& stage, const Nest& nest) const {
+    constexpr int64_t kSmallestTensor = 1 << 21;
+    constexpr int64_t kLongestRow = 1 << 14;  // It has to wait in L2.
+    std::vector<Expr> hints;
+    const Axes& axes = nest.reduce_axes.empty() ? nest.axes : nest.reduce_axes;
+    if (problem_.hardware.scalable || problem_.group.family != Family::row || axes.empty() ||
+        point_count(axes) > kLongestRow) {
+      return hints;
+    }
+    for (const Expr& read : loads_in(nest.term)) {
+      if (read->indices.size() != 1 || !read->operands.empty() ||
+          largest(builder_.shape_of(read->source)[0]) < kSmallestTensor ||
+          read->indices[0].stride_of(axes.back().name) != 1 ||
+          &stage != longest_reader(problem_.group, builder_.tensor_of(read->source))) {
+        continue;
+      }
+      if (const int64_t pitch = read->indices[0].stride_of(row_.name).value_or(0); pitch != 0)
+        hints.push_back(
+            load(read->source, read.type(), {read->indices[0] + (blocks_.size * pitch)}));
+    }
+    return hints;
   }
 
   /// Live columns come in whole panels, if all columns do.
@@ -126,10 +167,12 @@ class RowKernel {
                 [&](const Index& row) { return substitute(body, {{row_.name, row}}); });
   }
 
-  Block within_row(const Nest& nest, const Expr& start) {
+  Block within_row(const Nest& nest, const Expr& start, const std::vector<Expr>& hints = {}) {
     if (nest.reduce_axes.empty()) {
-      return {tile::Operation{
-          .axes = vectorised(nest.axes), .target = nest.target, .value = nest.term}};
+      return {tile::Operation{.axes = vectorised(nest.axes),
+                              .target = nest.target,
+                              .value = nest.term,
+                              .prefetches = hints}};
     }
     Block block;
     const Expr total = builder_.at(
@@ -139,7 +182,8 @@ class RowKernel {
                                    .reducer = nest.reducer,
                                    .domain = nest.domain,
                                    .target = total,
-                                   .value = nest.term},
+                                   .value = nest.term,
+                                   .prefetches = hints},
                    tile::store(nest.target, nest.result(total))});
     return block;
   }

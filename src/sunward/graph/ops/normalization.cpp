@@ -55,8 +55,11 @@ TensorId softmax(Builder& b, TensorId x, const DimList& dims, EmptyRow empty) {
   const TensorId top = reduce_over(b, wide, Reducer::max, {dims});
   const TensorId terms = binary(b, wide, top, exp_of_difference);
   const TensorId sum = reduce_over(b, terms, Reducer::sum, {dims});
-  return elementwise(b, {terms, sum, top}, [&](const std::vector<Expr>& e) {
-    const Expr share = cast(e[0] / e[1], b.type(x));
+  // The sum is at least 1, so its reciprocal is safe, and a row needs only one.
+  const TensorId scale =
+      elementwise(b, {sum}, [](const std::vector<Expr>& e) { return reciprocal(e[0]); });
+  return elementwise(b, {terms, scale, top}, [&](const std::vector<Expr>& e) {
+    const Expr share = cast(e[0] * e[1], b.type(x));
     if (empty == EmptyRow::nan) return share;
     const Expr lowest = like(e[2], -std::numeric_limits<double>::infinity());
     return select(apply(Op::equal, e[2], lowest), like(share, 0), share);
