@@ -248,9 +248,11 @@ SUNWARD_INLINE f32x from_bf16(u16x bits) {
 /// Compilers widen bytes one at a time.
 SUNWARD_INLINE f32x from_i8(i8x bytes) {
 #if defined(__AVX2__)
-  typedef i8 Register __attribute__((vector_size(16)));
-  Register low = {};
-  __builtin_memcpy(&low, &bytes, sizeof bytes);
+  // Filling half of a register with memcpy would go through the stack, and stall.
+  typedef i64 Register __attribute__((vector_size(16)));
+  i64 halves[2] = {};
+  __builtin_memcpy(halves, &bytes, sizeof bytes);
+  const Register low = {halves[0], kLanes > 8 ? halves[1] : 0};
   i32x wide;
   __asm__("vpmovsxbd %1, %0" : "=v"(wide) : "v"(low));
 #else
