@@ -51,9 +51,7 @@ bench::GraphModel load_graph_model(const ModelFlags& flags, const Path& file) {
   ModelRequest request = request_from(flags);
   request.file = file;
   LoadedModel model = load_model(request, Purpose::optimize);
-  std::vector<std::string> names;
-  for (const TensorId id : model.graph.inputs) names.push_back(model.graph.tensor(id).name);
-  const Dims sizes = sizes_of_given(ranges_of(model.graph), names, model.inputs);
+  const Dims sizes = sizes_of_given(model.graph, model.inputs);
   std::map<std::string, int64_t> named;
   for (size_t i = 0; i < sizes.size(); ++i) named[model.graph.symbols[i].name] = sizes[i];
   return {specialize(std::move(model.graph), named), std::move(model.inputs)};

@@ -27,6 +27,12 @@ Dims sizes_of_given(const std::vector<SizeRange>& ranges, const std::vector<std:
   return sizes_for(ranges, shapes);
 }
 
+Dims sizes_of_given(const Graph& graph, const std::map<std::string, Array>& given) {
+  std::vector<std::string> names;
+  for (const TensorId id : graph.inputs) names.push_back(graph.tensor(id).name);
+  return sizes_of_given(ranges_of(graph), names, given);
+}
+
 std::vector<Dims> other_sizes(const std::vector<SizeRange>& ranges, const Dims& checked) {
   std::vector<Dims> all(3);
   for (const SizeRange& size : ranges) {

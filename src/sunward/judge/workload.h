@@ -22,6 +22,8 @@ Workload make_workload(const Graph& graph, const Dims& sizes,
 /// As in `sizes_for`, with the inputs given by name.
 Dims sizes_of_given(const std::vector<SizeRange>& ranges, const std::vector<std::string>& names,
                     const std::map<std::string, Array>& given);
+/// The same for a graph's own ranges and inputs.
+Dims sizes_of_given(const Graph& graph, const std::map<std::string, Array>& given);
 
 /// Where else kernels should be checked: at both ends of the ranges, and with ragged tails.
 std::vector<Dims> other_sizes(const std::vector<SizeRange>& ranges, const Dims& checked);

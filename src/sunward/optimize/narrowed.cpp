@@ -26,11 +26,7 @@ double largest_change(const Array& before, const Array& after) {
 
 std::vector<Array> inputs_for(const Graph& graph, const OptimizeOptions& options) {
   if (options.inputs.empty() && !options.examples.empty()) return options.examples[0].inputs;
-  std::vector<std::string> names;
-  for (const TensorId id : graph.inputs) names.push_back(graph.tensor(id).name);
-  return make_workload(graph, sizes_of_given(ranges_of(graph), names, options.inputs),
-                       options.inputs)
-      .inputs;
+  return make_workload(graph, sizes_of_given(graph, options.inputs), options.inputs).inputs;
 }
 
 }  // namespace

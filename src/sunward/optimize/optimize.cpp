@@ -29,12 +29,6 @@ namespace {
 constexpr double kMostCheckedFlops = 1e11;
 constexpr double kMostCheckedEmulatedFlops = 1e8;
 
-std::vector<std::string> input_names(const Graph& graph) {
-  std::vector<std::string> names;
-  for (const TensorId id : graph.inputs) names.push_back(graph.tensor(id).name);
-  return names;
-}
-
 double speedup_of(const Judge::Race& race, const std::vector<size_t>& steps) {
   return paired_ratio(total_by_round(race.incumbent, steps), total_by_round(race.challenger, steps))
       .median;
@@ -65,8 +59,7 @@ class Optimization {
         setup_(setup),
         folder_(std::move(folder)),
         ranges_(ranges_of(graph)),
-        workload_(make_workload(graph, sizes_of_given(ranges_, input_names(graph), options.inputs),
-                                options.inputs)),
+        workload_(make_workload(graph, sizes_of_given(graph, options.inputs), options.inputs)),
         plan_(options.description && options.target == Target::cuda
                   ? make_described_plan(*options.description)
                   : plan_for(graph, setup.hardware, course_)),

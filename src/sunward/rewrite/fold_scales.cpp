@@ -4,6 +4,7 @@
 
 #include "sunward/graph/passes.h"
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/add_node.h"
 #include "sunward/rewrite/passes.h"
 
 namespace sunward {
@@ -97,9 +98,7 @@ class ScaleFolder {
   /// A new node that holds the constant `value`, over those of `axes` that it uses.
   Expr tabulate(const Expr& value, Axes axes, const Node& owner) {
     std::erase_if(axes, [&](const Axis& axis) { return !uses(value, axis.name); });
-    const TensorId id = graph_.add_tensor({"", value.type(), extents_of(axes)});
-    graph_.nodes.push_back({id, axes, value, Map{}, owner.layers});
-    return graph_.at(id, indices_of(axes));
+    return graph_.at(add_node(graph_, {0, axes, value, Map{}, owner.layers}), indices_of(axes));
   }
 
   Graph& graph_;

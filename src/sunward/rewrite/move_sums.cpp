@@ -3,6 +3,7 @@
 
 #include "sunward/graph/passes.h"
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/add_node.h"
 #include "sunward/rewrite/passes.h"
 
 namespace sunward {
@@ -188,7 +189,8 @@ class SumMover {
     const Expr body = summed_a * add_sum(b, outer, used_by(over, b), {});
     moved_.insert(product.output);
     cost_ += point_count(outer);
-    return graph_.at(add_node(kept, body, Reduce{Reducer::sum, depth, {}}), position, read->guard);
+    const Node sum{0, kept, body, Reduce{Reducer::sum, depth, {}}, layers_};
+    return graph_.at(add_node(graph_, sum), position, read->guard);
   }
 
   /// The sum over `over` where `domain` holds, as a formula of `outer`.
@@ -196,13 +198,8 @@ class SumMover {
     if (over.empty()) return guarded(domain, term, Expr());
     const Axes axes = used_by(outer, term, domain);
     if (!is_constant(graph_, term)) cost_ += kCostOfPlainTerm * point_count(joined(axes, over));
-    return graph_.at(add_node(axes, term, Reduce{Reducer::sum, over, domain}), indices_of(axes));
-  }
-
-  TensorId add_node(const Axes& axes, const Expr& body, const Reduce& reduce) {
-    const TensorId id = graph_.add_tensor({"", DType::f32, extents_of(axes)});
-    graph_.nodes.push_back({id, axes, body, reduce, layers_});
-    return id;
+    const Node sum{0, axes, term, Reduce{Reducer::sum, over, domain}, layers_};
+    return graph_.at(add_node(graph_, sum), indices_of(axes));
   }
 
   Graph& graph_;

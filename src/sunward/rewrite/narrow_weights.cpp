@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/add_node.h"
 #include "sunward/rewrite/passes.h"
 
 namespace sunward {
@@ -42,7 +43,7 @@ class WeightNarrower {
     const auto [values, scales] = made_[key];
     node.body = product.broadcast * cast(graph_.at(values, at), DType::f32);
     if (!scales) return node;
-    const TensorId unscaled = define(node);
+    const TensorId unscaled = add_node(graph_, node);
     node.body = graph_.at(unscaled, indices_of(node.axes)) * graph_.at(*scales, output);
     node.kind = Map{};
     return node;
@@ -51,7 +52,7 @@ class WeightNarrower {
   Narrow make_narrow(TensorId weights, const std::vector<bool>& is_summed) {
     const Axes axes = make_axes("i", graph_.tensor(weights).shape);
     const Expr weight = graph_.at(weights, indices_of(axes));
-    if (is_float(type_)) return {define({0, axes, cast(weight, type_), Map{}})};
+    if (is_float(type_)) return {add_node(graph_, {0, axes, cast(weight, type_), Map{}})};
     Axes outputs;
     Axes summed;
     for (size_t dim = 0; dim < axes.size(); ++dim)
@@ -59,15 +60,9 @@ class WeightNarrower {
     // The floor keeps a column of zeros from dividing by zero.
     const Expr step = apply(Op::max, apply(Op::abs, weight) / constant(DType::f32, 127.0),
                             constant(DType::f32, 1e-37));
-    const TensorId scales = define({0, outputs, step, Reduce{Reducer::max, summed}});
+    const TensorId scales = add_node(graph_, {0, outputs, step, Reduce{Reducer::max, summed}});
     const Expr steps = apply(Op::round, weight / graph_.at(scales, indices_of(outputs)));
-    return {define({0, axes, cast(steps, type_), Map{}}), scales};
-  }
-
-  TensorId define(Node node) {
-    node.output = graph_.add_tensor({"", node.body.type(), extents_of(node.axes)});
-    graph_.nodes.push_back(std::move(node));
-    return graph_.nodes.back().output;
+    return {add_node(graph_, {0, axes, cast(steps, type_), Map{}}), scales};
   }
 
   Graph& graph_;

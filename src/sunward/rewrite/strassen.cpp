@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/add_node.h"
 #include "sunward/rewrite/passes.h"
 
 namespace sunward {
@@ -73,8 +74,8 @@ Node in_seven_products(Graph& graph, const Node& node) {
   for (const auto& [left, right, result] : kProducts) {
     const Expr body = sum_of_quarters(factors.broadcast, node.axes[0], depth, left) *
                       sum_of_quarters(factors.panel, depth, node.axes[1], right);
-    const TensorId id = graph.add_tensor({"", DType::f32, half});
-    graph.nodes.push_back({id, halves, body, Reduce{Reducer::sum, {half_of(depth)}}, node.layers});
+    const TensorId id =
+        add_node(graph, {0, halves, body, Reduce{Reducer::sum, {half_of(depth)}}, node.layers});
     for (int64_t quarter = 0; quarter < 4; ++quarter) {
       const Indices within{at[0] - (quarter / 2 * half[0]), at[1] - (quarter % 2 * half[1])};
       const Predicate inside =

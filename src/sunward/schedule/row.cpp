@@ -39,19 +39,14 @@ int64_t row_length(const Stage& stage, const RowSpace& space) {
   return point_count(stage.node.axes) / largest(space.batches * space.rows);
 }
 
-bool reads(const Stage& stage, TensorId tensor) {
-  return std::ranges::any_of(loads_in(stage.node.body),
-                             [&](const Expr& read) { return read->source == tensor; });
-}
-
 /// Of the stages that read `tensor`, the last of those with the most operations.
 const Stage* longest_reader(const Group& group, TensorId tensor) {
   const Stage* longest = nullptr;
   for (const Stage& stage : group.stages) {
-    if (reads(stage, tensor) && (longest == nullptr || operation_count(stage.node.body) >=
-                                                           operation_count(longest->node.body))) {
+    if (std::ranges::count(stage.node.inputs(), tensor) == 0) continue;
+    if (longest == nullptr ||
+        operation_count(stage.node.body) >= operation_count(longest->node.body))
       longest = &stage;
-    }
   }
   return longest;
 }
