@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from models import CORE, MODELS, default_folder, prepare
+from models import MODELS, NETWORKS, default_folder, prepare
 
 PROGRAM = Path(sys.executable).parent / "sunward"
 TARGETS = {"cpu": [], "cuda": ["--target=cuda", "--arch=sm_90"]}
@@ -34,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", choices=TARGETS, default="cpu")
     target = parser.parse_args().target
-    kernels = [kernel for name in CORE for kernel in checked_kernels(name, target)]
+    kernels = [kernel for name in NETWORKS for kernel in checked_kernels(name, target)]
     for kernel in kernels:
         if kernel["verdict"] != "proved":
             print(Path(kernel["file"]).name, kernel["verdict"], kernel["reason"])

@@ -174,7 +174,7 @@ OPERATORS = {
     "transposed": _operator("Transposed convolution, SiLU", _upsampling, x=(8, 64, 64, 64)),
 }
 MODELS = NETWORKS | OPERATORS
-# What the benchmarks of the checker and of learning take, to stay short.
+# What the benchmark of learning takes, to stay short.
 CORE = ["minilm", "resnet50", "gpt2", "mobilenetv2"]
 
 
