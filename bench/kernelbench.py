@@ -31,6 +31,9 @@ RACE_SECONDS = 1.0
 MOST_ROUNDS = 7
 # Imported once, since they take longer than most problems do.
 PRELOADED = ["torch", "torch._dynamo", "torch._inductor.compile_fx", "sunward._trace.pytorch"]
+# Their outputs do not depend on their inputs, so they stay out of the means. The judge flags all
+# but 23 and 41, whose outputs are the rounding noise of a zero.
+DEGENERATE = tuple(f"level2/{number}_" for number in (13, 23, 36, 41, 58, 66, 80, 83))
 
 
 def summary(report: dict[str, Any]) -> dict[str, Any]:
@@ -38,6 +41,11 @@ def summary(report: dict[str, Any]) -> dict[str, Any]:
         key: report[key]
         for key in ("timing", "seconds", "bound_seconds", "framework_error", "warnings")
     }
+    found["compile_seconds"] = report["compile_seconds"]
+    found["slowest"] = [
+        {key: kernel[key] for key in ("operations", "family", "seconds", "bound_seconds")}
+        for kernel in sorted(report["kernels"], key=lambda own: -(own["seconds"] or 0))[:3]
+    ]
     found["verdicts"] = Counter(kernel["verdict"] for kernel in report["kernels"])
     spills = [
         {key: kernel[key] for key in ("name", "family", "schedule", "spill_bytes")}
@@ -67,7 +75,7 @@ def take_turns(models: dict[str, Any], inputs: tuple[Any, ...]) -> list[dict[str
     rounds: list[dict[str, list[float]]] = []
     with torch.no_grad():
         for call in calls.values():
-            call()  # It may compile.
+            call()
         deadline = time.perf_counter() + RACE_SECONDS
         while not rounds or (len(rounds) < MOST_ROUNDS and time.perf_counter() < deadline):
             order = list(calls)[:: -1 if len(rounds) % 2 else 1]
@@ -75,14 +83,31 @@ def take_turns(models: dict[str, Any], inputs: tuple[Any, ...]) -> list[dict[str
     return rounds
 
 
+def compiled(model: Any, inputs: tuple[Any, ...]) -> Any:
+    import torch
+
+    peer = torch.compile(model, dynamic=False, options={"freezing": True, "compile_threads": 1})
+    with torch.no_grad():
+        peer(*inputs)
+    return peer
+
+
+def warm_up_torch_compile() -> None:
+    """Its first use takes seconds. One thread does it, since OpenMP's do not survive a fork."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    compiled(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()), (torch.ones(4, 4),))
+    torch.set_num_threads(threads)
+
+
 def race(
     fast: Any, model: Any, inputs: tuple[Any, ...], options: argparse.Namespace
 ) -> dict[str, Any]:
-    import torch
-
     peers = {"eager": model}
     if options.compile:
-        peers["compile"] = torch.compile(model, dynamic=False)
+        peers["compile"] = compiled(model, inputs)
     rounds = take_turns({"sunward": fast} | peers, inputs)
     speedups = {
         name: median(median(times[name]) / median(times["sunward"]) for times in rounds)
@@ -102,6 +127,7 @@ def race(
 def level_summary(problems: list[dict[str, Any]]) -> dict[str, Any]:
     """A problem that was not raced counts as 1x, since its user stays with PyTorch."""
     found: dict[str, Any] = {"statuses": Counter(problem["status"] for problem in problems)}
+    problems = [problem for problem in problems if not problem["problem"].startswith(DEGENERATE)]
     for peer in sorted({name for problem in problems for name in problem.get("speedups", {})}):
         ratios = [problem.get("speedups", {}).get(peer, 1.0) for problem in problems]
         found[peer] = {
@@ -121,7 +147,7 @@ def attempt(path: Path, options: argparse.Namespace) -> dict[str, Any]:
             model, *inputs, budget=options.budget, target=options.target, arch=options.arch
         )
         assert fast.report is not None
-        found |= summary(fast.report)
+        found |= summary(fast.report) | {"optimize_seconds": time.perf_counter() - start}
         if options.target == "cpu":
             found |= race(fast, model, inputs, options)
     except sunward.Error as error:
@@ -170,6 +196,8 @@ def main() -> None:
     for name in PRELOADED:
         importlib.import_module(name)
     importlib.import_module("sunward._trace.aten").decompositions()
+    if options.compile:
+        warm_up_torch_compile()
     levels: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for path in paths:
         levels[path.parent.name].append(attempt_apart(path, options))
