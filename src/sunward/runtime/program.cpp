@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
 #include "sunward/base/error.h"
 #include "sunward/base/integers.h"
@@ -71,17 +70,21 @@ Arena plan_arena(const std::vector<Lifetime>& buffers) {
                            [&](size_t i) { return buffers[i].bytes; });
 
   Arena arena{std::vector<int64_t>(buffers.size())};
-  std::vector<std::vector<size_t>> placed_at_step;
+  // Of those placed so far, by step. Looking at every step's live ones would be cubic for a loop.
+  std::vector<std::vector<size_t>> live;
+  std::vector<std::vector<size_t>> starting;
   for (const size_t current : largest_first) {
     const Lifetime& buffer = buffers[current];
-    placed_at_step.resize(std::max(placed_at_step.size(), buffer.last + 1));
-    std::set<std::pair<int64_t, int64_t>> taken;
+    live.resize(std::max(live.size(), buffer.last + 1));
+    starting.resize(live.size());
+    std::vector<std::pair<int64_t, int64_t>> taken;
     for (size_t step = buffer.first; step <= buffer.last; ++step) {
-      for (const size_t other : placed_at_step[step]) {
-        taken.emplace(arena.offsets[other], round_up(buffers[other].bytes, 64));
-      }
-      placed_at_step[step].push_back(current);
+      for (const size_t other : (step == buffer.first ? live : starting)[step])
+        taken.emplace_back(arena.offsets[other], round_up(buffers[other].bytes, 64));
+      live[step].push_back(current);
     }
+    starting[buffer.first].push_back(current);
+    std::ranges::sort(taken);
     int64_t offset = 0;
     for (const auto& [start, bytes] : taken) {
       if (offset + buffer.bytes <= start) break;
