@@ -15,6 +15,7 @@ from sunward._arrays import as_numpy, is_torch, to_torch
 from sunward._errors import InputError
 from sunward._trace import aten
 from sunward._trace.listing import Listing, Original, Request, Trace
+from sunward._trace.recurrent import shapes_from_first_step
 from sunward._trace.source import depends_on_data
 from sunward._trace.structure import Arguments, Flat
 
@@ -171,11 +172,12 @@ def _export(module: Any, dimensions: _Dimensions) -> Any:
     # Export takes a size of 1 for a constant, and reads no values.
     inputs = tuple(map(torch.empty_like, dimensions.inputs(lambda size: max(size, 2))))
     try:
-        with _quiet(), _attributes_as_buffers(module):
+        rules = aten.decompositions()
+        with _quiet(), _attributes_as_buffers(module), shapes_from_first_step():
             program = torch.export.export(
                 module, inputs, dynamic_shapes=dimensions.for_export(), strict=False
             )
-            return program.run_decompositions(aten.decompositions())
+            return program.run_decompositions(rules)
     except GuardOnDataDependentSymNode as error:
         advice = "compute both sides and use torch.where, or use torch.compile(backend='sunward')"
         raise depends_on_data(error, torch, advice) from None
