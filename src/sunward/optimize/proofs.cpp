@@ -6,6 +6,7 @@
 #include "sunward/base/parallel.h"
 #include "sunward/check/derive.h"
 #include "sunward/machine/topology.h"
+#include "sunward/measure/timing.h"
 #include "sunward/tile/parser.h"
 #include "sunward/tile/printer.h"
 
@@ -13,6 +14,9 @@ namespace sunward {
 namespace {
 
 constexpr double kSecondsForEach = 10;
+/// Once a model's proofs have taken this long, each of the rest gets only a short try.
+constexpr double kSecondsForAll = 15;
+constexpr double kSecondsWhenLate = 1;
 /// A replay at full size seldom ends, and the judge has run these kernels already.
 constexpr double kSecondsForReplay = 1;
 
@@ -31,6 +35,7 @@ std::vector<std::optional<check::CheckResult>> prove_build(const Compiler& compi
                                                            const std::function<bool()>& stop) {
   const std::vector<std::vector<size_t>> kinds = steps_by_code(build);
   std::vector<std::optional<check::CheckResult>> results(build.size());
+  const double start = now();
   const auto caller = std::this_thread::get_id();
   std::atomic<bool> is_stopped = false;
   parallel_for(std::ssize(kinds), default_threads(), [&](int64_t kind) {
@@ -42,8 +47,9 @@ std::vector<std::optional<check::CheckResult>> prove_build(const Compiler& compi
     std::optional<check::CheckResult> result = built.edit;
     // Through the text, so that a line is a line of the artifact's file.
     if (!result && !is_stopped)
-      result = check::check_kernel(tile::parse_kernel(code->tile_text), kSecondsForEach,
-                                   kSecondsForReplay);
+      result = check::check_kernel(
+          tile::parse_kernel(code->tile_text),
+          now() - start < kSecondsForAll ? kSecondsForEach : kSecondsWhenLate, kSecondsForReplay);
     for (const size_t step : kinds[kind]) {
       build[step].code = code;
       results[step] = result;
