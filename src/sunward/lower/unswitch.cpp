@@ -6,8 +6,8 @@
 namespace sunward::tile {
 namespace {
 
-/// Each doubles the code.
-constexpr size_t kMostTests = 3;
+/// How many times larger the code may get. The branches of a concatenation share none of it.
+constexpr int64_t kMostGrowth = 8;
 
 /// The tests that choose between loads, and are the same at every point of the operation.
 std::vector<Expr> invariant_tests(const Operation& operation) {
@@ -29,18 +29,37 @@ std::vector<Expr> invariant_tests(const Operation& operation) {
   return tests;
 }
 
-Block branches_of(const Operation& operation) {
+/// Whether `condition` comes out as `test` did, as i < 6 holds where i < 5 does.
+bool follows(const Expr& condition, const Expr& test, bool holds) {
+  if (condition == test) return true;
+  const Indices& own = condition->guard.non_negatives();
+  const Indices& known = test->guard.non_negatives();
+  if (condition->kind != ExprNode::Kind::test || own.size() != 1 || known.size() != 1) return false;
+  const Index slack = own[0] - known[0];
+  return (holds ? slack : -slack).never_negative();
+}
+
+/// Gives nothing if that takes more operations than are `left`.
+std::optional<Block> branches_of(const Operation& operation, int64_t& left) {
   const std::vector<Expr> tests = invariant_tests(operation);
-  if (tests.empty() || tests.size() > kMostTests) return {operation};
+  if (tests.empty()) {
+    left -= std::ssize(post_order(operation.value));
+    return left >= 0 ? std::optional(Block{operation}) : std::nullopt;
+  }
+  const Expr& outermost = tests.back();
   const auto given = [&](bool holds) {
     Operation decided = operation;
     decided.value = transform(operation.value, [&](const Expr& part) {
-      const bool chooses = part->kind == ExprNode::Kind::select && part->operands[0] == tests[0];
+      const bool chooses =
+          part->kind == ExprNode::Kind::select && follows(part->operands[0], outermost, holds);
       return chooses ? part->operands[holds ? 1 : 2] : part;
     });
-    return branches_of(decided);
+    return branches_of(decided, left);
   };
-  return {If{tests[0]->guard, given(true), given(false)}};
+  const std::optional<Block> then = given(true);
+  const std::optional<Block> otherwise = then ? given(false) : std::nullopt;
+  if (!then || !otherwise) return std::nullopt;
+  return Block{If{outermost->guard, *then, *otherwise}};
 }
 
 }  // namespace
@@ -48,7 +67,9 @@ Block branches_of(const Operation& operation) {
 Kernel unswitch(Kernel kernel) {
   kernel.body = replace_statements(std::move(kernel.body), [](const Statement& statement) {
     const auto* operation = std::get_if<Operation>(&statement);
-    return operation != nullptr ? std::optional(branches_of(*operation)) : std::nullopt;
+    if (operation == nullptr) return std::optional<Block>();
+    int64_t left = kMostGrowth * std::ssize(post_order(operation->value));
+    return branches_of(*operation, left);
   });
   return kernel;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "sunward/lower/loops.h"
@@ -111,6 +112,24 @@ class Vectoriser {
     return block;
   }
 
+  /// After how many vectors the divisions of `axis` in loads repeat, if that is soon. Unrolled so
+  /// far, each vector's lanes lie at known offsets, as in a transposed convolution of stride 3.
+  int64_t vectors_in_period(const Expr& value, const Axis& axis) const {
+    constexpr int64_t kLongest = 7;
+    int64_t period = lanes_;
+    for (const Expr& read : loads_in(value)) {
+      for (const Index& index : read->indices) {
+        index.for_each_atom([&](const Atom& atom) {
+          if (atom.kind == Atom::Kind::quotient && atom.right.is_constant() &&
+              atom.right.value() <= kLongest && atom.left.uses(axis.name)) {
+            period = std::lcm(period, atom.right.value());
+          }
+        });
+      }
+    }
+    return period <= kLongest * lanes_ ? period / lanes_ : 1;
+  }
+
   /// Whole vectors and then the rest, for each stretch in which no guard changes.
   Block map_across_lanes(const Expr& target, const Expr& value, const Axis& axis,
                          const Hints& hints = {}) const {
@@ -119,12 +138,23 @@ class Vectoriser {
       return map_across_varying(target, value, axis, in_registers, hints);
     const std::set<int64_t> points =
         in_registers ? std::set<int64_t>{0, axis.extent.value()} : breakpoints({value}, axis);
+    const int64_t period = in_registers ? 1 : vectors_in_period(value, axis);
     Block block;
     int64_t start = 0;
     for (const int64_t end : points) {
+      if (const int64_t turns = (end - start) / (period * lanes_); period > 1 && turns > 1) {
+        For turn{"period", 0, turns};
+        For loop{"vec", 0, period, true};
+        loop.body =
+            whole_vector(target, value, axis,
+                         start + (((turn.index() * period) + loop.index()) * lanes_), hints);
+        turn.body = {std::move(loop)};
+        block.emplace_back(std::move(turn));
+        start += turns * period * lanes_;
+      }
       const int64_t whole = (end - start) / lanes_;
       if (whole > 0) {
-        For loop{"vec", 0, whole, in_registers || whole == 1};
+        For loop{"vec", 0, whole, in_registers || whole == 1 || whole < period};
         loop.body = whole_vector(target, value, axis, start + (loop.index() * lanes_), hints);
         block.emplace_back(std::move(loop));
       }
