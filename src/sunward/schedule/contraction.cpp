@@ -25,6 +25,7 @@ using tile::Scope;
 
 /// A longer epilogue runs as a loop over the tile in memory, to keep the code small.
 constexpr int64_t kLongestUnrolledEpilogue = 10;
+constexpr int64_t kMostTaskRows = 256;
 
 struct Product {
   Nest nest;
@@ -52,6 +53,18 @@ bool is_narrow_load(const Expr& value) {
 bool can_pack(const KernelBuilder& builder, const Product& product) {
   return builder.is_constant(product.panel) &&
          !depends_on_sizes(extents_of(product.nest.reduce_axes));
+}
+
+/// Whether each step of the depth is in a page of its own, as in a transposed matrix or an image
+/// with channels outermost, and enough panels share the steps to pay for a copy.
+bool has_scattered_depth(const Hardware& hardware, const Product& product) {
+  constexpr int64_t kFar = 256;
+  constexpr int64_t kFewest = 32;
+  const Axes& depth = product.nest.reduce_axes;
+  return !hardware.ignores_caches && is_plain_load(product.broadcast) && depth.size() == 1 &&
+         product.broadcast->indices[0].stride_of(depth[0].name) >= kFar &&
+         std::min({largest(depth[0].extent), largest(product.column.extent),
+                   largest(product.row.extent)}) >= kFewest;
 }
 
 /// The depth axes, cut into equal blocks of at most about `limit` steps; the last may be shorter.
@@ -131,7 +144,11 @@ class ContractionKernel {
 
   ScheduledKernel build() {
     Block body;
-    if (!reads_in_place()) copy_rows(body);
+    if (has_scattered_depth(hardware_, product_)) {
+      copy_tiles(body);
+    } else if (!reads_in_place()) {
+      copy_rows(body);
+    }
     pad_panels();
     if (largest(blocks_.count()) > 1 || has_long_epilogue()) {
       partial_ = builder_.allocate(body, "partial", sum_type(), {rows_.task_extent(), width_},
@@ -173,6 +190,29 @@ class ContractionKernel {
           .axes = vectorised(depth()), .target = element, .value = product_.broadcast};
       return substitute(Block{fill}, {{product_.row.name, row}});
     }));
+    product_.broadcast = element;
+  }
+
+  /// The same with the rows of a tile side by side, as they lie in the operand.
+  void copy_tiles(Block& body) {
+    constexpr int64_t kSkew = 16;  // Keeps the tiles out of one another's cache sets.
+    const Axis step = depth()[0];
+    const tile::BufferId copy = builder_.allocate(
+        body, "rows", sum_type(),
+        {largest(rows_.per_task), (largest(step.extent) * rows_.size) + kSkew}, Scope::local);
+    const Index row = product_.row.index();
+    const Expr element = builder_.at(copy, {(row / rows_.size) - rows_.first_tile(),
+                                            (step.index() * rows_.size) + (row % rows_.size)});
+    append(body, loop(step.name, 0, step.extent, [&](const Index& current) {
+             return rows_.each_fixed_tile([&](const Index& row_tile, int64_t rows) {
+               const Axis lane{"m", rows};
+               const tile::Operation fill{
+                   .axes = vectorised({lane}), .target = element, .value = product_.broadcast};
+               return substitute(Block{fill},
+                                 {{step.name, current},
+                                  {product_.row.name, (row_tile * rows_.size) + lane.index()}});
+             });
+           }));
     product_.broadcast = element;
   }
 
@@ -303,12 +343,11 @@ Sizes sizes_of(const Problem& problem) {
           touched,
           can_pack(builder, product),
           product.row.extent.range().min,
-          !is_plain_load(product.broadcast)};
+          !is_plain_load(product.broadcast) || has_scattered_depth(problem.hardware, product)};
 }
 
 Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape shape,
                       bool by_columns) {
-  constexpr int64_t kMostTaskRows = 256;
   constexpr int64_t kFewestTaskRows = 128;
   const int64_t width = tile_width(hardware, shape.vectors);
   const int64_t tiles = ceil_div(sizes.rows, shape.rows);
@@ -319,7 +358,8 @@ Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape sh
   // By rows, a task's rows meet every panel in turn, and should stay in cache while they do.
   const int64_t cached_rows =
       hardware.l2_bytes / 16 / std::max<int64_t>(sizes.input_elements / sizes.rows, 1);
-  const int64_t most_rows = by_columns ? kMostTaskRows : std::clamp<int64_t>(cached_rows, 48, 256);
+  const int64_t most_rows =
+      by_columns || !sizes.packed ? kMostTaskRows : std::clamp<int64_t>(cached_rows, 48, 256);
   const int64_t row_tasks =
       std::max(ceil_div(sizes.rows, most_rows), by_columns ? ceil_div(tasks, 2 * panels) : tasks);
   int64_t task_tiles = ceil_div(tiles, row_tasks);
@@ -364,7 +404,10 @@ TileShape best_shape(const Hardware& hardware, const Sizes& sizes) {
 
 Schedule initial(const Problem& problem) {
   const Sizes sizes = sizes_of(problem);
-  const bool by_columns = !sizes.packed || sizes.depth * sizes.columns > sizes.input_elements;
+  // A panel of activations is copied by every task of rows, so few rows are not worth sharing out.
+  const bool is_short =
+      !sizes.packed && sizes.fewest_rows < kMostTaskRows * problem.hardware.threads * 4;
+  const bool by_columns = is_short || sizes.depth * sizes.columns > sizes.input_elements;
   return schedule_for(problem.hardware, sizes, best_shape(problem.hardware, sizes), by_columns);
 }
 

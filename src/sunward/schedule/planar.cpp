@@ -141,7 +141,7 @@ class PlanarKernel {
   }
 
   tile::TileAxes depth() const {
-    constexpr int64_t kMostUnrolledTaps = 4;
+    constexpr int64_t kMostUnrolledTaps = 7;
     tile::TileAxes axes = serial(image_.nest.reduce_axes);
     if (largest(axes.back().axis.extent) <= kMostUnrolledTaps) {
       axes.back().mode = tile::Mode::unrolled;
