@@ -73,6 +73,45 @@ Node reduce_in_two_levels(Graph& graph, Node node, int64_t terms = kPartialSum) 
   return node;
 }
 
+/// The x and the m of a body (x - m)^2, if m is the same all through the sum.
+std::optional<std::pair<Expr, Expr>> as_deviation(const Graph& graph, const Node& sum) {
+  if (!sum.body->is(Op::mul) || sum.body->operands[0] != sum.body->operands[1]) return {};
+  Expr gap = sum.body->operands[0];
+  if (is_plain_load(gap)) {
+    const auto map = std::ranges::find(graph.nodes, gap->source, &Node::output);
+    if (map == graph.nodes.end() || !map->is_map()) return {};
+    gap = substitute(map->body, assign(map->axes, gap->indices));
+  }
+  const auto moves = [&](const Axis& axis) { return uses(gap->operands[1], axis.name); };
+  if (!gap->is(Op::sub) || std::ranges::any_of(sum.reduce()->axes, moves)) return {};
+  return std::pair(gap->operands[0], gap->operands[1]);
+}
+
+/// sum(q) (x - m)^2  ->  sum(q) (x - a)^2 + n * (a - m)^2, with a the mean of those n terms.
+///
+/// The graph's last node is such a partial sum, which `total` adds up. If an earlier one has the
+/// sums of x, it moves behind that, so that a variance needs no pass through memory of its own.
+void centre_on_partial_means(Graph& graph, Node& total) {
+  Node squares = graph.nodes.back();
+  const auto deviation = as_deviation(graph, squares);
+  if (!deviation || !squares.reduce()->domain.always() ||
+      depends_on_sizes(extents_of(squares.reduce()->axes)))
+    return;
+  const auto& [x, mean] = *deviation;
+  const auto sums = std::ranges::find_if(graph.nodes, [&, &x = x](const Node& node) {
+    const Reduce* reduce = node.reduce();
+    return reduce != nullptr && reduce->reducer == Reducer::sum && reduce->domain.always() &&
+           node.body == x && node.axes == squares.axes && reduce->axes == squares.reduce()->axes;
+  });
+  if (sums == graph.nodes.end()) return;
+  const auto count = static_cast<double>(point_count(squares.reduce()->axes));
+  const Expr own = graph.at(sums->output, indices_of(squares.axes)) * constant(x.type(), 1 / count);
+  squares.body = (x - own) * (x - own);
+  total.body = total.body + (constant(x.type(), count) * (own - mean) * (own - mean));
+  graph.nodes.insert(sums + 1, squares);
+  graph.nodes.pop_back();
+}
+
 void add_simplified(Graph& graph, Node node) {
   const Reduce* reduce = node.reduce();
   const int64_t terms = reduce != nullptr ? point_count(reduce->axes) : 0;
@@ -90,7 +129,9 @@ void add_simplified(Graph& graph, Node node) {
     add_simplified(graph, find_position_by_value(graph, std::move(node)));
   } else if (reduce->reducer == Reducer::sum && terms > kLongestSum &&
              (type == DType::f32 || type == DType::f64) && !find_contraction(graph, node)) {
-    add_simplified(graph, reduce_in_two_levels(graph, std::move(node)));
+    Node total = reduce_in_two_levels(graph, std::move(node));
+    centre_on_partial_means(graph, total);
+    add_simplified(graph, std::move(total));
   } else {
     graph.nodes.push_back(std::move(node));
   }
