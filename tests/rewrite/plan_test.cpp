@@ -48,6 +48,20 @@ TEST(Plan, TakesWinogradUnlessToldNotTo) {
             std::string::npos);
 }
 
+TEST(Plan, TakesWinogradForOtherWindowsAndRanks) {
+  const Plan plan = make_plan(cases::instantiate("winograd_of_other_windows").graph, 1);
+  EXPECT_EQ(std::ranges::count(plan.groups, Family::winograd, &Group::family), 3);
+}
+
+TEST(Plan, ReadsALongRowOnceForItsMeanAndVariance) {
+  const Plan plan = make_plan(cases::instantiate("long_variances").graph, 1);
+  const auto reads_the_row = [&](const Stage& stage) {
+    return stage.node.reduce() != nullptr &&
+           std::ranges::count(stage.node.inputs(), plan.graph.inputs[0]) > 0;
+  };
+  EXPECT_EQ(std::ranges::count_if(plan.groups[0].stages, reads_the_row), 2);
+}
+
 TEST(Plan, FoldsBatchNormIntoWeightsAndKeepsChannelsInnermost) {
   const Plan plan = make_plan(cases::instantiate("residual_block").graph, 1, Algorithms::direct);
   int convolutions = 0;

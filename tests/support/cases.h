@@ -334,6 +334,39 @@ inline std::vector<Case> cpu_cases() {
                  ops::pool(m, x, Reducer::max, M::window(2, 3, 0), ops::Overhang::keep),
                  ops::flip(m, x, 3)};
        }},
+      {"winograd_of_other_windows",
+       [](M& m) -> Outputs {
+         const auto convolved = [&](const Dims& dims, int64_t channels, const ops::Window& window) {
+           Dims filter{channels, dims[1]};
+           for (const ops::WindowDim& dim : window) filter.push_back(dim.size);
+           return ops::convolution(m, m.in(dims), m.weights(filter), {}, window, 1);
+         };
+         return {convolved({1, 16, 12, 11}, 17, {{4, 1, 1, 1, 2}, {5, 1, 1, 2, 2}}),
+                 convolved({1, 17, 5, 8, 7}, 24, {{3, 1, 1, 1, 1}, {2}, {3, 2, 1, 1, 1}}),
+                 convolved({2, 48, 29}, 48, {{3, 1, 1, 1, 1}})};
+       }},
+      {"odd_strides_and_long_stacks",
+       [](M& m) -> Outputs {
+         const auto stacked = [&](int64_t first, int64_t second) {
+           Outputs steps(20);
+           for (TensorId& step : steps) step = m.in({1, 2, 9});
+           return ops::concat(
+               m, {ops::concat(m, steps, 0), m.in({first, 2, 9}), m.in({second, 2, 9})}, 0);
+         };
+         return {ops::transposed_convolution(m, m.in({1, 2, 3, 41}), m.weights({2, 4, 4, 3}), {},
+                                             {{4, 5, 1, 1, 1}, {3, 3, 2, 1, 1}}, 1),
+                 ops::concat(m, {stacked(2, 3), stacked(4, 1)}, 2)};
+       }},
+      {"depth_across_pages",
+       [](M& m) -> Outputs {
+         return {ops::einsum(m, "ki,kj->ij", {m.in({33, 259}), m.in({33, 35})}),
+                 m.pointwise(m.pointwise(m.in({2, 32, 17, 17}), 33), 4)};
+       }},
+      {"long_variances",
+       [](M& m) -> Outputs {
+         return {ops::layer_norm(m, m.in({2, 18000}, DType::f32, 5, 6), {1}, {}, 1e-5).result,
+                 ops::instance_norm(m, m.in({1, 2, 131, 131}), {}, 1e-5)};
+       }},
       {"transposes",
        [](M& m) -> Outputs {
          const TensorId x = m.in({2, 147, 39});

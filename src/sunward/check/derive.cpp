@@ -7,14 +7,13 @@
 
 #include "sunward/check/footprints.h"
 #include "sunward/check/invert.h"
+#include "sunward/rewrite/access.h"
+#include "sunward/rewrite/winograd.h"
 
 namespace sunward::check {
 namespace {
 
 using tile::Assertion;
-
-/// A Winograd patch has at most 4 pixels a side, and each is made from the inputs of all.
-constexpr int64_t kWinogradReach = 3;
 
 /// Where a parameter holds elements of a tensor.
 struct Placement {
@@ -271,8 +270,7 @@ class Deriver {
       std::vector<Route> routes = footprints_.of_tensor(tensor);
       std::erase_if(routes, [&](const Route& route) { return route.part != part; });
       if (routes.empty()) continue;
-      const bool is_patched = group_.family == Family::winograd && !routes[0].free.empty() &&
-                              !plan_.graph.tensor(footprints_.parts()[part].tensor).data;
+      const bool is_patched = is_winograd_image(footprints_.parts()[part].tensor);
       tile::Region interior = placement.region;
       interior.domain = interior_of(routes).substitute(element);
       for (size_t dim = 0; dim < parts_[part].coordinates.size(); ++dim) {
@@ -283,8 +281,22 @@ class Deriver {
     }
   }
 
-  static Assertion widened_to_patch(Assertion hull, size_t dim) {
-    const int64_t reach = dim >= 2 ? kWinogradReach : 0;
+  Expr winograd_image() const {
+    return find_contraction(plan_.graph, group_.stages[0].node).value().broadcast;
+  }
+  bool is_winograd_image(TensorId tensor) const {
+    return group_.family == Family::winograd && winograd_image()->source == tensor;
+  }
+
+  /// Each pixel of a Winograd patch is made from the inputs of all.
+  Assertion widened_to_patch(const Assertion& hull, size_t dim) const {
+    const Node& node = group_.stages[0].node;
+    const WinogradShape shape = find_winograd(plan_.graph, node).value();
+    int64_t reach = 0;
+    for (const WinogradLine& line : shape.lines) {
+      if (winograd_image()->indices[dim].uses(node.axes[line.dim].name))
+        reach += line.outputs(4) - 1;
+    }
     return {Assertion::Kind::within, "", "", hull.begin - reach, hull.end + reach};
   }
 

@@ -9,8 +9,10 @@ namespace {
 
 /// Fetching a weight from memory takes about as long as using it this many times.
 constexpr int64_t kUsesPerFetch = 10;
-/// With fewer channels the transforms cost more than the multiplies that they save.
+/// With fewer channels the transforms cost more than the multiplies that they save. A window of
+/// under nine taps saves less, and needs more.
 constexpr int64_t kFewestChannels = 16;
+constexpr int64_t kMostTaps = 5;
 
 /// The time for one pair of channels, in multiplies.
 int64_t cost(int64_t weights, const Size& uses) {
@@ -19,51 +21,81 @@ int64_t cost(int64_t weights, const Size& uses) {
 }
 
 int64_t cost(const WinogradShape& shape, int64_t side) {
-  return cost((side + 2) * (side + 2), shape.tile_count(side));
+  return cost(shape.points(side), shape.patch_count(side));
+}
+
+/// The image, and where it counts, must depend on an output and a tap only through their sum.
+bool slides_by_one(const Node& node, const Expr& image, size_t dim) {
+  const Axis& tap = node.reduce()->axes[dim - 1];
+  Indices indices = image->indices;
+  std::ranges::copy(node.reduce()->domain.non_negatives(), std::back_inserter(indices));
+  return std::ranges::all_of(indices, [&](const Index& index) {
+    const auto step = index.stride_of(node.axes[dim].name);
+    return step && std::abs(*step) <= 1 && step == index.stride_of(tap.name);
+  });
+}
+
+/// The two that save most, in the order of their dimensions. The batch stands in for a missing one.
+std::array<WinogradLine, 2> best_lines(const Node& node, const Expr& image) {
+  std::vector<WinogradLine> lines;
+  for (size_t dim = node.axes.size(); dim-- > 2;) {
+    const int64_t taps = node.reduce()->axes[dim - 1].extent.value();
+    if (taps > 1 && taps <= kMostTaps && slides_by_one(node, image, dim))
+      lines.push_back({dim, taps});
+  }
+  std::ranges::stable_sort(lines, std::greater{},
+                           [](const WinogradLine& line) { return line.taps * line.outputs(4); });
+  lines.resize(2);
+  std::ranges::sort(lines, {}, &WinogradLine::dim);
+  return {lines[0], lines[1]};
 }
 
 }  // namespace
 
-Size WinogradShape::tile_count(int64_t side) const {
-  return batch * ceil_quotient(height, side) * ceil_quotient(width, side);
+Shape WinogradShape::patch_grid(int64_t side) const {
+  Shape grid = extents;
+  grid[1] = 1;
+  for (const WinogradLine& line : lines)
+    grid[line.dim] = ceil_quotient(grid[line.dim], line.outputs(side));
+  return grid;
 }
 
 Size WinogradShape::multiply_adds(int64_t side) const {
-  return (side + 2) * (side + 2) * tile_count(side) * inputs * outputs;
+  return points(side) * patch_count(side) * inputs() * outputs();
 }
 
 int64_t WinogradShape::best_side() const { return cost(*this, 4) < cost(*this, 2) ? 4 : 2; }
 
 bool WinogradShape::is_profitable() const {
-  return std::min(inputs, outputs) >= kFewestChannels &&
-         4 * cost(*this, best_side()) < 3 * cost(9, batch * height * width);
+  Shape pixels = extents;
+  pixels[1] = 1;
+  const int64_t taps = lines[0].taps * lines[1].taps;
+  return std::min(depth.back().extent.value(), outputs()) >= kFewestChannels &&
+         taps * std::min(inputs(), outputs()) >= 9 * kFewestChannels &&
+         4 * cost(*this, best_side()) < 3 * cost(taps, product(pixels));
 }
 
 std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node) {
   const auto product = find_contraction(graph, node);
-  if (!product || node.body.type() != DType::f32 || node.axes.size() != 4) return std::nullopt;
+  if (!product || node.body.type() != DType::f32 || node.axes.size() < 3) return std::nullopt;
   const auto& [image, weights, column_dim] = *product;
   const Axes& over = node.reduce()->axes;
-  if (over.size() != 3 || over[1].extent != 3 || over[2].extent != 3 || !is_plain_load(image) ||
-      !is_plain_load(weights) || !inside_tensor(graph, weights).always() ||
-      uses(image, node.axes[1].name)) {
+  if (over.size() + 1 != node.axes.size() || !is_plain_load(image) || !is_plain_load(weights) ||
+      !inside_tensor(graph, weights).always() || uses(image, node.axes[1].name) ||
+      depends_on_sizes(weights) || depends_on_sizes(extents_of(over))) {
     return std::nullopt;
   }
-  for (const size_t dim : {0, 2, 3}) {
-    if (uses(weights, node.axes[dim].name)) return std::nullopt;
+  for (size_t dim = 0; dim < node.axes.size(); ++dim) {
+    if (dim != 1 && uses(weights, node.axes[dim].name)) return std::nullopt;
   }
-  // The image, and where it counts, must depend on an output and a tap only through their sum.
-  Indices indices = image->indices;
-  std::ranges::copy(node.reduce()->domain.non_negatives(), std::back_inserter(indices));
-  for (const Index& index : indices) {
-    for (const size_t dim : {2, 3}) {
-      const auto step = index.stride_of(node.axes[dim].name);
-      if (!step || step != index.stride_of(over[dim - 1].name)) return std::nullopt;
-    }
+  WinogradShape shape{extents_of(node.axes), best_lines(node, image)};
+  if (shape.lines[1].taps == 1) return std::nullopt;
+  for (size_t dim = 2; dim < node.axes.size(); ++dim) {
+    if (std::ranges::count(shape.lines, dim, &WinogradLine::dim) == 0)
+      shape.depth.push_back(over[dim - 1]);
   }
-  const Shape shape = extents_of(node.axes);
-  if (depends_on_sizes(weights)) return std::nullopt;
-  return WinogradShape{shape[0], shape[2], shape[3], over[0].extent.value(), shape[1].value()};
+  shape.depth.push_back(over[0]);
+  return shape;
 }
 
 bool suits_winograd(const Graph& graph, const Node& node) {

@@ -1,25 +1,39 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "sunward/graph/graph.h"
 
 namespace sunward {
 
-/// An fp32 convolution of [batch, channel, y, x] with a 3x3 window, unit strides and one group.
-/// Winograd's algorithm makes a tile of n x n outputs with (n + 2)^2 multiplies for each pair of
-/// channels, instead of 9 n^2. It rounds about ten times worse, and an infinity in its input makes
-/// NaN of the whole tile.
-struct WinogradShape {
-  Size batch;
-  Size height;  ///< Of the output.
-  Size width;
-  int64_t inputs = 0;  ///< Channels.
-  int64_t outputs = 0;
+/// A dimension of a convolution's output along which Winograd's algorithm runs. A patch turns
+/// `span` inputs into `outputs` with `span` multiplies, instead of `taps` for each output. `side`
+/// is 2 or 4: the outputs that it would have with three taps.
+struct WinogradLine {
+  size_t dim = 0;
+  int64_t taps = 1;  ///< With one, nothing is transformed.
 
-  Size tile_count(int64_t side) const;
+  int64_t span(int64_t side) const { return taps == 1 ? 1 : taps > 3 ? 6 : side + 2; }
+  int64_t outputs(int64_t side) const { return span(side) - taps + 1; }
+};
+
+/// An fp32 convolution of [batch, channel, ...] in one group, with 2 to 5 taps and a unit stride
+/// along some dimension. One or two of those are transformed; other taps count as channels.
+/// It rounds about ten times worse, and an infinity in its input makes NaN of a whole patch.
+struct WinogradShape {
+  Shape extents;  ///< Of the output.
+  std::array<WinogradLine, 2> lines;
+  Axes depth;  ///< The other taps, and then the input's channels.
+
+  int64_t inputs() const { return product(extents_of(depth)).value(); }
+  int64_t outputs() const { return extents[1].value(); }
+  int64_t points(int64_t side) const { return lines[0].span(side) * lines[1].span(side); }
+  /// How many patches lie along each dimension. The channels have one.
+  Shape patch_grid(int64_t side) const;
+  Size patch_count(int64_t side) const { return product(patch_grid(side)); }
   Size multiply_adds(int64_t side) const;
-  /// 2 or 4: the side that takes least time, by a count of multiplies and of the weights to fetch.
+  /// The side that takes least time, by a count of multiplies and of the weights to fetch.
   int64_t best_side() const;
   bool is_profitable() const;
 };

@@ -1,7 +1,7 @@
-// The winograd family. The output is cut into patches of `side` by `side` pixels. A task spreads
-// its patches' inputs to (side + 2)^2 points, multiplies at each point by weights that were
-// transformed once, and turns the products back into pixels, all within its own cache. The other
-// knobs mean what they do for a contraction, whose rows are patches here.
+// The winograd family. The output is cut into patches, of `side` by `side` pixels under a 3x3
+// window. A task spreads its patches' inputs to as many points, multiplies at each point by weights
+// that were transformed once, and turns the products back into pixels, all within its own cache.
+// The other knobs mean what they do for a contraction, whose rows are patches here.
 
 #include "sunward/rewrite/winograd.h"
 
@@ -30,6 +30,7 @@ WinogradShape shape_of(const Problem& problem) {
 class WinogradKernel {
  public:
   using Grid = std::function<Expr(int64_t y, int64_t x)>;
+  using Transform = std::function<Values(const Values&, const WinogradLine&)>;
 
   WinogradKernel(const Problem& problem, const Schedule& schedule)
       : builder_(problem),
@@ -37,21 +38,26 @@ class WinogradKernel {
         shape_(shape_of(problem)),
         hardware_(problem.hardware),
         side_(schedule["side"]),
-        span_(side_ + 2),
+        down_(shape_.lines[0]),
+        across_(shape_.lines[1]),
+        input_{"input", shape_.inputs()},
         prefetch_(schedule["prefetch"] != 0),
-        point_{"point", span_ * span_},
-        patches_("tile", shape_.tile_count(side_), schedule["rows"], schedule["task_tiles"]),
-        panels_("panel", shape_.outputs, tile_width(hardware_, schedule), schedule["task_panels"]),
+        point_{"point", shape_.points(side_)},
+        patches_("tile", shape_.patch_count(side_), schedule["rows"], schedule["task_tiles"]),
+        panels_("panel", shape_.outputs(), tile_width(hardware_, schedule),
+                schedule["task_panels"]),
         width_(padded_width(hardware_, panels_.size)) {}
 
   ScheduledKernel build() {
     Block body;
     const int64_t patches = patches_.task_extent();
     spread_ = builder_.allocate(body, "spread", DType::f32,
-                                {point_.extent, (patches * shape_.inputs) + kSkew}, Scope::local);
+                                {point_.extent, (patches * shape_.inputs()) + kSkew}, Scope::local);
     products_ = builder_.allocate(body, "products", DType::f32, {patches, point_.extent, width_},
                                   Scope::local);
-    pixels_ = builder_.allocate(body, "pixels", DType::f32, {side_, side_, width_}, Scope::local);
+    pixels_ =
+        builder_.allocate(body, "pixels", DType::f32,
+                          {down_.outputs(side_), across_.outputs(side_), width_}, Scope::local);
     const Expr weights = pack_weights();
     append(body, patches_.each_element([&](const Index& patch) { return spread_patch(patch); }));
     append(body, panels_.each_fixed_tile([&](const Index& panel, int64_t columns) {
@@ -69,51 +75,70 @@ class WinogradKernel {
   }
 
  private:
-  const Axis& channel() const { return nest_.reduce_axes[0]; }
   /// How many of `count` elements are transformed together. Lowering cuts up a scalable vector.
   int64_t lanes_for(int64_t count) const { return hardware_.scalable ? count : hardware_.lanes; }
 
-  Expr spread_at(const Index& point, const Index& patch, const Index& channel) const {
+  Expr spread_at(const Index& point, const Index& patch, const Index& input) const {
     return builder_.at(spread_,
-                       {point, ((patch - patches_.task_start()) * shape_.inputs) + channel});
+                       {point, ((patch - patches_.task_start()) * shape_.inputs()) + input});
   }
 
   Expr product_at(const Index& point, const Index& patch, const Index& column) const {
     return builder_.at(products_, {patch - patches_.task_start(), point, column});
   }
 
-  /// The batch, y and x of a patch's first pixel.
-  Indices corner(const Index& patch) const {
-    const Indices place = unflatten(patch, {shape_.batch, ceil_quotient(shape_.height, side_),
-                                            ceil_quotient(shape_.width, side_)});
-    return {place[0], place[1] * side_, place[2] * side_};
+  /// The output at `y` and `x` of a patch, in this channel.
+  Indices place(const Index& patch, const Index& y, const Index& x, const Index& channel) const {
+    Indices at = unflatten(patch, shape_.patch_grid(side_));
+    at[1] = channel;
+    at[down_.dim] = (at[down_.dim] * down_.outputs(side_)) + y;
+    at[across_.dim] = (at[across_.dim] * across_.outputs(side_)) + x;
+    return at;
+  }
+
+  /// Whether a place is inside the output, or with `is_input`, in what the output reads.
+  Predicate is_inside(const Indices& at, bool is_input) const {
+    const auto along = [&](const WinogradLine& line) {
+      return Predicate::below(at[line.dim],
+                              shape_.extents[line.dim] + (is_input ? line.taps - 1 : 0));
+    };
+    return down_.taps == 1 ? along(across_) : along(down_) & along(across_);
+  }
+
+  Axes transformed_taps() const {
+    Axes taps = nest_.reduce_axes;
+    std::erase_if(taps, [&](const Axis& tap) { return std::ranges::count(shape_.depth, tap) > 0; });
+    return taps;
   }
 
   Expr pack_weights() {
     const Axis panel{panels_.name, panels_.tile_count()};
     const Axis lane{"n", width_};
     const Index column = (panel.index() * panels_.size) + lane.index();
-    const Axes taps(nest_.reduce_axes.begin() + 1, nest_.reduce_axes.end());
-    const Expr weight =
-        guarded(Predicate::below(column, shape_.outputs),
-                substitute(nest_.term->operands[1], {{nest_.axes[1].name, column}}), Expr());
-    const Expr factor =
-        builder_.at(builder_.table(winograd::weight_table(side_)),
-                    {flatten(indices_of({point_, taps[0], taps[1]}), {point_.extent, 3, 3})});
-    return builder_.pack(weight * factor, {panel, point_, channel(), lane}, taps);
+    const Axes taps = transformed_taps();
+    Substitution values = assign(shape_.depth, unflatten(input_.index(), extents_of(shape_.depth)));
+    values[nest_.axes[1].name] = column;
+    const Expr weight = guarded(Predicate::below(column, shape_.outputs()),
+                                substitute(nest_.term->operands[1], values), Expr());
+    Axes entry = taps;
+    entry.insert(entry.begin(), point_);
+    const Expr factor = builder_.at(builder_.table(winograd::weight_table(shape_.lines, side_)),
+                                    {flatten(indices_of(entry), extents_of(entry))});
+    return builder_.pack(weight * factor, {panel, point_, input_, lane}, taps);
   }
 
   /// target = `transform` down the columns of `source`, and then along the rows, for one vector.
-  Block transform_square(Values (*transform)(const Values&), const Grid& source, const Grid& target,
-                         const Axis& lane) {
+  Block transform_patch(const Transform& transform, const Grid& source, const Grid& target,
+                        const Axis& lane) {
     Block block;
     const auto held =
-        builder_.allocate(block, "half", DType::f32, {span_, span_, lane.extent}, Scope::registers);
+        builder_.allocate(block, "half", DType::f32,
+                          {down_.span(side_), across_.span(side_), lane.extent}, Scope::registers);
     const Grid half = [&](int64_t y, int64_t x) { return builder_.at(held, {y, x, lane.index()}); };
-    const auto line = [&](const auto& from, const auto& to) {
+    const auto along = [&](const WinogradLine& line, const auto& from, const auto& to) {
       Values values;
-      for (int64_t i = 0; i < span_; ++i) values.push_back(from(i));
-      values = transform(values);
+      for (int64_t i = 0; i < line.span(side_); ++i) values.push_back(from(i));
+      values = transform(values, line);
       for (int64_t i = 0; i < std::ssize(values); ++i) {
         block.emplace_back(
             tile::Operation{.axes = vectorised({lane}), .target = to(i), .value = values[i]});
@@ -121,34 +146,49 @@ class WinogradKernel {
       return std::ssize(values);
     };
     int64_t rows = 0;
-    for (int64_t x = 0; x < span_; ++x) {
-      rows = line([&](int64_t y) { return source(y, x); }, [&](int64_t y) { return half(y, x); });
+    for (int64_t x = 0; x < across_.span(side_); ++x) {
+      rows = along(
+          down_, [&](int64_t y) { return source(y, x); }, [&](int64_t y) { return half(y, x); });
     }
     for (int64_t y = 0; y < rows; ++y) {
-      line([&](int64_t x) { return half(y, x); }, [&](int64_t x) { return target(y, x); });
+      along(
+          across_, [&](int64_t x) { return half(y, x); }, [&](int64_t x) { return target(y, x); });
     }
     return block;
   }
 
   Block spread_patch(const Index& patch) {
-    const Indices first = corner(patch);
-    const Tiling channels("channels", shape_.inputs, lanes_for(shape_.inputs), shape_.inputs);
-    return channels.each_fixed_tile([&](const Index& vector, int64_t count) {
-      const Axis lane{"n", count};
-      const Index channel_index = (vector * channels.size) + lane.index();
-      const Grid pixel = [&](int64_t y, int64_t x) {
-        Substitution values = assign(nest_.axes, {first[0], 0, first[1] + y, first[2] + x});
-        values.merge(assign(nest_.reduce_axes, {channel_index, 0, 0}));
-        const Predicate reached = Predicate::below(first[1] + y, shape_.height + 2) &
-                                  Predicate::below(first[2] + x, shape_.width + 2);
-        return guarded(nest_.domain.substitute(values) & reached,
-                       substitute(nest_.term->operands[0], values), Expr());
-      };
-      const Grid point = [&](int64_t y, int64_t x) {
-        return spread_at((y * span_) + x, patch, channel_index);
-      };
-      return transform_square(winograd::spread, pixel, point, lane);
+    const int64_t count = shape_.depth.back().extent.value();
+    const Tiling channels("channels", count, lanes_for(count), count);
+    const Shape other_taps = extents_of({shape_.depth.begin(), shape_.depth.end() - 1});
+    return loop("tap", 0, product(other_taps), [&](const Index& tap) {
+      return channels.each_fixed_tile([&](const Index& vector, int64_t lanes) {
+        const Axis lane{"n", lanes};
+        Indices depth = unflatten(tap, other_taps);
+        depth.push_back((vector * channels.size) + lane.index());
+        return spread_vector(patch, depth, lane);
+      });
     });
+  }
+
+  Block spread_vector(const Index& patch, const Indices& depth, const Axis& lane) {
+    Substitution terms = assign(shape_.depth, depth);
+    for (const Axis& tap : transformed_taps()) terms[tap.name] = 0;
+    const Grid pixel = [&](int64_t y, int64_t x) {
+      const Indices at = place(patch, y, x, 0);
+      Substitution values = assign(nest_.axes, at);
+      values.insert(terms.begin(), terms.end());
+      return guarded(nest_.domain.substitute(values) & is_inside(at, /*is_input=*/true),
+                     substitute(nest_.term->operands[0], values), Expr());
+    };
+    const Grid point = [&](int64_t y, int64_t x) {
+      return spread_at((y * across_.span(side_)) + x, patch,
+                       flatten(depth, extents_of(shape_.depth)));
+    };
+    const auto spread = [](const Values& inputs, const WinogradLine&) {
+      return winograd::spread(inputs);
+    };
+    return transform_patch(spread, pixel, point, lane);
   }
 
   /// At one point, for one panel.
@@ -158,11 +198,11 @@ class WinogradKernel {
       const RegisterTile tile(builder_, block, rows, columns, Expr());
       const Index patch = (row_tile * patches_.size) + tile.row.index();
       tile::Operation product =
-          tile.reduce(Reducer::sum, serial({channel()}),
-                      spread_at(point_.index(), patch, channel().index()) * weights);
+          tile.reduce(Reducer::sum, serial({input_}),
+                      spread_at(point_.index(), patch, input_.index()) * weights);
       if (prefetch_) {
         product.prefetches = prefetch_next_block(
-            weights, {channel().index(), shape_.inputs, width_, Axis{"u", 1}}, patches_, row_tile);
+            weights, {input_.index(), shape_.inputs(), width_, Axis{"u", 1}}, patches_, row_tile);
       }
       append(block, {product, tile.map(product_at(point_.index(), patch, tile.column.index()),
                                        tile.element, columns)});
@@ -175,20 +215,21 @@ class WinogradKernel {
     Block block = loop("vector", 0, ceil_div(columns, lanes), [&](const Index& vector) {
       const Axis lane{"n", lanes};
       const Index column = (vector * lanes) + lane.index();
-      return transform_square(
-          winograd::finish,
-          [&](int64_t y, int64_t x) { return product_at((y * span_) + x, patch, column); },
+      return transform_patch(
+          [&](const Values& products, const WinogradLine& line) {
+            return winograd::finish(products, line.outputs(side_));
+          },
+          [&](int64_t y, int64_t x) {
+            return product_at((y * across_.span(side_)) + x, patch, column);
+          },
           [&](int64_t y, int64_t x) { return builder_.at(pixels_, {y, x, column}); }, lane);
     });
-    const Axes within{{"y", side_}, {"x", side_}, {"n", columns}};
+    const Axes within{{"y", down_.outputs(side_)}, {"x", across_.outputs(side_)}, {"n", columns}};
     const Indices at = indices_of(within);
-    const Indices first = corner(patch);
-    const Indices position{first[0], (panel * panels_.size) + at[2], first[1] + at[0],
-                           first[2] + at[1]};
+    const Indices position = place(patch, at[0], at[1], (panel * panels_.size) + at[2]);
     const Nest part = nest_.substitute(assign(nest_.axes, position));
     block.emplace_back(tile::Operation{.axes = vectorised(within),
-                                       .domain = Predicate::below(position[2], shape_.height) &
-                                                 Predicate::below(position[3], shape_.width),
+                                       .domain = is_inside(position, /*is_input=*/false),
                                        .target = part.target,
                                        .value = part.result(builder_.at(pixels_, at))});
     return block;
@@ -199,7 +240,9 @@ class WinogradKernel {
   WinogradShape shape_;
   const Hardware& hardware_;
   int64_t side_;
-  int64_t span_;
+  WinogradLine down_;
+  WinogradLine across_;
+  Axis input_;
   bool prefetch_;
   Axis point_;
   Tiling patches_;
@@ -218,18 +261,18 @@ int64_t patches_to_plan_for(const Size& patches) {
 Schedule schedule_for(const Problem& problem, int64_t side, size_t shape_rank) {
   const Hardware& hardware = problem.hardware;
   const WinogradShape shape = shape_of(problem);
-  const int64_t patches = patches_to_plan_for(shape.tile_count(side));
-  const std::vector<TileShape> shapes = rank_tile_shapes(hardware, patches, shape.outputs);
+  const int64_t patches = patches_to_plan_for(shape.patch_count(side));
+  const std::vector<TileShape> shapes = rank_tile_shapes(hardware, patches, shape.outputs());
   const TileShape tile = shapes[std::min(shape_rank, shapes.size() - 1)];
   const int64_t width = tile_width(hardware, tile.vectors);
-  const int64_t points = (side + 2) * (side + 2);
+  const int64_t points = shape.points(side);
   const int64_t tiles = ceil_div(patches, tile.rows);
-  const int64_t panels = ceil_div(shape.outputs, width);
+  const int64_t panels = ceil_div(shape.outputs(), width);
 
   // Every task of rows fetches all the weights, and every task of panels spreads all the inputs.
   // So a task takes as many patches as its cache holds, and threads share out the smaller cost.
   constexpr int64_t kFewestPatches = 24;
-  const int64_t cached = hardware.l2_bytes / 2 / (4 * points * (shape.inputs + width));
+  const int64_t cached = hardware.l2_bytes / 2 / (4 * points * (shape.inputs() + width));
   int64_t row_tasks = ceil_div(patches, std::max(cached, 2 * kFewestPatches + 2));
   if (patches >= kFewestPatches * hardware.threads) {
     row_tasks = round_up(ceil_div(patches, std::max(cached, kFewestPatches + 2)), hardware.threads);

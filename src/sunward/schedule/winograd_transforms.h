@@ -3,20 +3,23 @@
 #include <vector>
 
 #include "sunward/base/array.h"
-#include "sunward/graph/expr.h"
+#include "sunward/rewrite/winograd.h"
 
-// Winograd's F(side, 3) in one dimension: outputs = finish(spread(inputs) * (table @ weights)).
+// Winograd's F(outputs, taps) in one dimension, over a span of 1, 4 or 6 inputs:
+//
+//     outputs = finish(spread(inputs) * (table @ weights))
+//
 // It evaluates polynomials at 0, infinity and pairs of opposite points, which share their sums.
 
 namespace sunward::winograd {
 
 using Values = std::vector<Expr>;
 
-/// From side + 2 inputs to as many points.
+/// From a span of inputs to as many points.
 Values spread(const Values& inputs);
-/// From side + 2 products to `side` outputs.
-Values finish(const Values& products);
-/// For two dimensions: f32[(side + 2)^2 points, 3, 3 taps], flat.
-Array weight_table(int64_t side);
+/// From a span of products to `count` outputs.
+Values finish(const Values& products, int64_t count);
+/// For two dimensions: f32[points down, points across, taps down, taps across], flat.
+Array weight_table(const std::array<WinogradLine, 2>& lines, int64_t side);
 
 }  // namespace sunward::winograd
