@@ -7,6 +7,11 @@ namespace sunward::tile {
 /// Turns every tile operation into loops over operations of at most `lanes` elements.
 Kernel vectorise(Kernel kernel, int64_t lanes);
 
+/// The functions and divisions in a value, each after those that it uses. A core cannot look far
+/// enough ahead to overlap them, so `kOverlapped` vectors take each step in turn.
+std::vector<Expr> slow_steps(const Expr& value);
+constexpr int64_t kOverlapped = 4;
+
 /// Writes out the unrolled loops, so that registers are indexed by constants.
 Kernel unroll(Kernel kernel);
 

@@ -138,11 +138,12 @@ class Vectoriser {
       return map_across_varying(target, value, axis, in_registers, hints);
     const std::set<int64_t> points =
         in_registers ? std::set<int64_t>{0, axis.extent.value()} : breakpoints({value}, axis);
-    const int64_t period = in_registers ? 1 : vectors_in_period(value, axis);
+    int64_t period = in_registers ? 1 : vectors_in_period(value, axis);
+    if (!in_registers && period == 1 && !slow_steps(value).empty()) period = kOverlapped;
     Block block;
     int64_t start = 0;
     for (const int64_t end : points) {
-      if (const int64_t turns = (end - start) / (period * lanes_); period > 1 && turns > 1) {
+      if (const int64_t turns = (end - start) / (period * lanes_); period > 1 && turns > 0) {
         For turn{"period", 0, turns};
         For loop{"vec", 0, period, true};
         loop.body =
@@ -217,6 +218,15 @@ class Vectoriser {
 };
 
 }  // namespace
+
+std::vector<Expr> slow_steps(const Expr& value) {
+  std::vector<Expr> steps = post_order(value);
+  std::erase_if(steps, [](const Expr& part) {
+    return part->kind != ExprNode::Kind::apply || part.type() != DType::f32 ||
+           info(part->op).cost == CostClass::simple;
+  });
+  return steps;
+}
 
 Kernel vectorise(Kernel kernel, int64_t lanes) {
   kernel.body = Vectoriser(kernel, lanes).expand(std::move(kernel.body));

@@ -47,6 +47,11 @@ void OperationPrinter::print(const tile::Operation& operation) {
   forget(operation.target->source);
 }
 
+void OperationPrinter::prepare(const tile::Operation& map, const Expr& part) {
+  lane_ = map.axes.at(0).axis;
+  value(part);
+}
+
 void OperationPrinter::forget(tile::BufferId buffer) {
   const auto is_stale = [&](const auto& entry) { return reads_from(entry.first, buffer); };
   for (auto& [count, values] : computed_) std::erase_if(values, is_stale);

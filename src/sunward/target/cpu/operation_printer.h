@@ -19,6 +19,8 @@ class OperationPrinter {
 
   void print(const tile::Operation& operation);
   void print(const tile::Prefetch& hint);
+  /// Computes a part of a vector map's value early, for `print` to find.
+  void prepare(const tile::Operation& map, const Expr& part);
   void declare_registers(tile::BufferId buffer);
   /// Values computed so far are out of scope, or may be out of date.
   void forget() {

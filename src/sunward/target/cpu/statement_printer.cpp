@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "sunward/base/error.h"
+#include "sunward/lower/lower.h"
 #include "sunward/target/cpu/spelling.h"
 
 namespace sunward::cpu {
@@ -65,9 +66,32 @@ void StatementPrinter::print(const tile::Collective& /*collective*/) {
 }
 
 void StatementPrinter::print(const tile::Block& block) {
-  for (const tile::Statement& statement : block) {
-    std::visit([this](const auto& own) { print(own); }, statement);
+  for (auto next = block.begin(); next != block.end();) {
+    const auto end = next + (has_vectors_ ? std::max<int64_t>(overlap({next, block.end()}), 1) : 1);
+    for (; next != end; ++next) std::visit([this](const auto& own) { print(own); }, *next);
   }
+}
+
+int64_t StatementPrinter::overlap(std::span<const tile::Statement> statements) {
+  std::vector<std::pair<const tile::Operation*, std::vector<Expr>>> maps;
+  for (const tile::Statement& statement : statements) {
+    const auto* map = std::get_if<tile::Operation>(&statement);
+    if (map == nullptr || map->reducer || map->axes.empty() || maps.size() == tile::kOverlapped)
+      break;
+    std::vector<Expr> steps = tile::slow_steps(map->value);
+    const auto is_written = [&](const auto& earlier) {
+      const tile::BufferId target = earlier.first->target->source;
+      return std::ranges::any_of(steps, [&](const Expr& step) { return reads_from(step, target); });
+    };
+    if (steps.empty() || std::ranges::any_of(maps, is_written)) break;
+    maps.emplace_back(map, std::move(steps));
+  }
+  for (size_t step = 0; maps.size() > 1 && step < maps[0].second.size(); ++step) {
+    for (const auto& [map, steps] : maps) {
+      if (step < steps.size()) operations_.prepare(*map, steps[step]);
+    }
+  }
+  return std::ssize(maps);
 }
 
 void StatementPrinter::print_block(const std::string& header, const std::string& variable,
