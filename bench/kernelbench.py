@@ -5,7 +5,7 @@ unless every problem gets a bound, and every one without random numbers compiles
 --arch and no such GPU it need only compile, with no spills in a product or an attention kernel.
 On the CPU no time may beat the cache-aware bound for its algorithm: Sunward's, PyTorch eager's or,
 with --compile, torch.compile's. They take turns, and each level's speedups are printed at the end.
-Run it with a retained heap, as bench/contenders.py sets one.
+All keep freed memory, unless a problem then runs out of it.
 """
 
 import argparse
@@ -24,10 +24,12 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import sunward
+from sunward import _heap
 from sunward._trace import files
 
 TURN_SECONDS = 0.02
-RACE_SECONDS = 1.0
+PAUSE_SECONDS = 0.03  # The last contender's threads spin for a while.
+RACE_SECONDS = 1.5
 MOST_ROUNDS = 7
 # Imported once, since they take longer than most problems do.
 PRELOADED = ["torch", "torch._dynamo", "torch._inductor.compile_fx", "sunward._trace.pytorch"]
@@ -59,6 +61,7 @@ def summary(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def turn(call: Callable[[], Any]) -> list[float]:
+    time.sleep(PAUSE_SECONDS)
     times: list[float] = []
     while sum(times) < TURN_SECONDS:
         start = time.perf_counter()
@@ -158,11 +161,14 @@ def attempt(path: Path, options: argparse.Namespace) -> dict[str, Any]:
     return found | {"wall_seconds": time.perf_counter() - start}
 
 
-def attempt_apart(path: Path, options: argparse.Namespace) -> dict[str, Any]:
+def attempt_apart(
+    path: Path, options: argparse.Namespace, *, retains_heap: bool = True
+) -> dict[str, Any]:
     receiver, sender = multiprocessing.Pipe(duplex=False)
     if (child := os.fork()) == 0:
         try:
             signal.alarm(options.timeout)
+            (_heap.retain if retains_heap else _heap.release)()
             sender.send(attempt(path, options))
         finally:
             os._exit(0)
@@ -171,8 +177,10 @@ def attempt_apart(path: Path, options: argparse.Namespace) -> dict[str, Any]:
         found: dict[str, Any] = receiver.recv()
     except EOFError:
         found = {"problem": f"{path.parent.name}/{path.stem}", "status": "crashed or timed out"}
-    os.waitpid(child, 0)
-    return found
+    # Blocks of gigabytes fragment a retained heap, until the system kills the process.
+    if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL and retains_heap:
+        return attempt_apart(path, options, retains_heap=False)
+    return found | {"retained_heap": retains_heap}
 
 
 def main() -> None:
