@@ -55,7 +55,7 @@ bool can_pack(const KernelBuilder& builder, const Product& product) {
          !depends_on_sizes(extents_of(product.nest.reduce_axes));
 }
 
-/// Whether each step of the depth is in a page of its own, as in a transposed matrix or an image
+/// Whether the steps of the depth lie many cache lines apart, as in a transposed matrix or an image
 /// with channels outermost, and enough panels share the steps to pay for a copy.
 bool has_scattered_depth(const Hardware& hardware, const Product& product) {
   constexpr int64_t kFar = 256;
