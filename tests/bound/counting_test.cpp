@@ -144,6 +144,23 @@ TEST(Counting, TellsContractionsFromOtherSums) {
   EXPECT_EQ(flops("sum(k < 0) x[i, k] * x[0, k]"), Flops(0, 0));
 }
 
+TEST(Counting, AMaskAlsoHidesTheWorkThatFollowsIt) {
+  const auto flops = [](const std::string& addend) {
+    return work_of(fmt::format(R"(
+      input x: f32[10, 10]
+      input dense: f32[10, 10]
+      masked: f32[i < 10, j < 10] = select(holds(j <= i and j >= i - 1), x[i, j], -inf)
+      top: f32[i < 10] = max(j < 10) masked[i, j]
+      turned: f32[j < 10, i < 10] = exp(masked[i, j] - top[i])
+      y: f32[i < 10] = sum(j < 10) turned[j, i] + {})",
+                               addend))
+        .other_flops;
+  };
+  // 19 pairs are live. Each has a maximum, a difference and an exponential.
+  EXPECT_EQ(flops("top[i]"), (3 * 19) + (2 * 19));
+  EXPECT_EQ(flops("dense[i, j]"), (3 * 19) + (2 * 100));
+}
+
 TEST(Counting, ConstantsAreFoldedAndDeadNodesDropped) {
   EXPECT_EQ(work_of(R"(
     input x: f32[8]

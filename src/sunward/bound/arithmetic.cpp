@@ -267,13 +267,13 @@ std::optional<NodeCount> ArithmeticCounter::count_contraction(const Node& node) 
 
 NodeCount ArithmeticCounter::count(const Node& node) {
   if (roles_->is_constant(node.output)) return NodeCount();
+  const Predicate domain = masks_.add(node);
   if (auto contraction = count_contraction(node)) {
     is_accumulator_[node.output] = true;
     return std::move(*contraction);
   }
 
   Arithmetic total;
-  const Predicate domain = node.reduce() != nullptr ? node.reduce()->domain : Predicate();
   const LivePoints points(node.all_axes(), domain, *counter_);
   Predicate chosen = domain;
   const bool is_masked = node.body->kind == Kind::select &&

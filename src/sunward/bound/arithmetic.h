@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sunward/bound/demand.h"
+#include "sunward/bound/masks.h"
 #include "sunward/bound/points.h"
 #include "sunward/bound/roles.h"
 
@@ -42,7 +43,10 @@ struct NodeCount {
 class ArithmeticCounter {
  public:
   ArithmeticCounter(const Roles& roles, PointCounter& counter)
-      : roles_(&roles), counter_(&counter), is_accumulator_(roles.graph().tensors.size()) {}
+      : roles_(&roles),
+        counter_(&counter),
+        is_accumulator_(roles.graph().tensors.size()),
+        masks_(roles) {}
 
   NodeCount count(const Node& node);
 
@@ -64,6 +68,7 @@ class ArithmeticCounter {
   PointCounter* counter_;
   /// Whether a tensor is a contraction's result, at most scaled and shifted.
   std::vector<bool> is_accumulator_;
+  Masks masks_;
 };
 
 }  // namespace sunward::bound
