@@ -54,6 +54,15 @@ TEST_F(HostMachine, KeepsTheBestEverSeen) {
   EXPECT_LT(best.memories.at(1).bytes_per_second, 1e18);
 }
 
+TEST_F(HostMachine, LooksAgainAfterADay) {
+  const Path file = host_machine_file(1);
+  write_file(file,
+             machine_text({"", "", 1, {{"core", 1, {{DType::f32, 7, 1}}}}, {{"L1", 1, 1, 7}}}));
+  EXPECT_EQ(host_machine(1).memories.at(0).bytes_per_second, 7);
+  std::filesystem::last_write_time(file, std::chrono::file_clock::now() - std::chrono::hours(25));
+  EXPECT_GT(host_machine(1).memories.at(0).bytes_per_second, 7);
+}
+
 TEST(Probe, CountsItsWork) {
   const Array buffer(DType::u8, {kSweepUnit});
   EXPECT_EQ(run_sweep(Writes::none, buffer.bytes(), 3), 3 * kSweepUnit);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <chrono>
 #include <optional>
 
 #include "sunward/base/error.h"
@@ -29,6 +30,12 @@ Machine store_best(Machine machine, int threads) {
   if (const auto earlier = stored_machine(threads)) machine = best_of(std::move(machine), *earlier);
   write_file(host_machine_file(threads), machine_text(machine));
   return machine;
+}
+
+/// A virtual machine's bandwidth changes with its host and its neighbours.
+bool is_recent(const Path& file) {
+  const auto age = std::chrono::file_clock::now() - std::filesystem::last_write_time(file);
+  return age < std::chrono::days(1);
 }
 
 void raise_to(double& rate, double seen) { rate = std::max(rate, seen); }
@@ -59,7 +66,8 @@ void raise_to(std::vector<Part>& parts, const std::vector<Part>& earlier) {
 }  // namespace
 
 Machine host_machine(int threads) {
-  if (auto stored = stored_machine(threads)) return *std::move(stored);
+  std::optional<Machine> stored = stored_machine(threads);
+  if (stored && is_recent(host_machine_file(threads))) return *std::move(stored);
   return store_best(measure_ceilings(threads), threads);
 }
 

@@ -5,8 +5,8 @@
 
 namespace sunward {
 
-/// This computer's ceilings for `threads` threads: the stored ones, or those of a first quick
-/// probe, which it stores.
+/// This computer's ceilings for `threads` threads: the stored ones, which a quick probe makes or,
+/// if they are a day old, raises.
 Machine host_machine(int threads);
 
 /// Probes for about `seconds`, and stores and gives the best figures ever seen.
