@@ -205,3 +205,13 @@ def test_onnx_conventions():
             node("Softmax", np.zeros((1, 2, 5), "f"), axis=1, opset=opset), share, 1e-6
         )
     assert node("Div", np.int32([5, -(2**31)]), np.int32([0, -1])).tolist() == [0, -(2**31)]
+
+
+def test_a_kernel_past_the_tile_languages_limits_is_only_unproved():
+    def model(*parts):
+        return torch.stack(parts)
+
+    parts = [torch.randn(2, 8) for _ in range(100)]
+    fast = sunward.optimize(model, *parts, budget=0)
+    assert torch.equal(fast(*parts), model(*parts))
+    assert "unknown" in [kernel["verdict"] for kernel in fast.report["kernels"]]

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "sunward/base/error.h"
 #include "sunward/base/parallel.h"
 #include "sunward/check/derive.h"
 #include "sunward/machine/topology.h"
@@ -20,13 +21,29 @@ constexpr double kSecondsWhenLate = 1;
 /// A replay at full size seldom ends, and the judge has run these kernels already.
 constexpr double kSecondsForReplay = 1;
 
-std::shared_ptr<const CompiledKernel> annotated(const Problem& problem, const BuiltKernel& built) {
+using Code = std::shared_ptr<const CompiledKernel>;
+
+Code annotated(const Problem& problem, const BuiltKernel& built) {
   ScheduledKernel scheduled = build_kernel(problem, built.schedule);
   scheduled.kernel.invariants = check::derive_invariants(problem, scheduled);
   scheduled.kernel.schedule = built.schedule.knobs;
   auto code = std::make_shared<CompiledKernel>(*built.code);
   code->tile_text = tile::print_kernel(scheduled.kernel);
   return code;
+}
+
+/// Goes through the text, so that a line is a line of the artifact's file.
+std::pair<Code, check::CheckResult> prove(const Problem& problem, const BuiltKernel& built,
+                                          double seconds) {
+  const Code code = annotated(problem, built);
+  tile::Kernel kernel;
+  try {
+    kernel = tile::parse_kernel(code->tile_text);
+  } catch (const InputError& error) {
+    // Past a limit of the language, as one that stacks hundreds of tensors is.
+    return {built.code, {.reason = error.what()}};
+  }
+  return {code, check::check_kernel(kernel, seconds, kSecondsForReplay)};
 }
 
 }  // namespace
@@ -43,13 +60,11 @@ std::vector<std::optional<check::CheckResult>> prove_build(const Compiler& compi
     const size_t first = kinds[kind][0];
     const BuiltKernel& built = build[first];
     if (built.code->source.library) return;
-    const auto code = built.edit ? built.code : annotated(compiler.problem(first), built);
+    Code code = built.code;
     std::optional<check::CheckResult> result = built.edit;
-    // Through the text, so that a line is a line of the artifact's file.
+    const double seconds = now() - start < kSecondsForAll ? kSecondsForEach : kSecondsWhenLate;
     if (!result && !is_stopped)
-      result = check::check_kernel(
-          tile::parse_kernel(code->tile_text),
-          now() - start < kSecondsForAll ? kSecondsForEach : kSecondsWhenLate, kSecondsForReplay);
+      std::tie(code, result) = prove(compiler.problem(first), built, seconds);
     for (const size_t step : kinds[kind]) {
       build[step].code = code;
       results[step] = result;
