@@ -74,8 +74,8 @@ class Surveyor {
             compiler_.results(defaults_, compiler_.assemble(defaults_), workload_.reference))),
         venue_(find_venues(setup, 1e12, /*has_model=*/true).first),
         judge_(workload_, meanings_, venue_) {
-    const BuiltBounds bounds(workload_, {}, meanings_,
-                             setup.machine ? *setup.machine : host_machine(1), CacheState::warm);
+    const BuiltBounds bounds(workload_, {}, plan_, setup.machine ? *setup.machine : host_machine(1),
+                             CacheState::warm);
     const std::vector<double> seconds = median_by_step(race(defaults_, 11).incumbent);
     total_ = std::accumulate(seconds.begin(), seconds.end(), 0.0);
     for (const Kind& kind : kinds_of(compiler_, defaults_, seconds, bounds, setup, venue_.timing)) {

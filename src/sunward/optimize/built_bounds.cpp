@@ -5,6 +5,7 @@
 #include "sunward/bound/resources.h"
 #include "sunward/graph/passes.h"
 #include "sunward/profile/habits.h"
+#include "sunward/rewrite/passes.h"
 
 namespace sunward {
 namespace {
@@ -36,24 +37,38 @@ Demand with_fewer_flops(Demand demand, int64_t saved) {
   return demand;
 }
 
+/// A step does the work behind all its stages, though it may leave none of them in memory.
+std::vector<StepMeaning> work_of_steps(const Graph& reference, const Plan& plan) {
+  std::vector<std::vector<StepResult>> stages(plan.groups.size());
+  for (size_t step = 0; step < stages.size(); ++step) {
+    for (const Stage& stage : plan.groups[step].stages) {
+      if (stage.node.output < std::ssize(reference.tensors))
+        stages[step].push_back({stage.node.output});
+    }
+  }
+  return trace_steps(reference, stages);
+}
+
 }  // namespace
 
-BuiltBounds::BuiltBounds(const Workload& workload, Substitution sizes,
-                         std::vector<StepMeaning> steps, Machine machine, CacheState cache)
+BuiltBounds::BuiltBounds(const Workload& workload, Substitution sizes, const Plan& plan,
+                         Machine machine, CacheState cache)
     : counted_(workload.reference),
       sizes_(std::move(sizes)),
-      steps_(std::move(steps)),
+      steps_(work_of_steps(workload.reference, plan)),
       machine_(std::move(machine)),
       cache_(cache),
       model_(workload.reference, machine_, cache),
       whole_(model_.whole()),
-      counted_whole_(whole_) {}
+      counted_whole_(whole_) {
+  if (plan.has_less_work) recount(plan);
+}
 
 void BuiltBounds::recount(const Plan& plan) {
   std::map<std::string, int64_t> named;
   for (const SizeSymbol& symbol : plan.graph.symbols)
     named[symbol.name] = sizes_.at(symbol.variable).value();
-  counted_ = specialize(plan.graph, named);
+  counted_ = without_unread_products(specialize(plan.graph, named));
   model_ = BoundModel(counted_, machine_, cache_);
   counted_whole_ = model_.whole();
   for (size_t step = 0; step < steps_.size(); ++step) {

@@ -12,11 +12,8 @@ namespace sunward {
 /// Bounds for the algorithms that a build uses, which may multiply less than the model as written.
 class BuiltBounds {
  public:
-  BuiltBounds(const Workload& workload, Substitution sizes, std::vector<StepMeaning> steps,
-              Machine machine, CacheState cache);
-
-  /// From now on counts the plan's own nodes, instead of those that its steps stand for.
-  void recount(const Plan& plan);
+  BuiltBounds(const Workload& workload, Substitution sizes, const Plan& plan, Machine machine,
+              CacheState cache);
 
   /// Of the model as written.
   const Bound& direct() const { return whole_; }
@@ -29,6 +26,8 @@ class BuiltBounds {
   profile::ArtifactWork work(const Build& build) const;
 
  private:
+  /// Counts the plan's own nodes, instead of those that its steps stand for.
+  void recount(const Plan& plan);
   int64_t saved_flops(const Build& build, size_t step) const;
   double seconds(const Build& build, const Bound& whole) const;
 

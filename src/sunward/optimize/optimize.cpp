@@ -78,10 +78,9 @@ class Optimization {
     build_ = compiler_.initial(options_.should_stop);
     const Build edited = with_edits(compiler_, build_, edits);
     // Without the target's ceilings, any machine serves to count the work.
-    bounds_.emplace(workload_, values_of(graph_.symbols, workload_.sizes), steps_of(workload_),
+    bounds_.emplace(workload_, values_of(graph_.symbols, workload_.sizes), plan_,
                     setup_.machine ? *setup_.machine : host_machine(default_threads()),
                     result_.target == Target::cuda ? CacheState::cold : CacheState::warm);
-    if (plan_.has_less_work) bounds_->recount(plan_);
     venues_ = find_venues(setup_, bounds_->flops(), std::ranges::all_of(build_, [](auto& kernel) {
                             return bool(kernel.code->model);
                           }));
@@ -111,7 +110,7 @@ class Optimization {
   /// What it does in another way than the model, if a failed check may be down to that.
   std::optional<std::string_view> suspect() const {
     if (has_edits_ || !(has_winograd() || plan_.has_less_work)) return std::nullopt;
-    return has_winograd() ? "Winograd convolution" : "moved sums or Strassen's algorithm";
+    return has_winograd() ? "Winograd convolution" : "the rewrites that do less work";
   }
 
  private:

@@ -27,7 +27,7 @@ struct OptimizeOptions {
   int threads = 0;             ///< 0 for one on each usable core.
   std::string cpu = "native";  ///< See find_isa. For RVV, the name of a core.
   std::string prefix = "model";
-  /// Keeps to the model's own multiplications: no Winograd, no Strassen and no moved sums.
+  /// Keeps to the model's own multiplications, without the rewrites that do less.
   bool direct = false;
   /// Real inputs by name, to verify and time with. The others are made up.
   std::map<std::string, Array> inputs;

@@ -142,10 +142,13 @@ class Fuser {
     if (!multiplies_rows(first, contraction)) return std::nullopt;
     Group group{Family::attention, {first}};
     grow(group);
-    const bool normalises = std::ranges::any_of(group.stages, [&](const Stage& stage) {
-      return stage.node.reduce() != nullptr && !find_contraction(graph_, stage.node);
-    });
-    return normalises ? std::optional(group) : std::nullopt;
+    const auto normalises_or_masks = [&](const Stage& stage) {
+      const auto product = find_contraction(graph_, stage.node);
+      return product ? !product->broadcast->guard.always() : stage.node.reduce() != nullptr;
+    };
+    const bool gains =
+        std::any_of(group.stages.begin() + 1, group.stages.end(), normalises_or_masks);
+    return gains ? std::optional(group) : std::nullopt;
   }
 
   /// Follows the readers up to the next product, which must be the only one to see their results.

@@ -43,6 +43,17 @@ Graph unmask_products(Graph graph);
 /// two sums, no other reader of those, and half the work saved. Gives nothing if no sum moves.
 std::optional<Graph> move_sums(Graph graph);
 
+/// Finds constant masks whose matrices are a triangle, a band or a diagonal, and the terms that
+/// they turn into zeros, through a softmax too. Gives nothing if they leave every product whole.
+///
+///     sum(k) w[i, k] * v[k, j]  ->  sum(k) (w[i, k] where the band holds) * v[k, j]
+///     sum(k) diagonal[i, k] * b[k, j]  ->  diagonal[i, i] * b[i, j]
+std::optional<Graph> skip_masked_work(Graph graph);
+
+/// y = sum(a * b); z = select(test(c), f(y), d)  ->  y = sum(a * b where c), which is how a bound
+/// must count a plan. It undoes unmask_products.
+Graph without_unread_products(Graph graph);
+
 /// One level of Strassen's algorithm: seven products of half the size for eight. It needs two f32
 /// matrices, neither constant, whose sides are even and at least `smallest`. Gives nothing if the
 /// graph has no such product.

@@ -22,10 +22,10 @@ Graph folded(Graph graph, int threads) {
 std::optional<Graph> with_less_work(const Graph& graph, int threads) {
   // Below this, the additions and their traffic cost what the eighth product would.
   constexpr int64_t kSmallestForStrassen = 4096;
-  std::optional<Graph> moved = move_sums(graph);
-  if (moved) moved = folded(*std::move(moved), threads);
-  std::optional<Graph> halved = use_strassen(moved.value_or(graph), kSmallestForStrassen);
-  return halved ? halved : moved;
+  std::optional<Graph> less = skip_masked_work(graph);
+  if (auto moved = move_sums(less.value_or(graph))) less = folded(*std::move(moved), threads);
+  std::optional<Graph> halved = use_strassen(less.value_or(graph), kSmallestForStrassen);
+  return halved ? halved : less;
 }
 
 Plan protected_plan(Plan plan) {
