@@ -295,7 +295,7 @@ class Deriver {
     int64_t reach = 0;
     for (const WinogradLine& line : shape.lines) {
       if (winograd_image()->indices[dim].uses(node.axes[line.dim].name))
-        reach += line.outputs(4) - 1;
+        reach += line.outputs(WinogradLine::kLargestSide) - 1;
     }
     return {Assertion::Kind::within, "", "", hull.begin - reach, hull.end + reach};
   }

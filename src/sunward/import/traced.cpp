@@ -29,7 +29,7 @@ OperatorTable table_of(const std::vector<OperatorRows>& families) {
   return table;
 }
 
-const OperatorTable& operators_of(const std::string& dialect) {
+const OperatorTable& operators_of(const Json& dialect) {
   static const OperatorTable aten =
       table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
                 aten_reduction_operators(), aten_view_operators(), aten_window_operators()});

@@ -15,12 +15,6 @@ constexpr double kLayersOfRounding = 10;
 /// And a sensitive model enlarges that as it enlarges a change of its inputs.
 constexpr double kSensitivityMargin = 16;
 
-struct Difference {
-  double largest = 0;   ///< Infinite if a NaN or an infinity is on one side only.
-  int64_t unequal = 0;  ///< Elements.
-  double scale = 0;     ///< The largest finite value that was expected.
-};
-
 template <class Read>
 Difference difference_by(const Array& got, const Array& expected, const Read& read) {
   Difference found;
@@ -35,14 +29,6 @@ Difference difference_by(const Array& got, const Array& expected, const Read& re
   return found;
 }
 
-Difference difference_of(const Array& got, const Array& expected) {
-  if (got.type() != DType::f32) return difference_by(got, expected, std::mem_fn(&Array::real_at));
-  // Outputs can have billions of elements.
-  return difference_by(got, expected, [](const Array& array, int64_t i) {
-    return reinterpret_cast<const float*>(array.data())[i];
-  });
-}
-
 /// The coarsest type of float that the model takes or gives sets its precision.
 double tolerance_for(const Example& example, DType output, double least) {
   double tolerance = std::max(tolerance_of(output), least);
@@ -52,6 +38,14 @@ double tolerance_for(const Example& example, DType output, double least) {
 }
 
 }  // namespace
+
+Difference difference_of(const Array& got, const Array& expected) {
+  if (got.type() != DType::f32) return difference_by(got, expected, std::mem_fn(&Array::real_at));
+  // Outputs can have billions of elements.
+  return difference_by(got, expected, [](const Array& array, int64_t i) {
+    return reinterpret_cast<const float*>(array.data())[i];
+  });
+}
 
 double compare_with_example(ArtifactCalls& calls, const Manifest& manifest, const Example& example,
                             double tolerance) {

@@ -1,9 +1,9 @@
 #include "sunward/optimize/narrowed.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
+#include "sunward/judge/compare_example.h"
 #include "sunward/judge/workload.h"
 #include "sunward/machine/topology.h"
 #include "sunward/rewrite/passes.h"
@@ -13,15 +13,8 @@ namespace sunward {
 namespace {
 
 double largest_change(const Array& before, const Array& after) {
-  double largest = 0;
-  double change = 0;
-  for (int64_t i = 0; i < before.size(); ++i) {
-    if (!std::isfinite(before.real_at(i))) continue;
-    const double difference = std::abs(after.real_at(i) - before.real_at(i));
-    largest = std::max(largest, std::abs(before.real_at(i)));
-    change = std::max(change, std::isnan(difference) ? HUGE_VAL : difference);
-  }
-  return largest > 0 ? change / largest : change;
+  const Difference change = difference_of(after, before);
+  return change.scale > 0 ? change.largest / change.scale : change.largest;
 }
 
 std::vector<Array> inputs_for(const Graph& graph, const OptimizeOptions& options) {

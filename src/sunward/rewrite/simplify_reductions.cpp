@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/add_node.h"
 #include "sunward/rewrite/passes.h"
 
 namespace sunward {
@@ -13,10 +14,8 @@ constexpr int64_t kLongestSum = 16384;
 constexpr int64_t kPartialSum = 2048;
 
 /// Appends `node` to the graph with a new output, and reads that at the node's own axes.
-Expr add_helper(Graph& graph, Node node, DType type) {
-  node.output = graph.add_tensor({"", type, extents_of(node.axes)});
-  graph.nodes.push_back(node);
-  return graph.at(node.output, indices_of(node.axes));
+Expr add_helper(Graph& graph, const Node& node) {
+  return graph.at(add_node(graph, node), indices_of(node.axes));
 }
 
 /// argmax(x)  ->  min(r where x[r] is max(x) or NaN)
@@ -25,7 +24,7 @@ Node find_position_by_value(Graph& graph, Node node) {
   Node extreme = node;
   std::get<Reduce>(extreme.kind).reducer =
       reduce.reducer == Reducer::argmax ? Reducer::max : Reducer::min;
-  const Expr best = add_helper(graph, extreme, node.body.type());
+  const Expr best = add_helper(graph, extreme);
   const Expr is_nan = apply(Op::bit_not, apply(Op::equal, node.body, node.body));
   const Axis& axis = reduce.axes.at(0);
   // Positions as wide as the values share their vectors, and f32 holds them exactly.
@@ -37,7 +36,7 @@ Node find_position_by_value(Graph& graph, Node node) {
                      position(axis.index()), position(axis.extent));
   reduce.reducer = Reducer::min;
   if (!is_narrow) return node;
-  const Expr first = add_helper(graph, node, DType::f32);
+  const Expr first = add_helper(graph, node);
   return {node.output, node.axes, cast(first, DType::i64), Map{}, node.layers};
 }
 
@@ -68,7 +67,7 @@ Node reduce_in_two_levels(Graph& graph, Node node, int64_t terms = kPartialSum) 
   reduce.axes[0] = within;
   reduce.domain = reduce.domain & Predicate::below(position, extent);
   partial.axes.insert(partial.axes.end(), outer.begin(), outer.end());
-  node.body = add_helper(graph, partial, node.body.type());
+  node.body = add_helper(graph, partial);
   node.kind = Reduce{reduce.reducer, outer, {}};
   return node;
 }
@@ -160,7 +159,7 @@ Node split_product(Graph& graph, const Node& node, int64_t depth) {
     return node;
   }
   if (wide.body.type() == node.body.type()) return total;
-  const Expr sum = add_helper(graph, total, wide.body.type());
+  const Expr sum = add_helper(graph, total);
   return {node.output, node.axes, cast(sum, node.body.type()), Map{}, node.layers};
 }
 

@@ -43,8 +43,9 @@ std::array<WinogradLine, 2> best_lines(const Node& node, const Expr& image) {
     if (taps > 1 && taps <= kMostTaps && slides_by_one(node, image, dim))
       lines.push_back({dim, taps});
   }
-  std::ranges::stable_sort(lines, std::greater{},
-                           [](const WinogradLine& line) { return line.taps * line.outputs(4); });
+  std::ranges::stable_sort(lines, std::greater{}, [](const WinogradLine& line) {
+    return line.taps * line.outputs(WinogradLine::kLargestSide);
+  });
   lines.resize(2);
   std::ranges::sort(lines, {}, &WinogradLine::dim);
   return {lines[0], lines[1]};

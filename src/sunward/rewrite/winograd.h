@@ -11,6 +11,8 @@ namespace sunward {
 /// `span` inputs into `outputs` with `span` multiplies, instead of `taps` for each output. `side`
 /// is 2 or 4: the outputs that it would have with three taps.
 struct WinogradLine {
+  static constexpr int64_t kLargestSide = 4;
+
   size_t dim = 0;
   int64_t taps = 1;  ///< With one, nothing is transformed.
 

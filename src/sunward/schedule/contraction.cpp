@@ -358,8 +358,9 @@ Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape sh
   // By rows, a task's rows meet every panel in turn, and should stay in cache while they do.
   const int64_t cached_rows =
       hardware.l2_bytes / 16 / std::max<int64_t>(sizes.input_elements / sizes.rows, 1);
-  const int64_t most_rows =
-      by_columns || !sizes.packed ? kMostTaskRows : std::clamp<int64_t>(cached_rows, 48, 256);
+  const int64_t most_rows = by_columns || !sizes.packed
+                                ? kMostTaskRows
+                                : std::clamp<int64_t>(cached_rows, 48, kMostTaskRows);
   const int64_t row_tasks =
       std::max(ceil_div(sizes.rows, most_rows), by_columns ? ceil_div(tasks, 2 * panels) : tasks);
   int64_t task_tiles = ceil_div(tiles, row_tasks);
@@ -383,7 +384,6 @@ Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape sh
                            ? std::max<int64_t>(panels / (4 * tasks), 1)
                            : ceil_div(panels, panel_tasks)},
        {"by_columns", by_columns ? 1 : 0},
-
        {"prefetch", sizes.packed && cold && task_tiles > 1 && !hardware.scalable ? 1 : 0}}};
 }
 

@@ -70,7 +70,7 @@ class AxisCut {
   /// The points that the first copy takes, which has the most.
   int64_t largest_share(int64_t extent, int level = 0) const {
     if (level == depth_) return extent;
-    const auto [tile, ways, loop] = cuts_[level];
+    const auto [tile, ways, loop] = cuts_.at(level);
     const int64_t rest = std::min(extent % (tile * ways), tile);
     return (extent / (tile * ways) * largest_share(tile, level + 1)) +
            (rest > 0 ? largest_share(rest, level + 1) : 0);

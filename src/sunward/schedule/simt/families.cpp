@@ -1,5 +1,6 @@
 #include "sunward/schedule/simt/families.h"
 
+#include "sunward/base/error.h"
 #include "sunward/rewrite/access.h"
 
 namespace sunward::simt {
@@ -28,9 +29,11 @@ FamilySchedules schedules_of(const Problem& problem) {
       return is_thin(problem) ? rows::schedules() : contraction::schedules();
     case Family::row: return rows::schedules();
     case Family::attention: return attention::schedules();
-    case Family::ordered: break;
+    case Family::ordered: return ordered::schedules();
+    case Family::planar:
+    case Family::chain: break;
   }
-  return ordered::schedules();
+  throw Error("a device has no schedule for the {} family", name_of(problem.group.family));
 }
 
 }  // namespace sunward::simt

@@ -17,6 +17,8 @@ class OperationPrinter {
   OperationPrinter(const tile::Kernel& kernel, int64_t lanes, CodeWriter& code)
       : kernel_(kernel), lanes_(lanes), code_(code) {}
 
+  bool has_vectors() const { return lanes_ > 1; }
+
   void print(const tile::Operation& operation);
   void print(const tile::Prefetch& hint);
   /// Computes a part of a vector map's value early, for `print` to find.

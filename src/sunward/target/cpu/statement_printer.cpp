@@ -67,7 +67,8 @@ void StatementPrinter::print(const tile::Collective& /*collective*/) {
 
 void StatementPrinter::print(const tile::Block& block) {
   for (auto next = block.begin(); next != block.end();) {
-    const auto end = next + (has_vectors_ ? std::max<int64_t>(overlap({next, block.end()}), 1) : 1);
+    const auto end =
+        next + (operations_.has_vectors() ? std::max<int64_t>(overlap({next, block.end()}), 1) : 1);
     for (; next != end; ++next) std::visit([this](const auto& own) { print(own); }, *next);
   }
 }

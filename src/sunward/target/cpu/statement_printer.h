@@ -13,7 +13,7 @@ void declare_size(CodeWriter& code, const std::string& name, size_t position);
 class StatementPrinter {
  public:
   StatementPrinter(const tile::Kernel& kernel, int64_t lanes)
-      : kernel_(kernel), operations_(kernel, lanes, code_), has_vectors_(lanes > 1) {}
+      : kernel_(kernel), operations_(kernel, lanes, code_) {}
   virtual ~StatementPrinter() = default;
 
   std::string print_body();
@@ -38,8 +38,6 @@ class StatementPrinter {
   /// Computes the slow steps of the first few maps side by side, and says how many maps that took.
   int64_t overlap(std::span<const tile::Statement> statements);
   void print_block(const std::string& header, const std::string& variable, const tile::Block& body);
-
-  bool has_vectors_;
 };
 
 }  // namespace sunward::cpu
