@@ -52,6 +52,7 @@ TEST(LargeTensors, GoThroughAChainThatIsProved) {
        }});
   OptimizeOptions options = options_for(graph, inputs, "native");
   options.threads = 2;
+  options.is_proved = true;
   const TemporaryFolder folder;
   const OptimizeResult result = optimize(graph, options, folder.path());
   ASSERT_EQ(result.kernels.size(), 1);
@@ -83,9 +84,10 @@ TEST(LargeTensors, HaveTheirNextRowsFetchedInMapsAndInReductions) {
                             return {ops::softmax(m, m.in({2051, 1029}), {1}),
                                     ops::reduce_over(m, m.in({2053, 1027}), Reducer::max, {{1}})};
                           }});
+  OptimizeOptions options = options_for(graph, inputs, "native");
+  options.is_proved = true;
   const TemporaryFolder folder;
-  const OptimizeResult result =
-      optimize(graph, options_for(graph, inputs, "native"), folder.path());
+  const OptimizeResult result = optimize(graph, options, folder.path());
   ASSERT_EQ(result.kernels.size(), 2);
   for (const KernelReport& kernel : result.kernels) {
     EXPECT_THAT(read_file(folder.path() / "kernels" / (kernel.file + ".cpp")),

@@ -4,6 +4,7 @@
 
 #include "sunward/optimize/optimize.h"
 #include "sunward/runtime/model.h"
+#include "support/expect_close.h"
 
 namespace sunward {
 
@@ -13,10 +14,11 @@ inline void use_temporary_home() {
   setenv("SUNWARD_HOME", home.path().c_str(), /*overwrite=*/0);
 }
 
+/// The checker has tests of its own, so only whole sweeps wait for it here.
 inline OptimizeOptions options_for(const Graph& graph, const std::vector<Array>& inputs,
                                    std::string_view cpu) {
   use_temporary_home();
-  OptimizeOptions options{.budget = 0, .cpu = std::string(cpu)};
+  OptimizeOptions options{.budget = 0, .cpu = std::string(cpu), .is_proved = whole_sweeps()};
   for (size_t i = 0; i < inputs.size(); ++i)
     options.inputs[graph.tensor(graph.inputs[i]).name] = inputs[i];
   return options;

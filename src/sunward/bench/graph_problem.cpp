@@ -25,7 +25,8 @@ OptimizeOptions optimize_options(const GraphModel& model, const Options& options
           .should_stop = options.should_stop,
           .target = target,
           .tf32 = target == Target::cuda && options.precision != Precision::own,
-          .is_timed = false};
+          .is_timed = false,
+          .is_proved = false};
 }
 
 class GraphProblem final : public Problem {

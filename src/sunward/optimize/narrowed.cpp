@@ -37,6 +37,7 @@ OptimizeResult optimize_narrowed(const Graph& graph, OptimizeOptions options, co
   OptimizeOptions plain = options;
   plain.budget = 0;
   plain.is_timed = false;
+  plain.is_proved = false;
   plain.kernels.clear();
   plain.llm = {};
   const TemporaryFolder original;

@@ -278,8 +278,7 @@ class Optimization {
   }
 
   void finish(const Judge& judge, const Judge::Verified& verified) {
-    say("proving the kernels' data flow");
-    const auto proofs = prove_build(compiler_, build_, options_.should_stop);
+    const auto proofs = prove();
     const Program program = compiler_.assemble(build_);
     const TemporaryFolder build;
     result_.verified = venues_.runs;
@@ -307,6 +306,12 @@ class Optimization {
     result_.limit = bounds_->direct().limit;
     if (last.live_flops)
       result_.live_bound_seconds = bounds_->seconds_at_rate(build_, *last.live_flops);
+  }
+
+  std::vector<std::optional<check::CheckResult>> prove() {
+    if (!options_.is_proved) return std::vector<std::optional<check::CheckResult>>(build_.size());
+    say("proving the kernels' data flow");
+    return prove_build(compiler_, build_, options_.should_stop);
   }
 
   void report_proofs(const std::vector<std::optional<check::CheckResult>>& proofs) {

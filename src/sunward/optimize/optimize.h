@@ -55,6 +55,8 @@ struct OptimizeOptions {
   llm::Settings llm;
   /// bf16 or i8: what the weights of matrix products are rounded to. This changes the results.
   std::optional<DType> precision;
+  /// If not, kernels get no verdict on their data flow: for a build that is not kept.
+  bool is_proved = true;
 };
 
 struct LlmReport {
