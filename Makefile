@@ -22,7 +22,7 @@ BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev p
   bubblewrap libcli11-dev libcsv-dev libfmt-dev libhwloc-dev libprotobuf-dev libseccomp-dev \
   libtomlplusplus-dev libxxhash-dev libcurl4-openssl-dev libsqlite3-dev libsqlitecpp-dev libz3-dev libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
 TEST_PACKAGES = libgmock-dev libgtest-dev qemu-user g++-$(OTHER_ARCHITECTURE)-linux-gnu \
-  ocl-icd-libopencl1 pocl-opencl-icd oclgrind \
+  ocl-icd-libopencl1 pocl-opencl-icd \
   g++-riscv64-linux-gnu clang-$(LLVM) lld-$(LLVM) llvm-$(LLVM) $(ON_DEBIAN)
 # Ubuntu has neither under that name, and their tests skip without them.
 ON_DEBIAN = $(if $(shell grep -x ID=debian /etc/os-release),chromium linux-perf)
@@ -95,8 +95,10 @@ clean:
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
 
+# Debian 13 has no Oclgrind, whose tests skip without it.
 test-packages:
 	@scripts/install-packages $(TEST_PACKAGES)
+	@scripts/install-packages $$(apt-cache pkgnames oclgrind 2>/dev/null | grep -x oclgrind)
 
 # An environment that was left half made has no pip.
 $(BIN)/pip: | build-packages

@@ -64,6 +64,7 @@ TEST_P(OpenCl, KeepsToTheLimitsOfASmallGpu) {
 
 // To the schedules, Oclgrind is a GPU.
 TEST_P(Oclgrind, FindsNoRaceOrStrayAccess) {
+  if (!find_program("oclgrind")) GTEST_SKIP() << "oclgrind is not on PATH";
   EXPECT_EQ(failure_of([&] { judge_under_oclgrind(graph, inputs); }), std::nullopt);
 }
 

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "devices/devices.h"
+#include "sunward/base/process.h"
 #include "support/cases.h"
 
 namespace sunward {
@@ -27,11 +28,13 @@ cases::Instance product() {
 }
 
 TEST(OclgrindItself, ObjectsToAMissingBarrier) {
+  if (!find_program("oclgrind")) GTEST_SKIP() << "oclgrind is not on PATH";
   const auto [graph, inputs] = product();
   EXPECT_THROW(judge_under_oclgrind(graph, inputs, without(Kind::barrier)), VerificationError);
 }
 
 TEST(OclgrindItself, ObjectsToARaceThatLeavesResultsRight) {
+  if (!find_program("oclgrind")) GTEST_SKIP() << "oclgrind is not on PATH";
   const auto [graph, inputs] = product();
   const auto add_race = [](tile::Kernel& kernel) {
     const auto shared =

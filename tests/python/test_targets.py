@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 
@@ -58,6 +59,8 @@ def test_an_opencl_artifact_serves_its_range(on_opencl, tokens):
 def test_run_names_the_device_and_does_not_call_an_emulators_time_measured(on_opencl):
     report = sunward_json("run", on_opencl.folder)
     assert (report["timing"], report["device"]) == ("measured", on_opencl.report["device"])
+    if not shutil.which("oclgrind"):
+        pytest.skip("oclgrind is not on PATH")
     emulated = json.loads(output_of("oclgrind", PROGRAM, "run", on_opencl.folder, "--json"))
     assert emulated["timing"] == "emulated"
 
