@@ -51,6 +51,17 @@ def prompted(model: Any) -> dict[str, Any]:
     return {"input_ids": tokens[:, -1:].contiguous(), "past_key_values": cache}
 
 
+class Logits(torch.nn.Module):
+    """Without the cache among its outputs, which would be a copy."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, **arguments: Any) -> Any:
+        return self.model(**arguments).logits
+
+
 def on_arrays(fast: sunward.Model) -> Callable[[], Any]:
     """A step of the saved artifact, which takes plain arrays and no cache object apart."""
     with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +73,7 @@ def on_arrays(fast: sunward.Model) -> Callable[[], Any]:
 
 def race(model: Any, precision: str, budget: float, filler: Any) -> dict[str, Any]:
     arguments = prompted(model)
-    fast = sunward.optimize(model, **arguments, budget=budget, precision=precision)
+    fast = sunward.optimize(Logits(model), **arguments, budget=budget, precision=precision)
     assert fast.report is not None
     calls = {
         "artifact": on_arrays(fast),

@@ -114,6 +114,17 @@ def test_a_decoder_fills_its_cache_in_place_for_any_length():
         fast(ids, torch.arange(12), ours)
 
 
+def test_a_cache_that_is_also_returned_is_copied_only_for_that():
+    def model(cache, position, row):
+        return cache.index_copy_(0, position, row)
+
+    ours, theirs = torch.zeros(9, 4), torch.zeros(9, 4)
+    step = torch.tensor([3]), torch.randn(1, 4)
+    fast = sunward.optimize(model, ours, *step, budget=0)
+    assert_close([fast(ours, *step), ours], [model(theirs, *step), theirs])
+    assert [kernel["family"] for kernel in fast.report["kernels"]] == ["ordered", "map"]
+
+
 def test_one_artifact_serves_a_range_of_batches_and_lengths():
     model = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).eval()
     fast = sunward.optimize(

@@ -203,9 +203,20 @@ class ListImporter {
     return known_.simplified(ops::cast_to(builder_, id, wanted.type));
   }
 
+  /// A state that the model also returns keeps the original, so that it can be written in place.
+  bool is_copy_of_state(const Json& output) const {
+    return !output.contains("updates") &&
+           std::ranges::any_of(json_.at("outputs"), [&](const Json& other) {
+             return other.contains("updates") && other.at("value") == output.at("value");
+           });
+  }
+
   void add_output(const Json& output) {
-    const TensorId id = values_.at(output.at("value"));
-    if (!builder_.is_fresh_result(id)) builder_.begin_layer(output.at("name"), "output");
+    TensorId id = values_.at(output.at("value"));
+    if (!builder_.is_fresh_result(id) || is_copy_of_state(output)) {
+      builder_.begin_layer(output.at("name"), "output");
+      id = builder_.map(builder_.shape(id), [&](const Indices& at) { return builder_.at(id, at); });
+    }
     builder_.output(id, output.at("name"));
     if (output.contains("updates")) builder_.update_in_place(output["updates"]);
   }
