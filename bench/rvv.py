@@ -66,7 +66,8 @@ def trace_library_function(name: str, folder: Path) -> str:
         f"int main() {{ for (auto& own : x) own = {name}(own); }}\n"
     )
     run(*CLANG, "-O1", "-static", "--ld-path=ld.lld-22", source, "-o", program)
-    run("qemu-riscv64", "-singlestep", "-d", "exec,nochain", "-D", log, program)
+    stepping = "QEMU_SINGLESTEP=1", "QEMU_ONE_INSN_PER_TB=1"  # QEMU 8.1 renamed it.
+    run("env", *stepping, "qemu-riscv64", "-d", "exec,nochain", "-D", log, program)
     listing = run("llvm-objdump-22", "-d", "--no-show-raw-insn", program)
     texts = {int(at, 16): text for at, text in re.findall(r"(?m)^ *(\w+):\s+([^#\n]+)", listing)}
     steps = re.findall(r"(?m)\[\w+/(\w+)/\S+\] *(\S*)$", log.read_text())

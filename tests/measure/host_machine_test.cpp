@@ -56,8 +56,8 @@ TEST_F(HostMachine, KeepsTheBestEverSeen) {
 
 TEST_F(HostMachine, LooksAgainAfterADay) {
   const Path file = host_machine_file(1);
-  write_file(file,
-             machine_text({"", "", 1, {{"core", 1, {{DType::f32, 7, 1}}}}, {{"L1", 1, 1, 7}}}));
+  write_file(file, machine_text(
+                       {"", "armv8-a", 1, {{"core", 1, {{DType::f32, 7, 1}}}}, {{"L1", 1, 1, 7}}}));
   EXPECT_EQ(host_machine(1).memories.at(0).bytes_per_second, 7);
   std::filesystem::last_write_time(file, std::chrono::file_clock::now() - std::chrono::hours(25));
   EXPECT_GT(host_machine(1).memories.at(0).bytes_per_second, 7);

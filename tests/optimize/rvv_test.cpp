@@ -160,9 +160,13 @@ TEST_P(RvvModel, CountsTheInstructionsThatQemuRuns) {
   const TemporaryFolder folder;
   const Path log = folder.path() / "log";
   std::vector<Array> outputs;
-  const CommandResult result = model.call(
-      {"-cpu", RiscvModel::core_with(256), "-singlestep", "-d", "exec,nochain", "-D", log},
-      {cases::Maker().random(DType::f32, {kRows, 24}, -1, 1)}, {kRows}, outputs);
+  // QEMU 8.1 renamed the option, and each version ignores the other's variable.
+  constexpr std::array kStepping{"QEMU_SINGLESTEP", "QEMU_ONE_INSN_PER_TB"};
+  for (const char* name : kStepping) setenv(name, "1", 1);
+  const CommandResult result =
+      model.call({"-cpu", RiscvModel::core_with(256), "-d", "exec,nochain", "-D", log},
+                 {cases::Maker().random(DType::f32, {kRows, 24}, -1, 1)}, {kRows}, outputs);
+  for (const char* name : kStepping) unsetenv(name);
   ASSERT_EQ(result.status, 0) << result.output;
   const std::string lines = read_file(log);
   for (const Step& step : program_.steps) {

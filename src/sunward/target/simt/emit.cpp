@@ -71,6 +71,8 @@ class StatementPrinter {
 
   void operator()(const Collective& collective) {
     using enum Collective::Kind;
+    // One thread has nobody to wait for, and PoCL 6 miscompiles its barriers.
+    if (collective.kind == barrier && kernel_.threads == 1) return;
     if (collective.kind != barrier && dialect_.warp() == 1) {
       throw InputError("only CUDA has {}",
                        tile::kCollectiveNames.at(static_cast<size_t>(collective.kind)));
