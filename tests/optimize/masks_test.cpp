@@ -67,6 +67,16 @@ TEST(StoredMasks, LeaveOnlyTheLivePairs) {
   EXPECT_EQ(live_multiplies(added({-kTokens, 0}, -5)), kPerPair * kTokens * kTokens);
 }
 
+TEST(StoredMasks, LeaveOtherProductsCountedInFull) {
+  const auto build = [](Maker& m) -> Outputs {
+    const TensorId diagonal =
+        ops::binary(m, m.in({20}), stored_band(m, DType::f32, 20, {0, 0}, 1, 0), Op::mul);
+    const TensorId sum = m.plus(m.in({20, 20}), m.in({20, 20}));
+    return {ops::matmul(m, diagonal, m.in({20, 20})), ops::matmul(m, sum, m.in({20, 20}))};
+  };
+  EXPECT_EQ(counted_multiplies(build), 20 * 20 * 20);
+}
+
 TEST(StoredMasks, ADiagonalNeedsNoSum) {
   for (const bool is_left : {true, false}) {
     const auto build = [&](Maker& m) -> Outputs {

@@ -5,6 +5,7 @@
 #include "sunward/bound/resources.h"
 #include "sunward/graph/passes.h"
 #include "sunward/profile/habits.h"
+#include "sunward/rewrite/access.h"
 #include "sunward/rewrite/passes.h"
 
 namespace sunward {
@@ -35,6 +36,20 @@ Demand with_fewer_flops(Demand demand, int64_t saved) {
   demand.work.contraction_flops -= saved;
   demand.least[bound::main_type(demand.least)].multiply_adds -= static_cast<double>(saved) / 2;
   return demand;
+}
+
+/// A product is counted as one only if it multiplies two loads, and a plan inlines maps there.
+Graph with_plain_factors(Graph graph) {
+  for (Node& node : graph.nodes) {
+    const auto product = find_contraction(graph, node);
+    if (!product) continue;
+    const auto plain = [&](const Expr& factor) {
+      const auto read = main_load(graph, {node.output, node.axes, factor, node.kind});
+      return read ? cast(*read, factor.type()) : factor;
+    };
+    node.body = plain(product->broadcast) * plain(product->panel);
+  }
+  return graph;
 }
 
 /// A step does the work behind all its stages, though it may leave none of them in memory.
@@ -68,7 +83,7 @@ void BuiltBounds::recount(const Plan& plan) {
   std::map<std::string, int64_t> named;
   for (const SizeSymbol& symbol : plan.graph.symbols)
     named[symbol.name] = sizes_.at(symbol.variable).value();
-  counted_ = without_unread_products(specialize(plan.graph, named));
+  counted_ = with_plain_factors(without_unread_products(specialize(plan.graph, named)));
   model_ = BoundModel(counted_, machine_, cache_);
   counted_whole_ = model_.whole();
   for (size_t step = 0; step < steps_.size(); ++step) {
