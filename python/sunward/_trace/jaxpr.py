@@ -65,6 +65,14 @@ def _labels(equation: Any, scope: str) -> dict[str, str]:
     return {"layer": path, "source": source} if source else {"layer": path}
 
 
+def _fixed_and_carried(scan: dict[str, Any]) -> tuple[int, int]:
+    """How many operands a scan has of each kind. JAX 0.10 gives counts, and 0.12 groups."""
+    if "num_consts" in scan:
+        return scan["num_consts"], scan["num_carry"]
+    fixed, carried, _ = scan["ft_in"].unpack()
+    return len(fixed), len(carried)
+
+
 class _Lister:
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
@@ -137,8 +145,7 @@ class _Lister:
             raise InputError(
                 f"the scan at {labels.get('source')} has {steps} steps, not 1 to {MOST_STEPS}"
             )
-        fixed = equation.params["num_consts"]
-        carried = equation.params["num_carry"]
+        fixed, carried = _fixed_and_carried(equation.params)
         carry, first = operands[fixed : fixed + carried], fixed + carried
         sliced = [
             self._add("unstack", [operand], [form] * steps, labels, {"axis": 0})

@@ -105,7 +105,7 @@ void describe(CLI::App& app, OptimizeCommand& command) {
   app.add_option("--prefix", settings.prefix, "Of the C functions. Default: the model file's name")
       ->option_text("NAME");
   app.add_flag("--direct", settings.direct,
-               "Do the model's own products, without rewrites that do less, such as Winograd");
+               "Do the model's own products, with no rewrite such as Winograd's");
   add_repeated(app, "--kernel", command.kernels, "NAME=FILE",
                "Put an edited .tile in the place of a kernel; repeat for others");
   app.add_option("--knowledge", settings.knowledge,
