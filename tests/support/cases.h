@@ -362,6 +362,11 @@ inline std::vector<Case> cpu_cases() {
          return {ops::einsum(m, "ki,kj->ij", {m.in({33, 259}), m.in({33, 35})}),
                  m.pointwise(m.pointwise(m.in({2, 32, 17, 17}), 33), 4)};
        }},
+      {"pointwise_over_large_planes",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({2, 34, 31, 35});
+         return {m.relu(m.pointwise(x, 7)), m.conv(x, 10, M::window(1, 1, 0), 2)};
+       }},
       {"long_variances",
        [](M& m) -> Outputs {
          return {ops::layer_norm(m, m.in({2, 18000}, DType::f32, 5, 6), {1}, {}, 1e-5).result,

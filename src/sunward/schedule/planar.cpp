@@ -7,8 +7,12 @@
 // Work goes by strips of about `strip` pixels. If `staged`, a strip's lines are taken as one long
 // line, gaps included, so that short ones fill their vectors; the sums then wait in local memory
 // for the epilogue. The last knob is `tasks`.
+//
+// A pointwise convolution takes one cache line from each of many planes, which no prefetcher
+// follows and which fall into few cache sets. So there a strip is copied first, tile by tile.
 
 #include <algorithm>
+#include <array>
 
 #include "sunward/base/integers.h"
 #include "sunward/rewrite/access.h"
@@ -28,9 +32,28 @@ struct Image {
   Axis line;
   Axis column;
   int64_t pitch = 0;  ///< From one line of the image to the next.
+  bool is_copied = false;
 };
 
-Image make_image(KernelBuilder& builder, const Problem& problem) {
+/// Whether lines follow one another without a gap, in all that the nest reads and writes.
+bool has_seamless_lines(const Image& image) {
+  const Index pixel = (image.line.index() * image.column.extent) + image.column.index();
+  const Substitution as_one{{image.line.name, 0}, {image.column.name, pixel}};
+  return std::ranges::all_of(std::array{image.nest.term, image.nest.epilogue, image.nest.target},
+                             [&](const Expr& part) { return substitute(part, as_one) == part; });
+}
+
+bool is_better_copied(const Hardware& hardware, const Image& image) {
+  constexpr int64_t kFewestPlanes = 16;
+  constexpr int64_t kFar = 1024;
+  const Axes& depth = image.nest.reduce_axes;
+  return !hardware.ignores_caches && depth.size() == 1 &&
+         largest(depth[0].extent) >= kFewestPlanes &&
+         image.nest.term->operands[0]->indices[0].stride_of(depth[0].name) >= kFar &&
+         has_seamless_lines(image);
+}
+
+Image find_lines(KernelBuilder& builder, const Problem& problem) {
   Image image{.nest = make_nest(builder, problem), .line = {"line", 1}};
   const std::vector<Expr> factors = image.nest.term->operands;
   image.column = image.nest.axes.back();
@@ -49,6 +72,14 @@ Image make_image(KernelBuilder& builder, const Problem& problem) {
     image.planes.pop_back();
   }
   return image;
+}
+
+Image make_image(KernelBuilder& builder, const Problem& problem) {
+  Image image = find_lines(builder, problem);
+  if (!is_better_copied(problem.hardware, image)) return image;
+  const Axis pixel{"pixel", image.line.extent * image.column.extent};
+  image.nest = image.nest.substitute({{image.line.name, 0}, {image.column.name, pixel.index()}});
+  return {image.nest, image.planes, image.channel, {"line", 1}, pixel, 0, /*is_copied=*/true};
 }
 
 /// As large as `most` allows, and all of much the same size.
@@ -94,12 +125,15 @@ class PlanarKernel {
       sums_ =
           builder_.allocate(body, "sums", DType::f32, {channels_.size, room}, tile::Scope::local);
     }
+    if (image_.is_copied) allocate_copy(body);
     const Block strips = lines_.each_fixed_tile([&](const Index& strip, int64_t lines) {
       return pieces_.each_fixed_tile([&](const Index& piece, int64_t columns) {
-        return channels_.each_fixed_tile([&](const Index& tile, int64_t rows) {
+        Block block = image_.is_copied ? copy_pixels(piece * pieces_.size, columns) : Block();
+        append(block, channels_.each_fixed_tile([&](const Index& tile, int64_t rows) {
           const Strip part{tile, rows, strip * lines_.size, lines, piece * pieces_.size, columns};
           return is_staged_ ? through_memory(part) : line_by_line(part);
-        });
+        }));
+        return block;
       });
     });
     append(body, planes_.each_element([&](const Index& plane) {
@@ -140,6 +174,32 @@ class PlanarKernel {
                              order);
   }
 
+  void allocate_copy(Block& body) {
+    constexpr int64_t kSkew = 16;  // Keeps the tiles out of one another's cache sets.
+    const int64_t tile = (point_count(image_.nest.reduce_axes) * width_) + kSkew;
+    copy_ = builder_.allocate(body, "pixels", DType::f32, {ceil_div(pieces_.size, width_), tile},
+                              tile::Scope::local);
+  }
+
+  Expr copied(const Index& tile, const Index& lane) const {
+    return builder_.at(copy_, {tile, (image_.nest.reduce_axes[0].index() * width_) + lane});
+  }
+
+  Block copy_pixels(const Index& first, int64_t length) const {
+    const Axis& plane = image_.nest.reduce_axes[0];
+    const Block one_plane =
+        Tiling::whole("tile", length, width_).each_fixed_tile([&](auto& which, int64_t count) {
+          const Axis lane{"n", count};
+          const Index pixel = first + (which * width_) + lane.index();
+          return Block{tile::Operation{
+              .axes = vectorised({lane}),
+              .target = copied(which, lane.index()),
+              .value = substitute(image_.nest.term->operands[0], {{image_.column.name, pixel}})}};
+        });
+    return loop(plane.name, 0, plane.extent,
+                [&](const Index& step) { return substitute(one_plane, {{plane.name, step}}); });
+  }
+
   tile::TileAxes depth() const {
     constexpr int64_t kMostUnrolledTaps = 7;
     tile::TileAxes axes = serial(image_.nest.reduce_axes);
@@ -162,13 +222,16 @@ class PlanarKernel {
       Block block;
       const RegisterTile tile(builder_, block, strip.rows, padded_width(hardware_, count), Expr());
       const Index first = which * width_;
+      const Index lane = tile.column.index();
       const Expr pixels =
-          guarded(Predicate::below(tile.column.index(), count),
-                  at(strip, 0, line, first + tile.column.index()).term->operands[0], Expr());
+          guarded(Predicate::below(lane, count),
+                  image_.is_copied ? copied(which, lane)
+                                   : at(strip, 0, line, first + lane).term->operands[0],
+                  Expr());
       const Expr weight = substitute(
           weights_, {{channels_.name, strip.channel_tile}, {tile.row.name, tile.row.index()}});
       append(block, {tile.reduce(Reducer::sum, depth(), weight * pixels),
-                     finish(tile, first + tile.column.index(), count)});
+                     finish(tile, first + lane, count)});
       return block;
     });
   }
@@ -209,9 +272,17 @@ class PlanarKernel {
   Tiling pieces_;
   Expr weights_;
   tile::BufferId sums_ = 0;
+  tile::BufferId copy_ = 0;
 };
 
 constexpr int64_t kStrip = 512;
+
+/// A copy has to stay in L2 while every tile of channels goes through it.
+int64_t first_strip(const Hardware& hardware, const Image& image) {
+  if (!image.is_copied) return kStrip;
+  return std::clamp<int64_t>(hardware.l2_bytes / 16 / point_count(image.nest.reduce_axes), 1,
+                             kStrip);
+}
 
 std::vector<TileShape> shapes_for(const Hardware& hardware, const Image& image, bool is_staged) {
   const int64_t gaps = is_staged ? (lines_in_strip(image, kStrip) - 1) * image.pitch : 0;
@@ -244,7 +315,7 @@ Schedule initial(const Problem& problem) {
   return {{{"rows", shape.rows},
            {vectors_knob(hardware), shape.vectors},
            {"staged", is_staged ? 1 : 0},
-           {"strip", kStrip},
+           {"strip", first_strip(hardware, image)},
            {"tasks", task_target(hardware, operations)}}};
 }
 
