@@ -51,7 +51,7 @@ def prompted(model: Any) -> dict[str, Any]:
     return {"input_ids": tokens[:, -1:].contiguous(), "past_key_values": cache}
 
 
-class Logits(torch.nn.Module):
+class Logits(torch.nn.Module):  # type: ignore[misc]
     """Without the cache among its outputs, which would be a copy."""
 
     def __init__(self, model: Any) -> None:

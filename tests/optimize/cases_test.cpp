@@ -115,7 +115,12 @@ TEST(Bounds, AreCountedAgainAfterARewrite) {
 }
 
 TEST(Tuning, StoppedAfterARoundLeavesARightArtifact) {
-  const auto [graph, inputs] = cases::instantiate("deep_linear_with_gelu");
+  // Scalar sines keep it far from its bound on any machine, so tuning never thinks it finished.
+  const auto [graph, inputs] =
+      cases::instantiate({"waves", [](cases::Maker& m) -> cases::Outputs {
+                            const auto wave = [](const Expr& x) { return apply(Op::sin, x); };
+                            return {ops::unary(m, m.linear(m.in({61, 20}), 65), wave)};
+                          }});
   OptimizeOptions options = options_for(graph, inputs, "native");
   int rounds = 0;
   options.budget = 1e6;
