@@ -45,7 +45,7 @@ if(SUNWARD_BUILD_TESTS)
   add_subdirectory(tests/devices)
 endif()
 
-if(SUNWARD_BUILD_PYTHON )
+if(SUNWARD_BUILD_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE

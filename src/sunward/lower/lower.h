@@ -25,13 +25,26 @@ constexpr int64_t kTransposed = 4;
 /// around each vector, whose loads a printer can then share.
 Kernel block_transposes(Kernel kernel, int64_t lanes);
 
+/// The elements of f32 in a cache line.
+constexpr int64_t kLine = 16;
+
 /// Marks the parameters that are too large for the caches, and only read in long runs or only
 /// written in whole lines.
 Kernel mark_streams(Kernel kernel);
 
+/// Keeps memory busy while such a parameter is written. A long map goes through four strands at
+/// once, since a core's prefetcher fetches only so far ahead in each page. And a loop's output is
+/// stored one turn late, between the steps of a slow function:
+///
+///     for i: t = exp(x[i]); s = f(t); y[i] = t * s
+///     ->  for i: (y[i - 1] = t * s; t = exp(x[i])) line by line; s = f(t)
+Kernel interleave_streams(Kernel kernel);
+
 /// All the passes for a CPU with vectors of `lanes` elements.
 inline Kernel lower_for_cpu(Kernel kernel, int64_t lanes) {
-  kernel = block_transposes(unswitch(mark_streams(std::move(kernel))), lanes);
+  kernel = unswitch(mark_streams(std::move(kernel)));
+  if (lanes == kLine) kernel = interleave_streams(std::move(kernel));
+  kernel = block_transposes(std::move(kernel), lanes);
   return unroll(vectorise(std::move(kernel), lanes));
 }
 

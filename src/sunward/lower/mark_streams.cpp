@@ -8,7 +8,6 @@ namespace {
 
 /// A tensor of this size has left the last-level cache before anything reads it.
 constexpr int64_t kSmallestStreamed = 24 << 20;
-constexpr int64_t kLine = 16;  ///< Of f32.
 
 /// Part of a line would go to memory by itself, at the price of a whole one.
 bool writes_whole_lines(const Operation& operation, const Buffer& buffer) {

@@ -12,6 +12,7 @@
 #include "sunward/optimize/author.h"
 #include "sunward/optimize/built_bounds.h"
 #include "sunward/optimize/edits.h"
+#include "sunward/optimize/kernel_reports.h"
 #include "sunward/optimize/narrowed.h"
 #include "sunward/optimize/plan_choice.h"
 #include "sunward/optimize/proofs.h"
@@ -285,8 +286,8 @@ class Optimization {
     result_.not_run = venues_.why_not;
     result_.timing = name_of(timing());
     write(program, build.path());
-    report_proofs(proofs);
-    warn_of_scalar_code();
+    report_proofs(build_, proofs, result_);
+    warn_of_scalar_code(build_, result_);
     Judge::Final last;
     if (venues_.runs) {
       last = judge.try_artifact({folder_, build.path(), program}, verified, options_.examples);
@@ -312,33 +313,6 @@ class Optimization {
     if (!options_.is_proved) return std::vector<std::optional<check::CheckResult>>(build_.size());
     say("proving the kernels' data flow");
     return prove_build(compiler_, build_, options_.should_stop);
-  }
-
-  void report_proofs(const std::vector<std::optional<check::CheckResult>>& proofs) {
-    for (const std::vector<size_t>& steps : steps_by_code(build_)) {
-      const std::optional<check::CheckResult>& proof = proofs[steps[0]];
-      if (!proof) continue;
-      for (const size_t step : steps) {
-        result_.kernels[step].verdict = name_of(proof->verdict);
-        result_.kernels[step].check_seconds = proof->seconds;
-      }
-      const std::string file = result_.kernels[steps[0]].file + ".tile";
-      if (proof->counterexample)
-        result_.warnings.push_back("the checker refuted " + proof->counterexample->text(file));
-      if (build_[steps[0]].edit && proof->verdict == check::Verdict::unknown)
-        result_.warnings.push_back(fmt::format("{} is not proved: {}", file, proof->reason));
-    }
-  }
-
-  void warn_of_scalar_code() {
-    const auto is_scalar = [](const BuiltKernel& kernel) { return kernel.code->is_partly_scalar; };
-    const auto first = std::ranges::find_if(build_, is_scalar);
-    if (first == build_.end()) return;
-    result_.warnings.push_back(
-        fmt::format("{} of {} kernels, first {}, have scalar loops: a type, function or access has "
-                    "no vector form",
-                    std::ranges::count_if(build_, is_scalar), build_.size(),
-                    quote(result_.kernels[first - build_.begin()].name)));
   }
 
   /// Beside an emulator's time, a bound would mean nothing.
@@ -371,28 +345,12 @@ class Optimization {
   }
 
   KernelReport report(size_t step, const Manifest::Launch& launch) const {
-    const Group& group = plan_.groups[step];
+    KernelReport kernel = describe_kernel(graph_, plan_.groups[step], build_[step], launch);
     const KernelBound bound = bounds_->of_step(build_, step);
-    const CompiledKernel& code = *build_[step].code;
-    KernelReport kernel{.name = launch.name,
-                        .family = std::string(name_of(group.family)),
-                        .schedule = build_[step].schedule.text(),
-                        .file = launch.file,
-                        .contraction_flops = bound.work.contraction_flops,
-                        .threads = code.source.threads,
-                        .shared_bytes = code.source.shared_bytes,
-                        .resources = code.resources,
-                        .is_edited = build_[step].edit.has_value()};
-    if (edit_speedups_.contains(step)) kernel.edit_speedup = edit_speedups_.at(step);
+    kernel.contraction_flops = bound.work.contraction_flops;
     if (has_bounds())
       std::tie(kernel.bound_seconds, kernel.limit) = std::tie(bound.seconds, bound.limit);
-    std::set<LayerId> layers;
-    for (const Stage& stage : group.stages)
-      layers.insert(stage.node.layers.begin(), stage.node.layers.end());
-    for (const LayerId id : layers) {
-      kernel.layers.push_back(graph_.layers[id].name);
-      kernel.operations += (kernel.operations.empty() ? "" : "+") + graph_.layers[id].operation;
-    }
+    if (edit_speedups_.contains(step)) kernel.edit_speedup = edit_speedups_.at(step);
     return kernel;
   }
 

@@ -8,13 +8,11 @@
 namespace sunward {
 namespace {
 
-using knowledge::Outcome;
-
 constexpr double kClearGain = 0.99;
 constexpr double kSecondsPerRace = 0.8;
 
 bool is_alive(const Standings::Trials::value_type& entry) {
-  return entry.second.outcome == Outcome::kept;
+  return entry.second.outcome == knowledge::Outcome::kept;
 }
 
 }  // namespace
@@ -73,7 +71,7 @@ bool Standings::recall() {
           "ignored the stored schedule for {}, which is none that it can have", name_of_kind(i)));
       continue;
     }
-    trials[i] = {.after = winner->schedule, .outcome = Outcome::kept};
+    trials[i] = {.after = winner->schedule, .outcome = knowledge::Outcome::kept};
     for (const size_t step : kind.steps) changes[step] = winner->schedule;
   }
   if (trials.empty()) return true;
@@ -86,7 +84,7 @@ bool Standings::recall() {
 
 void Standings::challenge(const Build& challenger, Trials& trials,
                           const std::function<bool()>& stop) {
-  for (auto& [kind, trial] : trials) trial.outcome = Outcome::kept;
+  for (auto& [kind, trial] : trials) trial.outcome = knowledge::Outcome::kept;
   race(challenger, trials, Heat::first, stop);
   race(challenger, trials, Heat::second, stop);
   question_suspects(challenger, trials);
@@ -114,14 +112,14 @@ void Standings::race(const Build& challenger, Trials& trials, Heat heat,
   }
   for (Kind& kind : kinds_) kind.seconds = median(total_by_round(result->incumbent, kind.steps));
   for (auto& [kind, trial] : trials) {
-    if (trial.outcome != Outcome::kept) continue;
+    if (trial.outcome != knowledge::Outcome::kept) continue;
     const std::vector<size_t>& steps = kinds_[kind].steps;
     const Ratio ratio = paired_ratio(total_by_round(result->challenger, steps),
                                      total_by_round(result->incumbent, steps));
     trial.ratio = ratio.median;  // The second heat's is free of the luck that won the first.
     const bool loses = heat == Heat::recall ? ratio.low > 1 && ratio.median > 1 / kClearGain
                                             : !is_clear_gain(ratio);
-    if (loses) trial.outcome = Outcome::dropped;
+    if (loses) trial.outcome = knowledge::Outcome::dropped;
   }
 }
 
@@ -137,7 +135,8 @@ void Standings::note_failures(const Judge::Race& race, Trials& trials) {
     trial.detail = is_traced ? race.faults.at(kinds_[kind].steps[0])
                              : "the trial kernels " + race.crash.value_or("failed");
     // A crash among several kernels is evidence against none of them.
-    trial.outcome = is_traced || is_alone ? Outcome::failed : Outcome::dropped;
+    trial.outcome =
+        is_traced || is_alone ? knowledge::Outcome::failed : knowledge::Outcome::dropped;
     if (options_.progress)
       options_.progress(
           fmt::format("warning: dropped a trial of {}: {}", name_of_kind(kind), trial.detail));
@@ -146,7 +145,8 @@ void Standings::note_failures(const Judge::Race& race, Trials& trials) {
 
 void Standings::question_suspects(const Build& challenger, Trials& trials) {
   for (auto& [kind, trial] : trials) {
-    if (trial.outcome != Outcome::kept || trial.ratio * kinds_[kind].seconds >= kinds_[kind].bound)
+    if (trial.outcome != knowledge::Outcome::kept ||
+        trial.ratio * kinds_[kind].seconds >= kinds_[kind].bound)
       continue;
     const auto objection = second_opinion_(with_kept(challenger, {{kind, trial}}), best_);
     warnings_.push_back(fmt::format(
@@ -154,7 +154,7 @@ void Standings::question_suspects(const Build& challenger, Trials& trials) {
         objection.value_or("it holds, so the machine's ceilings may be set too low")));
     if (objection)
       std::tie(trial.outcome, trial.detail, trial.ratio) =
-          std::tuple(Outcome::failed, *objection, 1);
+          std::tuple(knowledge::Outcome::failed, *objection, 1);
   }
 }
 
@@ -167,7 +167,7 @@ void Standings::conclude(Trials& trials) {
     trial.before = kind.schedule;
     trial.microseconds = knowledge::microseconds_since_1970();
     learned.trials.push_back(trial);
-    const bool is_kept = trial.outcome == Outcome::kept;
+    const bool is_kept = trial.outcome == knowledge::Outcome::kept;
     if (is_kept && trial.action == knowledge::action_between(trial.before, trial.after))
       learned.winners.push_back({kind.state.place.machine, kind.state.kernel, trial.after});
     kind.misses = is_kept ? 0 : kind.misses + 1;
@@ -180,7 +180,7 @@ void Standings::conclude(Trials& trials) {
 void Standings::adopt(const Build& challenger, const Trials& trials) {
   best_ = with_kept(challenger, trials);
   for (const auto& [index, trial] : trials) {
-    if (trial.outcome != Outcome::kept) continue;
+    if (trial.outcome != knowledge::Outcome::kept) continue;
     Kind& kind = kinds_[index];
     kind.schedule = trial.after;
     kind.seconds *= trial.ratio;
@@ -199,7 +199,7 @@ void Standings::forget_winners(const Build& defaults) {
 Build Standings::with_kept(const Build& challenger, const Trials& trials) const {
   Build build = best_;
   for (const auto& [kind, trial] : trials) {
-    if (trial.outcome != Outcome::kept) continue;
+    if (trial.outcome != knowledge::Outcome::kept) continue;
     for (const size_t step : kinds_[kind].steps) build[step] = challenger[step];
   }
   return build;

@@ -18,7 +18,6 @@ enum class Reading : uint8_t {
   counted_instructions,  ///< In the code, and not by the hardware.
   cycles,
   cache_misses,  ///< Of the last level.
-  branch_misses,
   busy_seconds,       ///< Of all CPUs together.
   launching_seconds,  ///< Of the host, for a GPU's kernel.
   fastest_seconds,    ///< Of its runs, which is the least disturbed. So are the next two.
@@ -32,7 +31,6 @@ enum class Reading : uint8_t {
   pipe_share,     ///< Of the busiest pipe for floats.
   issue_share,
   occupancy,
-  possible_occupancy,
   sector_use,  ///< The share of each 32 bytes that loads fetch which they use.
   tasks,
   units,  ///< Multiprocessors.

@@ -195,7 +195,6 @@ class ContractionKernel {
 
   /// The same with the rows of a tile side by side, as they lie in the operand.
   void copy_tiles(Block& body) {
-    constexpr int64_t kSkew = 16;  // Keeps the tiles out of one another's cache sets.
     const Axis step = depth()[0];
     const tile::BufferId copy = builder_.allocate(
         body, "rows", sum_type(),

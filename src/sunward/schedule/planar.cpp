@@ -175,7 +175,6 @@ class PlanarKernel {
   }
 
   void allocate_copy(Block& body) {
-    constexpr int64_t kSkew = 16;  // Keeps the tiles out of one another's cache sets.
     const int64_t tile = (point_count(image_.nest.reduce_axes) * width_) + kSkew;
     copy_ = builder_.allocate(body, "pixels", DType::f32, {ceil_div(pieces_.size, width_), tile},
                               tile::Scope::local);

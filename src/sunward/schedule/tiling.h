@@ -8,6 +8,9 @@
 
 namespace sunward {
 
+/// Added to the pitch of a local buffer, it keeps the rows out of one another's cache sets.
+constexpr int64_t kSkew = 16;
+
 /// `extent` cut into tiles of `size`, and those dealt out `per_task` at a time along `task`.
 struct Tiling {
   Tiling(std::string name, Size extent, int64_t size, int64_t per_task);

@@ -20,9 +20,6 @@ using tile::Block;
 using tile::Scope;
 using winograd::Values;
 
-/// Keeps the points of a patch out of one another's cache sets.
-constexpr int64_t kSkew = 16;
-
 WinogradShape shape_of(const Problem& problem) {
   return find_winograd(problem.plan.graph, problem.group.stages[0].node).value();
 }

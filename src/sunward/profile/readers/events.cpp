@@ -53,8 +53,6 @@ void read_arguments(const json& args, Event& event) {
     event.tasks = 1;
     for (const json& extent : grid) event.tasks *= extent.get<double>();
   }
-  if (const char* key = "est. achieved occupancy %"; args.contains(key))
-    event.occupancy = args[key].get<double>() / 100;
 }
 
 double microseconds(const json& span, const char* key) {

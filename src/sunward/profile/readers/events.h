@@ -29,7 +29,6 @@ struct Event {
 
   int64_t correlation = -1;  ///< The same for a GPU's kernel and the call that launched it.
   double tasks = 0;
-  std::optional<double> occupancy;
 
   double end() const { return start + length; }
   double seconds() const { return 1e-6 * length; }

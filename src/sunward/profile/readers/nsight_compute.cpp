@@ -51,8 +51,6 @@ const std::map<std::string, Meaning>& known_metrics() {
          "sm__pipe_tensor_cycles_active" + elapsed, "sm__inst_executed_pipe_xu" + elapsed});
     add({Unit::percent, issue_share}, {"Issue Slots Busy", "sm__inst_issued" + elapsed});
     add({Unit::percent, occupancy}, {"Achieved Occupancy", "sm__warps_active" + active});
-    add({Unit::percent, possible_occupancy},
-        {"Theoretical Occupancy", "sm__maximum_warps_per_active_cycle_pct"});
     add({Unit::sector_bytes, sector_use},
         {"smsp__sass_average_data_bytes_per_sector_mem_global_op_ld.ratio"});
     add({Unit::count, instructions},

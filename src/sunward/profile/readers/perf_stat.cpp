@@ -38,7 +38,6 @@ std::optional<Reading> reading_of(const std::string& event) {
   if (event == "instructions") return Reading::instructions;
   if (event == "cycles" || event == "cpu-cycles") return Reading::cycles;
   if (event == "cache-misses" || event == "LLC-load-misses") return Reading::cache_misses;
-  if (event == "branch-misses") return Reading::branch_misses;
   return is_clock(event) ? std::optional(Reading::busy_seconds) : std::nullopt;
 }
 

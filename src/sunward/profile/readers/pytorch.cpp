@@ -74,7 +74,6 @@ void take_gpu_times(const Call& call, double units, Observation& own) {
   own.habits.only_copies |= longest.category == "gpu_memcpy";
   if (longest.tasks > 0) own.readings[Reading::tasks] = longest.tasks;
   if (units > 0) own.readings[Reading::units] = units;
-  if (longest.occupancy) own.readings[Reading::possible_occupancy] = *longest.occupancy;
 }
 
 }  // namespace

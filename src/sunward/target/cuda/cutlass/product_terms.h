@@ -21,7 +21,7 @@ template <int Buffer, Type Element, bool ByPart, bool ByRow, bool ByColumn>
 struct Extra {
   static constexpr int kBuffer = Buffer;
   static constexpr Type kType = Element;
-  static constexpr bool kByPart = ByPart, kByRow = ByRow, kByColumn = ByColumn;
+  static constexpr bool kByRow = ByRow, kByColumn = ByColumn;
   static constexpr bool kIsMatrix = ByRow && ByColumn;
 
   // In elements, where the share of one part of the product P starts.

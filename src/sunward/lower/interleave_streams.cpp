@@ -1,0 +1,201 @@
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "sunward/lower/loops.h"
+#include "sunward/lower/lower.h"
+
+namespace sunward::tile {
+namespace {
+
+constexpr int64_t kStrands = 4;
+/// Strands that lie closer share a page, and so a prefetcher.
+constexpr int64_t kShortestStrand = 512;
+
+/// A map over whole cache lines, by rows and columns.
+struct LineMap {
+  Operation map;
+  Axis row;
+  Axis column;
+
+  int64_t row_strands() const { return std::gcd(row.extent.value(), kStrands); }
+  int64_t column_strands() const { return kStrands / row_strands(); }
+  bool has_long_strands() const {
+    const int64_t rows = column_strands() == 1 ? row.extent.value() / kStrands : 1;
+    return rows * column.extent.value() / column_strands() >= kShortestStrand;
+  }
+};
+
+/// Vectorising gives the other kinds their own code for each stretch or phase of the axis.
+bool is_uniform(const Expr& value, const Axis& lane) {
+  const auto is_steady = [&](const Index& index) { return index.stride_of(lane.name).has_value(); };
+  return breakpoints({value}, lane).size() == 2 &&
+         std::ranges::all_of(loads_in(value), [&](const Expr& read) {
+           return std::ranges::all_of(read->indices, is_steady);
+         });
+}
+
+/// A map along one vector axis, by itself or alone in a loop, if strands can share it evenly.
+std::optional<LineMap> as_line_map(const Statement& statement) {
+  const auto* loop = std::get_if<For>(&statement);
+  const auto* map =
+      std::get_if<Operation>(loop != nullptr && loop->body.size() == 1 ? loop->body.data() : &statement);
+  if (map == nullptr || map->reducer || !map->domain.always() || map->axes.size() != 1 ||
+      map->axes[0].mode != Mode::vector) {
+    return std::nullopt;
+  }
+  const Axis& lane = map->axes[0].axis;
+  LineMap lines{{}, {"$row", loop != nullptr ? loop->end - loop->begin : 1}, {"$column", lane.extent}};
+  if (!lines.row.extent.is_constant() || lines.row.extent.value() < 1 ||
+      !lane.extent.is_constant() || lane.extent % (kLine * lines.column_strands()) != 0 ||
+      !is_uniform(map->value, lane)) {
+    return std::nullopt;
+  }
+  Substitution position{{lane.name, lines.column.index()}};
+  if (loop != nullptr) position[loop->variable] = loop->begin + lines.row.index();
+  lines.map = map_expressions(*map, [&](const Expr& expr) { return substitute(expr, position); });
+  return lines;
+}
+
+std::set<BufferId> buffers_read(const Operation& map) {
+  std::set<BufferId> buffers;
+  for (const Expr& read : loads_in(map.value)) buffers.insert(read->source);
+  return buffers;
+}
+
+/// Whether a statement allocates or may write one of these.
+bool changes_any(Block block, const std::set<BufferId>& buffers) {
+  bool changes = false;
+  for_each_statement(block, [&](Statement& statement) {
+    if (const auto* own = std::get_if<Operation>(&statement))
+      changes |= buffers.contains(own->target->source);
+    if (const auto* own = std::get_if<Alloc>(&statement)) changes |= buffers.contains(own->buffer);
+    if (const auto* own = std::get_if<Sort>(&statement)) changes |= buffers.contains(own->order);
+  });
+  return changes;
+}
+
+/// The loops that take a cache line of each strand in turn.
+class Strands {
+ public:
+  explicit Strands(const LineMap& lines)
+      : strand_{"strand", kStrands},
+        turn_{"strand_row", lines.row.extent / lines.row_strands()},
+        line_{"strand_line", lines.column.extent / (kLine * lines.column_strands())} {
+    const int64_t across = lines.column_strands();
+    position_ = {
+        {lines.row.name, (strand_.index() / across * turn_.extent) + turn_.index()},
+        {lines.column.name,
+         (((strand_.index() % across * line_.extent) + line_.index()) * kLine) + lane_.index()}};
+  }
+
+  Operation one_turn(const Operation& map) const {
+    Operation part =
+        map_expressions(map, [&](const Expr& expr) { return substitute(expr, position_); });
+    part.axes = {{strand_, Mode::unrolled}, {lane_, Mode::vector}};
+    return part;
+  }
+
+  Block each_turn(Block body) const {
+    return nest_loops({{turn_, Mode::serial}, {line_, Mode::serial}}, {}, {}, std::move(body));
+  }
+
+ private:
+  Axis strand_;
+  Axis turn_;
+  Axis line_;
+  Axis lane_{"strand_lane", kLine};
+  Substitution position_;
+};
+
+class Interleaver {
+ public:
+  explicit Interleaver(const Kernel& kernel) : kernel_(kernel) {}
+
+  Block run() const {
+    return replace_statements(kernel_.body, [&](const Statement& statement) {
+      if (const auto out = as_output(statement); out && out->has_long_strands())
+        return std::optional(in_strands(*out));
+      const auto* loop = std::get_if<For>(&statement);
+      return loop != nullptr && !loop->body.empty() ? with_late_output(*loop) : std::nullopt;
+    });
+  }
+
+ private:
+  /// Whether each point has its own element, so that their order cannot matter.
+  bool writes_apart(const LineMap& lines) const {
+    const Expr& target = lines.map.target;
+    const Index offset = flatten(target->indices, kernel_.buffers[target->source].shape);
+    return target->operands.empty() && offset.stride_of(lines.column.name) == 1 &&
+           (lines.row.extent == 1 || offset.stride_of(lines.row.name) >= lines.column.extent.value());
+  }
+
+  std::optional<LineMap> as_output(const Statement& statement) const {
+    std::optional<LineMap> lines = as_line_map(statement);
+    const bool suits =
+        lines && kernel_.buffers[lines->map.target->source].is_streamed && writes_apart(*lines);
+    return suits ? lines : std::nullopt;
+  }
+
+  static Block in_strands(const LineMap& lines) {
+    const Strands strands(lines);
+    return strands.each_turn({strands.one_turn(lines.map)});
+  }
+
+  /// Whether `slow` computes, with a function, just the elements that `out` reads of its target.
+  bool feeds(const LineMap& slow, const LineMap& out, const std::string& variable) const {
+    const Expr& made = slow.map.target;
+    const auto is_in_place = [&](const Expr& read) {
+      return read->source != made->source || read == made;
+    };
+    return slow.row == out.row && slow.column == out.column && writes_apart(slow) &&
+           kernel_.buffers[made->source].scope == Scope::local && !uses(made, variable) &&
+           !slow_steps(slow.map.value).empty() && !buffers_read(slow.map).contains(made->source) &&
+           std::ranges::all_of(loads_in(out.map.value), is_in_place);
+  }
+
+  std::optional<Block> with_late_output(const For& loop) const {
+    const std::optional<LineMap> out = as_output(loop.body.back());
+    if (!out || loop.unrolled) return std::nullopt;
+    const std::set<BufferId> read = buffers_read(out->map);
+    const auto last = loop.body.end() - 1;
+    const auto is_read = [&](const Statement& own) { return changes_any({own}, read); };
+    const auto first = std::find_if(loop.body.begin(), last, is_read);
+    const std::optional<LineMap> slow = first != last ? as_line_map(*first) : std::nullopt;
+    const auto is_in_the_way = [&](const Statement& own) {
+      const auto* alloc = std::get_if<Alloc>(&own);
+      return (alloc != nullptr && read.contains(alloc->buffer)) ||
+             changes_any({own}, {out->map.target->source});
+    };
+    if (!slow || !feeds(*slow, *out, loop.variable) ||
+        std::any_of(loop.body.begin(), last, is_in_the_way)) {
+      return std::nullopt;
+    }
+
+    const Strands strands(*out);
+    const auto on_turn = [&](const Block& block, const Index& turn) {
+      return substitute(block, {{loop.variable, turn}});
+    };
+    Block both = only_if(Predicate::below(loop.begin, loop.index()),
+                         on_turn({strands.one_turn(out->map)}, loop.index() - 1));
+    both.emplace_back(strands.one_turn(slow->map));
+    For late{loop.variable, loop.begin, loop.end, false, {loop.body.begin(), first}};
+    append(late.body, strands.each_turn(std::move(both)));
+    append(late.body, {first + 1, last});
+    Block block{std::move(late)};
+    append(block, only_if(Predicate::below(loop.begin, loop.end),
+                          on_turn(in_strands(*out), loop.end - 1)));
+    return block;
+  }
+
+  const Kernel& kernel_;
+};
+
+}  // namespace
+
+Kernel interleave_streams(Kernel kernel) {
+  kernel.body = Interleaver(kernel).run();
+  return kernel;
+}
+
+}  // namespace sunward::tile
