@@ -21,7 +21,7 @@ std::optional<size_t> find_across(const Kernel& kernel, const Operation& operati
   }
   for (const Expr& read : reads) {
     const Index offset = flatten(read->indices, kernel.buffers[read->source].shape);
-    if (offset.stride_of(lane->name).value_or(0) <= kTransposed) continue;
+    if (!transposing_offsets(offset, *lane)) continue;
     for (size_t place = 0; place < operation.axes.size(); ++place) {
       const auto& [axis, mode] = operation.axes[place];
       if (mode == Mode::serial && offset.stride_of(axis.name) == 1 &&

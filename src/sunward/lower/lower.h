@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sunward/tile/kernel.h"
+#include "sunward/tile/transposing.h"
 
 namespace sunward::tile {
 
@@ -17,9 +18,6 @@ Kernel unroll(Kernel kernel);
 
 /// map: y = c ? a : b  ->  if c: map: y = a; else: map: y = b, so that only one side is loaded.
 Kernel unswitch(Kernel kernel);
-
-/// How many neighbouring vectors one transposing load gives.
-constexpr int64_t kTransposed = 4;
 
 /// Where a map reads along one axis and writes along another, unrolls the first by kTransposed
 /// around each vector, whose loads a printer can then share.

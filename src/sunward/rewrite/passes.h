@@ -29,6 +29,12 @@ Graph fold_constants(Graph graph, int threads);
 /// (sum(x * w) + b) * s + t  ->  sum(x * (w * s)) + (b * s + t), as BatchNorm after a convolution.
 Graph fold_scales(Graph graph);
 
+/// Makes one convolution of the phases of a transposed one, with a run of channels for each, if
+/// Winograd's algorithm then gains. Gives nothing if it never does.
+///
+///     y[c, i] = (i even ? a[c, i / 2] : b[c, i / 2])  ->  ab[c + C * ((i + 1) % 2), (i + 1) / 2]
+std::optional<Graph> merge_phases(Graph graph, const std::function<bool(const Node&)>& may_change);
+
 /// sum(x[i + r - 1] * w[r] where inside)  ->  p = x with a border of zeros; sum(p[i + r] * w[r])
 /// Not for those that will take Winograd's algorithm, which pads as it reads.
 Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerId>& direct = {});

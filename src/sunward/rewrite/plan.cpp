@@ -61,19 +61,23 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
 
 Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<LayerId>& direct) {
   graph = drop_empty_work(std::move(graph));
-  graph = pad_convolutions(std::move(graph), algorithms, direct);
+  const auto may_change = [&](const Node& node) {
+    return may_change_algorithm(node, algorithms, direct);
+  };
+  const std::optional<Graph> merged = merge_phases(graph, may_change);
+  graph = pad_convolutions(merged.value_or(graph), algorithms, direct);
   graph = folded(std::move(graph), threads);
   std::optional<Graph> less =
       algorithms == Algorithms::fastest ? with_less_work(graph, threads) : std::nullopt;
   graph = cheapen_functions(inline_maps(simplify_reductions(less.value_or(graph))));
   const auto takes_winograd = [&](const Node& node) {
-    return may_change_algorithm(node, algorithms, direct) && suits_winograd(graph, node) &&
+    return may_change(node) && suits_winograd(graph, node) &&
            is_constant(graph, find_contraction(graph, node)->panel);
   };
   const size_t nodes = graph.nodes.size();
   graph = copy_at_the_edges(graph, takes_winograd);
   // Behind a copy, Winograd's kernel no longer stands for a node of the model.
-  const bool has_less_work = less || graph.nodes.size() > nodes;
+  const bool has_less_work = less || merged || graph.nodes.size() > nodes;
   const std::vector<Layout> layouts = choose_layouts(graph, takes_winograd);
   return protected_plan({graph, layouts, fuse(graph, layouts, algorithms, direct), has_less_work});
 }

@@ -93,7 +93,8 @@ class DepthBlocks {
     Index step;          ///< Counts from 0 within the block.
   };
 
-  Loops loops(const Index& block, int64_t unroll) const {
+  /// The steps of one turn are neighbours, or with `in_strands` as far apart as they can be.
+  Loops loops(const Index& block, int64_t unroll, bool in_strands = false) const {
     Indices position = unflatten(block, outer_);
     const Size& extent = depth_[cut_].extent;
     Axes axes(depth_.begin() + static_cast<int64_t>(cut_), depth_.end());
@@ -111,7 +112,9 @@ class DepthBlocks {
     const Axis within{"u", unroll};
     axes.back().extent = axes.back().extent / unroll;
     Indices steps = indices_of(axes);
-    steps.back() = (steps.back() * unroll) + within.index();
+    steps.back() = in_strands && axes.back().extent.is_constant()
+                       ? steps.back() + (within.index() * axes.back().extent)
+                       : (steps.back() * unroll) + within.index();
     Loops result{serial(axes), {}, flatten(steps, shape)};
     result.axes.push_back({within, tile::Mode::unrolled});
     position.back() = (position.back() * piece_) + steps[0];
@@ -249,7 +252,9 @@ class ContractionKernel {
 
   /// One block of one panel, against all the task's rows.
   Block panel_block(const Index& panel, const Size& columns, const Index& block) {
-    const DepthBlocks::Loops loops = blocks_.loops(block, schedule_["unroll"]);
+    const bool reads_once = packed_ && rows_.tile_count() == 1;
+    const DepthBlocks::Loops loops =
+        blocks_.loops(block, schedule_["unroll"], reads_once && reads_in_strands(hardware_));
     const Axis lane{"n", padded_width(hardware_, largest(columns))};
     Substitution values = loops.depth;
     values["panel"] = panel;
@@ -268,7 +273,7 @@ class ContractionKernel {
       tile::Operation multiply =
           tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
       if (packed_ && schedule_["prefetch"] != 0) {
-        multiply.prefetches = prefetch_next_block(
+        multiply.prefetches = prefetch_next_block(hardware_,
             loads_in(operand).at(0), {loops.step, blocks_.steps(), width_, loops.axes.back().axis},
             rows_, row_tile);
       }
@@ -372,12 +377,13 @@ Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape sh
                  ceil_div(kMostTaskRows, shape.rows));
     panel_tasks = ceil_div(tasks, ceil_div(fewest_tiles, task_tiles));
   }
+  const bool has_strands = sizes.packed && tiles == 1 && reads_in_strands(hardware);
   const bool cold = by_columns || sizes.depth * sizes.columns * 4 > hardware.l2_bytes / 2;
   return {
       {{"rows", shape.rows},
        {vectors_knob(hardware), shape.vectors},
        {"depth", std::max<int64_t>(hardware.l2_bytes / 32 / width, hardware.scalable ? 128 : 64)},
-       {"unroll", hardware.registers > 16 && !hardware.scalable ? 2 : 4},
+       {"unroll", hardware.registers > 16 && !hardware.scalable && !has_strands ? 2 : 4},
        {"task_tiles", task_tiles},
        {"task_panels", by_columns && tasks > 1 && !sizes.copies_rows
                            ? std::max<int64_t>(panels / (4 * tasks), 1)

@@ -5,6 +5,7 @@
 #include "sunward/schedule/families.h"
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/tiling.h"
+#include "sunward/tile/transposing.h"
 
 namespace sunward::map_family {
 namespace {
@@ -33,9 +34,9 @@ std::optional<Axis> find_transposed_axis(const Nest& nest, int64_t lanes) {
   const Axis& column = nest.axes.back();
   if (!column.extent.is_constant() || column.extent.value() < lanes) return std::nullopt;
   for (const Expr& read : loads_in(nest.term)) {
-    if (read->indices.size() != 1 || read->indices[0].stride_of(column.name) <= 4) continue;
+    if (read->indices.size() != 1 || !tile::transposing_offsets(read->indices[0], column)) continue;
     for (const Axis& axis : nest.axes) {
-      if (read->indices[0].stride_of(axis.name) == 1 && largest(axis.extent) >= 4) return axis;
+      if (read->indices[0].stride_of(axis.name) == 1 && largest(axis.extent) >= tile::kTransposed) return axis;
     }
   }
   return std::nullopt;

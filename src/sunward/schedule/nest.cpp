@@ -4,6 +4,7 @@
 #include <array>
 
 #include "sunward/rewrite/access.h"
+#include "sunward/tile/transposing.h"
 
 namespace sunward {
 namespace {
@@ -40,9 +41,9 @@ class Normaliser {
     orders_ = sunward::substitute(orders_, values);
   }
 
-  /// Whether vectors along the whole axis only repeat elements, as in upsampling. Split, the axis
-  /// would end in a part that is too short for them.
-  bool repeats_elements(const AxisSplit& split) const {
+  /// Whether vectors along the whole axis only repeat elements, as in upsampling, or are
+  /// transposed. Split, the axis would end in a part that is too short for them.
+  bool is_better_whole(const AxisSplit& split) const {
     const std::string& name = split.whole.name;
     if (!can_shuffle_ || (split.inner.extent != 2 && split.inner.extent != 4)) return false;
     const auto step = [&](const Index& index, const Axis& part) {
@@ -54,16 +55,24 @@ class Normaliser {
       const int64_t inner = step(read->indices[0], split.inner);
       return inner == 0 ? outer == 0 || outer == 1 : inner == 1 && outer == split.inner.extent;
     };
+    const auto is_transposed = [&](const Expr& read) {
+      return nest_.reduce_axes.empty() && read->indices.size() == 1 && read.type() == DType::f32 &&
+             tile::transposing_offsets(read->indices[0], split.whole) &&
+             std::ranges::any_of(nest_.axes, [&](const Axis& axis) {
+               return read->indices[0].stride_of(axis.name) == 1;
+             });
+    };
+    const auto suits = [&](const Expr& read) { return is_close(read) || is_transposed(read); };
     const bool is_innermost =
         nest_.axes.empty() ? step(orders_[1], split.outer) == 1 : orders_[0].stride_of(name) == 1;
     const bool is_product = !nest_.reduce_axes.empty() && nest_.term->is(Op::mul);
-    return is_innermost && !is_product && std::ranges::all_of(loads_in(nest_.term), is_close);
+    return is_innermost && !is_product && std::ranges::all_of(loads_in(nest_.term), suits);
   }
 
   void split() {
     for (Axes* axes : {&nest_.axes, &nest_.reduce_axes}) {
       for (Axes open = *axes; const auto found = find_split(open, all_indices());) {
-        if (repeats_elements(*found)) {
+        if (is_better_whole(*found)) {
           std::erase(open, found->whole);
           continue;
         }

@@ -283,7 +283,7 @@ Schedule initial(const Problem& problem) {
   }
   // Several short rows at once hide the latency of their horizontal reductions.
   const int64_t length = point_count(problem.group.stages[0].node.all_axes()) / largest(space.rows);
-  const int64_t block = hardware.lanes >= 16 && !hardware.scalable ? 4096 : 2048;
+  const int64_t block = reads_in_strands(hardware) ? 4096 : 2048;
   const int64_t rows =
       std::clamp<int64_t>(std::min(block / length, largest(space.rows) / tasks), 1, 4);
   return {{{"rows", rows}, {vectors_knob(hardware), hardware.scalable ? 8 : 1}, {"tasks", tasks}}};

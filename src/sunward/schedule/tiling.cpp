@@ -53,7 +53,7 @@ std::vector<std::pair<double, TileShape>> scalable_shapes(const Hardware& hardwa
 }
 
 std::vector<std::pair<double, TileShape>> fixed_shapes(const Hardware& hardware, int64_t rows,
-                                                       int64_t columns) {
+                                                       int64_t columns, int64_t sharers) {
   const int64_t vectors = ceil_div(columns, hardware.lanes);
   std::vector<std::pair<double, TileShape>> ranked;
   for (int64_t v = 1; v <= std::min(vectors, kMostVectors); ++v) {
@@ -63,8 +63,9 @@ std::vector<std::pair<double, TileShape>> fixed_shapes(const Hardware& hardware,
         const int64_t whole = rows / r;
         return (static_cast<double>(whole) * step_cycles(r, width)) + step_cycles(rows % r, width);
       };
-      const int64_t panels = vectors / v;
-      ranked.push_back({(static_cast<double>(panels) * strip(v)) + strip(vectors % v), {r, v}});
+      const int64_t own = std::min(vectors, ceil_div(ceil_div(vectors, v), sharers) * v);
+      const int64_t panels = own / v;
+      ranked.push_back({(static_cast<double>(panels) * strip(v)) + strip(own % v), {r, v}});
     }
   }
   return ranked;
@@ -173,7 +174,11 @@ tile::Operation RegisterTile::reduce(Reducer reducer, tile::TileAxes over,
   return operation;
 }
 
-std::vector<Expr> prefetch_next_block(const Expr& weights, const WeightBlock& block,
+bool reads_in_strands(const Hardware& hardware) {
+  return hardware.lanes >= 16 && !hardware.scalable;
+}
+
+std::vector<Expr> prefetch_next_block(const Hardware& hardware, const Expr& weights, const WeightBlock& block,
                                       const Tiling& rows, const Index& row_tile) {
   constexpr int64_t kCacheLine = 64;
   const Substitution first{{block.unrolled.name, 0}, {"n", 0}};
@@ -187,11 +192,20 @@ std::vector<Expr> prefetch_next_block(const Expr& weights, const WeightBlock& bl
   const int64_t share = ceil_div(block.width, tiles);
   const Index place = row_tile - rows.first_tile();
   const Index turn = tiles == rows.per_task ? place : min(place, tiles - 1);
-  const Index address = next_block + (((turn * block.steps) + step) * share);
-  std::vector<Expr> hints;
   const int64_t line = kCacheLine / size_of(weights.type());
-  for (int64_t offset = 0; offset < share * block.unrolled.extent.value(); offset += line) {
-    hints.push_back(load(weights->source, weights.type(), {address + offset}));
+  const int64_t lines = ceil_div(share * block.unrolled.extent.value(), line);
+  std::vector<Expr> hints;
+  const auto fetch = [&](const Index& offset) {
+    hints.push_back(load(weights->source, weights.type(), {next_block + offset}));
+  };
+  // So few tiles wait for memory, and can spare the time for a second hint.
+  if (reads_in_strands(hardware) && tiles <= kFewTiles + 1) {
+    const int64_t strands = std::max<int64_t>(lines, 2);
+    for (int64_t strand = 0; strand < strands; ++strand)
+      fetch(((((turn * strands) + strand) * block.steps) + step) * ceil_div(share, strands));
+  } else {
+    for (int64_t each = 0; each < lines; ++each)
+      fetch((((turn * block.steps) + step) * share) + (each * line));
   }
   return hints;
 }
@@ -213,8 +227,9 @@ int64_t padded_width(const Hardware& hardware, int64_t columns) {
   return hardware.scalable ? columns : round_up(columns, hardware.lanes);
 }
 
-std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns) {
-  auto ranked = (hardware.scalable ? scalable_shapes : fixed_shapes)(hardware, rows, columns);
+std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns, int64_t sharers) {
+  auto ranked = hardware.scalable ? scalable_shapes(hardware, rows, columns)
+                                  : fixed_shapes(hardware, rows, columns, sharers);
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
   std::vector<TileShape> shapes;
   shapes.reserve(ranked.size());

@@ -71,6 +71,10 @@ struct RegisterTile {
   Expr element;  ///< At `row` and `column`.
 };
 
+/// Whether to read memory at several places at once. A server core's prefetcher runs only so far
+/// ahead in each page, so four strands give it 1.4 times the bandwidth of one.
+bool reads_in_strands(const Hardware& hardware);
+
 /// A block of packed weights: `steps` rows of `width` elements.
 struct WeightBlock {
   Index step;  ///< The current row.
@@ -81,7 +85,7 @@ struct WeightBlock {
 
 /// Packed blocks follow one another in memory. While `weights` is read, each of a task's row tiles
 /// fetches its share of the next block, so that it all arrives, at an even pace, in time.
-std::vector<Expr> prefetch_next_block(const Expr& weights, const WeightBlock& block,
+std::vector<Expr> prefetch_next_block(const Hardware& hardware, const Expr& weights, const WeightBlock& block,
                                       const Tiling& rows, const Index& row_tile);
 
 /// The size of a matrix product's register tile.
@@ -99,7 +103,9 @@ int64_t tile_width(const Hardware& hardware, const Schedule& schedule);
 int64_t padded_width(const Hardware& hardware, int64_t columns);
 
 /// Those that fit the registers, the fastest first by a count of multiply-adds, loads and waits
-/// over a product of this many rows and columns.
-std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns);
+/// over a product of this many rows and columns. If threads share out the panels, the one with the
+/// most counts.
+std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns,
+                                        int64_t sharers = 1);
 
 }  // namespace sunward

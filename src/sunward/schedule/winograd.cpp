@@ -198,7 +198,7 @@ class WinogradKernel {
           tile.reduce(Reducer::sum, serial({input_}),
                       spread_at(point_.index(), patch, input_.index()) * weights);
       if (prefetch_) {
-        product.prefetches = prefetch_next_block(
+        product.prefetches = prefetch_next_block(hardware_,
             weights, {input_.index(), shape_.inputs(), width_, Axis{"u", 1}}, patches_, row_tile);
       }
       append(block, {product, tile.map(product_at(point_.index(), patch, tile.column.index()),
@@ -259,7 +259,10 @@ Schedule schedule_for(const Problem& problem, int64_t side, size_t shape_rank) {
   const Hardware& hardware = problem.hardware;
   const WinogradShape shape = shape_of(problem);
   const int64_t patches = patches_to_plan_for(shape.patch_count(side));
-  const std::vector<TileShape> shapes = rank_tile_shapes(hardware, patches, shape.outputs());
+  constexpr int64_t kFewestPatches = 24;
+  const bool shares_rows = patches >= kFewestPatches * hardware.threads;
+  const std::vector<TileShape> shapes =
+      rank_tile_shapes(hardware, patches, shape.outputs(), shares_rows ? 1 : hardware.threads);
   const TileShape tile = shapes[std::min(shape_rank, shapes.size() - 1)];
   const int64_t width = tile_width(hardware, tile.vectors);
   const int64_t points = shape.points(side);
@@ -268,10 +271,9 @@ Schedule schedule_for(const Problem& problem, int64_t side, size_t shape_rank) {
 
   // Every task of rows fetches all the weights, and every task of panels spreads all the inputs.
   // So a task takes as many patches as its cache holds, and threads share out the smaller cost.
-  constexpr int64_t kFewestPatches = 24;
   const int64_t cached = hardware.l2_bytes / 2 / (4 * points * (shape.inputs() + width));
   int64_t row_tasks = ceil_div(patches, std::max(cached, 2 * kFewestPatches + 2));
-  if (patches >= kFewestPatches * hardware.threads) {
+  if (shares_rows) {
     row_tasks = round_up(ceil_div(patches, std::max(cached, kFewestPatches + 2)), hardware.threads);
   }
   const int64_t task_tiles = ceil_div(tiles, row_tasks);

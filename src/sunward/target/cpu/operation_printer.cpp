@@ -230,18 +230,18 @@ std::optional<std::string> OperationPrinter::load_shuffled(const Expr& read,
 
 std::optional<OperationPrinter::Value> OperationPrinter::load_transposed(const Expr& read) {
   const Index offset = offset_of(read);
-  const int64_t stride = offset.stride_of(lane_.name).value_or(0);
+  const auto offsets = tile::transposing_offsets(offset, lane_);
   const tile::Buffer& buffer = kernel_.buffers[read->source];
   const Predicate has_neighbours =
       Predicate::below(offset + tile::kTransposed - 1, product(buffer.shape));
   // Another task may be writing an output's neighbours.
   if (read.type() != DType::f32 || !read->operands.empty() || !read->guard.always() ||
-      lane_.extent != lanes_ || stride <= tile::kTransposed || !has_neighbours.always() ||
+      lane_.extent != lanes_ || !offsets || !has_neighbours.always() ||
       buffer.scope == tile::Scope::output) {
     return std::nullopt;
   }
   const std::string all = code_.define(
-      "Transposed", fmt::format("load_transposed<{}>({})", stride, address(read, true)));
+      "Transposed", fmt::format("load_transposed<{}>({})", fmt::join(*offsets, ", "), address(read, true)));
   const auto part = [&](int64_t step) {
     return Value{fmt::format("{}.of[{}]", all, step), DType::f32, true};
   };

@@ -97,7 +97,7 @@ SUNWARD_INLINE void store(T* to, V value) {
   }
 }
 
-/// Four vectors: `of[k]` has `from[lane * Stride + k]` in each lane.
+/// Four vectors: `of[k]` has `from[offset + k]` in each lane, at that lane's offset.
 struct Transposed {
   f32x of[4];
 };
@@ -136,13 +136,12 @@ SUNWARD_INLINE V shuffle_runs(V a, V b) {
 #undef SUNWARD_RUN
 }
 
-template <i64 Stride>
+/// Lanes 1 to 3 have the offsets B, C and D, and any later one lies `Step` past the fourth before.
+template <i64 B, i64 C, i64 D, i64 Step>
 SUNWARD_INLINE Transposed load_transposed(const f32* from) {
   constexpr int kB = kLanes;
-  const auto runs = [=](int row) -> f32x {
-    return load_runs<kLanes / 4, 4 * Stride>(from + row * Stride);
-  };
-  const f32x a = runs(0), b = runs(1), c = runs(2), d = runs(3);
+  const auto runs = [=](i64 offset) -> f32x { return load_runs<kLanes / 4, Step>(from + offset); };
+  const f32x a = runs(0), b = runs(B), c = runs(C), d = runs(D);
   const f32x low_ab = shuffle_runs<0, kB, 1, kB + 1>(a, b);
   const f32x low_cd = shuffle_runs<0, kB, 1, kB + 1>(c, d);
   const f32x high_ab = shuffle_runs<2, kB + 2, 3, kB + 3>(a, b);
