@@ -40,6 +40,46 @@ TEST(MoveSums, StopsAtWhatIsNotLinearOrIsNeededAnyway) {
   }));
 }
 
+cases::Instance enlarging(const Dims& dims, int64_t channels, const ops::Window& window) {
+  return cases::instantiate({"enlarging", [=](Maker& m) -> Outputs {
+                               Dims filter{dims[1], channels};
+                               for (const ops::WindowDim& dim : window) filter.push_back(dim.size);
+                               const TensorId x = m.in(dims);
+                               const TensorId w = m.weights(filter);
+                               return {ops::transposed_convolution(m, x, w, m.weights({channels}),
+                                                                   window, 1)};
+                             }});
+}
+
+/// If it does, the results must be the same.
+bool merges(const Dims& dims, int64_t channels, const ops::Window& window) {
+  const auto [graph, inputs] = enlarging(dims, channels, window);
+  const std::optional<Graph> merged = merge_phases(graph, [](const Node&) { return true; });
+  if (!merged) return false;
+  validate(*merged);
+  expect_close(interpret(*merged, inputs), interpret(graph, inputs));
+  return true;
+}
+
+TEST(MergePhases, KeepsTheResultsForEachWindowAndPadding) {
+  for (const int64_t pad : {0, 1, 2, 3})
+    EXPECT_TRUE(merges({1, 36, 17, 18}, 9, {{4, 2, 1, pad, 1}, {4, 2, 1, 3 - pad, pad}})) << pad;
+  EXPECT_TRUE(merges({1, 16, 15, 16}, 4, Maker::window(6, 2, 2)));
+  EXPECT_TRUE(merges({1, 24, 15, 16}, 6, {{5, 2, 1, 2, 1}, {6, 2, 1, 0, 3}}));
+  EXPECT_TRUE(merges({2, 36, 12, 13}, 6, {{6, 3, 1, 2, 2}, {4, 2, 1, 1, 1}}));
+  EXPECT_TRUE(merges({2, 48, 40}, 24, {{6, 2, 1, 2, 2}}));
+  EXPECT_TRUE(merges({1, 18, 3, 13, 13}, 5, ops::Window(3, {4, 2, 1, 1, 1})));
+}
+
+TEST(MergePhases, NeedsAGain) {
+  EXPECT_FALSE(merges({1, 36, 17, 18}, 9, Maker::window(2, 2, 0)));
+  EXPECT_FALSE(merges({1, 36, 17, 18}, 9, Maker::window(3, 2, 1)));
+  EXPECT_FALSE(merges({1, 8, 17, 18}, 9, Maker::window(4, 2, 1)));
+  const Graph graph = enlarging({1, 36, 17, 18}, 9, Maker::window(4, 2, 1)).graph;
+  EXPECT_TRUE(make_plan(graph, 1).has_less_work);
+  EXPECT_FALSE(make_plan(graph, 1, Algorithms::direct).has_less_work);
+}
+
 cases::Instance product_of(int64_t rows, int64_t depth, int64_t columns) {
   return cases::instantiate({"product", [=](Maker& m) -> Outputs {
                                const TensorId left = m.in({rows, depth});

@@ -345,6 +345,12 @@ inline std::vector<Case> cpu_cases() {
                  convolved({1, 17, 5, 8, 7}, 24, {{3, 1, 1, 1, 1}, {2}, {3, 2, 1, 1, 1}}),
                  convolved({2, 48, 29}, 48, {{3, 1, 1, 1, 1}})};
        }},
+      {"merged_phases",
+       [](M& m) -> Outputs {
+         const TensorId x = m.in({1, 16, 10, 19});
+         return {m.relu(ops::transposed_convolution(m, x, m.weights({16, 5, 6, 6}), {},
+                                                    M::window(6, 2, 2), 1))};
+       }},
       {"odd_strides_and_long_stacks",
        [](M& m) -> Outputs {
          const auto stacked = [&](int64_t first, int64_t second) {

@@ -75,47 +75,56 @@ bool changes_any(Block block, const std::set<BufferId>& buffers) {
   return changes;
 }
 
-/// The loops that take a cache line of each strand in turn.
-class Strands {
- public:
-  explicit Strands(const LineMap& lines)
-      : strand_{"strand", kStrands},
-        turn_{"strand_row", lines.row.extent / lines.row_strands()},
-        line_{"strand_line", lines.column.extent / (kLine * lines.column_strands())} {
+/// The loops that take a piece of a map in each turn.
+struct Turns {
+  TileAxes loops;
+  TileAxes piece;
+  Substitution position;
+
+  /// A cache line of each strand.
+  static Turns in_strands(const LineMap& lines) {
     const int64_t across = lines.column_strands();
-    position_ = {
-        {lines.row.name, (strand_.index() / across * turn_.extent) + turn_.index()},
-        {lines.column.name,
-         (((strand_.index() % across * line_.extent) + line_.index()) * kLine) + lane_.index()}};
+    const Axis strand{"strand", kStrands};
+    const Axis row{"turn_row", lines.row.extent / lines.row_strands()};
+    const Axis line{"turn_line", lines.column.extent / (kLine * across)};
+    const Axis lane{"turn_lane", kLine};
+    return {{{row, Mode::serial}, {line, Mode::serial}},
+            {{strand, Mode::unrolled}, {lane, Mode::vector}},
+            {{lines.row.name, (strand.index() / across * row.extent) + row.index()},
+             {lines.column.name,
+              (((strand.index() % across * line.extent) + line.index()) * kLine) + lane.index()}}};
   }
 
-  Operation one_turn(const Operation& map) const {
+  /// Two neighbouring lines, or one.
+  static Turns in_order(const LineMap& lines) {
+    const Axis row{"turn_row", lines.row.extent};
+    const Axis lane{"turn_lane", std::gcd(lines.column.extent.value(), 2 * kLine)};
+    const Axis line{"turn_line", lines.column.extent / lane.extent};
+    return {{{row, Mode::serial}, {line, Mode::serial}},
+            {{lane, Mode::vector}},
+            {{lines.row.name, row.index()},
+             {lines.column.name, (line.index() * lane.extent) + lane.index()}}};
+  }
+
+  Operation one(const Operation& map) const {
     Operation part =
-        map_expressions(map, [&](const Expr& expr) { return substitute(expr, position_); });
-    part.axes = {{strand_, Mode::unrolled}, {lane_, Mode::vector}};
+        map_expressions(map, [&](const Expr& expr) { return substitute(expr, position); });
+    part.axes = piece;
     return part;
   }
 
-  Block each_turn(Block body) const {
-    return nest_loops({{turn_, Mode::serial}, {line_, Mode::serial}}, {}, {}, std::move(body));
-  }
-
- private:
-  Axis strand_;
-  Axis turn_;
-  Axis line_;
-  Axis lane_{"strand_lane", kLine};
-  Substitution position_;
+  Block each(Block body) const { return nest_loops(loops, {}, {}, std::move(body)); }
+  Block whole(const Operation& map) const { return each({one(map)}); }
 };
 
 class Interleaver {
  public:
-  explicit Interleaver(const Kernel& kernel) : kernel_(kernel) {}
+  Interleaver(const Kernel& kernel, bool has_strands) : kernel_(kernel), has_strands_(has_strands) {}
 
   Block run() const {
     return replace_statements(kernel_.body, [&](const Statement& statement) {
-      if (const auto out = as_output(statement); out && out->has_long_strands())
-        return std::optional(in_strands(*out));
+      if (const auto out = as_output(statement); has_strands_ && out && out->has_long_strands())
+        return std::optional(Turns::in_strands(*out).whole(out->map));
       const auto* loop = std::get_if<For>(&statement);
       return loop != nullptr && !loop->body.empty() ? with_late_output(*loop) : std::nullopt;
     });
@@ -135,11 +144,6 @@ class Interleaver {
     const bool suits =
         lines && kernel_.buffers[lines->map.target->source].is_streamed && writes_apart(*lines);
     return suits ? lines : std::nullopt;
-  }
-
-  static Block in_strands(const LineMap& lines) {
-    const Strands strands(lines);
-    return strands.each_turn({strands.one_turn(lines.map)});
   }
 
   /// Whether `slow` computes, with a function, just the elements that `out` reads of its target.
@@ -172,29 +176,30 @@ class Interleaver {
       return std::nullopt;
     }
 
-    const Strands strands(*out);
+    const Turns turns = has_strands_ ? Turns::in_strands(*out) : Turns::in_order(*out);
     const auto on_turn = [&](const Block& block, const Index& turn) {
       return substitute(block, {{loop.variable, turn}});
     };
     Block both = only_if(Predicate::below(loop.begin, loop.index()),
-                         on_turn({strands.one_turn(out->map)}, loop.index() - 1));
-    both.emplace_back(strands.one_turn(slow->map));
+                         on_turn({turns.one(out->map)}, loop.index() - 1));
+    both.emplace_back(turns.one(slow->map));
     For late{loop.variable, loop.begin, loop.end, false, {loop.body.begin(), first}};
-    append(late.body, strands.each_turn(std::move(both)));
+    append(late.body, turns.each(std::move(both)));
     append(late.body, {first + 1, last});
     Block block{std::move(late)};
     append(block, only_if(Predicate::below(loop.begin, loop.end),
-                          on_turn(in_strands(*out), loop.end - 1)));
+                          on_turn(turns.whole(out->map), loop.end - 1)));
     return block;
   }
 
   const Kernel& kernel_;
+  bool has_strands_;
 };
 
 }  // namespace
 
-Kernel interleave_streams(Kernel kernel) {
-  kernel.body = Interleaver(kernel).run();
+Kernel interleave_streams(Kernel kernel, int64_t lanes) {
+  kernel.body = Interleaver(kernel, lanes == kLine).run();
   return kernel;
 }
 

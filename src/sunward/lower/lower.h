@@ -30,18 +30,17 @@ constexpr int64_t kLine = 16;
 /// written in whole lines.
 Kernel mark_streams(Kernel kernel);
 
-/// Keeps memory busy while such a parameter is written. A long map goes through four strands at
-/// once, since a core's prefetcher fetches only so far ahead in each page. And a loop's output is
-/// stored one turn late, between the steps of a slow function:
+/// Keeps memory busy while such a parameter is written. Where a vector is a whole line, a long map goes through four strands at once, since a core's prefetcher fetches only so far ahead in each page. And a loop's output is stored one turn late, between the steps of a slow function:
 ///
 ///     for i: t = exp(x[i]); s = f(t); y[i] = t * s
 ///     ->  for i: (y[i - 1] = t * s; t = exp(x[i])) line by line; s = f(t)
-Kernel interleave_streams(Kernel kernel);
+Kernel interleave_streams(Kernel kernel, int64_t lanes);
 
 /// All the passes for a CPU with vectors of `lanes` elements.
 inline Kernel lower_for_cpu(Kernel kernel, int64_t lanes) {
   kernel = unswitch(mark_streams(std::move(kernel)));
-  if (lanes == kLine) kernel = interleave_streams(std::move(kernel));
+  // Only vectors of half a line or more are stored past the caches.
+  if (2 * lanes >= kLine) kernel = interleave_streams(std::move(kernel), lanes);
   kernel = block_transposes(std::move(kernel), lanes);
   return unroll(vectorise(std::move(kernel), lanes));
 }

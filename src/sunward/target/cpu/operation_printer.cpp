@@ -191,6 +191,10 @@ OperationPrinter::Value OperationPrinter::load(const Expr& read) {
   }
   const Predicate guard = without_needless_lane(read->guard);
   const bool by_lane = guard.uses(lane_.name);
+  if (by_lane && is_one_safe_element(read)) {
+    const Expr element = sunward::load(read->source, type, read->indices);
+    return value(select(sunward::test(guard), element, constant(type, 0.0)));
+  }
   if (const auto shuffled = load_shuffled(read, guard)) return vector(type, *shuffled);
   if (const auto transposed = load_transposed(read)) return *transposed;
   if (const auto whole = load_vector(read, by_lane ? guard : Predicate())) {
@@ -203,6 +207,14 @@ OperationPrinter::Value OperationPrinter::load(const Expr& read) {
   const bool moves = by_lane || offset_of(read).uses(lane_.name) ||
                      std::ranges::any_of(read->operands, [&](auto& at) { return varies(at); });
   return moves ? lane_by_lane(type, formula) : scalar(type, formula);
+}
+
+bool OperationPrinter::is_one_safe_element(const Expr& read) const {
+  const tile::Buffer& buffer = kernel_.buffers[read->source];
+  const Index offset = offset_of(read);
+  return read.type() == DType::f32 && buffer.scope == tile::Scope::input &&
+         read->operands.empty() && !offset.uses(lane_.name) &&
+         Predicate::inside(offset, product(buffer.shape)).always();
 }
 
 std::optional<std::string> OperationPrinter::load_shuffled(const Expr& read,

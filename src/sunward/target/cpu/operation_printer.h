@@ -56,6 +56,8 @@ class OperationPrinter {
   std::optional<Value> index_as_f32(const Expr& expr);
   Value test(const Predicate& predicate);
   Value load(const Expr& read);
+  /// Whether all lanes read the same element, and could without their guard.
+  bool is_one_safe_element(const Expr& read) const;
   std::optional<std::string> load_vector(const Expr& read, const Predicate& lane_guard);
   std::optional<std::string> load_shuffled(const Expr& read, const Predicate& guard);
   /// Also makes known the vectors that start at the next elements.

@@ -465,36 +465,31 @@ SUNWARD_INLINE f32x polynomial(f32x x, const f32 (&c)[N]) {
 
 /// 2^n * exp(r) with |r| <= ln(2) / 2. Results below 2e-38 become zero, which avoids subnormals.
 SUNWARD_INLINE f32x vector_exp(f32x x) {
-  const f32x low = splat<f32x>(-86.9f);
-  const f32x safe = at_least(at_most(x, splat<f32x>(89.0f)), low);
-  // The sum's last bits are n + 126: the exponent of 2^(n - 1), which stays finite for n = 128.
+  const f32x safe = at_least(at_most(x, splat<f32x>(89.0f)), splat<f32x>(-87.3f));
+  // The sum's last bits are n + 126: the exponent of 2^(n - 1), which stays finite for n = 128,
+  // and is that of zero for n = -126.
   constexpr f32 kRounder = 0x1.8p23f + 126;
   const f32x shifted = safe * 1.44269504f + kRounder;
   const f32x n = shifted - kRounder;
+#if defined(__FMA__) || defined(__aarch64__)
+  const f32x r = safe - n * 0.693147181f;  // Rounded once, and the constant is off by only 2e-9.
+#else
   const f32x r = (safe - n * 0.693359375f) + n * 2.12194440e-4f;
-  const f32x twice = polynomial(r, kTwiceExp);
-  return x < low ? f32x{} : twice * (f32x)((u32x)shifted << 23);
+#endif
+  return polynomial(r, kTwiceExp) * (f32x)((u32x)shifted << 23);
 }
 
-/// `near_zero` where |x| < limit, and x's sign beyond.
-SUNWARD_INLINE f32x saturating(f32x x, f32 limit, f32x near_zero) {
-  const f32x sign = (f32x)(((u32x)x & 0x80000000) | 0x3f800000);
-  return vector_abs(x) >= limit ? sign : near_zero;
+/// x * top(x^2) / bottom(x^2), which comes to 1 at about `limit`, and is held there.
+template <int Top, int Bottom>
+SUNWARD_INLINE f32x saturating(f32x x, f32 limit, const f32 (&top)[Top],
+                               const f32 (&bottom)[Bottom]) {
+  const f32x z = at_most(x * x, splat<f32x>(limit * limit));
+  const f32x ratio = x * polynomial(z, top) / polynomial(z, bottom);
+  return at_least(at_most(ratio, splat<f32x>(1.0f)), splat<f32x>(-1.0f));
 }
 
-SUNWARD_INLINE f32x vector_erf(f32x x) {
-  const f32x z = x * x;
-  const f32x p = polynomial(z, kErfTop);
-  const f32x q = polynomial(z, kErfBottom);
-  return saturating(x, kErfLimit, x * p / q);
-}
-
-SUNWARD_INLINE f32x vector_tanh(f32x x) {
-  const f32x z = x * x;
-  const f32x p = polynomial(z, kTanhTop);
-  const f32x q = polynomial(z, kTanhBottom);
-  return saturating(x, kTanhLimit, x * p / q);
-}
+SUNWARD_INLINE f32x vector_erf(f32x x) { return saturating(x, kErfLimit, kErfTop, kErfBottom); }
+SUNWARD_INLINE f32x vector_tanh(f32x x) { return saturating(x, kTanhLimit, kTanhTop, kTanhBottom); }
 
 /// x = 2^n * m with m near 1, and log(m) = 2 * atanh((m - 1) / (m + 1)) by its series.
 SUNWARD_INLINE f32x vector_log(f32x x) {
