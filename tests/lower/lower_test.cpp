@@ -20,7 +20,7 @@ std::string run(const Kernel& kernel) {
   }
   run_kernel(kernel, arguments);
   const Array& result = arguments.back();
-  return {reinterpret_cast<const char*>(result.data()), result.byte_size()};
+  return {reinterpret_cast<const char*>(result.data()), static_cast<size_t>(result.byte_size())};
 }
 
 /// On small whole numbers every order of summing is exact, so lowering must change no bit.

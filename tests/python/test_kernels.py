@@ -56,6 +56,27 @@ def test_an_inout_parameter_is_updated_in_place():
     np.testing.assert_array_equal(total, np.arange(1, 9))
 
 
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_result_that_passes_the_caches_is_right_at_any_address(shift):
+    softmax = sunward.kernel("""
+        sunward tile 1
+        kernel (x: f32[2048, 4096], inout y: f32[2048, 4096]):
+          grid (part < 4):
+            alloc t: f32[4096] in local
+            alloc s: f32[1] in local
+            for i in 512 * part..512 * part + 512:
+              map (n < 4096 vector): t[n] = exp(x[i, n])
+              map (): s[0] = 0.0
+              reduce sum () over (n < 4096 vector): s[0] <- t[n]
+              map (n < 4096 vector): y[i, n] = t[n] / s[0]
+    """)
+    x = np.random.default_rng(0).standard_normal((2048, 4096), np.float32)
+    room = np.zeros(x.size + 32, np.float32)
+    y = room[-room.ctypes.data % 64 // 4 + shift :][: x.size].reshape(x.shape)
+    softmax(x, y)
+    np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+
+
 def test_a_refuted_kernel_is_not_compiled():
     with pytest.raises(sunward.VerificationError, match=r":8:.*x\["):
         sunward.kernel(SCALE.replace("x[first + j]", "x[first + j + 1]"))

@@ -41,20 +41,22 @@ TEST(MoveSums, StopsAtWhatIsNotLinearOrIsNeededAnyway) {
 }
 
 cases::Instance enlarging(const Dims& dims, int64_t channels, const ops::Window& window) {
-  return cases::instantiate({"enlarging", [=](Maker& m) -> Outputs {
-                               Dims filter{dims[1], channels};
-                               for (const ops::WindowDim& dim : window) filter.push_back(dim.size);
-                               const TensorId x = m.in(dims);
-                               const TensorId w = m.weights(filter);
-                               return {ops::transposed_convolution(m, x, w, m.weights({channels}),
-                                                                   window, 1)};
-                             }});
+  return cases::instantiate(
+      {"enlarging", [=](Maker& m) -> Outputs {
+         Dims filter{dims[1], channels};
+         for (const ops::WindowDim& dim : window) filter.push_back(dim.size);
+         const TensorId x = m.in(dims);
+         const TensorId w = m.weights(filter);
+         return {ops::transposed_convolution(m, x, w, m.weights({channels}), window, 1)};
+       }});
 }
+
+bool always(const Node& /*node*/) { return true; }
 
 /// If it does, the results must be the same.
 bool merges(const Dims& dims, int64_t channels, const ops::Window& window) {
   const auto [graph, inputs] = enlarging(dims, channels, window);
-  const std::optional<Graph> merged = merge_phases(graph, [](const Node&) { return true; });
+  const std::optional<Graph> merged = merge_phases(graph, always);
   if (!merged) return false;
   validate(*merged);
   expect_close(interpret(*merged, inputs), interpret(graph, inputs));
@@ -76,8 +78,9 @@ TEST(MergePhases, NeedsAGain) {
   EXPECT_FALSE(merges({1, 36, 17, 18}, 9, Maker::window(3, 2, 1)));
   EXPECT_FALSE(merges({1, 8, 17, 18}, 9, Maker::window(4, 2, 1)));
   const Graph graph = enlarging({1, 36, 17, 18}, 9, Maker::window(4, 2, 1)).graph;
-  EXPECT_TRUE(make_plan(graph, 1).has_less_work);
   EXPECT_FALSE(make_plan(graph, 1, Algorithms::direct).has_less_work);
+  EXPECT_TRUE(make_plan(graph, 1).has_less_work);
+  EXPECT_TRUE(merge_phases(cases::instantiate("merged_phases").graph, always));
 }
 
 cases::Instance product_of(int64_t rows, int64_t depth, int64_t columns) {

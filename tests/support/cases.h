@@ -332,7 +332,7 @@ inline std::vector<Case> cpu_cases() {
          const TensorId x = m.in({1, 2, 7, 131});
          return {ops::pool(m, x, Reducer::max, M::window(3, 2, 1), ops::Overhang::drop),
                  ops::pool(m, x, Reducer::max, M::window(2, 3, 0), ops::Overhang::keep),
-                 ops::flip(m, x, 3)};
+                 ops::flip(m, x, 3), m.conv(x, 2, M::window(3, 1, 2, 2), 2)};
        }},
       {"winograd_of_other_windows",
        [](M& m) -> Outputs {

@@ -38,14 +38,15 @@ bool is_uniform(const Expr& value, const Axis& lane) {
 /// A map along one vector axis, by itself or alone in a loop, if strands can share it evenly.
 std::optional<LineMap> as_line_map(const Statement& statement) {
   const auto* loop = std::get_if<For>(&statement);
-  const auto* map =
-      std::get_if<Operation>(loop != nullptr && loop->body.size() == 1 ? loop->body.data() : &statement);
+  const auto* map = std::get_if<Operation>(
+      loop != nullptr && loop->body.size() == 1 ? loop->body.data() : &statement);
   if (map == nullptr || map->reducer || !map->domain.always() || map->axes.size() != 1 ||
       map->axes[0].mode != Mode::vector) {
     return std::nullopt;
   }
   const Axis& lane = map->axes[0].axis;
-  LineMap lines{{}, {"$row", loop != nullptr ? loop->end - loop->begin : 1}, {"$column", lane.extent}};
+  LineMap lines{
+      {}, {"$row", loop != nullptr ? loop->end - loop->begin : 1}, {"$column", lane.extent}};
   if (!lines.row.extent.is_constant() || lines.row.extent.value() < 1 ||
       !lane.extent.is_constant() || lane.extent % (kLine * lines.column_strands()) != 0 ||
       !is_uniform(map->value, lane)) {
@@ -119,7 +120,8 @@ struct Turns {
 
 class Interleaver {
  public:
-  Interleaver(const Kernel& kernel, bool has_strands) : kernel_(kernel), has_strands_(has_strands) {}
+  Interleaver(const Kernel& kernel, bool has_strands)
+      : kernel_(kernel), has_strands_(has_strands) {}
 
   Block run() const {
     return replace_statements(kernel_.body, [&](const Statement& statement) {
@@ -136,7 +138,8 @@ class Interleaver {
     const Expr& target = lines.map.target;
     const Index offset = flatten(target->indices, kernel_.buffers[target->source].shape);
     return target->operands.empty() && offset.stride_of(lines.column.name) == 1 &&
-           (lines.row.extent == 1 || offset.stride_of(lines.row.name) >= lines.column.extent.value());
+           (lines.row.extent == 1 ||
+            offset.stride_of(lines.row.name) >= lines.column.extent.value());
   }
 
   std::optional<LineMap> as_output(const Statement& statement) const {

@@ -23,14 +23,13 @@ Kernel unswitch(Kernel kernel);
 /// around each vector, whose loads a printer can then share.
 Kernel block_transposes(Kernel kernel, int64_t lanes);
 
-/// The elements of f32 in a cache line.
-constexpr int64_t kLine = 16;
-
 /// Marks the parameters that are too large for the caches, and only read in long runs or only
 /// written in whole lines.
 Kernel mark_streams(Kernel kernel);
 
-/// Keeps memory busy while such a parameter is written. Where a vector is a whole line, a long map goes through four strands at once, since a core's prefetcher fetches only so far ahead in each page. And a loop's output is stored one turn late, between the steps of a slow function:
+/// Keeps memory busy while such a parameter is written. Where a vector is a whole line, a long map
+/// goes through four strands at once, since a core's prefetcher fetches only so far ahead in each
+/// page. And a loop's output is stored one turn late, between the steps of a slow function:
 ///
 ///     for i: t = exp(x[i]); s = f(t); y[i] = t * s
 ///     ->  for i: (y[i - 1] = t * s; t = exp(x[i])) line by line; s = f(t)

@@ -86,6 +86,22 @@ class Vectoriser {
     return block;
   }
 
+  struct Periods {
+    int64_t start;
+    Size count;
+    int64_t vectors;  ///< In each, unrolled.
+  };
+
+  For in_periods(const Expr& target, const Expr& value, const Axis& axis, const Hints& hints,
+                 const Periods& periods) const {
+    For turn{"period", 0, periods.count};
+    For loop{"vec", 0, periods.vectors, true};
+    const Index vector = (turn.index() * periods.vectors) + loop.index();
+    loop.body = whole_vector(target, value, axis, periods.start + (vector * lanes_), hints);
+    turn.body = {std::move(loop)};
+    return turn;
+  }
+
   bool touches_registers(const Expr& expr) const {
     return std::ranges::any_of(loads_in(expr), [&](const Expr& read) {
       return kernel_.buffers[read->source].scope == Scope::registers;
@@ -105,7 +121,13 @@ class Vectoriser {
         add_part(start, min(axis.extent - start, lanes_));
       return block;
     }
-    For loop{"vec", 0, axis.extent / lanes_};
+    Size done = 0;
+    if (!slow_steps(value).empty() && largest(axis.extent) >= 2 * kOverlapped * lanes_) {
+      const Size turns = axis.extent / (kOverlapped * lanes_);
+      block.emplace_back(in_periods(target, value, axis, hints, {0, turns, kOverlapped}));
+      done = turns * kOverlapped;
+    }
+    For loop{"vec", done, axis.extent / lanes_};
     loop.body = whole_vector(target, value, axis, loop.index() * lanes_, hints);
     block.emplace_back(std::move(loop));
     add_part(axis.extent / lanes_ * lanes_, axis.extent % lanes_);
@@ -144,13 +166,7 @@ class Vectoriser {
     int64_t start = 0;
     for (const int64_t end : points) {
       if (const int64_t turns = (end - start) / (period * lanes_); period > 1 && turns > 0) {
-        For turn{"period", 0, turns};
-        For loop{"vec", 0, period, true};
-        loop.body =
-            whole_vector(target, value, axis,
-                         start + (((turn.index() * period) + loop.index()) * lanes_), hints);
-        turn.body = {std::move(loop)};
-        block.emplace_back(std::move(turn));
+        block.emplace_back(in_periods(target, value, axis, hints, {start, turns, period}));
         start += turns * period * lanes_;
       }
       const int64_t whole = (end - start) / lanes_;

@@ -17,7 +17,7 @@ enum class Reading : uint8_t {
   instructions,
   counted_instructions,  ///< In the code, and not by the hardware.
   cycles,
-  cache_misses,  ///< Of the last level.
+  cache_misses,       ///< Of the last level.
   busy_seconds,       ///< Of all CPUs together.
   launching_seconds,  ///< Of the host, for a GPU's kernel.
   fastest_seconds,    ///< Of its runs, which is the least disturbed. So are the next two.

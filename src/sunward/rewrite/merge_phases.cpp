@@ -151,7 +151,8 @@ class PhaseMerger {
     for (size_t dim = 0; dim < strides_.size(); ++dim) {
       own[merged.axes[dim + 2].name] =
           phase.node.axes[dim + 2].index() + ((phase.place[dim] + shifts_[dim]) / strides_[dim]);
-      own[over[dim + 1].name] = phase.tap(dim).index() + over[dim + 1].extent - phase.tap(dim).extent;
+      own[over[dim + 1].name] =
+          phase.tap(dim).index() + over[dim + 1].extent - phase.tap(dim).extent;
     }
     return channel.extent == over[0].extent &&
            substitute(merged.body, own) == phase.product.broadcast;
@@ -181,8 +182,8 @@ class PhaseMerger {
         own[tap.name] = over[dim + 1].index() - over[dim + 1].extent + tap.extent;
         is_own = is_own & Predicate::at_least(own[tap.name], 0);
       }
-      weight = weight + guarded(is_own, substitute(phase.product.panel, own),
-                                constant(weight.type(), 0.0));
+      weight = weight +
+               guarded(is_own, substitute(phase.product.panel, own), constant(weight.type(), 0.0));
     }
     return graph_.at(add_node(graph_, {0, axes, weight, Map{}, merged.layers}), indices_of(axes));
   }

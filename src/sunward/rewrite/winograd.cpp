@@ -72,7 +72,8 @@ bool WinogradShape::is_profitable() const {
   pixels[1] = 1;
   const int64_t taps = lines[0].taps * lines[1].taps;
   // One side's transforms hardly count when it has few channels and the other has many.
-  const bool is_lopsided = taps * inputs() * outputs() >= 7 * kFewestChannels * (inputs() + outputs());
+  const bool is_lopsided =
+      taps * inputs() * outputs() >= 7 * kFewestChannels * (inputs() + outputs());
   return std::min(depth.back().extent.value(), outputs()) >= kFewestChannels &&
          (taps * std::min(inputs(), outputs()) >= 9 * kFewestChannels || is_lopsided) &&
          4 * cost(*this, best_side()) < 3 * cost(taps, product(pixels));

@@ -273,9 +273,9 @@ class ContractionKernel {
       tile::Operation multiply =
           tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
       if (packed_ && schedule_["prefetch"] != 0) {
-        multiply.prefetches = prefetch_next_block(hardware_,
-            loads_in(operand).at(0), {loops.step, blocks_.steps(), width_, loops.axes.back().axis},
-            rows_, row_tile);
+        multiply.prefetches = prefetch_next_block(
+            hardware_, loads_in(operand).at(0),
+            {loops.step, blocks_.steps(), width_, loops.axes.back().axis}, rows_, row_tile);
       }
 
       code.emplace_back(std::move(multiply));

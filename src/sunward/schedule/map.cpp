@@ -36,7 +36,8 @@ std::optional<Axis> find_transposed_axis(const Nest& nest, int64_t lanes) {
   for (const Expr& read : loads_in(nest.term)) {
     if (read->indices.size() != 1 || !tile::transposing_offsets(read->indices[0], column)) continue;
     for (const Axis& axis : nest.axes) {
-      if (read->indices[0].stride_of(axis.name) == 1 && largest(axis.extent) >= tile::kTransposed) return axis;
+      if (read->indices[0].stride_of(axis.name) == 1 && largest(axis.extent) >= tile::kTransposed)
+        return axis;
     }
   }
   return std::nullopt;

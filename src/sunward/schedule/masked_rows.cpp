@@ -45,10 +45,30 @@ class MaskFinder {
       const size_t place = found_.stages.size() - 1;
       if (!(place > last_ ? reads_only_at(stage.node, std::nullopt) : shorten(place))) return {};
     }
+    join_last_map();
     return std::move(found_);
   }
 
  private:
+  /// The product's masked operand takes a pass of its own, which can do the map before it too.
+  void join_last_map() {
+    const Node& map = found_.stages[last_ - 1].node;
+    const auto reads_it = [&](const Stage& stage) {
+      return std::ranges::count(stage.node.inputs(), map.output) > 0;
+    };
+    Expr& product = found_.stages[last_].node.body;
+    const Expr masked = product->operands[0];
+    if (!map.is_map() || !masked->is_load() || masked->source != map.output ||
+        !shortened_.contains(map.output) || std::ranges::count_if(found_.stages, reads_it) > 1) {
+      return;
+    }
+    product = select(test(masked->guard), substitute(map.body, assign(map.axes, masked->indices)),
+                     constant(masked.type(), 0.0)) *
+              product->operands[1];
+    found_.stages.erase(found_.stages.begin() + static_cast<int64_t>(last_) - 1);
+    found_.rest.erase(found_.rest.begin() + static_cast<int64_t>(last_) - 1);
+  }
+
   bool shorten(size_t place) {
     const Stage& stage = group_.stages[place];
     Node& node = found_.stages.back().node;

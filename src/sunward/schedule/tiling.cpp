@@ -178,8 +178,9 @@ bool reads_in_strands(const Hardware& hardware) {
   return hardware.lanes >= 16 && !hardware.scalable;
 }
 
-std::vector<Expr> prefetch_next_block(const Hardware& hardware, const Expr& weights, const WeightBlock& block,
-                                      const Tiling& rows, const Index& row_tile) {
+std::vector<Expr> prefetch_next_block(const Hardware& hardware, const Expr& weights,
+                                      const WeightBlock& block, const Tiling& rows,
+                                      const Index& row_tile) {
   constexpr int64_t kCacheLine = 64;
   const Substitution first{{block.unrolled.name, 0}, {"n", 0}};
   const Index step = block.step.substitute(first);
@@ -227,7 +228,8 @@ int64_t padded_width(const Hardware& hardware, int64_t columns) {
   return hardware.scalable ? columns : round_up(columns, hardware.lanes);
 }
 
-std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns, int64_t sharers) {
+std::vector<TileShape> rank_tile_shapes(const Hardware& hardware, int64_t rows, int64_t columns,
+                                        int64_t sharers) {
   auto ranked = hardware.scalable ? scalable_shapes(hardware, rows, columns)
                                   : fixed_shapes(hardware, rows, columns, sharers);
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });

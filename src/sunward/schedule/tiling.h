@@ -85,8 +85,9 @@ struct WeightBlock {
 
 /// Packed blocks follow one another in memory. While `weights` is read, each of a task's row tiles
 /// fetches its share of the next block, so that it all arrives, at an even pace, in time.
-std::vector<Expr> prefetch_next_block(const Hardware& hardware, const Expr& weights, const WeightBlock& block,
-                                      const Tiling& rows, const Index& row_tile);
+std::vector<Expr> prefetch_next_block(const Hardware& hardware, const Expr& weights,
+                                      const WeightBlock& block, const Tiling& rows,
+                                      const Index& row_tile);
 
 /// The size of a matrix product's register tile.
 struct TileShape {

@@ -158,7 +158,7 @@ class WindowKernel {
   /// A tile reads several lines of a large image at once, which a core's prefetcher cannot follow.
   std::vector<Expr> fetch_ahead(const Expr& term, const RegisterTile& tile) const {
     constexpr int64_t kSmallestImage = 1 << 21;
-    constexpr int64_t kLine = 16;
+    using tile::kLine;
     std::vector<Expr> hints;
     if (!can_prefetch_ || !window_.slides_along_columns()) return hints;
     for (const Expr& read : loads_in(term)) {

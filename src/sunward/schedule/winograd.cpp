@@ -198,8 +198,9 @@ class WinogradKernel {
           tile.reduce(Reducer::sum, serial({input_}),
                       spread_at(point_.index(), patch, input_.index()) * weights);
       if (prefetch_) {
-        product.prefetches = prefetch_next_block(hardware_,
-            weights, {input_.index(), shape_.inputs(), width_, Axis{"u", 1}}, patches_, row_tile);
+        product.prefetches = prefetch_next_block(
+            hardware_, weights, {input_.index(), shape_.inputs(), width_, Axis{"u", 1}}, patches_,
+            row_tile);
       }
       append(block, {product, tile.map(product_at(point_.index(), patch, tile.column.index()),
                                        tile.element, columns)});

@@ -21,6 +21,8 @@ using BufferId = SourceId;
 /// access.
 constexpr int64_t kDeviceAlignment = 16;
 constexpr int64_t kWarp = 32;
+/// The elements of f32 in a cache line.
+constexpr int64_t kLine = 16;
 
 enum class Scope : uint8_t {
   input,      ///< A parameter that is only read.

@@ -253,7 +253,8 @@ std::optional<OperationPrinter::Value> OperationPrinter::load_transposed(const E
     return std::nullopt;
   }
   const std::string all = code_.define(
-      "Transposed", fmt::format("load_transposed<{}>({})", fmt::join(*offsets, ", "), address(read, true)));
+      "Transposed",
+      fmt::format("load_transposed<{}>({})", fmt::join(*offsets, ", "), address(read, true)));
   const auto part = [&](int64_t step) {
     return Value{fmt::format("{}.of[{}]", all, step), DType::f32, true};
   };

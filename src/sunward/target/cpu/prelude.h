@@ -81,6 +81,23 @@ SUNWARD_INLINE V load(const T* from) {
   }
 }
 
+/// Four, two and one at a time. A memcpy of part of a vector would go through the stack.
+template <int Count, int First = 0>
+SUNWARD_INLINE void store_pieces(f32* to, f32x value) {
+  if constexpr (Count - First >= 4) {
+    const auto four = __builtin_shufflevector(value, value, First, First + 1, First + 2, First + 3);
+    __builtin_memcpy(to + First, &four, sizeof four);
+    store_pieces<Count, First + 4>(to, value);
+  } else if constexpr (Count - First >= 2) {
+    typedef f64 Pairs __attribute__((vector_size(sizeof value)));
+    const f64 two = ((Pairs)value)[First / 2];
+    __builtin_memcpy(to + First, &two, sizeof two);
+    store_pieces<Count, First + 2>(to, value);
+  } else if constexpr (Count - First == 1) {
+    to[First] = value[First];
+  }
+}
+
 template <int Count, class T, class V>
 SUNWARD_INLINE void store(T* to, V value) {
 #if defined(__AVX512F__)
@@ -92,6 +109,8 @@ SUNWARD_INLINE void store(T* to, V value) {
   if constexpr (Count == kLanes) {
     typedef V Unaligned __attribute__((aligned(1)));
     *(Unaligned*)to = value;
+  } else if constexpr (__is_same(T, f32)) {
+    store_pieces<Count>(to, value);
   } else {
     __builtin_memcpy(to, &value, Count * sizeof(T));
   }
@@ -161,12 +180,14 @@ SUNWARD_INLINE f32x load_and_fetch_ahead(const f32* from) {
 /// Stores past the caches, which saves reading the line first. `finish_streams` must follow.
 SUNWARD_INLINE void stream(f32* to, f32x value) {
 #if defined(__AVX2__)
-  if ((u64)to % sizeof value == 0) {
-    __asm__ volatile("vmovntps %1, %0" : "=m"(*(f32x*)to) : "v"(value));
-    return;
-  }
-#endif
+  // It needs an aligned address. If a compiler saw the branches, it would spill a register tile.
+  __asm__ volatile("test %3, %b2; jnz 1f; vmovntps %1, %0; jmp 2f; 1: vmovups %1, %0; 2:"
+                   : "=m"(*(f32(*)[kLanes])to)
+                   : "v"(value), "r"(to), "i"(sizeof value - 1)
+                   : "cc");
+#else
   store<kLanes>(to, value);
+#endif
 }
 
 SUNWARD_INLINE void finish_streams() {
