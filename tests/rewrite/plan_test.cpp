@@ -75,5 +75,10 @@ TEST(Plan, FoldsBatchNormIntoWeightsAndKeepsChannelsInnermost) {
   EXPECT_EQ(convolutions, 2);
 }
 
+TEST(Plan, TilesAConvolutionToFewChannels) {
+  const Plan plan = make_plan(cases::instantiate("transposed_then_few_channels").graph, 1);
+  for (const Group& group : plan.groups) EXPECT_NE(group.family, Family::row);
+}
+
 }  // namespace
 }  // namespace sunward

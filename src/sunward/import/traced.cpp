@@ -29,7 +29,7 @@ OperatorTable table_of(const std::vector<OperatorRows>& families) {
   return table;
 }
 
-const OperatorTable& operators_of(const Json& dialect) {
+const OperatorTable& operators_of(std::string_view dialect) {
   static const OperatorTable aten =
       table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
                 aten_reduction_operators(), aten_view_operators(), aten_window_operators()});
@@ -54,7 +54,7 @@ class ListImporter {
       : json_(Json::parse(list.json)),
         buffers_(list.buffers),
         options_(options),
-        operators_(operators_of(json_.at("dialect"))) {}
+        operators_(operators_of(json_.at("dialect").get<std::string>())) {}
 
   TracedModel import() && {
     if (json_.at("version") != kListVersion) {

@@ -207,8 +207,11 @@ std::optional<Contraction> find_contraction(const Graph& graph, const Node& node
   const auto in_domain = [&](const Axis& axis) {
     return reduce->domain.uses(axis.name) && uses(panel, axis.name);
   };
-  if (columns.points < kFewestToTile || (!packed && rows.points < kFewestToTile) ||
-      std::ranges::any_of(node.axes, in_domain)) {
+  // Such as a last convolution to three colours, whose sums would each need their own border tests.
+  const bool has_deep_window = packed && reduce->axes.size() > 2 && slides(node) &&
+                               largest(reduce->axes[0].extent) >= 2 * kFewestToTile;
+  if (columns.points < (has_deep_window ? 2 : kFewestToTile) ||
+      (!packed && rows.points < kFewestToTile) || std::ranges::any_of(node.axes, in_domain)) {
     return std::nullopt;
   }
   return Contraction{broadcast, panel, columns.last_dim};

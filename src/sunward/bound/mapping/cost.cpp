@@ -86,7 +86,7 @@ class AxisCut {
   /// The copies that work in the first step of the loops from `level` on, which is their fullest.
   int64_t busy_copies(int64_t extent, int level) const {
     if (level == depth_) return 1;
-    const auto [tile, ways, loop] = cuts_[level];
+    const auto [tile, ways, loop] = cuts_.at(level);
     if (extent >= tile * ways) return ways * busy_copies(tile, level + 1);
     const int64_t rest = extent % tile;
     return (extent / tile * busy_copies(tile, level + 1)) +
