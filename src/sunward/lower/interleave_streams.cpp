@@ -125,7 +125,8 @@ class Interleaver {
 
   Block run() const {
     return replace_statements(kernel_.body, [&](const Statement& statement) {
-      if (const auto out = as_output(statement); has_strands_ && out && out->has_long_strands())
+      const auto out = has_strands_ ? as_output(statement) : std::nullopt;
+      if (out && out->has_long_strands())
         return std::optional(Turns::in_strands(*out).whole(out->map));
       const auto* loop = std::get_if<For>(&statement);
       return loop != nullptr && !loop->body.empty() ? with_late_output(*loop) : std::nullopt;

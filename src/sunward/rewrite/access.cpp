@@ -50,6 +50,12 @@ Exclusive exclusive_axes(const Axes& axes, const Expr& used, const Expr& other) 
   return found;
 }
 
+/// As in a last convolution to three colours, whose sums would each need their own border tests.
+bool has_deep_window(const Node& node) {
+  const Axes& over = node.reduce()->axes;
+  return over.size() > 2 && largest(over[0].extent) >= 2 * kFewestToTile && slides(node);
+}
+
 }  // namespace
 
 int64_t point_count(const Axes& axes) { return largest(product(extents_of(axes))); }
@@ -207,11 +213,10 @@ std::optional<Contraction> find_contraction(const Graph& graph, const Node& node
   const auto in_domain = [&](const Axis& axis) {
     return reduce->domain.uses(axis.name) && uses(panel, axis.name);
   };
-  // Such as a last convolution to three colours, whose sums would each need their own border tests.
-  const bool has_deep_window = packed && reduce->axes.size() > 2 && slides(node) &&
-                               largest(reduce->axes[0].extent) >= 2 * kFewestToTile;
-  if (columns.points < (has_deep_window ? 2 : kFewestToTile) ||
-      (!packed && rows.points < kFewestToTile) || std::ranges::any_of(node.axes, in_domain)) {
+  const bool has_columns =
+      columns.points >= kFewestToTile || (columns.points > 1 && packed && has_deep_window(node));
+  if (!has_columns || (!packed && rows.points < kFewestToTile) ||
+      std::ranges::any_of(node.axes, in_domain)) {
     return std::nullopt;
   }
   return Contraction{broadcast, panel, columns.last_dim};

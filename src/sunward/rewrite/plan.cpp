@@ -64,8 +64,10 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
   const auto may_change = [&](const Node& node) {
     return may_change_algorithm(node, algorithms, direct);
   };
-  const std::optional<Graph> merged = merge_phases(graph, may_change);
-  graph = pad_convolutions(merged.value_or(graph), algorithms, direct);
+  std::optional<Graph> merged = merge_phases(graph, may_change);
+  const bool has_merged = merged.has_value();
+  if (merged) graph = std::move(*merged);
+  graph = pad_convolutions(std::move(graph), algorithms, direct);
   graph = folded(std::move(graph), threads);
   std::optional<Graph> less =
       algorithms == Algorithms::fastest ? with_less_work(graph, threads) : std::nullopt;
@@ -77,7 +79,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
   const size_t nodes = graph.nodes.size();
   graph = copy_at_the_edges(graph, takes_winograd);
   // Behind a copy, Winograd's kernel no longer stands for a node of the model.
-  const bool has_less_work = less || merged || graph.nodes.size() > nodes;
+  const bool has_less_work = less || has_merged || graph.nodes.size() > nodes;
   const std::vector<Layout> layouts = choose_layouts(graph, takes_winograd);
   return protected_plan({graph, layouts, fuse(graph, layouts, algorithms, direct), has_less_work});
 }

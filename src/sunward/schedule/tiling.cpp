@@ -175,7 +175,7 @@ tile::Operation RegisterTile::reduce(Reducer reducer, tile::TileAxes over,
 }
 
 bool reads_in_strands(const Hardware& hardware) {
-  return hardware.lanes >= 16 && !hardware.scalable;
+  return hardware.lanes >= tile::kLine && !hardware.scalable;
 }
 
 std::vector<Expr> prefetch_next_block(const Hardware& hardware, const Expr& weights,
