@@ -124,6 +124,7 @@ TEST(Tuning, StoppedAfterARoundLeavesARightArtifact) {
   OptimizeOptions options = options_for(graph, inputs, "native");
   int rounds = 0;
   options.budget = 1e6;
+  options.knowledge = "none";  // What earlier tests have learned could end the search sooner.
   options.progress = [&](const std::string& line) { rounds += line.starts_with("tuning") ? 1 : 0; };
   options.should_stop = [&] { return rounds >= 3; };
   const TemporaryFolder folder;
