@@ -4,7 +4,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,11 +15,12 @@ from sunward._arrays import as_numpy, is_torch, to_torch
 from sunward._errors import InputError
 from sunward._trace import aten
 from sunward._trace.listing import Listing, Original, Request, Trace
+from sunward._trace.pytorch_oracle import add_example
+from sunward._trace.pytorch_ranges import Dimensions
+from sunward._trace.pytorch_state import assign_in_place, attributes_as_buffers
 from sunward._trace.recurrent import shapes_from_first_step
 from sunward._trace.source import depends_on_data
 from sunward._trace.structure import Arguments, Flat
-
-Place = tuple[int, int]  # An input's position, and one of its dimensions.
 
 
 def _split(tree: Any) -> tuple[Any, Callable[[list[Any]], Any]]:
@@ -55,41 +56,8 @@ class _OnTensors(torch.nn.Module):  # type: ignore[misc]
             (m, n, old) for m, n, old in buffers if old is not None and m._buffers.get(n) is not old
         ]
         results = tuple(y.clone() if replaced else y for y in outputs.arrays.values())
-        _assign_in_place(replaced)
+        assign_in_place(replaced)
         return results
-
-
-def _assign_in_place(replaced: list[tuple[Any, str, Any]]) -> None:
-    """Export forgets `self.state = new`, but follows `self.state.copy_(new)`."""
-    values = []
-    for module, name, old in replaced:
-        new = module._buffers.get(name)
-        if new is None or (new.shape, new.dtype) != (old.shape, old.dtype):
-            raise InputError(
-                f"the model gives its state {name!r} another shape or type; keep both the same"
-            )
-        values.append(new.clone())
-    for (module, name, old), new in zip(replaced, values, strict=True):
-        module._buffers[name] = old.copy_(new)
-
-
-@contextmanager
-def _attributes_as_buffers(root: Any) -> Iterator[None]:
-    """Export follows state only in buffers. Afterwards every module has its old tensors again."""
-    saved = [
-        (m, dict(m._buffers), {k: v for k, v in vars(m).items() if is_torch(v)})
-        for m in root.modules()
-    ]
-    for module, _, plain in saved:
-        for name in plain:
-            module._buffers[name] = vars(module).pop(name)
-    try:
-        yield
-    finally:
-        for module, buffers, plain in saved:
-            module._buffers.clear()
-            module._buffers.update(buffers)
-            vars(module).update(plain)
 
 
 @contextmanager
@@ -105,75 +73,12 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def _without_tf32(inputs: list[Any]) -> Any:
-    """By default cuDNN rounds fp32 convolutions to TF32, which would make a poor oracle."""
-    on_gpu = any(tensor.is_cuda for tensor in inputs)
-    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if on_gpu else nullcontext()
-
-
-def _places(name: str, inputs: dict[str, Any]) -> list[Place]:
-    """`batch` and `seq` are dimensions 0 and 1 of every input that agrees there with the first."""
-    shapes = [tensor.shape for tensor in inputs.values()]
-    if name in ("batch", "seq"):
-        dim = ("batch", "seq").index(name)
-        having = [i for i, shape in enumerate(shapes) if len(shape) > dim]
-        if having:
-            return [(i, dim) for i in having if shapes[i][dim] == shapes[having[0]][dim]]
-    known = {f"{n}.{dim}": (i, dim) for i, n in enumerate(inputs) for dim in range(len(shapes[i]))}
-    if missing := [part for part in name.split(",") if part not in known]:
-        raise InputError(
-            f"the model has no dimension {missing[0]!r}; "
-            f"use batch, seq or some of {', '.join(known)}"
-        )
-    return [known[part] for part in name.split(",")]
-
-
-class _Dimensions:
-    """Those that the caller gave a size or a range."""
-
-    def __init__(self, ranges: dict[str, tuple[int, int]], inputs: dict[str, Any]) -> None:
-        self._ranges = ranges
-        self._tensors = list(inputs.values())
-        self._places = {name: _places(name, inputs) for name in ranges}
-        self.varying = {name: ends for name, ends in ranges.items() if ends[0] < ends[1]}
-
-    def inputs(self, choose: Callable[[int], int]) -> list[Any]:
-        """The given tensors, repeated or cut to the sizes that `choose` makes of theirs."""
-        tensors = [tensor.detach().contiguous() for tensor in self._tensors]
-        for name, (least, most) in self._ranges.items():
-            first, first_dim = self._places[name][0]
-            size = min(max(choose(self._tensors[first].shape[first_dim]), least), most)
-            for i, dim in self._places[name]:
-                positions = torch.arange(size, device=tensors[i].device) % tensors[i].shape[dim]
-                tensors[i] = tensors[i].index_select(dim, positions)
-        return tensors
-
-    def for_export(self) -> Any:
-        shapes: list[dict[int, Any]] = [{} for _ in self._tensors]
-        for number, (name, (least, most)) in enumerate(self.varying.items()):
-            size = torch.export.Dim(
-                name if name.isidentifier() else f"size{number}", min=least, max=most
-            )
-            for i, dim in self._places[name]:
-                shapes[i][dim] = size
-        return (tuple(shapes),) if self.varying else None
-
-    def symbols(self, program: Any) -> dict[Any, int]:
-        nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
-        inputs = [nodes[name].meta["val"] for name in program.graph_signature.user_inputs]
-        return {
-            inputs[i].shape[dim].node.expr: number
-            for number, name in enumerate(self.varying)
-            for i, dim in self._places[name]
-        }
-
-
-def _export(module: Any, dimensions: _Dimensions) -> Any:
+def _export(module: Any, dimensions: Dimensions) -> Any:
     # Export takes a size of 1 for a constant, and reads no values.
     inputs = tuple(map(torch.empty_like, dimensions.inputs(lambda size: max(size, 2))))
     try:
         rules = aten.decompositions()
-        with _quiet(), _attributes_as_buffers(module), shapes_from_first_step():
+        with _quiet(), attributes_as_buffers(module), shapes_from_first_step():
             program = torch.export.export(
                 module, inputs, dynamic_shapes=dimensions.for_export(), strict=False
             )
@@ -185,23 +90,6 @@ def _export(module: Any, dimensions: _Dimensions) -> Any:
         raise InputError(f"the model does not hold for these ranges: {error}") from None
 
 
-def _add_example(
-    module: Any, inputs: list[Any], lister: aten.ProgramLister, listing: Listing
-) -> None:
-    """Runs the model in PyTorch, and leaves its state as it was."""
-    before = [*inputs, *(tensor.clone() for tensor in lister.held)]
-    inputs = [x.clone() if i in lister.updated else x.detach() for i, x in enumerate(inputs)]
-    try:
-        with _attributes_as_buffers(module), _without_tf32(inputs):
-            outputs = [*module(*inputs), *([*inputs, *lister.held][i] for i in lister.updated)]
-            if lister.held:  # They may be views of the state.
-                outputs = [tensor.clone() for tensor in outputs]
-    finally:
-        for tensor, old in zip(lister.held, before[len(inputs) :], strict=True):
-            tensor.copy_(old)
-    listing.add_example("PyTorch", before, outputs)
-
-
 def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:
     is_module = isinstance(model, torch.nn.Module)
     arguments = Arguments(model.forward if is_module else model, args, kwargs, _split)
@@ -209,7 +97,7 @@ def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Re
         n: a if is_torch(a) else to_torch(as_numpy(a).copy())
         for n, a in arguments.flat.arrays.items()
     }
-    dimensions = _Dimensions(request.dims, given)
+    dimensions = Dimensions(request.dims, given)
     module = _OnTensors(model, arguments)
     listing = Listing("aten", request)
     listing.json["symbols"] = [
@@ -224,9 +112,9 @@ def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Re
         lister.add_all(list(given), [name or "output" for name in outputs.arrays])
         if not request.only_counted:
             _refuse_meta([*given.values(), *module.parameters(), *module.buffers()])
-            _add_example(module, dimensions.inputs(lambda size: size), lister, listing)
+            add_example(module, dimensions.inputs(lambda size: size), lister, listing)
             if dimensions.varying:  # Export assumes that no size is 1, and code may differ there.
-                _add_example(module, dimensions.inputs(lambda _: 1), lister, listing)
+                add_example(module, dimensions.inputs(lambda _: 1), lister, listing)
     held, rebuild = lister.held, outputs.rebuild
 
     def original(real: dict[str, Any]) -> Original:
