@@ -39,6 +39,21 @@ void Builder::output(TensorId id, std::string name) {
   graph_.outputs.push_back(id);
 }
 
+void Builder::require(TensorId condition, std::string message) {
+  const TensorId broken = reduce(Reducer::max, {}, shape(condition), [&](auto&, auto& over) {
+    return Term{cast(apply(Op::bit_not, at(condition, over)), DType::i32)};
+  });
+  // Every target already fails on an index outside its tensor, so a table of one entry does it.
+  Array entry(DType::i32, {1});
+  entry.set(0, {.integer = 0});
+  const TensorId table = constant(entry);
+  const TensorId lookup = map({}, [&](const Indices&) {
+    const Expr position = apply(Op::max, at(broken, {}), sunward::constant(DType::i32, 0.0));
+    return indirect_load(table, DType::i32, {0}, {0}, {cast(position, DType::i64)});
+  });
+  graph_.requirements.push_back({lookup, std::move(message)});
+}
+
 TensorId Builder::map(const Shape& shape, const Element& element) {
   const Axes axes = make_axes("i", shape);
   const Expr body = element(indices_of(axes));

@@ -39,6 +39,9 @@ class Builder {
     graph_.states.push_back({graph_.inputs.at(input), graph_.outputs.back()});
   }
 
+  /// Makes a call fail with this message unless every element of the boolean tensor is true.
+  void require(TensorId condition, std::string message);
+
   TensorId map(const Shape& shape, const Element& element);
   TensorId reduce(Reducer reducer, const Shape& shape, const Shape& over, const Terms& terms);
   /// Adds any node, and gives it a new output tensor and the current layer.

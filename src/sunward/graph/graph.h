@@ -92,6 +92,12 @@ struct State {
   TensorId output = 0;
 };
 
+/// A condition without which the source model refuses to run, such as an assertion of its own.
+struct Requirement {
+  TensorId tensor = 0;  ///< Computing it fails where the condition does not hold.
+  std::string message;  ///< A user's text.
+};
+
 struct Graph {
   std::vector<Tensor> tensors;
   std::vector<Node> nodes;  ///< Each after those that it reads.
@@ -100,6 +106,7 @@ struct Graph {
   std::vector<Layer> layers;
   std::vector<SizeSymbol> symbols;
   std::vector<State> states;
+  std::vector<Requirement> requirements;
 
   const Tensor& tensor(TensorId id) const { return tensors.at(id); }
   TensorId add_tensor(Tensor tensor);

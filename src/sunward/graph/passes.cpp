@@ -53,6 +53,7 @@ Graph narrow(Graph graph, const std::map<std::string, Range>& ranges) {
 Graph remove_dead_nodes(Graph graph) {
   std::vector<bool> needed(graph.tensors.size());
   for (const TensorId id : graph.outputs) needed.at(id) = true;
+  for (const Requirement& requirement : graph.requirements) needed.at(requirement.tensor) = true;
   for (size_t place = graph.nodes.size(); place-- > 0;) {
     if (!needed[graph.nodes[place].output]) continue;
     for (const TensorId id : graph.nodes[place].inputs()) needed[id] = true;

@@ -50,7 +50,7 @@ constexpr OpInfo of_reals(std::string_view name, CostClass cost = CostClass::tra
 constexpr CostClass kSimple = CostClass::simple;
 
 // In the order of Op.
-constexpr std::array<OpInfo, 40> kOps{{
+constexpr std::array<OpInfo, 41> kOps{{
     {"neg", 1, kSimple, [](double a, double) { return -a; },
      [](Int a, Int, DType) { return wrap(-bits(a)); }},
     {"abs", 1, kSimple, [](double a, double) { return std::abs(a); },
@@ -65,6 +65,7 @@ constexpr std::array<OpInfo, 40> kOps{{
     of_reals<::log1p>("log1p"),
     of_reals<::tanh>("tanh"),
     of_reals<::erf>("erf"),
+    of_reals<::erfc>("erfc"),
     of_reals<::sin>("sin"),
     of_reals<::cos>("cos"),
     of_reals<::tan>("tan"),

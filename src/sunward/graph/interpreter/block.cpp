@@ -40,7 +40,7 @@ void add_error(Precision precision, const ExprNode& node, std::span<Scalar> valu
     for (Scalar& value : values) value = rounded(value, node.type);
     return;
   }
-  const bool approximated = node.kind == Kind::apply && node.op >= Op::exp && node.op <= Op::erf;
+  const bool approximated = node.kind == Kind::apply && node.op >= Op::exp && node.op <= Op::erfc;
   if (!approximated || node.type == DType::f64) return;
   const double factor = precision == Precision::functions_high ? 1 + 1e-6 : 1 - 1e-6;
   for (Scalar& value : values) value.real *= factor;

@@ -77,7 +77,7 @@ Expr truncated(const Expr& x) {
   return is_float(x.type()) ? select(is_negative(x), apply(Op::ceil, x), apply(Op::floor, x)) : x;
 }
 
-Expr complementary_erf(const Expr& x) { return like(x, 1) - apply(Op::erf, x); }
+Expr complementary_erf(const Expr& x) { return apply(Op::erfc, x); }
 
 Expr angle_of(const Expr& y, const Expr& x) {
   const auto has_sign_bit = [](const Expr& v) {
