@@ -203,7 +203,7 @@ def main() -> None:
         parser.error(f"no problem in {root} matches")
     for name in PRELOADED:
         importlib.import_module(name)
-    importlib.import_module("sunward._trace.aten").decompositions()
+    importlib.import_module("sunward._trace.aten_operators").decompositions()
     if options.compile:
         warm_up_torch_compile()
     levels: dict[str, list[dict[str, Any]]] = defaultdict(list)

@@ -189,7 +189,7 @@ def main() -> None:
     channel = Channel()
     if "--many" in sys.argv:
         importlib.import_module("torch._dynamo")
-        importlib.import_module("sunward._trace.aten").decompositions()
+        importlib.import_module("sunward._trace.aten_operators").decompositions()
     del sys.argv[1:]  # A problem's file may parse its own.
     while (child := os.fork()) != 0:
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != 0:

@@ -3,15 +3,14 @@
 import operator
 import re
 from collections.abc import Mapping
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
-from sunward import _core
-from sunward._arrays import type_name
 from sunward._errors import InputError
+from sunward._trace.aten_operators import implied_arguments, is_dropped, is_random, operator_name
 from sunward._trace.listing import Json, Listing, number
 from sunward._trace.source import is_users_file
 
@@ -25,19 +24,6 @@ _SIZE_FUNCTIONS = {
     "Min": "min",
     "Max": "max",
 }
-_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
-
-
-def _name(overload: Any) -> str:
-    return str(overload).removeprefix("aten.")
-
-
-@cache
-def decompositions() -> dict[Any, Any]:
-    """PyTorch's own, for the operators that Sunward has no builder for."""
-    supported = set(_core.supported_operators("aten"))
-    table = torch.export.default_decompositions().materialize()
-    return {op: rule for op, rule in table.items() if _name(op) not in supported}
 
 
 def _source(node: Any) -> str | None:
@@ -51,7 +37,7 @@ def _call(node: Any) -> tuple[str, str]:
     """The name of the model's own call that a node was decomposed from, and its operator."""
     origins = [own for own in node.meta.get("from_node") or () if own.target.startswith("aten.")]
     name, target = (origins[0].name, origins[0].target) if origins else (node.name, node.target)
-    return str(name), _name(target).partition(".")[0]
+    return str(name), operator_name(target).partition(".")[0]
 
 
 def _layer(node: Any) -> str:
@@ -61,14 +47,6 @@ def _layer(node: Any) -> str:
     if path and str(kind).startswith("torch.nn."):
         return str(path)
     return f"{path}.{_call(node)[0]}" if path else _call(node)[0]
-
-
-def _is_random(node: Any, arguments: Mapping[str, Any]) -> bool:
-    if "train" in arguments and "dropout" in arguments:
-        return bool(arguments["train"] and arguments["dropout"] and arguments["num_layers"] > 1)
-    if "dropout_p" in arguments:
-        return bool(arguments["dropout_p"])
-    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _named_arguments(node: Any) -> dict[str, Any]:
@@ -150,11 +128,12 @@ class ProgramLister:
             self._references[node] = self._add_operation(
                 node, [(v, i in used) for i, v in enumerate(value)]
             )
-        # The rest are assertions, and sizes, which are written as formulas where they are used.
+        elif not is_dropped(node):
+            self._add_operation(node, [])
 
     def _add_operation(self, node: Any, results: Any) -> Any:
         named = _named_arguments(node)
-        labels: Json = {"layer": _layer(node), "random": _is_random(node, named)}
+        labels: Json = {"layer": _layer(node), "random": is_random(node, named)}
         labels["call"], labels["called"] = _call(node)
         if source := _source(node):
             labels["source"] = source
@@ -167,13 +146,12 @@ class ProgramLister:
             ]
         except InputError as error:
             raise InputError(
-                f"{_name(node.target)!r} at {source or labels['layer']}: {error}"
+                f"{operator_name(node.target)!r} at {source or labels['layer']}: {error}"
             ) from None
-        if _name(node.target).partition(".")[0] in _COMPARISONS:
-            operands = (a.meta["val"] if isinstance(a, torch.fx.Node) else a for a in node.args)
-            plain = (1 if isinstance(a, torch.SymInt) else a for a in operands)
-            arguments["promoted"] = type_name(torch.result_type(*plain))
-        return self._listing.add_operation(_name(node.target), arguments, declared, **labels)
+        arguments |= implied_arguments(node)
+        return self._listing.add_operation(
+            operator_name(node.target), arguments, declared, **labels
+        )
 
     def _argument(self, value: Any) -> Json:
         if isinstance(value, torch.fx.Node):

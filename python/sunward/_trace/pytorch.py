@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 from sunward._arrays import as_numpy, is_torch, to_torch
 from sunward._errors import InputError
 from sunward._trace import aten
+from sunward._trace.aten_operators import decompositions
 from sunward._trace.listing import Listing, Original, Request, Trace
 from sunward._trace.pytorch_oracle import add_example
 from sunward._trace.pytorch_ranges import Dimensions
@@ -77,7 +78,7 @@ def _export(module: Any, dimensions: Dimensions) -> Any:
     # Export takes a size of 1 for a constant, and reads no values.
     inputs = tuple(map(torch.empty_like, dimensions.inputs(lambda size: max(size, 2))))
     try:
-        rules = aten.decompositions()
+        rules = decompositions()
         with _quiet(), attributes_as_buffers(module), shapes_from_first_step():
             program = torch.export.export(
                 module, inputs, dynamic_shapes=dimensions.for_export(), strict=False
