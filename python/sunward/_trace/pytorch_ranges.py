@@ -47,6 +47,10 @@ class Dimensions:
                 tensors[i] = tensors[i].index_select(dim, positions)
         return tensors
 
+    def edge_inputs(self) -> list[list[Any]]:
+        """Inputs at the other sizes where the result should be compared with PyTorch's."""
+        return [self.inputs(lambda _: 1)] if self.varying else []
+
     def for_export(self) -> Any:
         shapes: list[dict[int, Any]] = [{} for _ in self._tensors]
         for number, (name, (least, most)) in enumerate(self.varying.items()):
