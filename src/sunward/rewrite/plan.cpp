@@ -1,5 +1,6 @@
 #include "sunward/rewrite/plan.h"
 
+#include <algorithm>
 #include <array>
 
 #include "sunward/graph/passes.h"
