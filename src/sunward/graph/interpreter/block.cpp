@@ -7,6 +7,7 @@
 
 #include "sunward/base/error.h"
 #include "sunward/base/integers.h"
+#include "sunward/graph/interpreter/shaker.h"
 
 namespace sunward::interpreter {
 namespace {
@@ -121,6 +122,7 @@ void Block::evaluate(int64_t count) {
   for (Step& step : steps_) {
     step.values.resize(count);
     evaluate(step);
+    if (context_.shaker != nullptr) shake(step);
     if (context_.precision != Precision::fp64)
       add_error(context_.precision, *step.expr, step.values);
   }
@@ -154,6 +156,14 @@ void Block::evaluate(Step& step) {
     }
     case Kind::apply: evaluate_apply(step); break;
   }
+}
+
+void Block::shake(Step& step) {
+  step.varies |= step.expr->is_load() && context_.shaker->varies(step.expr->source);
+  for (const size_t place : step.operands) step.varies |= steps_[place].varies;
+  if (!step.varies || step.operands.empty()) return;
+  context_.shaker->shake(*step.expr, operand(step, 0), operand(step, step.operands.size() - 1),
+                         step.values);
 }
 
 void Block::evaluate_apply(Step& step) {

@@ -9,10 +9,13 @@
 
 namespace sunward::interpreter {
 
+class Shaker;
+
 struct Context {
   const Graph* graph = nullptr;
   TensorSource* source = nullptr;
   Precision precision = Precision::fp64;
+  Shaker* shaker = nullptr;  ///< Set for a shaken run.
 };
 
 /// `value` rounded to `type`, if that is a float.
@@ -47,6 +50,8 @@ class Block {
   /// The lanes inside the domain. The values of the others mean nothing.
   const Mask& live() const { return live_; }
   std::span<const Scalar> values(size_t expression = 0) const;
+  /// The shaker, if this run has one and the values depend on the inputs.
+  Shaker* shaker() const { return steps_[results_[0]].varies ? context_.shaker : nullptr; }
 
  private:
   struct Step {
@@ -58,11 +63,13 @@ class Block {
     Dims dims;
     Dims strides;
     std::vector<Scalar> values;
+    bool varies = false;  ///< With the inputs. It is known only in a shaken run.
   };
 
   std::vector<FlatIndices::Slot> add(const Predicate& predicate);
   void prepare_load(Step& step);
   void evaluate(Step& step);
+  void shake(Step& step);
   void evaluate_apply(Step& step);
   void evaluate_load(Step& step);
   void narrow_to_guard(const Step& step);

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <memory>
 #include <unordered_map>
+#include <utility>
 
 #include "sunward/base/error.h"
 #include "sunward/graph/interpreter.h"
 #include "sunward/graph/interpreter/memo.h"
 #include "sunward/graph/interpreter/node_kinds.h"
+#include "sunward/graph/interpreter/shaker.h"
 
 namespace sunward {
 namespace interpreter {
@@ -21,6 +23,12 @@ class LazyTensor {
         memo_(element_count(dims_)) {}
 
   const Memo& memo() const { return memo_; }
+
+  void mark_if_varying(Shaker& shaker) const {
+    const auto varies = [&](TensorId id) { return shaker.varies(id); };
+    if (!varies(node_->output) && std::ranges::any_of(node_->inputs(), varies))
+      shaker.mark_varying(node_->output);
+  }
 
   /// Puts these elements in the memo.
   void compute(std::span<const int64_t> offsets) {
@@ -77,8 +85,13 @@ class LazyTensor {
     Scalar value = {};
     context_.source->fetch(scatter.base, {&offset, 1}, &value);
     if (const auto found = writers_->find(offset); found != writers_->end()) {
+      Shaker* shaker = context_.shaker;
+      if (shaker != nullptr) shaker->shuffle(found->second);
       evaluate_body(found->second, [&](int64_t /*point*/, Scalar update) {
-        value = scattered(*node_, context_.precision, value, update);
+        const Scalar old =
+            std::exchange(value, scattered(*node_, context_.precision, value, update));
+        if (shaker != nullptr && scatter.combine)
+          value = shaker->shake_step(*scatter.combine, node_->body.type(), old, update, value);
       });
     }
     return value;
@@ -118,8 +131,8 @@ struct Postponed : std::exception {
 class LazyTensors : public TensorSource {
  public:
   LazyTensors(const Graph& graph, const std::map<TensorId, StridedValues>& known,
-              Precision precision)
-      : context_{&graph, this, precision}, stored_(known) {}
+              Precision precision, Shaker* shaker = nullptr)
+      : context_{&graph, this, precision, shaker}, stored_(known) {}
 
   std::vector<Scalar> serve(Request request) {
     std::vector<Request> pending;
@@ -157,6 +170,7 @@ class LazyTensors : public TensorSource {
     if (depth_ == kMaxDepth) throw Postponed({id, std::move(missing)});
     ++depth_;
     tensor.compute(missing);
+    if (context_.shaker != nullptr) tensor.mark_if_varying(*context_.shaker);
     --depth_;
     look_up(tensor.memo(), offsets, values);
   }
@@ -225,6 +239,15 @@ std::vector<Scalar> interpret_elements(const Graph& graph, TensorId tensor,
     if (offset < 0 || offset >= size) throw Error("tensor {} has no element {}", tensor, offset);
   }
   return interpreter::LazyTensors(graph, known, precision).serve({tensor, offsets});
+}
+
+std::vector<Scalar> interpret_shaken(const Graph& graph, TensorId tensor,
+                                     const std::vector<int64_t>& offsets,
+                                     const std::map<TensorId, StridedValues>& known,
+                                     const Shaking& shaking, uint64_t seed) {
+  interpreter::Shaker shaker(shaking, seed);
+  for (const auto& [id, values] : known) shaker.mark_varying(id);
+  return interpreter::LazyTensors(graph, known, Precision::fp64, &shaker).serve({tensor, offsets});
 }
 
 }  // namespace sunward

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "sunward/graph/interpreter/shaker.h"
+
 namespace sunward::interpreter {
 namespace {
 
@@ -22,12 +24,14 @@ Axes with_last(Axes axes, size_t dim) {
   return axes;
 }
 
-std::vector<Scalar> sorted_positions(const std::vector<Scalar>& keys, DType type, bool descending) {
+std::vector<Scalar> sorted_positions(const std::vector<Scalar>& keys, DType type, bool descending,
+                                     Shaker* shaker) {
   const auto smaller = [&](Scalar a, Scalar b) {
     return is_nan(b, type) ? !is_nan(a, type) : less(a, b, type);
   };
   std::vector<Scalar> positions(keys.size());
   for (int64_t i = 0; i < std::ssize(keys); ++i) positions[i].integer = i;
+  if (shaker != nullptr) shaker->shuffle(positions);
   std::ranges::stable_sort(positions, [&](Scalar a, Scalar b) {
     if (descending) std::swap(a, b);
     return smaller(keys[a.integer], keys[b.integer]);
@@ -46,17 +50,35 @@ Reduction::Reduction(const Context& context, const Node& node)
     : sweep_(context, node.all_axes(), node.axes.size(), {node.body}, node.reduce()->domain),
       reducer_(node.reduce()->reducer),
       type_(node.body.type()),
-      precision_(context.precision) {}
+      precision_(context.precision),
+      is_shaken_(context.shaker != nullptr && is_float(type_) &&
+                 (reducer_ == Reducer::sum || reducer_ == Reducer::product)) {}
 
 Scalar Reduction::at(int64_t offset) {
   sweep_.move_to(offset);
   if (finds_position(reducer_)) return find_position();
+  if (is_shaken_) return shaken();
   Scalar result = identity_of(reducer_, type_);
   for (int64_t number = 0; number < sweep_.block_count(); ++number) {
     sweep_.evaluate(number);
     result = fold(result);
   }
   return result;
+}
+
+Scalar Reduction::shaken() {
+  Scalar plain = identity_of(reducer_, type_);
+  std::vector<double> terms;
+  for (int64_t number = 0; number < sweep_.block_count(); ++number) {
+    sweep_.evaluate(number);
+    plain = fold(plain);
+    const std::span<const Scalar> values = sweep_.block().values();
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      if (sweep_.block().live().on(i)) terms.push_back(values[i].real);
+    }
+  }
+  Shaker* shaker = sweep_.block().shaker();
+  return shaker != nullptr ? Scalar{.real = shaker->reduce(reducer_, type_, terms)} : plain;
 }
 
 Scalar Reduction::fold(Scalar so_far) const {
@@ -120,13 +142,17 @@ std::vector<Scalar> Lines::evaluate(int64_t line) {
     std::ranges::copy(sweep_.block().values(), std::back_inserter(values));
   }
   const DType type = node_->body.type();
+  Shaker* shaker = sweep_.block().shaker();
   if (const auto* scan = std::get_if<Scan>(&node_->kind)) {
     for (size_t i = 1; i < values.size(); ++i) {
-      values[i] = combine(scan->reducer, type, precision_, values[i - 1], values[i]);
+      const Scalar joined = combine(scan->reducer, type, precision_, values[i - 1], values[i]);
+      values[i] = shaker != nullptr
+                      ? shaker->shake_step(scan->reducer, type, values[i - 1], values[i], joined)
+                      : joined;
     }
     return values;
   }
-  values = sorted_positions(values, type, std::get<Sort>(node_->kind).descending);
+  values = sorted_positions(values, type, std::get<Sort>(node_->kind).descending, shaker);
   values.resize(length_);
   return values;
 }

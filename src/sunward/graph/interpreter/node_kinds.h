@@ -21,11 +21,13 @@ class Reduction {
  private:
   Scalar fold(Scalar so_far) const;
   Scalar find_position();
+  Scalar shaken();
 
   Sweep sweep_;
   Reducer reducer_;
   DType type_;
   Precision precision_;
+  bool is_shaken_;
 };
 
 /// The elements of a Scan or Sort node, a whole line along its dimension at a time.
