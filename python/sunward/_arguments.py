@@ -124,7 +124,6 @@ def model_request(
         inputs, named = split_inputs(inputs, named)
         by_name = {text("an input's name", name): bits_of(value) for name, value in named.items()}
         return (file, ranges, [bits_of(value) for value in inputs], by_name, "", []), None
-    traced = _traced(
-        model if file is None else os.fsdecode(file), inputs, named, Request(ranges, only_counted)
-    )
+    request = Request(ranges, only_counted, keeps_stores=not only_counted)
+    traced = _traced(model if file is None else os.fsdecode(file), inputs, named, request)
     return (file or b"model", ranges, [], {}, traced.listing.text(), traced.listing.buffers), traced

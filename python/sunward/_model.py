@@ -11,6 +11,7 @@ from sunward import _arguments, _core, _cuda
 from sunward._arguments import AnyPath, Dims
 from sunward._arrays import as_numpy, bits_of, converter_like, is_array, is_cuda, is_dense, is_torch
 from sunward._errors import InputError
+from sunward._overlap import refuse_overlaps
 from sunward._trace.listing import Trace
 
 
@@ -53,7 +54,7 @@ class Model:
     ) -> None:
         self._html = html
         self._artifact = artifact
-        self._original = (trace.flatten_inputs, trace.rebuild_outputs) if trace else None
+        self._original = trace and (trace.flatten_inputs, trace.around, trace.rebuild_outputs)
         updates = artifact.updates()
         self.inputs = _tensors(artifact.inputs())
         self.outputs = tuple(
@@ -74,8 +75,9 @@ class Model:
         Any other takes arrays in order, by keyword or in a mapping, and gives one array or a tuple.
         """
         if self._original:
-            flatten, rebuild = self._original
-            return rebuild(self._run(flatten(inputs, named)))
+            flatten, around, rebuild = self._original
+            arrays = flatten(inputs, named)
+            return rebuild(around(self._run, arrays) if around else self._run(arrays))
         inputs, named = _arguments.split_inputs(inputs, named)
         if named:
             inputs += self._in_order(named, self._names[len(inputs) :])
@@ -101,6 +103,8 @@ class Model:
     def _run(self, inputs: list[Any]) -> list[Any]:
         if self._is_plain and (outputs := self._run_plain(inputs)) is not None:
             return outputs
+        if self.states:
+            refuse_overlaps(self._names, inputs[: len(self._names)], self._updated)
         if any(map(is_cuda, inputs)):
             return _cuda.run(self._artifact, inputs)
         states = {i: _writable(self._names[i], inputs[i]) for i in self._updated if i < len(inputs)}

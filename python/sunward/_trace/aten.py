@@ -2,8 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping
-from functools import reduce
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,18 +11,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from sunward._errors import InputError
 from sunward._trace.aten_operators import implied_arguments, is_dropped, is_random, operator_name
 from sunward._trace.listing import Json, Listing, number
+from sunward._trace.pytorch_state import Holdings
 from sunward._trace.source import is_users_file
-
-_SIZE_FUNCTIONS = {
-    "Add": "add",
-    "Mul": "multiply",
-    "FloorDiv": "divide",
-    "CleanDiv": "divide",
-    "Mod": "remainder",
-    "PythonMod": "remainder",
-    "Min": "min",
-    "Max": "max",
-}
 
 
 def _source(node: Any) -> str | None:
@@ -59,15 +48,21 @@ def _named_arguments(node: Any) -> dict[str, Any]:
 
 
 class ProgramLister:
-    """`symbols` gives the position in the listing of each of the program's size symbols."""
+    """`formula` writes one of the program's sizes. `holdings` knows the model's own tensors."""
 
-    def __init__(self, program: Any, listing: Listing, symbols: Mapping[Any, int]) -> None:
+    def __init__(
+        self, program: Any, listing: Listing, formula: Callable[[Any], Json], holdings: Holdings
+    ) -> None:
         self._program = program
         self._listing = listing
-        self._symbols = symbols
+        self._formula = formula
+        self._holdings = holdings
         self._references: dict[Any, Json] = {}
         self._input_places: dict[str, int] = {}
-        self.held: list[Any] = []  # The buffers that the program updates, which become inputs.
+        # The keys of held tensors: those that are updated, which become inputs, and the others.
+        self.states: list[str] = []
+        self.weights: list[str] = []
+        self.held: list[Any] = []  # Copies of the states, which a call of the module updates.
         self.updated: list[int] = []  # The positions of the inputs that it updates.
 
     def add_all(self, input_names: list[str], output_names: list[str]) -> None:
@@ -90,10 +85,17 @@ class ProgramLister:
             if spec.kind == InputKind.USER_INPUT or not (node.users or spec.target in changed):
                 continue
             tensor, name = tensors[spec.target].detach(), spec.target.removeprefix("model.")
+            held = self._holdings.held.get(spec.target)
+            name = held.name if held else name
             if spec.target in changed:
-                self.held.append(tensor)
+                if not held:
+                    raise InputError(f"the model updates {name!r}; make that a buffer of a module")
+                self.states.append(spec.target)
+                self.held.append(self._holdings.private(spec.target))
                 self._add_input(name, spec.target, node)
                 continue
+            if held:
+                self.weights.append(spec.target)
             # Tied weights are one constant.
             key = (
                 tensor.untyped_storage()._cdata,
@@ -167,25 +169,6 @@ class ProgramLister:
         if isinstance(value, float):
             return number(value)
         return value if value is None or isinstance(value, int | str) else str(value)
-
-    def _formula(self, size: Any) -> Json:
-        if size.is_Integer:
-            return int(size)
-        if size in self._symbols:
-            return {"symbol": self._symbols[size]}
-        if not size.free_symbols <= self._symbols.keys():
-            raise InputError(
-                "a size or a number here depends on a tensor's data, which is not supported"
-            )
-        if size.is_Pow and size.exp.is_Integer and size.exp > 0:
-            function, operands = "multiply", [size.base] * int(size.exp)
-        elif type(size).__name__ in _SIZE_FUNCTIONS:
-            function, operands = _SIZE_FUNCTIONS[type(size).__name__], size.args
-        else:
-            raise InputError(
-                f"the formula {size} of a dimension is not supported; give it one size"
-            )
-        return reduce(lambda a, b: {"apply": function, "to": [a, b]}, map(self._formula, operands))
 
     def _add_outputs(self, names: list[str]) -> None:
         (nodes,) = self._program.graph.output_node().args

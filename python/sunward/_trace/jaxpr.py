@@ -10,6 +10,7 @@ from jax.extend import core, source_info_util
 
 from sunward._arrays import type_name
 from sunward._errors import InputError
+from sunward._trace.jax_state import PythonState
 from sunward._trace.listing import Json, Listing, Request, Trace, number
 from sunward._trace.source import depends_on_data
 from sunward._trace.structure import Arguments, Flat
@@ -170,15 +171,17 @@ def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request:
         )
     arguments = Arguments(function, args, kwargs, _split)
     seen: list[Flat] = []
+    state = PythonState(function, arguments, refuses=not request.only_counted)
 
     def on_arrays(*arrays: Any) -> list[Any]:
         call = arguments.with_arrays(arrays)
-        seen.append(Flat(function(*call.args, **call.kwargs), _split))
+        with state.unchanged(call.arguments):
+            seen.append(Flat(function(*call.args, **call.kwargs), _split))
         return list(seen[-1].arrays.values())
 
     given = arguments.flat.arrays
     try:
-        closed = jax.make_jaxpr(on_arrays)(*given.values())
+        closed = state.trace(on_arrays, list(given.values()))
     except jax.errors.ConcretizationTypeError as error:
         raise depends_on_data(error, jax, "use jnp.where or lax.cond") from None
     listing = Listing("jaxpr", request)
@@ -189,5 +192,6 @@ def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request:
         listing.add_output(name or "output", result)
     if not request.only_counted:
         arrays = [jax.numpy.asarray(array) for array in given.values()]
-        listing.add_example("JAX", arrays, on_arrays(*arrays))
+        with state.undone():
+            listing.add_example("JAX", arrays, on_arrays(*arrays))
     return Trace(listing, arguments.arrays_of, seen[0].rebuild)

@@ -23,6 +23,7 @@ class Request:
 
     dims: dict[str, tuple[int, int]] = field(default_factory=dict)
     only_counted: bool = False
+    keeps_stores: bool = False  # Results that the model only stores become further outputs.
 
 
 def number(value: float) -> Json:
@@ -108,3 +109,5 @@ class Trace:
     rebuild_outputs: Callable[[Sequence[Any]], Any]
     # It takes arrays by name, for some of the inputs.
     original: Callable[[dict[str, Any]], Original] | None = None
+    # It takes what runs the artifact, and the inputs. It sees to state, and to outputs' views.
+    around: Callable[[Callable[[list[Any]], list[Any]], list[Any]], list[Any]] | None = None

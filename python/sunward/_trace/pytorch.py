@@ -3,62 +3,27 @@
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.utils import _pytree as pytree
 
 from sunward._arrays import as_numpy, is_torch, to_torch
 from sunward._errors import InputError
-from sunward._trace import aten
-from sunward._trace.aten_operators import decompositions
+from sunward._overlap import Extent
+from sunward._trace import aten, pytorch_export
 from sunward._trace.listing import Listing, Original, Request, Trace
+from sunward._trace.pytorch_caches import refuse_python_state
+from sunward._trace.pytorch_call import Caller
+from sunward._trace.pytorch_module import OnTensors, split
 from sunward._trace.pytorch_oracle import add_example
 from sunward._trace.pytorch_ranges import Dimensions
-from sunward._trace.pytorch_state import assign_in_place, attributes_as_buffers
+from sunward._trace.pytorch_state import TraceAgainError
 from sunward._trace.recurrent import shapes_from_first_step
 from sunward._trace.source import depends_on_data
-from sunward._trace.structure import Arguments, Flat
-
-
-def _split(tree: Any) -> tuple[Any, Callable[[list[Any]], Any]]:
-    leaves, structure = pytree.tree_flatten_with_path(tree)
-    return leaves, structure.unflatten
-
-
-class _OnTensors(torch.nn.Module):  # type: ignore[misc]
-    """The model as a function from tensors to tensors, which export always takes."""
-
-    def __init__(self, model: Any, arguments: Arguments) -> None:
-        super().__init__()
-        self.model = model
-        self._arguments = arguments
-        # Export undoes assignments to attributes, but cannot see into a function.
-        outputs: list[Flat] = []
-        self._remember, self.last_outputs = outputs.append, outputs.pop
-
-    def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        call = self._arguments.with_arrays(tensors)
-        buffers = [(m, name, old) for m in self.modules() for name, old in m._buffers.items()]
-        outputs = Flat(self.model(*call.args, **call.kwargs), _split)
-        after = self._arguments.flatten(call.args, call.kwargs).arrays.values()
-        if sorted(map(id, after)) != sorted(map(id, tensors)):
-            raise InputError(
-                "the model replaces or adds tensors inside an argument, as a growing cache does; "
-                "use one that is updated in place, such as transformers' StaticCache"
-            )
-        if any(isinstance(value, torch.types.py_sym_types) for value in outputs.others.values()):
-            raise InputError("the model returns a number that varies; return it as a tensor")
-        self._remember(outputs)
-        replaced = [
-            (m, n, old) for m, n, old in buffers if old is not None and m._buffers.get(n) is not old
-        ]
-        results = tuple(y.clone() if replaced else y for y in outputs.arrays.values())
-        assign_in_place(replaced)
-        return results
+from sunward._trace.structure import Arguments
 
 
 @contextmanager
@@ -74,49 +39,78 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def _export(module: Any, dimensions: Dimensions) -> Any:
-    # Export takes a size of 1 for a constant, and reads no values.
-    inputs = tuple(map(torch.empty_like, dimensions.inputs(lambda size: max(size, 2))))
+@contextmanager
+def without_traces(tensors: Sequence[Any]) -> Iterator[None]:
+    """For runs that the user did not ask for: they draw no numbers and cache no casts."""
+    devices = list({tensor.device for tensor in tensors if tensor.is_cuda})
+    caches = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
     try:
-        rules = decompositions()
-        with _quiet(), attributes_as_buffers(module), shapes_from_first_step():
-            program = torch.export.export(
-                module, inputs, dynamic_shapes=dimensions.for_export(), strict=False
-            )
-            return program.run_decompositions(rules)
+        with torch.random.fork_rng(devices=devices):
+            yield
+    finally:
+        torch.set_autocast_cache_enabled(caches)
+
+
+def _export(module: OnTensors, dimensions: Dimensions) -> pytorch_export.Exported:
+    def once(inputs: tuple[Any, ...], shapes: Any) -> tuple[Any, Any]:
+        inputs = tuple(module.runner.as_traced(inputs))
+        while True:
+            try:
+                program = torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False)
+                return program, module.runner.last_plan.outline()
+            except TraceAgainError as again:
+                again.repair()
+
+    try:
+        with _quiet(), shapes_from_first_step():
+            return pytorch_export.export(module, dimensions, once)
     except GuardOnDataDependentSymNode as error:
         advice = "compute both sides and use torch.where, or use torch.compile(backend='sunward')"
         raise depends_on_data(error, torch, advice) from None
-    except torch._dynamo.exc.UserError as error:
-        raise InputError(f"the model does not hold for these ranges: {error}") from None
+
+
+def _strides_to_trace(tensor: Any) -> tuple[int, ...]:
+    """Its own, unless elements share addresses: other values must fit in the same layout."""
+    dense = torch.empty(tensor.shape, device="meta")
+    return tuple((dense if Extent.of(tensor).repeats() else tensor).stride())
+
+
+def _list(module: OnTensors, dimensions: Dimensions, given: Any, listing: Listing) -> Caller:
+    runner = module.runner
+    program, formula = _export(module, dimensions)
+    listing.json["symbols"] = [
+        {"name": n, "min": a, "max": b} for n, (a, b) in dimensions.varying.items()
+    ]
+    lister = aten.ProgramLister(program, listing, formula, runner.holdings)
+    lister.add_all(list(given), runner.plan.output_names())
+    if not runner.request.only_counted:
+        weights = [runner.holdings.held[key].tensor for key in lister.weights]
+        _refuse_meta([*given.values(), *lister.held, *weights])
+        add_example(module, dimensions.inputs(lambda size: size), lister, listing)
+        for inputs in dimensions.edge_inputs():
+            add_example(module, inputs, lister, listing)
+        refuse_python_state(module, dimensions, lister.states)
+    return Caller(runner, lister.states, lister.weights, lister.updated)
 
 
 def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:
     is_module = isinstance(model, torch.nn.Module)
-    arguments = Arguments(model.forward if is_module else model, args, kwargs, _split)
+    arguments = Arguments(model.forward if is_module else model, args, kwargs, split)
     given = {
         n: a if is_torch(a) else to_torch(as_numpy(a).copy())
         for n, a in arguments.flat.arrays.items()
     }
     dimensions = Dimensions(request.dims, given)
-    module = _OnTensors(model, arguments)
     listing = Listing("aten", request)
-    listing.json["symbols"] = [
-        {"name": n, "min": a, "max": b} for n, (a, b) in dimensions.varying.items()
-    ]
     if is_module:
         listing.json["mode"] = "train" if any(m.training for m in model.modules()) else "eval"
-    with torch.no_grad():
-        program = _export(module, dimensions)
-        outputs = module.last_outputs()
-        lister = aten.ProgramLister(program, listing, dimensions.symbols(program))
-        lister.add_all(list(given), [name or "output" for name in outputs.arrays])
-        if not request.only_counted:
-            _refuse_meta([*given.values(), *module.parameters(), *module.buffers()])
-            add_example(module, dimensions.inputs(lambda size: size), lister, listing)
-            if dimensions.varying:  # Export assumes that no size is 1, and code may differ there.
-                add_example(module, dimensions.inputs(lambda _: 1), lister, listing)
-    held, rebuild = lister.held, outputs.rebuild
+    with torch.inference_mode(False), torch.no_grad(), without_traces(list(given.values())):
+        module = OnTensors(model, arguments, request)
+        if not request.dims:
+            module.runner.strides = list(map(_strides_to_trace, given.values()))
+        with module.runner.holdings.taken():
+            caller = _list(module, dimensions, given, listing)
 
     def original(real: dict[str, Any]) -> Original:
         # Without new sizes the inputs keep their layouts, which matter to the time.
@@ -129,7 +123,8 @@ def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Re
         call = arguments.with_arrays(tensors)
         return Original(model, call.args, call.kwargs, tensors)
 
-    return Trace(listing, lambda a, k: arguments.arrays_of(a, k) + held, rebuild, original)
+    rebuild = module.runner.plan.outputs.rebuild
+    return Trace(listing, arguments.arrays_of, rebuild, original, caller)
 
 
 def _refuse_meta(tensors: Sequence[Any]) -> None:

@@ -7,7 +7,6 @@ import torch
 
 from sunward._trace import aten
 from sunward._trace.listing import Listing
-from sunward._trace.pytorch_state import attributes_as_buffers
 
 
 def _without_tf32(inputs: list[Any]) -> Any:
@@ -23,7 +22,7 @@ def add_example(
     before = [*inputs, *(tensor.clone() for tensor in lister.held)]
     inputs = [x.clone() if i in lister.updated else x.detach() for i, x in enumerate(inputs)]
     try:
-        with attributes_as_buffers(module), _without_tf32(inputs):
+        with _without_tf32(inputs):
             outputs = [*module(*inputs), *([*inputs, *lister.held][i] for i in lister.updated)]
             if lister.held:  # They may be views of the state.
                 outputs = [tensor.clone() for tensor in outputs]
