@@ -4,6 +4,7 @@
 
 #include "devices/devices.h"
 #include "sunward/graph/interpreter.h"
+#include "sunward/graph/text.h"
 #include "sunward/machine/gpu.h"
 #include "support/cases.h"
 #include "support/expect_close.h"
@@ -65,6 +66,58 @@ TEST_F(CudaHostCalls, RunOnTheCallersMemoryAndReplayAGraph) {
   }
   EXPECT_EQ(count_of("cuda_host_graph_launches"), launches + 2);
   EXPECT_THROW(model.run_with(inputs, {output}, workspace.data(), nullptr), InputError);
+}
+
+TEST_F(CudaHostCalls, RefuseMemoryOfASecondGpuAndAnyMixture) {
+  const Graph graph =
+      parse_graph("sunward graph 1\ninput x: f32[4]\ny: f32[i < 4] = -x[i]\noutput y");
+  optimize(graph, options_on(Target::cuda, graph), folder.path());
+  const Model model(folder.path());
+  enum Place : uint8_t { host, first_gpu, second_gpu };
+  const auto placed = [&](const Array& array, int place) {
+    const Array copy = place == host ? array : on_device(array);
+    if (place == second_gpu) call("cuda_host_move_to_second_gpu", copy.data());
+    return copy;
+  };
+  for (int places = 0; places < 27; ++places) {
+    const Array input = placed(Array::of_reals(DType::f32, {4}, {1, 2, 3, 4}), places % 3);
+    const Array output = placed({DType::f32, {4}}, places / 3 % 3);
+    const Array workspace = placed({DType::u8, {model.workspace_bytes()}}, places / 9);
+    const auto failure =
+        failure_of([&] { model.run_with({input}, {output}, workspace.data(), nullptr); });
+    if (places == host || places == (1 + 3 + 9) * first_gpu) {
+      ASSERT_EQ(failure, std::nullopt);
+      EXPECT_EQ(output.real_at(3), -4);
+    } else {
+      EXPECT_THAT(failure.value_or(""), HasSubstr("the GPU that was current")) << places;
+    }
+  }
+}
+
+TEST_F(CudaHostCalls, JoinACallersCaptureUnlessTheyCheckTheirData) {
+  const auto captured = [&](const std::string& element) {
+    const Graph graph = parse_graph(
+        "sunward graph 1\ninput x: f32[4]\ninput at: i64[4]\ny: f32[i < 4] = " + element +
+        "\noutput y");
+    const TemporaryFolder artifact;
+    optimize(graph, options_on(Target::cuda, graph), artifact.path());
+    const Model model(artifact.path());
+    const std::vector<Array> inputs{on_device(Array::of_reals(DType::f32, {4}, {1, 2, 3, 4})),
+                                    on_device(Array::of_integers(DType::i64, {4}, {0, 1, 2, 9}))};
+    const Array output = on_device({DType::f32, {4}});
+    const Array workspace = on_device({DType::u8, {model.workspace_bytes()}});
+    void* stream = nullptr;
+    void* recorded = nullptr;
+    call("cuStreamCreate", &stream, 0U);
+    call("cuStreamBeginCapture_v2", stream, 0);
+    auto failure = failure_of([&] { model.run_with(inputs, {output}, workspace.data(), stream); });
+    call("cuStreamEndCapture", stream, &recorded);
+    call("cuGraphDestroy", recorded);
+    call("cuStreamDestroy_v2", stream);
+    return failure;
+  };
+  EXPECT_EQ(captured("x[i] + f32(at[i])"), std::nullopt);
+  EXPECT_THAT(captured("x[@at[i]]").value_or(""), HasSubstr("outside the capture"));
 }
 
 TEST_F(CudaHostCalls, UseTensorCoresAndPipelinesForShortFloats) {

@@ -4,7 +4,6 @@
 #include <thread>
 #include <unordered_map>
 
-#include "sunward/base/hash.h"
 #include "sunward/base/parallel.h"
 #include "sunward/graph/interpreter.h"
 #include "sunward/machine/topology.h"
@@ -12,6 +11,7 @@
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/chain.h"
 #include "sunward/schedule/simt/library_call.h"
+#include "sunward/target/cuda/blas.h"
 
 namespace sunward {
 namespace {
@@ -63,12 +63,7 @@ Array pack(const Packing& packing) {
 
 CompiledKernel library_call(const Backend& backend, const tile::LibraryGemm& gemm,
                             const std::string& tile_text) {
-  if (gemm.cutlass) return backend.compile_cutlass(gemm);
-  return {
-      .source = {
-          .symbol = "library_" + fingerprint(tile_text).substr(0, 20),
-          .text = "// cuBLASLt does the product that the .tile file beside this one describes.\n",
-          .library = gemm}};
+  return gemm.cutlass ? backend.compile_cutlass(gemm) : cuda::blas_kernel(gemm, tile_text);
 }
 
 std::optional<int64_t> place_in(const std::vector<TensorId>& list, TensorId id) {

@@ -8,6 +8,7 @@
 #include "sunward/optimize/setup.h"
 #include "sunward/runtime/model.h"
 #include "sunward/target/cuda/backend.h"
+#include "sunward/target/cuda/blas.h"
 #include "sunward/target/cuda/cutlass/builder.h"
 #include "sunward/target/opencl/backend.h"
 
@@ -29,6 +30,7 @@ class DeviceFacts {
 
   const std::string& name() const { return facts_.at("name"); }
   int64_t operator[](const std::string& key) const { return std::stoll(facts_.at(key)); }
+  int cuda_major() const { return std::stoi(facts_.at("cuda_major")); }
   bool is_here() const { return site_.command.empty(); }
 
   /// A runner that stays on this computer is a tool that watches or imitates the device.
@@ -50,6 +52,12 @@ Gpu gpu_of(const DeviceFacts& facts) {
   gpu.bytes_per_second = static_cast<double>(facts["bytes_per_second"]);
   gpu.l2_bytes = facts["l2_bytes"];
   return gpu;
+}
+
+/// The program that described the device lies outside the Python environment, and did not look
+/// there.
+bool has_blas(const DeviceFacts& facts) {
+  return facts["library"] != 0 || (facts.is_here() && cuda::packages_with_blas(facts.cuda_major()));
 }
 
 /// What to build for without a suitable GPU, or 0 if nothing says.
@@ -114,7 +122,8 @@ Setup cuda_setup(const OptimizeOptions& options) {
   const bool is_recent = gpu.capability >= 80;
   if (options.tf32 && !is_recent)
     throw InputError("{} has no TF32; leave that option out", gpu.architecture());
-  setup.backend = std::make_unique<cuda::Backend>(gpu);
+  setup.backend =
+      std::make_unique<cuda::Backend>(gpu, facts ? facts->cuda_major() : cuda::kAnyDriver);
   setup.hardware = {.lanes = 4,
                     .device = DeviceLimits{.units = gpu.multiprocessors,
                                            .most_threads = 1024,
@@ -122,7 +131,7 @@ Setup cuda_setup(const OptimizeOptions& options) {
                                            .has_async_copies = is_recent,
                                            .has_tensor_cores = is_recent,
                                            .allows_tf32 = options.tf32,
-                                           .has_library = facts && (*facts)["library"] != 0}};
+                                           .has_library = facts && has_blas(*facts)}};
   setup.no_cutlass = why_no_cutlass(options, gpu);
   if (setup.no_cutlass.empty()) setup.hardware.device->cutlass_capability = gpu.capability;
   setup.name = gpu.name;

@@ -72,7 +72,11 @@ int cublasLtMatrixLayoutDestroy(Layout* layout) {
 
 int cublasLtMatmul(void*, Attributes* operation, const float* alpha, const void* a, Layout* of_a,
                    const void* b, Layout* of_b, const float* beta, const void*, Layout*, void* d,
-                   Layout* of_d, const void*, void*, size_t, void* stream) {
+                   Layout* of_d, const void*, char* workspace, size_t workspace_bytes,
+                   void* stream) {
+  // The manual demands the alignment, and advises the size for Hopper.
+  if (reinterpret_cast<uintptr_t>(workspace) % 256 != 0 || workspace_bytes < 32 << 20)
+    return kInvalidValue;
   const bool turns_a = (*operation)[kTransposesA] != 0;
   const bool turns_b = (*operation)[kTransposesB] != 0;
   const uint64_t depth = turns_a ? of_a->rows : of_a->columns;
@@ -86,6 +90,7 @@ int cublasLtMatmul(void*, Attributes* operation, const float* alpha, const void*
                          : nullptr;
   cuda_host::enqueue(stream, [=, scale = *alpha] {
     ++cuda_host::cuda_host_library_calls;
+    std::memset(workspace, 0xff, workspace_bytes);
     for (uint64_t i = 0; i < of_d->rows; ++i) {
       for (uint64_t j = 0; j < of_d->columns; ++j) {
         float sum = 0;

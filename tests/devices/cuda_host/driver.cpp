@@ -8,8 +8,10 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,6 +41,7 @@ constexpr size_t kPage = 1 << 16;
 int primary_context;
 thread_local int pushed_contexts = 0;
 std::map<const char*, size_t> allocations;
+std::set<const void*> on_second_gpu;
 std::map<void*, Graph> captures;
 
 bool is_device_memory(const void* pointer, size_t bytes) {
@@ -77,7 +80,17 @@ extern "C" {
 int cuda_host_graph_launches = 0;
 int cuda_host_library_calls = 0;
 
+/// From now on, the allocation that starts here counts as a second GPU's.
+int cuda_host_move_to_second_gpu(const void* memory) {
+  on_second_gpu.insert(memory);
+  return kSuccess;
+}
+
 int cuInit(unsigned) { return kSuccess; }
+int cuDriverGetVersion(int* version) {
+  const char* claimed = std::getenv("CUDA_HOST_DRIVER");
+  return give(version, claimed != nullptr ? std::atoi(claimed) : 13000);
+}
 int cuGetErrorString(int, const char** text) {
   return give(text, "the imitation of the driver refused");
 }
@@ -129,7 +142,8 @@ int cuMemFree_v2(char* memory) {
 }
 
 int cuPointerGetAttribute(int* value, int attribute, const void* pointer) {
-  return is_device_memory(pointer, 1) ? give(value, attribute == 2 ? 2 : 0) : kInvalidValue;
+  if (!is_device_memory(pointer, 1)) return kInvalidValue;
+  return give(value, attribute == 2 ? 2 : static_cast<int>(on_second_gpu.count(pointer)));
 }
 
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) {

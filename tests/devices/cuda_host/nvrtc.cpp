@@ -1,11 +1,13 @@
 // As much of NVRTC as Sunward calls. It gives a kernel's text to the C++ compiler, with our ptx.h.
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <string>
+#include <string_view>
 
 namespace {
 
@@ -22,6 +24,12 @@ std::string text_of(const fs::path& file) {
   return {std::istreambuf_iterator(stream), {}};
 }
 
+/// A test may claim a real version, as 1000 * major + minor.
+int claimed_version() {
+  const char* claimed = std::getenv("CUDA_HOST_NVRTC");
+  return claimed != nullptr ? std::atoi(claimed) : 0;
+}
+
 std::string quoted(const fs::path& path) {
   std::string text = "'";
   for (const char c : path.string()) text += c == '\'' ? "'\\''" : std::string(1, c);
@@ -34,9 +42,10 @@ extern "C" {
 
 /// Kernels are cached by the version, so it follows the headers.
 int nvrtcVersion(int* major, int* minor) {
-  *major = 0;
-  *minor = static_cast<int>(std::hash<std::string>()(text_of(CUDA_HOST_SOURCE "/ptx.h") +
-                                                     text_of(CUDA_HOST_SOURCE "/threads.h")));
+  const size_t headers = std::hash<std::string>()(text_of(CUDA_HOST_SOURCE "/ptx.h") +
+                                                  text_of(CUDA_HOST_SOURCE "/threads.h"));
+  *major = claimed_version() / 1000;
+  *minor = *major != 0 ? claimed_version() % 1000 : static_cast<int>(headers);
   return 0;
 }
 
@@ -57,17 +66,24 @@ int nvrtcCreateProgram(Program** program, const char* source, const char*, int c
   return 0;
 }
 
-int nvrtcCompileProgram(Program* program, int, const char* const*) {
+int nvrtcCompileProgram(Program* program, int count, const char* const* options) {
+  const bool has_cache = claimed_version() >= 12009;
+  const bool skips_cache = std::count(options, options + count, std::string_view("--no-cache")) > 0;
+  if (skips_cache && !has_cache) return 5;
   // A GPU faults on an access that is not aligned.
   const std::string command =
       "cd " + quoted(program->folder) +
-      " && g++ -std=c++17 -O0 -w -shared -fPIC -fno-strict-aliasing -fsanitize=alignment "
+      " && g++ -std=c++17 -O0 -ffp-contract=off -w -shared -fPIC -fno-strict-aliasing "
+      "-fsanitize=alignment "
       "-fsanitize-undefined-trap-on-error -D__device__= -D__global__= -D__forceinline__=inline "
       "'-D__launch_bounds__(n)=' -I" +
       quoted(CUDA_HOST_SOURCE) + " kernel.cpp " + quoted(CUDA_HOST_BINARY "/libcuda.so.1") +
       " -o kernel.so >log 2>&1";
   const int status = std::system(command.c_str());
   program->log = text_of(program->folder / "log");
+  // The assembler does not run after a hit in the cache, and here everything is one.
+  if (claimed_version() != 0 && skips_cache == has_cache)
+    program->log += "0 bytes stack frame, 8 bytes spill stores\nptxas info : Used 40 registers\n";
   const std::string library = text_of(program->folder / "kernel.so");
   const size_t bytes = library.size();
   program->image = std::string(reinterpret_cast<const char*>(&bytes), sizeof bytes) + library;

@@ -42,7 +42,8 @@ class Device {
     library_ = dlopen("libcuda.so.1", RTLD_NOW);
     if (library_ == nullptr)
       return fail("there is no NVIDIA driver (libcuda.so.1); install it to run CUDA code");
-    if (!CU(cuInit, 0U) || !CU(cuCtxGetCurrent, &context_)) return false;
+    if (!CU(cuInit, 0U) || !CU(cuDriverGetVersion, &version_) || !CU(cuCtxGetCurrent, &context_))
+      return false;
     if (context_ == nullptr) {
       is_retained_ =
           CU(cuDeviceGet, &ordinal_, 0) && CU(cuDevicePrimaryCtxRetain, &context_, ordinal_);
@@ -67,9 +68,10 @@ class Device {
     // Clocks are in kHz, and memory moves data on both edges.
     snprintf(text, room,
              "name %s\ncapability %d\nunits %d\nhertz %ld\nbytes_per_second %ld\nl2_bytes "
-             "%d\nlibrary %d\n",
+             "%d\ncuda_major %d\nlibrary %d\n",
              name_, (10 * answers[0]) + answers[1], answers[2], 1000L * answers[3],
-             2000L * answers[4] * answers[5] / 8, l2_bytes_, blas_.open());
+             2000L * answers[4] * answers[5] / 8, l2_bytes_, cuda_major(),
+             blas_.open(cuda_major(), ""));
     return true;
   }
 
@@ -79,12 +81,15 @@ class Device {
   void release(void* memory) {
     if (memory != nullptr) CU(cuMemFree_v2, memory);
   }
-  // For other memory, the driver answers with an error or with another type.
-  bool holds(const void* pointer) {
+  // For host memory, the driver answers with an error or with another type.
+  Place place_of(const void* pointer) {
     unsigned type = 0;
     int ordinal = -1;
-    return CU(cuPointerGetAttribute, &type, kMemoryType, pointer) && type == kDeviceMemory &&
-           CU(cuPointerGetAttribute, &ordinal, kOwner, pointer) && ordinal == ordinal_;
+    if (!CU(cuPointerGetAttribute, &type, kMemoryType, pointer) || type != kDeviceMemory)
+      return Place::kHost;
+    const bool is_ours =
+        CU(cuPointerGetAttribute, &ordinal, kOwner, pointer) && ordinal == ordinal_;
+    return is_ours ? Place::kThisDevice : Place::kOtherDevice;
   }
 
   bool write(Address to, const void* from, long bytes) {
@@ -108,7 +113,9 @@ class Device {
       return kernel->function != nullptr ? ((Launcher*)kernel->function)->open(code)
                                          : fail("there is not enough memory");
     }
-    if (code.form.gemm.type != 0) return blas_.prepare(code.form.gemm, &kernel->function);
+    if (code.form.gemm.type != 0)
+      return blas_.open(cuda_major(), code.start) &&
+             blas_.prepare(code.form.gemm, &kernel->function);
     return CU(cuModuleLoadData, &kernel->module, code.start) &&
            CU(cuModuleGetFunction, &kernel->function, kernel->module, code.symbol) &&
            CU(cuFuncSetAttribute, kernel->function, kDynamicSharedBytes,
@@ -137,7 +144,10 @@ class Device {
     for (long i = 0; i < launch.size_count; ++i)
       arguments[launch.buffer_count + i] = &launch.sizes[i];
     if (form.gemm.type == Launcher::kType) return ((Launcher*)function)->launch(pointers, stream_);
-    if (form.gemm.type != 0) return blas_.multiply(function, form.gemm, pointers, stream_);
+    if (form.gemm.type != 0) {
+      char* const scratch = pointers[launch.buffer_count - 1] + kScratchStart;
+      return blas_.multiply(function, form.gemm, pointers, scratch, stream_);
+    }
     return launch.tasks == 0 ||
            CU(cuLaunchKernel, function, (unsigned)launch.tasks, 1U, 1U, (unsigned)form.threads, 1U,
               1U, (unsigned)form.shared_bytes, stream_, arguments, nullptr);
@@ -173,7 +183,7 @@ class Device {
   // With the caches as they are, and waiting for every stream.
   template <class Enqueue>
   bool time_all(const Enqueue& enqueue, double* seconds) {
-    const Entry synchronize = SUNWARD_ENTRY(library_, cuCtxSynchronize);
+    const auto synchronize = SUNWARD_ENTRY(library_, cuCtxSynchronize);
     return time_parts(1, [&](long) { return enqueue() && succeeds_here(synchronize); }, seconds);
   }
   bool empty_cache() { return empty_l2(0); }
@@ -198,10 +208,13 @@ class Device {
 
   static char* pointer(Address address) { return (char*)address.memory + address.offset; }
 
-  template <class... Arguments>
-  bool succeeds_here(Entry entry, Arguments... arguments) {
-    if (entry.address == nullptr) return succeeds(entry);
-    const int status = entry.call<int>(arguments...);
+  // The newest CUDA whose code and libraries the driver runs.
+  int cuda_major() const { return version_ / 1000; }
+
+  template <class Function, class... Arguments>
+  bool succeeds_here(Function entry, Arguments... arguments) {
+    if (entry.address == nullptr) return succeeds(entry, arguments...);
+    const int status = entry.template call<int>(arguments...);
     if (status == 0) return true;
     if (status == kNoCodeForGpu)
       return fail(
@@ -274,6 +287,7 @@ class Device {
   void* library_ = nullptr;
   void* context_ = nullptr;
   bool is_retained_ = false;
+  int version_ = 0;
   int ordinal_ = 0;
   int l2_bytes_ = 0;
   char name_[256] = "";

@@ -15,6 +15,9 @@ namespace {
 // As simt::kScratchStart. The first byte of a kernel's state says that an index was out of range.
 constexpr long kScratchStart = 256;
 
+// Where a caller's pointer leads.
+enum class Place { kHost, kThisDevice, kOtherDevice };
+
 struct Address {
   void* memory;
   long offset;
@@ -72,7 +75,8 @@ double wall_seconds() {
 }
 
 // A function of a library that is opened at run time. It has the types of the arguments that it is
-// given, so those must be as wide as the real ones.
+// given, so those must be as wide as the real ones. tests/devices/vendor_headers checks that, by
+// putting a type of its own in the place of this one.
 struct Entry {
   void* address;
   const char* name;
@@ -93,11 +97,11 @@ struct Entry {
   }(library)
 
 // Calls a function that returns 0 for success.
-template <class... Arguments>
-bool succeeds(Entry entry, Arguments... arguments) {
+template <class Function, class... Arguments>
+bool succeeds(Function entry, Arguments... arguments) {
   if (entry.address == nullptr)
     return fail("the driver has no %s; install a newer one", entry.name);
-  const int status = entry.call<int>(arguments...);
+  const int status = entry.template call<int>(arguments...);
   return status == 0 || fail("%s failed with status %d", entry.name, status);
 }
 

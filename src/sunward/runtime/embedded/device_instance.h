@@ -124,6 +124,13 @@ struct API(instance) {
   }
 
   sunward_status run(const long* sizes, void* const* memories, double* seconds) {
+    // The caller's graph runs without us, so nobody would read the outcome of the check.
+    if (checks_indices() && device.is_recording()) {
+      fail(
+          "the model checks its data, such as its indices, and a captured CUDA graph could not "
+          "report a failure; call it outside the capture, where it replays a graph of its own");
+      return SUNWARD_DEVICE_ERROR;
+    }
     const long key_bytes = (port_count() + 1 + size_count()) * sizeof(long);
     long* key = (long*)__builtin_alloca(key_bytes);
     for (long i = 0; i <= port_count(); ++i) key[i] = (long)memories[i];
@@ -137,7 +144,7 @@ struct API(instance) {
     char is_bad = 0;
     const bool done =
         (seconds != nullptr ? device.time(call, seconds) : call()) &&
-        (!checks_indices() || device.is_recording() ||
+        (!checks_indices() ||
          device.read(&is_bad, {memories[port_count()], description().arena_bytes}, 1));
     return !done ? SUNWARD_DEVICE_ERROR : is_bad != 0 ? SUNWARD_BAD_INDEX : SUNWARD_OK;
   }
@@ -168,23 +175,23 @@ struct API(instance) {
     return status;
   }
 
-  // With a workspace on the device, all buffers must be there.
+  // All buffers must be where the workspace is: on the host, or on this model's device.
   template <class Kind>
   sunward_status run_anywhere(Kind& kind, const long* sizes, const void* const* inputs,
                               void* const* outputs, void* workspace) {
     if constexpr (Kind::kTakesPointers) {
-      if (kind.holds(workspace)) {
-        const long input_count = description().input_count;
-        void** memories = (void**)__builtin_alloca((port_count() + 1) * sizeof(void*));
-        for (long i = 0; i < port_count(); ++i) {
-          memories[i] = i < input_count ? (void*)inputs[i] : outputs[i - input_count];
-          const bool is_usable =
-              kind.holds(memories[i]) && (long)memories[i] % kDeviceAlignment == 0;
-          if (!is_usable && port(i).bytes(sizes) > 0) return SUNWARD_BAD_ARGUMENT;
-        }
-        memories[port_count()] = aligned(workspace, kWorkspaceAlignment);
-        return run(sizes, memories, nullptr);
+      const Place place = kind.place_of(workspace);
+      if (place == Place::kOtherDevice) return SUNWARD_BAD_ARGUMENT;
+      const long input_count = description().input_count;
+      void** memories = (void**)__builtin_alloca((port_count() + 1) * sizeof(void*));
+      for (long i = 0; i < port_count(); ++i) {
+        memories[i] = i < input_count ? (void*)inputs[i] : outputs[i - input_count];
+        const bool is_usable = kind.place_of(memories[i]) == place &&
+                               (place == Place::kHost || (long)memories[i] % kDeviceAlignment == 0);
+        if (!is_usable && port(i).bytes(sizes) > 0) return SUNWARD_BAD_ARGUMENT;
       }
+      memories[port_count()] = aligned(workspace, kWorkspaceAlignment);
+      if (place == Place::kThisDevice) return run(sizes, memories, nullptr);
     }
     return run_from_host(sizes, inputs, outputs, nullptr);
   }
@@ -267,8 +274,9 @@ const char* API(device_name)(const Instance* model) {
 
 const char* API(status_message)(sunward_status status) {
   if (status == SUNWARD_BAD_ARGUMENT && Device::kTakesPointers) {
-    return "an argument is null or out of range, the workspace is too small, or a buffer is not on "
-           "the model's GPU at a multiple of 16 bytes";
+    return "an argument is null or out of range, the workspace is too small, or the buffers are "
+           "neither all on the host nor all, at multiples of 16 bytes, on the GPU that was current "
+           "when the model was loaded";
   }
   return status == SUNWARD_DEVICE_ERROR ? failure : message_of(status);
 }

@@ -201,12 +201,12 @@ class Device {
   static constexpr const char* kDrivers =
       "your device's OpenCL driver, or pocl-opencl-icd for the CPU";
 
-  template <class... Arguments>
-  static bool make(void** made, Entry entry, Arguments... arguments) {
+  template <class Function, class... Arguments>
+  static bool make(void** made, Function entry, Arguments... arguments) {
     if (entry.address == nullptr)
       return fail("OpenCL has no %s; install version 1.2 or later", entry.name);
     int status = 0;
-    *made = entry.call<void*>(arguments..., &status);
+    *made = entry.template call<void*>(arguments..., &status);
     return status == 0 || fail("%s failed with status %d", entry.name, status);
   }
 

@@ -47,11 +47,13 @@ std::string from_main_kernel(const std::string& log) {
 
 }  // namespace
 
-Backend::Backend(Gpu gpu)
+Backend::Backend(Gpu gpu, int driver_major)
     : gpu_(std::move(gpu)),
+      nvrtc_(driver_major),
       toolchain_(host_isa()),
-      options_{"--gpu-architecture=" + gpu_.architecture(), "--std=c++17", "--ptxas-options=-v",
-               "--diag-suppress=177,186,550"} {
+      // A kernel says where it fuses a multiplication, so that all readers of a product agree.
+      options_{"--gpu-architecture=" + gpu_.architecture(), "--std=c++17", "--fmad=false",
+               "--ptxas-options=-v", "--diag-suppress=177,186,550"} {
   const std::string recipe = fmt::format("{} {}{}{}{}", nvrtc_.version(), fmt::join(options_, " "),
                                          kPrelude, kPtx, simt::scalars_text());
   cache_ = cache_folder() / "kernels" / fingerprint(recipe).substr(0, 16);

@@ -10,7 +10,7 @@ namespace sunward::cuda {
 /// CUDA C++, which NVRTC compiles for one architecture. It needs no GPU.
 class Backend final : public sunward::Backend {
  public:
-  explicit Backend(Gpu gpu);
+  explicit Backend(Gpu gpu, int driver_major = kAnyDriver);
 
   Target target() const override { return Target::cuda; }
   std::string instruction_set() const override { return gpu_.architecture(); }

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -31,26 +32,41 @@ void* open_with_builtins(const Path& file) {
   return library;
 }
 
-void* open_nvrtc() {
+std::string_view nvrtc_package(int driver_major) {
+  return driver_major == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc";
+}
+
+void* open_nvrtc(int driver_major) {
+  constexpr int kOldest = 12;
+  constexpr int kNewest = 13;
+  if (driver_major < kOldest)
+    throw Error("the NVIDIA driver is for CUDA {}; install one for 12 or later", driver_major);
   if (const char* chosen = std::getenv("SUNWARD_NVRTC"); chosen != nullptr && *chosen != '\0') {
     if (void* library = open_with_builtins(chosen)) return library;
     throw Error("SUNWARD_NVRTC names {}, which cannot be loaded: {}", quote(chosen),
                 printable(dlerror()));
   }
   for (const Path& folder : library_folders()) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) {
-      if (void* library = open_with_builtins(folder / name)) return library;
+    for (int major = std::min(driver_major, kNewest); major >= kOldest; --major) {
+      if (void* library = open_with_builtins(folder / fmt::format("libnvrtc.so.{}", major)))
+        return library;
     }
   }
   throw Error(
-      "CUDA kernels are built with NVRTC 12 or later, and none was found; install the CUDA "
-      "toolkit, or "
-      "run `pip install nvidia-cuda-nvrtc`, or set SUNWARD_NVRTC to the path of libnvrtc.so");
+      "CUDA kernels are built with NVRTC {}, and none was found; install the CUDA toolkit, or run "
+      "`pip install {}`, or set SUNWARD_NVRTC to the path of libnvrtc.so",
+      driver_major == kOldest ? "12 for this driver" : "12 or later", nvrtc_package(driver_major));
 }
 
 }  // namespace
 
-Nvrtc::Nvrtc() : library_(open_nvrtc()) {}
+Nvrtc::Nvrtc(int driver_major) : library_(open_nvrtc(driver_major)) {
+  if (major_and_minor().first <= driver_major) return;
+  throw Error(
+      "SUNWARD_NVRTC names NVRTC {}, whose code a driver for CUDA {} cannot load; unset it, and "
+      "run `pip install {}`",
+      version(), driver_major, nvrtc_package(driver_major));
+}
 
 template <class... Arguments>
 int Nvrtc::attempt(const char* function, Arguments... arguments) const {
@@ -66,10 +82,15 @@ void Nvrtc::call(const char* function, Arguments... arguments) const {
     throw Error("{} failed with status {}", function, status);
 }
 
-std::string Nvrtc::version() const {
+std::pair<int, int> Nvrtc::major_and_minor() const {
   int major = 0;
   int minor = 0;
   call("nvrtcVersion", &major, &minor);
+  return {major, minor};
+}
+
+std::string Nvrtc::version() const {
+  const auto [major, minor] = major_and_minor();
   return fmt::format("{}.{}", major, minor);
 }
 
@@ -94,6 +115,8 @@ Nvrtc::Compiled Nvrtc::compile(const std::string& source,
     texts.push_back(text.c_str());
   }
   for (const std::string& option : options) flags.push_back(option.c_str());
+  // Earlier versions have neither the cache nor the option.
+  if (major_and_minor() >= std::pair(12, 9)) flags.push_back("--no-cache");
 
   void* program = nullptr;
   call("nvrtcCreateProgram", &program, source.c_str(), "kernel.cu", static_cast<int>(names.size()),

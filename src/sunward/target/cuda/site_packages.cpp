@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <cstdlib>
+
 namespace sunward::cuda {
 
 std::vector<Path> entries_of(const Path& folder, std::string_view start) {
@@ -24,6 +27,10 @@ std::vector<Path> site_packages() {
           .parent_path()
           .parent_path();
   std::vector<Path> sites = entries_of(root / "lib", "python3");
+  if (const char* python = std::getenv("SUNWARD_PYTHON"); python != nullptr && *python != '\0') {
+    const Path environment = std::filesystem::absolute(python).parent_path().parent_path();
+    std::ranges::copy(entries_of(environment / "lib", "python3"), std::back_inserter(sites));
+  }
   for (Path& site : sites) site /= "site-packages";
   sites.push_back(root);
   return sites;

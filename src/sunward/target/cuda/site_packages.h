@@ -7,7 +7,8 @@
 
 namespace sunward::cuda {
 
-/// Where pip may have put NVIDIA's packages, in the environment that Sunward is installed in.
+/// Where pip may have put NVIDIA's packages, in the environment that Sunward is installed in,
+/// and in that of SUNWARD_PYTHON.
 std::vector<Path> site_packages();
 
 /// Those of a folder, if there is one, whose names begin with `start`.
