@@ -1,6 +1,7 @@
 #include "sunward/bound/arithmetic.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "sunward/base/integers.h"
@@ -47,6 +48,17 @@ bool uses_any(const Expr& expr, const Axes& axes) {
 void add_operations(Arithmetic& total, DType type, int64_t count, double least_each) {
   total.other_flops = exact_sum(total.other_flops, count);
   total.least[type].operations += least_each * static_cast<double>(count);
+}
+
+/// Of work at `points` points, keeps that at `live` of them.
+void keep_share(Arithmetic& total, int64_t live, int64_t points) {
+  if (live >= points) return;
+  const double share = static_cast<double>(live) / static_cast<double>(points);
+  total.other_flops = std::llround(share * static_cast<double>(total.other_flops));
+  for (auto& [type, least] : total.least) {
+    least.operations *= share;
+    least.transcendentals *= share;
+  }
 }
 
 /// A power with a constant exponent may be a few products.
@@ -256,7 +268,8 @@ std::optional<NodeCount> ArithmeticCounter::count_contraction(const Node& node) 
   }
   if (operands.size() != 2 || operands[0].load == operands[1].load) return std::nullopt;
 
-  const int64_t terms = LivePoints(node.all_axes(), live, *counter_).count();
+  const int64_t unmasked = LivePoints(node.all_axes(), live, *counter_).count();
+  const int64_t terms = std::min(unmasked, constant_masks_.live_terms(node, factors));
   if (terms == 0) return std::optional<NodeCount>(std::in_place);
   std::optional<NodeCount> count(std::in_place);
   count->product = product_of(node, operands);
@@ -265,9 +278,38 @@ std::optional<NodeCount> ArithmeticCounter::count_contraction(const Node& node) 
   return count;
 }
 
+/// A product that goes nowhere but into a sum is one contraction with it. That is how frameworks
+/// spell a matrix by a vector, or a dot product. It counts here, where its operands are read.
+std::optional<NodeCount> ArithmeticCounter::count_summed_product(const Node& node) {
+  Expr term = node.body;
+  if (!node.is_map() || !without_casts(term)->is(Op::mul)) return std::nullopt;
+  for (const Node* own = &node; const Node* reader = roles_->only_reader(own->output);
+       own = reader) {
+    const Expr read = without_casts(reader->body);
+    if (!read->is_load() || !read->operands.empty() || !read->guard.always() ||
+        product(extents_of(reader->all_axes())) != product(extents_of(node.axes)))
+      break;
+    term = substitute(term, assign(own->axes, read->indices));
+    if (reader->is_map()) continue;
+    std::optional<NodeCount> count =
+        count_contraction({reader->output, reader->axes, term, reader->kind});
+    if (!count) break;
+    // The cache-aware bound would take this node's elements for the sums.
+    if (count->product) count->product->is_tileable = false;
+    counted_sums_.insert(reader->output);
+    return count;
+  }
+  return std::nullopt;
+}
+
 NodeCount ArithmeticCounter::count(const Node& node) {
   if (roles_->is_constant(node.output)) return NodeCount();
   const Predicate domain = masks_.add(node);
+  if (counted_sums_.contains(node.output)) {
+    is_accumulator_[node.output] = true;
+    return NodeCount();
+  }
+  if (auto summed = count_summed_product(node)) return std::move(*summed);
   if (auto contraction = count_contraction(node)) {
     is_accumulator_[node.output] = true;
     return std::move(*contraction);
@@ -279,8 +321,8 @@ NodeCount ArithmeticCounter::count(const Node& node) {
   const bool is_masked = node.body->kind == Kind::select &&
                          node.body->operands[2]->kind == Kind::constant &&
                          chosen_by_index(node.body, chosen) != nullptr;
-  const Facts body = count_operations(
-      node.body, is_masked ? LivePoints(node.all_axes(), chosen, *counter_) : points, total);
+  const LivePoints computed = is_masked ? LivePoints(node.all_axes(), chosen, *counter_) : points;
+  const Facts body = count_operations(node.body, computed, total);
   is_accumulator_[node.output] = node.is_map() && body.is_accumulator;
 
   const auto* scatter = std::get_if<Scatter>(&node.kind);
@@ -293,6 +335,7 @@ NodeCount ArithmeticCounter::count(const Node& node) {
         node.reduce() != nullptr && product(extents_of(node.reduce()->axes)) == 1;
     add_operations(total, node.body.type(), points.count(), has_one_term ? 0 : 0.5);
   }
+  if (total.other_flops > 0) keep_share(total, constant_masks_.live_points(node), computed.count());
   return {total};
 }
 

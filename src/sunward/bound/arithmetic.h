@@ -3,8 +3,10 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <vector>
 
+#include "sunward/bound/constant_masks.h"
 #include "sunward/bound/demand.h"
 #include "sunward/bound/masks.h"
 #include "sunward/bound/points.h"
@@ -46,7 +48,8 @@ class ArithmeticCounter {
       : roles_(&roles),
         counter_(&counter),
         is_accumulator_(roles.graph().tensors.size()),
-        masks_(roles) {}
+        masks_(roles),
+        constant_masks_(roles, counter) {}
 
   NodeCount count(const Node& node);
 
@@ -60,6 +63,7 @@ class ArithmeticCounter {
   };
 
   std::optional<NodeCount> count_contraction(const Node& node);
+  std::optional<NodeCount> count_summed_product(const Node& node);
   Product product_of(const Node& node, const std::vector<Origin>& operands) const;
   Facts count_operations(const Expr& expr, const LivePoints& points, Arithmetic& total) const;
   Origin origin_of(const Expr& factor) const;
@@ -68,7 +72,9 @@ class ArithmeticCounter {
   PointCounter* counter_;
   /// Whether a tensor is a contraction's result, at most scaled and shifted.
   std::vector<bool> is_accumulator_;
+  std::set<TensorId> counted_sums_;  ///< Those that were counted with the product that they sum.
   Masks masks_;
+  ConstantMasks constant_masks_;
 };
 
 }  // namespace sunward::bound

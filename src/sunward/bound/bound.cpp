@@ -48,7 +48,8 @@ class Part {
       for (const auto& [reader, place] : at(id).uses) {
         if (!contains(reader)) wanted.push_back(&at(reader).reads[place].footprint);
       }
-      total = exact_sum(total, at(id).is_output ? at(id).bytes() : bytes_of(id, wanted));
+      const int64_t as_output = at(id).output_elements * at(id).element_bits / 8;
+      total = exact_sum(total, std::max(as_output, bytes_of(id, wanted)));
     }
     return total;
   }

@@ -64,7 +64,7 @@ class GradientCounter {
     for (const TensorId id : trained_) {
       if (parts_[id].empty()) continue;
       const TensorId total = sum_of_parts(id, at(parts_[id].back()).layer);
-      work_.tensors[total].is_output = true;
+      work_.tensors[total].output_elements = at(total).elements;
       work_.resident_bytes += at(id).bytes();
     }
   }

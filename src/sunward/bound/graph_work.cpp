@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "sunward/base/error.h"
+#include "sunward/bound/aliases.h"
 #include "sunward/bound/exact.h"
 #include "sunward/bound/gradients.h"
 
@@ -51,26 +52,70 @@ void change_precision(bound::NodeCount& count, DType precision) {
     operand.bits = bits_of(precision);
 }
 
+/// What a graph's outputs write, when each is in place or an alias wherever it can be.
+class OutputWrites {
+ public:
+  OutputWrites(const bound::Roles& roles, bound::PointCounter& points, bound::ReadFinder& finder)
+      : updates_(bound::find_updates(roles, points)),
+        written_(bound::find_aliases(roles, updates_, points)) {
+    for (const auto& [id, update] : updates_) {
+      int64_t scattered = 0;
+      for (const std::vector<TensorId>& overlapping : update.scatters) {
+        int64_t most = 0;
+        for (const TensorId scatter : overlapping)
+          most = std::max(most, finder.put_in_place(scatter));
+        scattered += most;
+      }
+      // A scatter may write the very elements that the other changes do.
+      written_[id] = std::max(update.changed_elements, scattered);
+    }
+  }
+
+  bool is_state(TensorId output) const { return updates_.contains(output); }
+  int64_t elements(TensorId output, int64_t all) const {
+    return written_.contains(output) ? written_.at(output) : all;
+  }
+
+  std::vector<bound::Read> reads_of(const Node& node, bound::ReadFinder& finder) const {
+    if (!is_state(node.output) || !node.is_map()) return finder.reads_of(node);
+    std::vector<bound::Read> reads;
+    for (const Node& change : updates_.at(node.output).changes)
+      std::ranges::move(finder.reads_of(change), std::back_inserter(reads));
+    return reads;
+  }
+
+ private:
+  std::map<TensorId, bound::Update> updates_;
+  std::map<TensorId, int64_t> written_;
+};
+
 }  // namespace
 
 GraphWork::GraphWork(const Graph& graph, const Counting& counting)
     : tensors(graph.tensors.size()), layers(graph.layers), layer_tensors(layers.size()) {
   require_fixed_sizes(graph);
   const bound::Roles roles(graph);
-  for (const TensorId id : graph.outputs) tensors[id].is_output = true;
   std::vector<int64_t> bits;
   for (TensorId id = 0; id < std::ssize(tensors); ++id) {
     const DType type = graph.tensors[id].type;
     bits.push_back(bits_of(is_float(type) ? counting.precision.value_or(type) : type));
     tensors[id].elements = element_count(to_dims(graph.tensors[id].shape));
     tensors[id].element_bits = tensors[id].least_bits = bits.back();
-    if (tensors[id].is_output || (roles.is_needed(id) && roles.producer(id) == nullptr))
+    if (roles.is_needed(id) && roles.producer(id) == nullptr)
       resident_bytes = bound::exact_sum(resident_bytes, tensors[id].bytes());
   }
-  for (const State& state : graph.states) resident_bytes -= tensors[state.output].bytes();
 
   bound::PointCounter points;
   bound::ReadFinder finder(roles, points);
+  const OutputWrites writes(roles, points, finder);
+  for (const TensorId id : graph.outputs) {
+    Entry& entry = tensors[id];
+    entry.output_elements = writes.elements(id, entry.elements);
+    if (!writes.is_state(id))
+      resident_bytes =
+          bound::exact_sum(resident_bytes, entry.output_elements * entry.element_bits / 8);
+  }
+
   bound::ArithmeticCounter counter(roles, points);
   for (const Node& node : graph.nodes) {
     const TensorId id = node.output;
@@ -82,13 +127,13 @@ GraphWork::GraphWork(const Graph& graph, const Counting& counting)
     if (entry.is_map)
       entry.least_bits = bits[id] = std::min(bits[id], deciding_bits(node.body, bits));
     entry.layer = node.layers.empty() ? -1 : node.layers.front();
-    const bool runs = entry.is_output || !(entry.is_folded || roles.is_view(id));
+    const bool runs = entry.output_elements > 0 || !(entry.is_folded || roles.is_view(id));
     try {
       bound::NodeCount count = counter.count(node);
       if (counting.precision) change_precision(count, *counting.precision);
       entry.arithmetic = std::move(count.arithmetic);
       entry.product = count.product;
-      if (runs || !roles.is_view(id)) entry.reads = finder.reads_of(node);
+      if (graph.is_output(id) || !roles.is_view(id)) entry.reads = writes.reads_of(node, finder);
     } catch (const InputError& error) {
       throw InputError("{} cannot be counted: {}", label_of(graph, node), error.what());
     }

@@ -23,7 +23,8 @@ struct GraphWork {
     int64_t elements = 0;
     int64_t element_bits = 0;
     int64_t least_bits = 0;  ///< What an element can be kept in, such as 1 for a sign.
-    bool is_output = false;
+    /// What it writes as an output: less than all, if it is updated in place or is another's alias.
+    int64_t output_elements = 0;
     bool is_folded = false;  ///< A node computes it from constants, before the model runs.
     bool runs = false;       ///< Its node has to do something when the model runs.
     bool is_map = false;

@@ -175,6 +175,20 @@ int64_t PointCounter::count(const Axes& axes, const Indices& conditions) {
   return counts_[std::move(key)] = total;
 }
 
+int64_t PointCounter::count_where(const Axes& axes, const Predicate& predicate) {
+  if (predicate.never() || std::ranges::count(axes, Size(0), &Axis::extent) > 0) return 0;
+  int64_t total = 1;
+  for (const Axis& axis : axes) {
+    if (!predicate.uses(axis.name)) total = exact_product(total, axis.extent.value());
+  }
+  for (const CoupledAxes& coupled : couple_axes(axes, predicate.non_negatives())) {
+    Indices conditions;
+    for (const size_t f : coupled.formulas) conditions.push_back(predicate.non_negatives()[f]);
+    total = exact_product(total, count(coupled.axes, conditions));
+  }
+  return total;
+}
+
 const Progressions& PointCounter::image(const Axes& axes, const Indices& conditions,
                                         const Index& index) {
   std::string key = key_of(axes, conditions) + index.text();

@@ -27,6 +27,8 @@ class PointCounter {
  public:
   /// Throws InputError if that would take more than a few seconds.
   int64_t count(const Axes& axes, const Indices& conditions);
+  /// The same for any axes, coupled or not.
+  int64_t count_where(const Axes& axes, const Predicate& predicate);
   /// The values that `index` takes. Where they are too scattered to list, only some of them.
   const Progressions& image(const Axes& axes, const Indices& conditions, const Index& index);
 

@@ -15,6 +15,10 @@ constexpr int64_t kMostKnownPositions = int64_t{1} << 16;
 
 int64_t point_count(const Axes& axes) { return element_count(to_dims(extents_of(axes))); }
 
+int64_t most_replaced(const Node& scatter) {
+  return std::get<Scatter>(scatter.kind).combine ? 0 : point_count(scatter.axes);
+}
+
 }  // namespace
 
 /// A load at all points of some axes that meet its guard and a domain.
@@ -23,6 +27,7 @@ struct ReadFinder::Access {
   Axes axes;
   Predicate domain;
   bool data_decides = false;  ///< It stands for an indirect load of a view, at position 0.
+  int64_t replaced = 0;       ///< Scatters may have written over this many of the elements.
 };
 
 std::vector<Read> ReadFinder::reads_of(const Node& node) {
@@ -34,16 +39,40 @@ std::vector<Read> ReadFinder::reads_of(const Node& node) {
   }
   std::vector<Read> reads = follow(std::move(accesses));
 
-  if (const auto* scatter = std::get_if<Scatter>(&node.kind)) {
-    const Graph& graph = roles_->graph();
-    const Axes all = make_axes("i", graph.tensor(scatter->base).shape);
-    const int64_t replaced = scatter->combine ? 0 : point_count(node.axes);
-    for (Read& read : follow({{graph.at(scatter->base, indices_of(all)), all}})) {
-      if (replaced > 0) read.footprint = {std::max<int64_t>(read.footprint.count - replaced, 0)};
-      reads.push_back(std::move(read));
-    }
+  if (const auto* scatter = std::get_if<Scatter>(&node.kind))
+    std::ranges::move(reads_of_base(node, *scatter), std::back_inserter(reads));
+  return reads;
+}
+
+std::vector<Read> ReadFinder::reads_of_base(const Node& node, const Scatter& scatter) {
+  const auto written = in_place_.find(node.output);
+  if (written != in_place_.end() && !scatter.combine) return {};
+  const Graph& graph = roles_->graph();
+  const Axes all = make_axes("i", graph.tensor(scatter.base).shape);
+  std::vector<Read> reads = follow({{.load = graph.at(scatter.base, indices_of(all)),
+                                     .axes = all,
+                                     .replaced = most_replaced(node)}});
+  for (Read& read : reads) {
+    if (written != in_place_.end())
+      read.footprint = {std::min(read.footprint.count, written->second)};
   }
   return reads;
+}
+
+int64_t ReadFinder::put_in_place(TensorId scatter) {
+  const Node& node = *roles_->producer(scatter);
+  Indices indices;
+  std::vector<size_t> indirect_dims;
+  std::vector<Expr> positions;
+  for (const Expr& position : std::get<Scatter>(node.kind).position) {
+    const bool is_index = position->kind == ExprNode::Kind::index;
+    indices.push_back(is_index ? position->indices[0] : Index(0));
+    if (is_index || position->kind == ExprNode::Kind::constant) continue;
+    indirect_dims.push_back(indices.size() - 1);
+    positions.push_back(position);
+  }
+  const Expr places = indirect_load(scatter, node.body.type(), indices, indirect_dims, positions);
+  return in_place_[scatter] = footprint({places, node.axes}).count;
 }
 
 std::vector<Read> ReadFinder::follow(std::vector<Access> pending) {
@@ -58,17 +87,26 @@ std::vector<Read> ReadFinder::follow(std::vector<Access> pending) {
     Footprint touched = footprint(access);
     if (touched.count == 0) continue;
     const bool whole = touched.count == product(roles_->graph().tensor(id).shape).value();
-    if (whole) read_whole.insert(id);
+    if (whole && access.replaced == 0) read_whole.insert(id);
 
-    if (!roles_->is_view(id)) {
+    if (const auto written = in_place_.find(id); written != in_place_.end()) {
+      reads.push_back({id, {std::min(touched.count, written->second)}});
+      ExprNode in_base = *access.load;
+      in_base.source = std::get<Scatter>(roles_->producer(id)->kind).base;
+      pending.push_back(access);
+      pending.back().load = Expr(std::move(in_base));
+      pending.back().replaced += most_replaced(*roles_->producer(id));
+    } else if (!roles_->is_view(id)) {
+      if (access.replaced > 0) touched = {std::max<int64_t>(touched.count - access.replaced, 0)};
       reads.push_back({id, std::move(touched)});
     } else if (whole) {  // The view's own indices are simpler than the two composed.
       const Node& view = *roles_->producer(id);
-      for (const Expr& load : live_loads(view.body)) pending.push_back({load, view.axes});
+      for (const Expr& load : live_loads(view.body))
+        pending.push_back({.load = load, .axes = view.axes, .replaced = access.replaced});
     } else {
       const bool data_decides = access.data_decides || !access.load->operands.empty();
       for (const Expr& load : roles_->loads_behind(access.load)) {
-        pending.push_back({load, access.axes, access.domain, data_decides});
+        pending.push_back({load, access.axes, access.domain, data_decides, access.replaced});
       }
     }
   }

@@ -21,6 +21,7 @@ bool only_moves_values(const Expr& expr) {
 Roles::Roles(const Graph& graph)
     : graph_(&graph),
       producers_(producers_of(graph)),
+      readers_(graph.tensors.size()),
       needed_(graph.tensors.size()),
       constant_(graph.tensors.size()),
       view_(graph.tensors.size()) {
@@ -37,12 +38,22 @@ Roles::Roles(const Graph& graph)
   for (const TensorId id : graph.outputs) needed_[id] = true;
   for (size_t place = graph.nodes.size(); place-- > 0;) {
     if (!needed_[graph.nodes[place].output]) continue;
-    for (const TensorId id : inputs[place]) needed_[id] = true;
+    for (const TensorId id : inputs[place]) {
+      needed_[id] = true;
+      readers_[id].push_back(static_cast<int>(place));
+    }
   }
 }
 
 const Node* Roles::producer(TensorId id) const {
   return producers_[id] < 0 ? nullptr : &graph_->nodes[producers_[id]];
+}
+
+const Node* Roles::only_reader(TensorId id) const {
+  if (readers_[id].size() != 1 || graph_->is_output(id)) return nullptr;
+  const Node& reader = graph_->nodes[readers_[id][0]];
+  const auto reads_it = [&](const Expr& load) { return load->source == id; };
+  return std::ranges::count_if(loads_in(reader.body), reads_it) == 1 ? &reader : nullptr;
 }
 
 std::vector<Expr> Roles::loads_behind(const Expr& load) const {

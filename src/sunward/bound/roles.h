@@ -20,6 +20,8 @@ class Roles {
   bool is_constant(TensorId id) const { return constant_[id]; }
   /// Whether its node only rearranges, pads or joins other tensors, whatever their values.
   bool is_view(TensorId id) const { return view_[id]; }
+  /// The node that reads it, if it is no output and is read in one place only. Otherwise null.
+  const Node* only_reader(TensorId id) const;
 
   /// The loads that a load of a Map node's tensor comes to, under that load's guard.
   std::vector<Expr> loads_behind(const Expr& load) const;
@@ -27,6 +29,7 @@ class Roles {
  private:
   const Graph* graph_;
   std::vector<int> producers_;
+  std::vector<std::vector<int>> readers_;  ///< Those that are needed.
   std::vector<bool> needed_;
   std::vector<bool> constant_;
   std::vector<bool> view_;
