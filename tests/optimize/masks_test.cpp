@@ -61,16 +61,29 @@ TEST(StoredMasks, LeaveOnlyTheLivePairs) {
     const TensorId fill = ops::full(m, {}, constant(DType::f32, -HUGE_VAL));
     return m.relu(ops::where(m, hidden, fill, scores));
   };
-  EXPECT_EQ(live_multiplies(added({-kTokens, 0}, -HUGE_VAL)), kPerPair * kTriangle);
-  EXPECT_EQ(live_multiplies(added({-2, 0}, -HUGE_VAL)), kPerPair * ((3 * kTokens) - 3));
+  const auto softmax_within = [](Range diagonals) {
+    return [=](Maker& m, TensorId scores) {
+      const TensorId shown = stored_band(m, DType::boolean, kTokens, diagonals, 1, 0);
+      const TensorId fill = ops::full(m, {}, constant(DType::f32, -HUGE_VAL));
+      return ops::softmax(m, ops::where(m, shown, scores, fill), {2});
+    };
+  };
+  EXPECT_EQ(live_multiplies(softmax_within({-kTokens, 0})), kPerPair * kTriangle);
+  EXPECT_EQ(live_multiplies(softmax_within({-2, 0})), kPerPair * ((3 * kTokens) - 3));
   EXPECT_EQ(live_multiplies(filled), kPerPair * kTriangle);
-  EXPECT_EQ(live_multiplies(added({-kTokens, 0}, -5)), kPerPair * kTokens * kTokens);
+  // A NaN under an added mask reaches its row, so those scores are needed.
+  EXPECT_EQ(live_multiplies(added({-kTokens, 0}, -HUGE_VAL)), kPerPair * kTokens * kTokens);
+}
+
+/// As torch.diag makes it.
+TensorId diagonal_matrix(Maker& m) {
+  const TensorId eye = stored_band(m, DType::boolean, 20, {0, 0}, 1, 0);
+  return ops::where(m, eye, m.in({20}), ops::full(m, {}, Expr()));
 }
 
 TEST(StoredMasks, LeaveOtherProductsCountedInFull) {
   const auto build = [](Maker& m) -> Outputs {
-    const TensorId diagonal =
-        ops::binary(m, m.in({20}), stored_band(m, DType::f32, 20, {0, 0}, 1, 0), Op::mul);
+    const TensorId diagonal = diagonal_matrix(m);
     const TensorId sum = m.plus(m.in({20, 20}), m.in({20, 20}));
     return {ops::matmul(m, diagonal, m.in({20, 20})), ops::matmul(m, sum, m.in({20, 20}))};
   };
@@ -80,8 +93,7 @@ TEST(StoredMasks, LeaveOtherProductsCountedInFull) {
 TEST(StoredMasks, ADiagonalNeedsNoSum) {
   for (const bool is_left : {true, false}) {
     const auto build = [&](Maker& m) -> Outputs {
-      const TensorId eye = stored_band(m, DType::f32, 20, {0, 0}, 1, 0);
-      const TensorId diagonal = ops::binary(m, m.in({20}), eye, Op::mul);
+      const TensorId diagonal = diagonal_matrix(m);
       const TensorId other = m.in({20, 20});
       return {is_left ? ops::matmul(m, diagonal, other) : ops::matmul(m, other, diagonal)};
     };

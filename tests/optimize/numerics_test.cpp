@@ -108,6 +108,40 @@ output y)";
   for (const double id : {4.0, -1.0, 1e15}) EXPECT_THROW(run(gather, {{0, id}}), InputError);
 }
 
+TEST_P(Numerics, ARequirementFailsTheCall) {
+  const std::string guarded = R"(input x: f32[2]
+const entry: i32[1] = [0]
+check: i32[] = entry[@i64(x[1] > 9.0)]
+y: f32[i < 2] = x[i] + 1.0
+output y
+require check "x is too large")";
+  EXPECT_THAT(run(guarded, {{1, 2}}), ElementsAre(ElementsAre(2, 3)));
+  EXPECT_THROW(run(guarded, {{1, 10}}), InputError);
+}
+
+TEST_P(Numerics, OnlyASumFusesItsProducts) {
+  const Values x(19, 1 + 0x1p-12);
+  const auto outputs = run(R"(input x: f32[19]
+input z: f32[19]
+square: f32[i < 19] = x[i] * x[i]
+y: f32[i < 19] = square[i] - z[i]
+output y)",
+                           {x, Values(19, 1 + 0x1p-11)});
+  EXPECT_THAT(outputs[0], Each(0));
+}
+
+TEST_P(Numerics, ATermOutsideTheDomainIsNeverMultiplied) {
+  Values b(20 * 20, 1);
+  b[(7 * 20) + 3] = -kInfinity;
+  const auto outputs = run(R"(input a: f32[20, 20]
+input b: f32[20, 20]
+y: f32[i < 20, j < 20] = sum(k < 20) a[i, k] * b[k, j] where k <= i
+output y)",
+                           {Values(20 * 20, -1), b});
+  for (int i = 0; i < 20 * 20; ++i)
+    EXPECT_EQ(outputs[0][i], i % 20 == 3 && i / 20 >= 7 ? kInfinity : -1 - (i / 20)) << i;
+}
+
 TEST_P(Numerics, VectorFunctionsAreWithinAFewUnitsInTheLastPlace) {
   Values x{0, kInfinity, -kInfinity, NAN, 1e-42, 3e38, -3e38, 88.7, 88.8, -1};
   for (int i = -40000; i < 40000; ++i) {
@@ -115,8 +149,8 @@ TEST_P(Numerics, VectorFunctionsAreWithinAFewUnitsInTheLastPlace) {
         i % 2 == 0 ? i / 4000.0 : std::copysign(std::exp((-std::abs(i) / 500.0) + 5), i)));
   }
   const std::vector<std::pair<std::string, double (*)(double)>> functions{
-      {"exp", std::exp},     {"expm1", std::expm1}, {"log", std::log},
-      {"log1p", std::log1p}, {"tanh", std::tanh},   {"erf", std::erf}};
+      {"exp", std::exp},   {"expm1", std::expm1}, {"log", std::log},  {"log1p", std::log1p},
+      {"tanh", std::tanh}, {"erf", std::erf},     {"erfc", std::erfc}};
   std::string text = fmt::format("input x: f32[{}]\n", x.size());
   for (const auto& [name, function] : functions) {
     text += fmt::format("y_{0}: f32[i < {1}] = {0}(x[i])\noutput y_{0}\n", name, x.size());
@@ -125,7 +159,7 @@ TEST_P(Numerics, VectorFunctionsAreWithinAFewUnitsInTheLastPlace) {
   for (size_t f = 0; f < functions.size(); ++f) {
     for (size_t i = 0; i < x.size(); ++i) {
       const double expected = static_cast<float>(functions[f].second(static_cast<float>(x[i])));
-      const double slack = std::isfinite(expected) ? (6e-7 * std::abs(expected)) + 2e-38 : 0;
+      const double slack = std::isfinite(expected) ? (6e-7 * std::abs(expected)) + 2e-45 : 0;
       ASSERT_THAT(outputs[f][i], testing::NanSensitiveDoubleNear(expected, slack))
           << functions[f].first << " of " << x[i];
     }

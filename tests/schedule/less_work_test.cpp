@@ -67,10 +67,13 @@ TEST(MergePhases, KeepsTheResultsForEachWindowAndPadding) {
   for (const int64_t pad : {0, 1, 2, 3})
     EXPECT_TRUE(merges({1, 36, 17, 18}, 9, {{4, 2, 1, pad, 1}, {4, 2, 1, 3 - pad, pad}})) << pad;
   EXPECT_TRUE(merges({1, 16, 15, 16}, 4, Maker::window(6, 2, 2)));
-  EXPECT_TRUE(merges({1, 24, 15, 16}, 6, {{5, 2, 1, 2, 1}, {6, 2, 1, 0, 3}}));
   EXPECT_TRUE(merges({2, 36, 12, 13}, 6, {{6, 3, 1, 2, 2}, {4, 2, 1, 1, 1}}));
-  EXPECT_TRUE(merges({2, 48, 40}, 24, {{6, 2, 1, 2, 2}}));
   EXPECT_TRUE(merges({1, 18, 3, 13, 13}, 5, ops::Window(3, {4, 2, 1, 1, 1})));
+}
+
+TEST(MergePhases, LeavesUnequalWindowsAndSequences) {
+  EXPECT_FALSE(merges({1, 24, 15, 16}, 6, {{5, 2, 1, 2, 1}, {6, 2, 1, 0, 3}}));
+  EXPECT_FALSE(merges({2, 48, 40}, 24, {{6, 2, 1, 2, 2}}));
 }
 
 TEST(MergePhases, NeedsAGain) {
@@ -81,30 +84,6 @@ TEST(MergePhases, NeedsAGain) {
   EXPECT_FALSE(make_plan(graph, 1, Algorithms::direct).has_less_work);
   EXPECT_TRUE(make_plan(graph, 1).has_less_work);
   EXPECT_TRUE(merge_phases(cases::instantiate("merged_phases").graph, always));
-}
-
-cases::Instance product_of(int64_t rows, int64_t depth, int64_t columns) {
-  return cases::instantiate({"product", [=](Maker& m) -> Outputs {
-                               const TensorId left = m.in({rows, depth});
-                               return {ops::matmul(m, left, m.in({depth, columns}))};
-                             }});
-}
-
-TEST(Strassen, SavesAnEighthAndKeepsTheResults) {
-  const auto [graph, inputs] = product_of(12, 18, 38);
-  const Graph halved = use_strassen(graph, 12).value();
-  validate(halved);
-  EXPECT_EQ(8 * multiplies_in(halved), 7 * multiplies_in(graph));
-  const auto untuned = [](const Problem& problem) {
-    return build_kernel(problem, default_schedule(problem));
-  };
-  expect_close(run_plan(make_plan(halved, 1), {8, 16, 1 << 17, 2}, inputs, untuned),
-               interpret(graph, inputs));
-}
-
-TEST(Strassen, NeedsLargeEvenSides) {
-  EXPECT_FALSE(use_strassen(product_of(12, 18, 38).graph, 14));
-  EXPECT_FALSE(use_strassen(product_of(12, 19, 38).graph, 12));
 }
 
 }  // namespace

@@ -342,7 +342,7 @@ inline std::vector<Case> cpu_cases() {
            return ops::convolution(m, m.in(dims), m.weights(filter), {}, window, 1);
          };
          return {convolved({1, 16, 12, 11}, 17, {{4, 1, 1, 1, 2}, {5, 1, 1, 2, 2}}),
-                 convolved({1, 17, 5, 8, 7}, 24, {{3, 1, 1, 1, 1}, {2}, {3, 2, 1, 1, 1}}),
+                 convolved({1, 17, 5, 8, 7}, 24, {{3, 2, 1, 1, 1}, {2}, {3, 1, 1, 1, 1}}),
                  convolved({2, 48, 29}, 48, {{3, 1, 1, 1, 1}})};
        }},
       {"merged_phases",

@@ -10,7 +10,7 @@ namespace {
 
 bool has_lane_form(Op op, DType operands) {
   using enum Op;
-  constexpr std::array kOnFloats{neg, abs, sqrt, exp, expm1, log, log1p, tanh, erf,
+  constexpr std::array kOnFloats{neg, abs, sqrt, exp, expm1, log, log1p, tanh, erf,       erfc,
                                  add, sub, mul,  div, min,   max, equal, less, less_equal};
   constexpr std::array kOnMasks{bit_not, bit_and, bit_or, bit_xor};
   if (operands == DType::boolean) return std::ranges::count(kOnMasks, op) > 0;

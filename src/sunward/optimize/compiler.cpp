@@ -84,6 +84,7 @@ Program interface_of(const Plan& plan) {
                               static_cast<size_t>(place_in(graph.outputs, output).value()),
                               preloaded});
   }
+  for (const Requirement& own : graph.requirements) program.requirements.push_back(own.message);
   return program;
 }
 

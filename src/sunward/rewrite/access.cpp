@@ -78,6 +78,24 @@ bool is_plain_load(const Expr& expr) {
   return expr->is_load() && expr->guard.always() && expr->operands.empty();
 }
 
+bool is_result(const Graph& graph, TensorId id) {
+  return graph.is_output(id) ||
+         std::ranges::count(graph.requirements, id, &Requirement::tensor) > 0;
+}
+
+Axes used_by(Axes axes, const Expr& expr, const Predicate& domain) {
+  std::erase_if(
+      axes, [&](const Axis& axis) { return !uses(expr, axis.name) && !domain.uses(axis.name); });
+  return axes;
+}
+
+Expr where_not(const Predicate& live, const Expr& expr) {
+  return transform(expr, [&](const Expr& part) {
+    const bool is_off = !part->guard.always() && (part->guard & live) == part->guard;
+    return is_off ? constant(part.type(), 0.0) : part;
+  });
+}
+
 Expr widened(const Expr& value) {
   return is_short_float(value.type()) ? cast(value, DType::f32) : value;
 }

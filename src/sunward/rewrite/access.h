@@ -11,6 +11,9 @@ namespace sunward {
 int64_t point_count(const Axes& axes);
 int64_t element_count(const Tensor& tensor);
 
+/// Whether the tensor must be computed when the model runs, though no node may read it.
+bool is_result(const Graph& graph, TensorId id);
+
 /// Reads no tensor but constants, and is the same whatever the sizes are.
 bool is_constant(const Graph& graph, const Expr& expr);
 bool depends_on_sizes(const Expr& expr);
@@ -50,6 +53,11 @@ struct AxisSplit {
 
 /// A split that would remove a division or remainder from one of `indices`.
 std::optional<AxisSplit> find_split(const Axes& axes, const Indices& indices);
+
+/// Those of `axes` that the expression or the domain uses.
+Axes used_by(Axes axes, const Expr& expr, const Predicate& domain = {});
+/// What `expr` is wherever `live` does not hold.
+Expr where_not(const Predicate& live, const Expr& expr);
 
 /// Every index of an expression's loads, guards and tests.
 Indices indices_in(const Expr& expr);

@@ -13,4 +13,9 @@ inline TensorId add_node(Graph& graph, Node node) {
   return graph.nodes.back().output;
 }
 
+/// The same, but gives a load of that output at the node's own axes.
+inline Expr add_helper(Graph& graph, const Node& node) {
+  return graph.at(add_node(graph, node), indices_of(node.axes));
+}
+
 }  // namespace sunward

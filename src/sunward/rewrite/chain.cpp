@@ -60,6 +60,8 @@ class Chainer {
       }
     }
     for (const TensorId id : plan.graph.outputs) last_reader_[id] = plan.groups.size();
+    for (const Requirement& own : plan.graph.requirements)
+      last_reader_[own.tensor] = plan.groups.size();
   }
 
   std::vector<Group> run() const {

@@ -19,10 +19,21 @@ bool varies_with_sizes(const Node& node) {
 
 }  // namespace
 
+Graph round_literals(Graph graph) {
+  const auto as_in_kernels = [](const Expr& part) {
+    const bool is_single = is_float(part.type()) && part.type() != DType::f64;
+    if (part->kind != ExprNode::Kind::constant || !is_single) return part;
+    return constant(part.type(), convert(part->value, DType::f64, DType::f32));
+  };
+  for (Node& node : graph.nodes)
+    node = map_expressions(node, [&](const Expr& expr) { return transform(expr, as_in_kernels); });
+  return graph;
+}
+
 Graph fold_constants(Graph graph, int threads) {
   const auto is_known = [&](TensorId id) { return graph.tensor(id).data.has_value(); };
   for (Node& node : std::exchange(graph.nodes, {})) {
-    if (graph.is_output(node.output) || !std::ranges::all_of(node.inputs(), is_known) ||
+    if (is_result(graph, node.output) || !std::ranges::all_of(node.inputs(), is_known) ||
         varies_with_sizes(node)) {
       graph.nodes.push_back(std::move(node));
       continue;

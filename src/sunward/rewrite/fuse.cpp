@@ -93,7 +93,7 @@ class Fuser {
       const TensorId id = graph_.nodes[place].output;
       const bool read_outside =
           std::ranges::any_of(consumers_[id], [&](int reader) { return !places.contains(reader); });
-      if (read_outside || graph_.is_output(id)) group.outputs.push_back(id);
+      if (read_outside || is_result(graph_, id)) group.outputs.push_back(id);
     }
   }
 

@@ -30,10 +30,27 @@ bool can_inline(const Node& map, const Node& reader) {
                              [](const Expr& read) { return read->operands.empty(); });
 }
 
+/// Whether the value is one that its type can hold. Kernels compute short floats in f32.
+bool is_rounded(const Expr& value) {
+  if (!is_short_float(value.type())) return true;
+  if (value->kind == ExprNode::Kind::constant)
+    return convert(value->value, value.type(), value.type()).real == value->value.real;
+  if (value->kind == ExprNode::Kind::select)
+    return is_rounded(value->operands[1]) && is_rounded(value->operands[2]);
+  return value->kind != ExprNode::Kind::apply;
+}
+
+/// The value that a map would leave in memory, which every reader must see.
+Expr as_stored(const Expr& value) {
+  if (value->kind == ExprNode::Kind::constant && is_float(value.type()))
+    return constant(value.type(), convert(value->value, value.type(), value.type()));
+  return is_rounded(value) ? value : cast(widened(value), value.type());
+}
+
 Node with_inlined(Node reader, const Node& map) {
   const auto expand = [&](const Expr& read) {
     if (read->source != map.output) return read;
-    const Expr value = substitute(map.body, assign(map.axes, read->indices));
+    const Expr value = as_stored(substitute(map.body, assign(map.axes, read->indices)));
     return guarded(read->guard, value, constant(value.type(), 0.0));
   };
   for (const LayerId layer : map.layers) {
@@ -66,7 +83,7 @@ class MapInliner {
   void run() {
     for (int place = static_cast<int>(graph_.nodes.size()); place-- > 0;) {
       const Node& map = graph_.nodes[place];
-      if (!map.is_map() || graph_.is_output(map.output) || !should_inline(map)) continue;
+      if (!map.is_map() || is_result(graph_, map.output) || !should_inline(map)) continue;
       const std::set<int>& readers = readers_[map.output];
       for (const int reader : readers) {
         graph_.nodes[reader] = with_inlined(graph_.nodes[reader], map);

@@ -10,7 +10,7 @@
 namespace sunward {
 namespace {
 
-/// Of the phases' multiplies. Taps that a phase lacks cost as much as the others.
+/// Of the phases' multiplies.
 constexpr double kMostMultipliesLeft = 0.7;
 constexpr int64_t kMostPhases = 16;
 
@@ -129,20 +129,20 @@ class PhaseMerger {
     const Phase& first = phases_[0];
     Axes axes = map.axes;
     axes[1].extent = axes[1].extent * std::ssize(phases_);
-    Axes over = first.node.reduce()->axes;
+    const Axes& over = first.node.reduce()->axes;
     Indices at{axes[0].index(), over[0].index()};
     for (size_t dim = 0; dim < strides_.size(); ++dim) {
       Axis& axis = axes[dim + 2];
-      Axis& tap = over[dim + 1];
+      const Axis& tap = over[dim + 1];
       axis.extent = ceil_quotient(axis.extent + shifts_[dim], strides_[dim]);
-      for (const Phase& phase : phases_) tap.extent = max(tap.extent, phase.tap(dim).extent);
       at.push_back(axis.index() + tap.index() - (tap.extent - 1) + first.window_end(dim));
     }
     const Expr image = graph_.at(first.product.broadcast->source, at);
     return {0, axes, image, Reduce{Reducer::sum, over, inside_tensor(graph_, image)}, map.layers};
   }
 
-  /// Whether the phase's window is the end of the merged one.
+  /// Whether the phase has the merged window. A smaller one would need weights of zero, which would
+  /// let a NaN through.
   bool reads_the_same(const Phase& phase, const Node& merged) const {
     const Axes& over = merged.reduce()->axes;
     const Axis& channel = phase.node.reduce()->axes[0];
@@ -151,10 +151,9 @@ class PhaseMerger {
     for (size_t dim = 0; dim < strides_.size(); ++dim) {
       own[merged.axes[dim + 2].name] =
           phase.node.axes[dim + 2].index() + ((phase.place[dim] + shifts_[dim]) / strides_[dim]);
-      own[over[dim + 1].name] =
-          phase.tap(dim).index() + over[dim + 1].extent - phase.tap(dim).extent;
+      own[over[dim + 1].name] = phase.tap(dim).index();
     }
-    return channel.extent == over[0].extent &&
+    return extents_of(phase.node.reduce()->axes) == extents_of(over) &&
            substitute(merged.body, own) == phase.product.broadcast;
   }
 
@@ -176,12 +175,9 @@ class PhaseMerger {
       Substitution own{
           {output.name, axes[0].index() - (run_of(to_shape(phase.place)) * output.extent)},
           {phase.node.reduce()->axes[0].name, over[0].index()}};
-      Predicate is_own = Predicate::inside(own[output.name], output.extent);
-      for (size_t dim = 0; dim < strides_.size(); ++dim) {
-        const Axis& tap = phase.tap(dim);
-        own[tap.name] = over[dim + 1].index() - over[dim + 1].extent + tap.extent;
-        is_own = is_own & Predicate::at_least(own[tap.name], 0);
-      }
+      const Predicate is_own = Predicate::inside(own[output.name], output.extent);
+      for (size_t dim = 0; dim < strides_.size(); ++dim)
+        own[phase.tap(dim).name] = over[dim + 1].index();
       weight = weight +
                guarded(is_own, substitute(phase.product.panel, own), constant(weight.type(), 0.0));
     }

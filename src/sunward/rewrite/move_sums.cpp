@@ -5,6 +5,7 @@
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/add_node.h"
 #include "sunward/rewrite/passes.h"
+#include "sunward/rewrite/value_facts.h"
 
 namespace sunward {
 namespace {
@@ -18,12 +19,6 @@ bool is_fixed_sum(const Node& node) {
   const Reduce* reduce = node.reduce();
   return reduce != nullptr && reduce->reducer == Reducer::sum && node.body.type() == DType::f32 &&
          !depends_on_sizes(extents_of(reduce->axes));
-}
-
-Axes used_by(Axes axes, const Expr& expr, const Predicate& domain = {}) {
-  std::erase_if(
-      axes, [&](const Axis& axis) { return !uses(expr, axis.name) && !domain.uses(axis.name); });
-  return axes;
 }
 
 Axes joined(Axes a, const Axes& b) {
@@ -70,8 +65,8 @@ struct Producers {
 /// Takes one sum inwards, through what is linear. It appends to the graph as it goes.
 class SumMover {
  public:
-  SumMover(Graph& graph, const Producers& producers, const Node& sum)
-      : graph_(graph), producers_(producers), sum_(sum), layers_(sum.layers) {}
+  SumMover(Graph& graph, const Producers& producers, const ValueFacts& facts, const Node& sum)
+      : graph_(graph), producers_(producers), facts_(facts), sum_(sum), layers_(sum.layers) {}
 
   /// The map that replaces the sum, if that saves half the work of the products.
   std::optional<Node> run() {
@@ -98,9 +93,11 @@ class SumMover {
   }
 
   std::optional<Expr> through_operation(const Expr& term, const Axes& over) {
+    // An infinite factor would make NaN of terms of both signs, and not of their sum.
     const auto is_fixed = [&](size_t operand) {
       const Expr& own = term->operands[operand];
-      return used_by(over, own).empty() && !producers_.lead_to_product(own);
+      return used_by(over, own).empty() && !producers_.lead_to_product(own) &&
+             facts_.is_finite(own);
     };
     std::vector<size_t> summed;
     if (term->is(Op::add) || term->is(Op::sub)) {
@@ -185,25 +182,46 @@ class SumMover {
     const Expr b = substitute(factors.panel, values);
     if (!used_by(used_by(over, a, domain), b).empty()) return std::nullopt;
     const Axes outer = joined(kept, depth);
-    const Expr summed_a = add_sum(a, outer, used_by(over, a, domain), domain);
-    const Expr body = summed_a * add_sum(b, outer, used_by(over, b), {});
+    if (!domain.always() && !facts_.is_finite(b)) return std::nullopt;
+    const Axes over_a = used_by(over, a, domain);
+    const Axes over_b = used_by(over, b);
+    Expr summed_a = add_sum(a, outer, over_a, domain);
+    Expr summed_b = add_sum(b, outer, over_b, {});
+    if (!facts_.is_finite(a)) summed_a = spoilt_if_cancelling(summed_a, b, outer, over_b);
+    if (!facts_.is_finite(b)) summed_b = spoilt_if_cancelling(summed_b, a, outer, over_a);
+    const Expr body = summed_a * summed_b;
     moved_.insert(product.output);
     cost_ += point_count(outer);
     const Node sum{0, kept, body, Reduce{Reducer::sum, depth, {}}, layers_};
     return graph_.at(add_node(graph_, sum), position, read->guard);
   }
 
-  /// The sum over `over` where `domain` holds, as a formula of `outer`.
-  Expr add_sum(const Expr& term, const Axes& outer, const Axes& over, const Predicate& domain) {
+  /// `factor`, but NaN if it is infinite and the values of `other` are not all of one sign, as the
+  /// sum of their products is.
+  Expr spoilt_if_cancelling(const Expr& factor, const Expr& other, const Axes& outer,
+                            const Axes& over) {
+    if (over.empty()) return factor;
+    const Expr zero = constant(DType::f32, 0.0);
+    const Expr least = add_sum(other, outer, over, {}, Reducer::min);
+    const Expr most = add_sum(other, outer, over, {}, Reducer::max);
+    const Expr has_one_sign =
+        apply(Op::bit_or, apply(Op::less, zero, least), apply(Op::less, most, zero));
+    return select(has_one_sign, factor, factor + (factor - factor));
+  }
+
+  /// The sum, or another reduction, over `over` where `domain` holds, as a formula of `outer`.
+  Expr add_sum(const Expr& term, const Axes& outer, const Axes& over, const Predicate& domain,
+               Reducer reducer = Reducer::sum) {
     if (over.empty()) return guarded(domain, term, Expr());
     const Axes axes = used_by(outer, term, domain);
     if (!is_constant(graph_, term)) cost_ += kCostOfPlainTerm * point_count(joined(axes, over));
-    const Node sum{0, axes, term, Reduce{Reducer::sum, over, domain}, layers_};
+    const Node sum{0, axes, term, Reduce{reducer, over, domain}, layers_};
     return graph_.at(add_node(graph_, sum), indices_of(axes));
   }
 
   Graph& graph_;
   const Producers& producers_;
+  const ValueFacts& facts_;
   const Node& sum_;
   std::vector<LayerId> layers_;
   std::set<TensorId> moved_;  ///< The products that are no longer needed.
@@ -216,11 +234,13 @@ class SumMover {
 std::optional<Graph> move_sums(Graph graph) {
   const Producers producers(graph);
   bool has_moved = false;
-  for (const Node& node : std::exchange(graph.nodes, {})) {
+  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  const ValueFacts facts(graph, nodes);
+  for (const Node& node : nodes) {
     std::optional<Node> moved;
     if (is_fixed_sum(node) && node.reduce()->domain.always() &&
         point_count(node.reduce()->axes) > 1 && producers.lead_to_product(node.body)) {
-      moved = SumMover(graph, producers, node).run();
+      moved = SumMover(graph, producers, facts, node).run();
     }
     has_moved |= moved.has_value();
     graph.nodes.push_back(moved.value_or(node));

@@ -13,6 +13,10 @@ Graph drop_empty_work(Graph graph);
 /// argmax, and no sum so long that one accumulator would lose precision.
 Graph simplify_reductions(Graph graph);
 
+/// m = sum(x) / n  ->  m + sum(x - m) / n, for a mean that the model subtracts. That of a flat
+/// region is then exact, where a normalisation would enlarge its rounding hundreds of times.
+Graph refine_means(Graph graph);
+
 /// Does in two levels the reductions that have too few outputs to keep a device of this many
 /// multiprocessors busy.
 Graph split_reductions(Graph graph, int64_t units);
@@ -22,6 +26,9 @@ Graph inline_widenings(Graph graph);
 
 /// y = x[f(i)]; z = g(y[j])  ->  z = g(x[f(j)])
 Graph inline_views(Graph graph);
+
+/// Rounds numbers to f32 as kernels do, so that what is folded compares equal to what is computed.
+Graph round_literals(Graph graph);
 
 /// Computes what depends on constants alone, outputs aside.
 Graph fold_constants(Graph graph, int threads);
@@ -59,11 +66,6 @@ std::optional<Graph> skip_masked_work(Graph graph);
 /// y = sum(a * b); z = select(test(c), f(y), d)  ->  y = sum(a * b where c), which is how a bound
 /// must count a plan. It undoes unmask_products.
 Graph without_unread_products(Graph graph);
-
-/// One level of Strassen's algorithm: seven products of half the size for eight. It needs two f32
-/// matrices, neither constant, whose sides are even and at least `smallest`. Gives nothing if the
-/// graph has no such product.
-std::optional<Graph> use_strassen(Graph graph, int64_t smallest);
 
 /// Rounds the f32 weights of matrix products to bf16, or to i8 with a scale for each output. Unlike
 /// the other passes, this changes the model's results. Gives nothing if it has no such weights.

@@ -5,6 +5,7 @@
 
 #include "sunward/graph/passes.h"
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/masked_terms.h"
 #include "sunward/rewrite/passes.h"
 #include "sunward/rewrite/winograd.h"
 
@@ -12,7 +13,7 @@ namespace sunward {
 namespace {
 
 Graph folded(Graph graph, int threads) {
-  graph = unmask_products(std::move(graph));
+  graph = unmask_products(round_literals(std::move(graph)));
   graph = inline_views(std::move(graph));
   graph = fold_constants(std::move(graph), threads);
   graph = fold_scales(std::move(graph));
@@ -21,12 +22,16 @@ Graph folded(Graph graph, int threads) {
 
 /// Gives nothing if no rewrite saves work.
 std::optional<Graph> with_less_work(const Graph& graph, int threads) {
-  // Below this, the additions and their traffic cost what the eighth product would.
-  constexpr int64_t kSmallestForStrassen = 4096;
   std::optional<Graph> less = skip_masked_work(graph);
   if (auto moved = move_sums(less.value_or(graph))) less = folded(*std::move(moved), threads);
-  std::optional<Graph> halved = use_strassen(less.value_or(graph), kSmallestForStrassen);
-  return halved ? halved : less;
+  return less;
+}
+
+Graph inlined(Graph graph, size_t most_inputs = SIZE_MAX) {
+  graph = inline_maps(std::move(graph), most_inputs);
+  // Only now are the masks inside their products.
+  if (auto restored = restore_skipped_nans(graph)) graph = inline_maps(*restored, most_inputs);
+  return cheapen_functions(std::move(graph));
 }
 
 Plan protected_plan(Plan plan) {
@@ -61,7 +66,7 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
 }
 
 Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<LayerId>& direct) {
-  graph = drop_empty_work(std::move(graph));
+  graph = isolate_hidden_terms(drop_empty_work(std::move(graph)));
   const auto may_change = [&](const Node& node) {
     return may_change_algorithm(node, algorithms, direct);
   };
@@ -72,10 +77,11 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
   graph = folded(std::move(graph), threads);
   std::optional<Graph> less =
       algorithms == Algorithms::fastest ? with_less_work(graph, threads) : std::nullopt;
-  graph = cheapen_functions(inline_maps(simplify_reductions(less.value_or(graph))));
+  graph = inlined(simplify_reductions(refine_means(less.value_or(graph))));
   const auto takes_winograd = [&](const Node& node) {
-    return may_change(node) && suits_winograd(graph, node) &&
-           is_constant(graph, find_contraction(graph, node)->panel);
+    const auto product = find_contraction(graph, node);
+    return product && is_constant(graph, product->panel) && may_change(node) &&
+           suits_winograd(graph, node);
   };
   const size_t nodes = graph.nodes.size();
   graph = copy_at_the_edges(graph, takes_winograd);
@@ -86,12 +92,11 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
 }
 
 Plan make_device_plan(Graph graph, int threads, int64_t units) {
-  graph = inline_widenings(drop_empty_work(std::move(graph)));
-  graph = simplify_reductions(folded(std::move(graph), threads));
+  graph = isolate_hidden_terms(inline_widenings(drop_empty_work(std::move(graph))));
+  graph = simplify_reductions(refine_means(folded(std::move(graph), threads)));
   // OpenCL promises a kernel 1,024 bytes of parameters, and a tensor takes 16.
   constexpr size_t kMostInputs = 48;
-  graph = inline_maps(split_reductions(std::move(graph), units), kMostInputs);
-  graph = cheapen_functions(std::move(graph));
+  graph = inlined(split_reductions(std::move(graph), units), kMostInputs);
   const std::vector<Layout> layouts = choose_layouts(graph);
   return protected_plan({graph, layouts, fuse_for_device(graph, layouts)});
 }

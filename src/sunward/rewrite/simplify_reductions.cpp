@@ -13,11 +13,6 @@ namespace {
 constexpr int64_t kLongestSum = 16384;
 constexpr int64_t kPartialSum = 2048;
 
-/// Appends `node` to the graph with a new output, and reads that at the node's own axes.
-Expr add_helper(Graph& graph, const Node& node) {
-  return graph.at(add_node(graph, node), indices_of(node.axes));
-}
-
 /// argmax(x)  ->  min(r where x[r] is max(x) or NaN)
 Node find_position_by_value(Graph& graph, Node node) {
   auto& reduce = std::get<Reduce>(node.kind);
@@ -72,42 +67,66 @@ Node reduce_in_two_levels(Graph& graph, Node node, int64_t terms = kPartialSum) 
   return node;
 }
 
-/// The x and the m of a body (x - m)^2, if m is the same all through the sum.
-std::optional<std::pair<Expr, Expr>> as_deviation(const Graph& graph, const Node& sum) {
-  if (!sum.body->is(Op::mul) || sum.body->operands[0] != sum.body->operands[1]) return {};
-  Expr gap = sum.body->operands[0];
+/// A term x - m, or its square, with m the same all through the sum.
+struct Deviation {
+  Expr value;
+  Expr mean;
+  bool is_squared = false;
+};
+
+std::optional<Deviation> as_deviation(const Graph& graph, const Node& sum) {
+  const bool is_squared = sum.body->is(Op::mul) && sum.body->operands[0] == sum.body->operands[1];
+  Expr gap = is_squared ? sum.body->operands[0] : sum.body;
   if (is_plain_load(gap)) {
     const auto map = std::ranges::find(graph.nodes, gap->source, &Node::output);
     if (map == graph.nodes.end() || !map->is_map()) return {};
     gap = substitute(map->body, assign(map->axes, gap->indices));
   }
-  const auto moves = [&](const Axis& axis) { return uses(gap->operands[1], axis.name); };
-  if (!gap->is(Op::sub) || std::ranges::any_of(sum.reduce()->axes, moves)) return {};
-  return std::pair(gap->operands[0], gap->operands[1]);
+  if (!gap->is(Op::sub) || !used_by(sum.reduce()->axes, gap->operands[1]).empty()) return {};
+  return Deviation{gap->operands[0], gap->operands[1], is_squared};
 }
 
-/// sum(q) (x - m)^2  ->  sum(q) (x - a)^2 + n * (a - m)^2, with a the mean of those n terms.
-///
-/// The graph's last node is such a partial sum, which `total` adds up. If an earlier one has the
-/// sums of x, it moves behind that, so that a variance needs no pass through memory of its own.
-void centre_on_partial_means(Graph& graph, Node& total) {
-  Node squares = graph.nodes.back();
-  const auto deviation = as_deviation(graph, squares);
-  if (!deviation || !squares.reduce()->domain.always() ||
-      depends_on_sizes(extents_of(squares.reduce()->axes)))
-    return;
-  const auto& [x, mean] = *deviation;
-  const auto sums = std::ranges::find_if(graph.nodes, [&, &x = x](const Node& node) {
+/// The node that sums `term` over the same points as `partial`, or the end of the graph's nodes.
+std::vector<Node>::iterator find_partial_sum(Graph& graph, const Node& partial, const Expr& term) {
+  return std::ranges::find_if(graph.nodes, [&](const Node& node) {
     const Reduce* reduce = node.reduce();
     return reduce != nullptr && reduce->reducer == Reducer::sum && reduce->domain.always() &&
-           node.body == x && node.axes == squares.axes && reduce->axes == squares.reduce()->axes;
+           node.body == term && node.axes == partial.axes && reduce->axes == partial.reduce()->axes;
   });
+}
+
+/// With a near the mean of these n terms, and d the sum of x - a:
+///
+///     sum(q) (x - m)    ->  d + n * (a - m)
+///     sum(q) (x - m)^2  ->  sum(q) (x - a)^2 + (a - m) * (2 * d + n * (a - m))
+///
+/// The graph's last node is such a partial sum, which `total` adds up. If an earlier one has the
+/// sums of x, it moves behind that, so that it needs no pass through memory of its own.
+void centre_on_partial_means(Graph& graph, Node& total) {
+  Node partial = graph.nodes.back();
+  const auto deviation = as_deviation(graph, partial);
+  if (!deviation || !partial.reduce()->domain.always() ||
+      depends_on_sizes(extents_of(partial.reduce()->axes)))
+    return;
+  const auto& [x, mean, is_squared] = *deviation;
+  const auto sums = find_partial_sum(graph, partial, x);
   if (sums == graph.nodes.end()) return;
-  const auto count = static_cast<double>(point_count(squares.reduce()->axes));
-  const Expr own = graph.at(sums->output, indices_of(squares.axes)) * constant(x.type(), 1 / count);
-  squares.body = (x - own) * (x - own);
-  total.body = total.body + (constant(x.type(), count) * (own - mean) * (own - mean));
-  graph.nodes.insert(sums + 1, squares);
+  const auto at = [&](const Node& node) { return graph.at(node.output, indices_of(partial.axes)); };
+  const Expr count = constant(x.type(), static_cast<double>(point_count(partial.reduce()->axes)));
+  const Expr own = at(*sums) * (constant(x.type(), 1.0) / count);
+  const Expr gap = own - mean;
+  if (is_squared) {
+    // A refined mean has left the sums d.
+    const auto rests = find_partial_sum(graph, partial, x - own);
+    if (rests == graph.nodes.end()) return;
+    const Expr squares = total.body + (gap * (at(*rests) + at(*rests) + (count * gap)));
+    total.body = apply(Op::max, squares, constant(x.type(), 0.0));  // It may round below zero.
+    partial.body = (x - own) * (x - own);
+  } else {
+    total.body = total.body + (count * gap);
+    partial.body = x - own;
+  }
+  graph.nodes.insert(sums + 1, partial);
   graph.nodes.pop_back();
 }
 

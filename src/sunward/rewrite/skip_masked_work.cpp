@@ -5,7 +5,9 @@
 
 #include "sunward/graph/passes.h"
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/masked_terms.h"
 #include "sunward/rewrite/passes.h"
+#include "sunward/rewrite/value_facts.h"
 
 namespace sunward {
 namespace {
@@ -45,16 +47,15 @@ std::optional<Band> as_band(const Array& values) {
               constant(values.type(), outside)};
 }
 
-/// The value that zero or minus infinity gives an operation whose other operand is finite.
-Expr absorbed(const Expr& part) {
-  const auto has = [&](size_t place, double value) {
-    return is_float(part.type()) && part->operands[place] == constant(part.type(), value);
-  };
-  if ((part->is(Op::mul) || part->is(Op::div)) && has(0, 0)) return part->operands[0];
-  if ((part->is(Op::add) || part->is(Op::sub)) && has(0, -INFINITY)) return part->operands[0];
-  if ((part->is(Op::mul) && has(1, 0)) || (part->is(Op::add) && has(1, -INFINITY)))
-    return part->operands[1];
-  return part;
+/// A softmax's hidden score stays minus infinity less its row's maximum, and its weight stays zero
+/// times its row's scale. If those are not finite, the row's live weights are NaN anyway.
+Expr through_softmax(const Expr& part, const Axis& columns) {
+  if (part->operands.size() != 2 || part->is_load() || uses(part->operands[1], columns.name))
+    return part;
+  const auto is = [&](double value) { return part->operands[0] == constant(part.type(), value); };
+  const bool stays =
+      ((part->is(Op::mul) || part->is(Op::div)) && is(0)) || (part->is(Op::sub) && is(-HUGE_VAL));
+  return stays ? part->operands[0] : part;
 }
 
 /// f(mask[i, j], x)  ->  select(test(band), f(inside, x), c), if f(outside, x) is a constant c.
@@ -70,20 +71,11 @@ Expr with_band_as_test(const Graph& graph, const Expr& part) {
       node.operands[place] = value;
       return rebuild(std::move(node));
     };
-    const Expr outside = absorbed(with(band->outside));
+    const Expr outside = with(band->outside);
     if (outside->kind == ExprNode::Kind::constant)
       return select(test(band->holds(read->indices)), with(band->inside), outside);
   }
   return part;
-}
-
-/// What `expr` is wherever `live` does not hold.
-Expr where_not(const Predicate& live, const Expr& expr, bool absorbs) {
-  return transform(expr, [&](const Expr& part) {
-    if (!part->guard.always() && (part->guard & live) == part->guard)
-      return constant(part.type(), 0.0);
-    return absorbs ? absorbed(part) : part;
-  });
 }
 
 bool reads(const Expr& expr, TensorId tensor) {
@@ -112,15 +104,18 @@ bool leaves_no_row_empty(const Predicate& live, const Axis& axis) {
 
 class MaskedSums {
  public:
-  explicit MaskedSums(Graph graph) : graph_(std::move(graph)) {}
+  explicit MaskedSums(Graph graph)
+      : graph_(std::move(graph)), nodes_(std::exchange(graph_.nodes, {})), facts_(graph_, nodes_) {}
 
   std::optional<Graph> run() && {
     bool skips = false;
-    for (Node& node : graph_.nodes) {
-      if (node.is_map()) {
-        state_masks(node);
-      } else if (const auto product = find_contraction(graph_, node)) {
-        skips |= skip_terms(node, *product);
+    for (Node node : nodes_) {
+      if (node.is_map()) state_masks(node);
+      const auto product = find_contraction(graph_, node);
+      if (product && add_without_zeros(node, *product)) {
+        skips = true;
+      } else {
+        graph_.nodes.push_back(std::move(node));
       }
     }
     return skips ? std::optional(remove_dead_nodes(std::move(graph_))) : std::nullopt;
@@ -153,14 +148,17 @@ class MaskedSums {
     const Expr whole = expanded(operand);
     for (const Expr& part : post_order(whole)) {
       const Predicate& live = part->guard;
-      if (live.uses(axis.name) &&
-          where_not(live, whole, leaves_no_row_empty(live, axis)) == constant(whole.type(), 0.0))
-        return live;
+      if (!live.uses(axis.name)) continue;
+      Expr outside = where_not(live, whole);
+      if (leaves_no_row_empty(live, axis))
+        outside = transform(outside, [&](const Expr& own) { return through_softmax(own, axis); });
+      if (outside == constant(whole.type(), 0.0)) return live;
     }
     return std::nullopt;
   }
 
-  bool skip_terms(Node& node, const Contraction& product) const {
+  /// Appends the product without the terms that a mask makes zero, if it has any.
+  bool add_without_zeros(Node node, const Contraction& product) {
     const Reduce& sum = *node.reduce();
     if (sum.axes.size() != 1 || !sum.domain.always() || node.body.type() != DType::f32)
       return false;
@@ -173,10 +171,17 @@ class MaskedSums {
         const Predicate exists = Predicate::inside(edges[0], axis.extent);
         node.body = guarded(exists, substitute(node.body, {{axis.name, edges[0]}}), zero);
         node.kind = Map{};
+        const Expr& other = operand == product.panel ? product.broadcast : product.panel;
+        if (facts_.is_finite(other)) {
+          graph_.nodes.push_back(node);
+        } else {
+          add_with_skipped_nans(graph_, node, other, axis, *live);
+        }
         return true;
       }
       if (operand == product.broadcast && !is_constant(graph_, product.panel)) {
         node.body = guarded(*live, operand, zero) * product.panel;
+        graph_.nodes.push_back(node);
         return true;
       }
     }
@@ -184,6 +189,8 @@ class MaskedSums {
   }
 
   Graph graph_;
+  std::vector<Node> nodes_;  ///< As they were.
+  ValueFacts facts_;
   std::map<TensorId, Node> masked_;  ///< Maps that follow from a stored mask, written out.
 };
 
@@ -201,8 +208,7 @@ Graph without_unread_products(Graph graph) {
     const auto position = invert_access(graph, reader, node.output, indices_of(node.axes));
     if (!position) continue;
     for (const Expr& part : post_order(reader.body)) {
-      if (part->guard.always() || reads(where_not(part->guard, reader.body, false), node.output))
-        continue;
+      if (part->guard.always() || reads(where_not(part->guard, reader.body), node.output)) continue;
       Predicate& domain = std::get<Reduce>(node.kind).domain;
       domain = domain & part->guard.substitute(assign(reader.axes, *position));
     }

@@ -35,22 +35,6 @@ bool slides_by_one(const Node& node, const Expr& image, size_t dim) {
   });
 }
 
-/// The two that save most, in the order of their dimensions. The batch stands in for a missing one.
-std::array<WinogradLine, 2> best_lines(const Node& node, const Expr& image) {
-  std::vector<WinogradLine> lines;
-  for (size_t dim = node.axes.size(); dim-- > 2;) {
-    const int64_t taps = node.reduce()->axes[dim - 1].extent.value();
-    if (taps > 1 && taps <= kMostTaps && slides_by_one(node, image, dim))
-      lines.push_back({dim, taps});
-  }
-  std::ranges::stable_sort(lines, std::greater{}, [](const WinogradLine& line) {
-    return line.taps * line.outputs(WinogradLine::kLargestSide);
-  });
-  lines.resize(2);
-  std::ranges::sort(lines, {}, &WinogradLine::dim);
-  return {lines[0], lines[1]};
-}
-
 }  // namespace
 
 Shape WinogradShape::patch_grid(int64_t side) const {
@@ -81,7 +65,7 @@ bool WinogradShape::is_profitable() const {
 
 std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node) {
   const auto product = find_contraction(graph, node);
-  if (!product || node.body.type() != DType::f32 || node.axes.size() < 3) return std::nullopt;
+  if (!product || node.body.type() != DType::f32 || node.axes.size() < 4) return std::nullopt;
   const auto& [image, weights, column_dim] = *product;
   const Axes& over = node.reduce()->axes;
   if (over.size() + 1 != node.axes.size() || !is_plain_load(image) || !is_plain_load(weights) ||
@@ -92,8 +76,13 @@ std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node)
   for (size_t dim = 0; dim < node.axes.size(); ++dim) {
     if (dim != 1 && uses(weights, node.axes[dim].name)) return std::nullopt;
   }
-  WinogradShape shape{extents_of(node.axes), best_lines(node, image)};
-  if (shape.lines[1].taps == 1) return std::nullopt;
+  WinogradShape shape{extents_of(node.axes)};
+  for (size_t i = 0; i < 2; ++i) {
+    const size_t dim = node.axes.size() - 2 + i;
+    const int64_t taps = over[dim - 1].extent.value();
+    if (taps < 2 || taps > kMostTaps || !slides_by_one(node, image, dim)) return std::nullopt;
+    shape.lines.at(i) = {dim, taps};
+  }
   for (size_t dim = 2; dim < node.axes.size(); ++dim) {
     if (std::ranges::count(shape.lines, dim, &WinogradLine::dim) == 0)
       shape.depth.push_back(over[dim - 1]);
@@ -104,7 +93,8 @@ std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node)
 
 bool suits_winograd(const Graph& graph, const Node& node) {
   const auto shape = find_winograd(graph, node);
-  return shape && shape->is_profitable();
+  if (!shape || !shape->is_profitable()) return false;
+  return !is_constant(graph, find_contraction(graph, node)->panel) || channel_shares(graph, node);
 }
 
 }  // namespace sunward

@@ -14,15 +14,16 @@ struct WinogradLine {
   static constexpr int64_t kLargestSide = 4;
 
   size_t dim = 0;
-  int64_t taps = 1;  ///< With one, nothing is transformed.
+  int64_t taps = 0;
 
-  int64_t span(int64_t side) const { return taps == 1 ? 1 : taps > 3 ? 6 : side + 2; }
+  int64_t span(int64_t side) const { return taps > 3 ? 6 : side + 2; }
   int64_t outputs(int64_t side) const { return span(side) - taps + 1; }
 };
 
 /// An fp32 convolution of [batch, channel, ...] in one group, with 2 to 5 taps and a unit stride
-/// along some dimension. One or two of those are transformed; other taps count as channels.
-/// It rounds about ten times worse, and an infinity in its input makes NaN of a whole patch.
+/// along its last two dimensions. Those are transformed, and other taps count as channels. The one
+/// dimension of a sequence and the first of a video are time, and are never transformed: the
+/// rounding of a patch depends on all its inputs, so an output would move with the future.
 struct WinogradShape {
   Shape extents;  ///< Of the output.
   std::array<WinogradLine, 2> lines;
@@ -42,7 +43,12 @@ struct WinogradShape {
 
 /// Whether the node has that form. It does not ask whether the weights are constant.
 std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node);
-/// Whether it has, and gains by it.
+/// Whether it has, gains by it, and has no weights yet or such as `channel_shares` accepts.
 bool suits_winograd(const Graph& graph, const Node& node);
+
+/// How much each input channel weighs in the outputs, from 0 to 1. With these a kernel can tell
+/// from a patch's inputs alone whether its rounding would drown an output. That needs finite
+/// weights by which every output reads nearly its whole window, so any others give nothing.
+std::optional<std::vector<double>> channel_shares(const Graph& graph, const Node& node);
 
 }  // namespace sunward

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <map>
 
+#include "sunward/base/error.h"
 #include "sunward/target/code_writer.h"
 #include "sunward/target/cpu/toolchain.h"
 
@@ -155,6 +156,21 @@ std::string device_tables(const Path& folder, const Program& program) {
       objects, codes, checks_indices);
 }
 
+/// A kernel reports only that it failed, so this names every cause that the model has.
+std::string refusal(const Program& program) {
+  constexpr size_t kMostCauses = 8;
+  std::vector<std::string> causes;
+  for (const std::string& message : program.requirements) {
+    if (causes.size() < kMostCauses && std::ranges::count(causes, quote(message)) == 0)
+      causes.push_back(quote(message));
+  }
+  std::string index =
+      "an index in the data, such as a token id, is outside the tensor that it selects from";
+  if (causes.empty()) return index;
+  return fmt::format("the model refuses these inputs with {}; or else {}",
+                     fmt::join(causes, " or "), index);
+}
+
 std::string description(const Program& program, const WeightsFile& weights) {
   size_t most_slots = 1;
   for (const Step& step : program.steps) most_slots = std::max(most_slots, step.arguments.size());
@@ -162,10 +178,10 @@ std::string description(const Program& program, const WeightsFile& weights) {
       "const Description& description() {{\n"
       "  static const Description all = {{inputs, {}, outputs, {}, ranges, preloads, steps,\n"
       "    {}, {}, {}, {}, {}, {}, {},\n"
-      "    {}}};\n  return all;\n}}\n",
+      "    {}, {}}};\n  return all;\n}}\n",
       program.inputs.size(), program.outputs.size(), program.steps.size(), most_slots,
       program.arena_bytes, program.scratch_bytes(), program.threads, weights.start, weights.bytes,
-      string_literal(weights.signature));
+      string_literal(weights.signature), string_literal(refusal(program)));
 }
 
 std::string replaced(std::string text, std::string_view placeholder, std::string_view value) {

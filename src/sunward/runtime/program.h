@@ -56,6 +56,7 @@ struct Program {
   std::vector<Array> weights;
   int64_t arena_bytes = 0;  ///< For the largest sizes.
   std::vector<Step> steps;
+  std::vector<std::string> requirements;  ///< The messages of the graph's. A user's text.
 
   /// The most that any task needs or, on a device, all the tasks of any step.
   int64_t scratch_bytes() const;

@@ -172,14 +172,14 @@ class RowKernel {
     Block block;
     const Expr total = builder_.at(
         builder_.allocate(block, "total", nest.term.type(), {1}, Scope::registers), {0});
-    append(block, {tile::store(total, start),
-                   tile::Operation{.reduce_axes = vectorised(nest.reduce_axes),
-                                   .reducer = nest.reducer,
-                                   .domain = nest.domain,
-                                   .target = total,
-                                   .value = nest.term,
-                                   .prefetches = hints},
-                   tile::store(nest.target, nest.result(total))});
+    block.emplace_back(tile::store(total, start));
+    append(block, sum_in_blocks(builder_, {.reduce_axes = vectorised(nest.reduce_axes),
+                                           .reducer = nest.reducer,
+                                           .domain = nest.domain,
+                                           .target = total,
+                                           .value = nest.term,
+                                           .prefetches = hints}));
+    block.emplace_back(tile::store(nest.target, nest.result(total)));
     return block;
   }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "sunward/base/integers.h"
+#include "sunward/rewrite/access.h"
 
 namespace sunward {
 namespace {
@@ -172,6 +173,51 @@ tile::Operation RegisterTile::reduce(Reducer reducer, tile::TileAxes over,
   operation.reduce_axes = std::move(over);
   operation.reducer = reducer;
   return operation;
+}
+
+tile::Block sum_in_blocks(KernelBuilder& builder, const tile::Operation& reduction) {
+  // A vector axis is dealt out to several vectors of accumulators, so its blocks can be longer.
+  const int64_t wanted = reduction.reduce_axes.back().mode == tile::Mode::vector ? 2048 : 128;
+  Axes axes;
+  for (const tile::TileAxis& own : reduction.reduce_axes) axes.push_back(own.axis);
+  if (reduction.reducer != Reducer::sum || reduction.value.type() != DType::f32 ||
+      point_count(axes) <= 2 * wanted) {
+    return {reduction};
+  }
+  size_t cut = axes.size() - 1;
+  int64_t inner = 1;
+  while (inner * largest(axes[cut].extent) <= wanted) inner *= largest(axes[cut--].extent);
+  const int64_t piece = wanted / inner;
+  Shape outer = extents_of({axes.begin(), axes.begin() + static_cast<int64_t>(cut)});
+  outer.push_back(ceil_quotient(axes[cut].extent, piece));
+
+  return loop("part", 0, product(outer), [&](const Index& number) {
+    Indices position = unflatten(number, outer);
+    const Index start = position.back() * piece;
+    const Axis within{axes[cut].name, min(piece, axes[cut].extent - start)};
+    position.back() = start + within.index();
+    const Substitution values =
+        assign({axes.begin(), axes.begin() + static_cast<int64_t>(cut) + 1}, position);
+
+    tile::Block block;
+    const Expr& total = reduction.target;
+    const Shape shape = builder.shape_of(total->source);
+    const Expr part =
+        builder.at(builder.allocate(block, "part", total.type(), shape, tile::Scope::registers),
+                   total->indices);
+    tile::Operation sum =
+        map_expressions(reduction, [&](const Expr& expr) { return substitute(expr, values); });
+    sum.reduce_axes.erase(sum.reduce_axes.begin(),
+                          sum.reduce_axes.begin() + static_cast<int64_t>(cut));
+    sum.reduce_axes[0].axis = within;
+    if (sum.reduce_axes[0].mode == tile::Mode::unrolled)
+      sum.reduce_axes[0].mode = tile::Mode::serial;
+    sum.domain = sum.domain.substitute(values);
+    sum.target = part;
+    append(block, {tile::Operation{.axes = sum.axes, .target = part, .value = Expr()}, sum,
+                   tile::Operation{.axes = sum.axes, .target = total, .value = total + part}});
+    return block;
+  });
 }
 
 bool reads_in_strands(const Hardware& hardware) {

@@ -71,6 +71,11 @@ struct RegisterTile {
   Expr element;  ///< At `row` and `column`.
 };
 
+/// A reduction into registers, with a long sum of floats cut into blocks that each start from zero.
+/// The rounding of one chain of additions grows with its length, and for equal terms it all goes
+/// one way.
+tile::Block sum_in_blocks(KernelBuilder& builder, const tile::Operation& reduction);
+
 /// Whether to read memory at several places at once. A server core's prefetcher runs only so far
 /// ahead in each page, so four strands give it 1.4 times the bandwidth of one.
 bool reads_in_strands(const Hardware& hardware);

@@ -123,14 +123,14 @@ class WindowKernel {
       reduce.axes.back().axis.extent = width;
       reduce.domain = part.domain;
       reduce.prefetches = fetch_ahead(part.term, tile);
-      block.push_back(unmasked_inside(std::move(reduce)));
+      append(block, unmasked_inside(reduce));
       block.emplace_back(tile.map(part.target, part.result(tile.element), width));
       return block;
     });
   }
 
   /// Only the tiles at the ends of a line need masks, so a long line's others get code without.
-  tile::Statement unmasked_inside(tile::Operation reduce) const {
+  Block unmasked_inside(const tile::Operation& reduce) {
     constexpr int64_t kFewestTiles = 3;
     const Axis lane = reduce.axes.back().axis;
     tile::Operation inner = reduce;
@@ -144,15 +144,15 @@ class WindowKernel {
       for (const tile::TileAxes& axes : {reduce.axes, reduce.reduce_axes}) {
         for (const auto& [axis, mode] : axes) {
           const std::optional<int64_t> step = margin.stride_of(axis.name);
-          if (!step) return reduce;
+          if (!step) return sum_in_blocks(builder_, reduce);
           margin = margin.substitute({{axis.name, *step < 0 ? axis.extent - 1 : Index(0)}});
         }
       }
       is_inside = is_inside & Predicate::at_least(margin, 0);
     }
     if (is_inside.always() || is_inside.never() || largest(columns_.tile_count()) < kFewestTiles)
-      return reduce;
-    return tile::If{is_inside, {std::move(inner)}, {std::move(reduce)}};
+      return sum_in_blocks(builder_, reduce);
+    return {tile::If{is_inside, sum_in_blocks(builder_, inner), sum_in_blocks(builder_, reduce)}};
   }
 
   /// A tile reads several lines of a large image at once, which a core's prefetcher cannot follow.

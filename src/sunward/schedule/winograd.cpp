@@ -2,10 +2,14 @@
 // window. A task spreads its patches' inputs to as many points, multiplies at each point by weights
 // that were transformed once, and turns the products back into pixels, all within its own cache.
 // The other knobs mean what they do for a contraction, whose rows are patches here.
+//
+// Every output of a patch gets rounding errors from all its inputs. So a task first measures each
+// patch, and computes one directly if some window is much weaker than the whole, or not finite.
 
 #include "sunward/rewrite/winograd.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "sunward/base/integers.h"
 #include "sunward/schedule/families.h"
@@ -33,6 +37,7 @@ class WinogradKernel {
       : builder_(problem),
         nest_(make_plain_nest(builder_, problem)),
         shape_(shape_of(problem)),
+        shares_(channel_shares(problem.plan.graph, problem.group.stages[0].node).value()),
         hardware_(problem.hardware),
         side_(schedule["side"]),
         down_(shape_.lines[0]),
@@ -55,8 +60,15 @@ class WinogradKernel {
     pixels_ =
         builder_.allocate(body, "pixels", DType::f32,
                           {down_.outputs(side_), across_.outputs(side_), width_}, Scope::local);
+    uneven_ = builder_.allocate(body, "uneven", DType::boolean, {patches}, Scope::local);
     const Expr weights = pack_weights();
-    append(body, patches_.each_element([&](const Index& patch) { return spread_patch(patch); }));
+    plain_weights_ = pack_plain_weights();
+    const Expr share = pack_shares();
+    append(body, patches_.each_element([&](const Index& patch) {
+      Block block = measure_patch(patch, share);
+      append(block, spread_patch(patch));
+      return block;
+    }));
     append(body, panels_.each_fixed_tile([&](const Index& panel, int64_t columns) {
       Block block = loop(point_.name, 0, point_.extent, [&](const Index&) {
         return multiply(substitute(weights, {{panels_.name, panel}}),
@@ -99,7 +111,7 @@ class WinogradKernel {
       return Predicate::below(at[line.dim],
                               shape_.extents[line.dim] + (is_input ? line.taps - 1 : 0));
     };
-    return down_.taps == 1 ? along(across_) : along(down_) & along(across_);
+    return along(down_) & along(across_);
   }
 
   Axes transformed_taps() const {
@@ -108,20 +120,177 @@ class WinogradKernel {
     return taps;
   }
 
+  Axis panel_axis() const { return {panels_.name, panels_.tile_count()}; }
+  Axis lane_axis() const { return {"n", width_}; }
+
+  /// The weight in a lane of a panel, or zero past the last output.
+  Expr weight_in_panel() const {
+    const Index column = (panel_axis().index() * panels_.size) + lane_axis().index();
+    return guarded(Predicate::below(column, shape_.outputs()),
+                   substitute(nest_.term->operands[1], {{nest_.axes[1].name, column}}), Expr());
+  }
+
   Expr pack_weights() {
-    const Axis panel{panels_.name, panels_.tile_count()};
-    const Axis lane{"n", width_};
-    const Index column = (panel.index() * panels_.size) + lane.index();
     const Axes taps = transformed_taps();
-    Substitution values = assign(shape_.depth, unflatten(input_.index(), extents_of(shape_.depth)));
-    values[nest_.axes[1].name] = column;
-    const Expr weight = guarded(Predicate::below(column, shape_.outputs()),
-                                substitute(nest_.term->operands[1], values), Expr());
+    const Expr weight =
+        substitute(weight_in_panel(),
+                   assign(shape_.depth, unflatten(input_.index(), extents_of(shape_.depth))));
     Axes entry = taps;
     entry.insert(entry.begin(), point_);
     const Expr factor = builder_.at(builder_.table(winograd::weight_table(shape_.lines, side_)),
                                     {flatten(indices_of(entry), extents_of(entry))});
-    return builder_.pack(weight * factor, {panel, point_, input_, lane}, taps);
+    return builder_.pack(weight * factor, {panel_axis(), point_, input_, lane_axis()}, taps);
+  }
+
+  /// All the axes of a window, with the channels last.
+  Axes window_axes() const {
+    Axes axes = transformed_taps();
+    axes.insert(axes.end(), shape_.depth.begin(), shape_.depth.end());
+    return axes;
+  }
+
+  Expr pack_plain_weights() {
+    Axes axes = window_axes();
+    axes.insert(axes.begin(), panel_axis());
+    axes.push_back(lane_axis());
+    return builder_.pack(weight_in_panel(), axes);
+  }
+
+  Expr pack_shares() {
+    const Axis& channel = shape_.depth.back();
+    const Array shares = Array::of_reals(DType::f32, {std::ssize(shares_)}, shares_);
+    return builder_.pack(builder_.at(builder_.table(shares), {channel.index()}), {channel});
+  }
+
+  /// An input of the image, and where it is not padding.
+  struct Pixel {
+    Expr value;
+    Predicate exists;
+  };
+
+  /// The first input in the window of the output `at`, at the current depth.
+  Pixel pixel_at(Indices at) const {
+    // A patch may hang over the edge. Where no padding ends a flat image, the last pixel continues
+    // it.
+    for (const WinogradLine& line : shape_.lines) {
+      if (!nest_.domain.uses(nest_.axes[line.dim].name))
+        at[line.dim] = min(at[line.dim], shape_.extents[line.dim] + line.taps - 2);
+    }
+    Substitution values = assign(nest_.axes, at);
+    for (const Axis& tap : transformed_taps()) values[tap.name] = 0;
+    return {substitute(nest_.term->operands[0], values),
+            nest_.domain.substitute(values) & is_inside(at, /*is_input=*/true)};
+  }
+
+  /// A new register with the sum of `term(input)` over all depths and a box of inputs from
+  /// `corner`.
+  Expr add_sum(Block& block, Indices corner, int64_t height, int64_t width,
+               const std::function<Expr(const Expr&)>& term) {
+    Axes axes{{"y", height}, {"x", width}};
+    corner[down_.dim] = corner[down_.dim] + axes[0].index();
+    corner[across_.dim] = corner[across_.dim] + axes[1].index();
+    axes.insert(axes.end(), shape_.depth.begin(), shape_.depth.end());
+    const Pixel pixel = pixel_at(corner);
+    Expr sum = builder_.at(builder_.allocate(block, "sum", DType::f32, {1}, Scope::registers), {0});
+    append(block, {tile::store(sum, Expr()), tile::Operation{.reduce_axes = vectorised(axes),
+                                                             .reducer = Reducer::sum,
+                                                             .domain = pixel.exists,
+                                                             .target = sum,
+                                                             .value = term(pixel.value)}});
+    return sum;
+  }
+
+  /// Neighbouring outputs share some inputs, whose energy is a floor for each of their windows.
+  static int64_t neighbours(const WinogradLine& line) {
+    return std::max<int64_t>(line.taps - 1, 2);
+  }
+  static int64_t shared_inputs(const WinogradLine& line) {
+    return line.taps - neighbours(line) + 1;
+  }
+
+  /// A new register with the least such floor in a patch.
+  Expr add_weakest(Block& block, const Index& patch,
+                   const std::function<Expr(const Expr&)>& energy) {
+    Expr least =
+        builder_.at(builder_.allocate(block, "least", DType::f32, {1}, Scope::registers), {0});
+    block.emplace_back(tile::store(least, constant(DType::f32, HUGE_VAL)));
+    Shape groups;
+    for (const WinogradLine& line : shape_.lines)
+      groups.emplace_back(ceil_div(line.outputs(side_), neighbours(line)));
+    append(block, loop("group", 0, product(groups), [&](const Index& group) {
+             // The shared inputs start with the window of the group's last output.
+             Indices corner = place(patch, 0, 0, 0);
+             for (size_t i = 0; i < groups.size(); ++i) {
+               const WinogradLine& line = shape_.lines.at(i);
+               const Index end = (unflatten(group, groups)[i] + 1) * neighbours(line);
+               const Index last = corner[line.dim] + min(end, line.outputs(side_)) - 1;
+               corner[line.dim] = min(last, shape_.extents[line.dim] - 1);
+             }
+             Block own;
+             const Expr floor =
+                 add_sum(own, corner, shared_inputs(down_), shared_inputs(across_), energy);
+             own.emplace_back(tile::store(least, apply(Op::min, least, floor)));
+             return own;
+           }));
+    return least;
+  }
+
+  Expr is_uneven(const Index& patch) const {
+    return builder_.at(uneven_, {patch - patches_.task_start()});
+  }
+
+  /// Sets the patch's flag if Winograd's algorithm would not do for it.
+  Block measure_patch(const Index& patch, const Expr& share) {
+    // How many times a pixel's mean energy in the patch may be that in a window. The error of an
+    // output grows with the square root.
+    constexpr double kMostContrast = 64;
+    // Squares underflow below the first, and transforms could overflow above the second.
+    constexpr double kFaintest = 1e-25;
+    constexpr double kStrongest = 1e30;
+    const auto number = [](double value) { return constant(DType::f32, value); };
+    const auto energy = [&](const Expr& input) { return (input * share) * (input * share); };
+    const auto over_patch = [&](Block& block, const std::function<Expr(const Expr&)>& term) {
+      return add_sum(block, place(patch, 0, 0, 0), down_.span(side_), across_.span(side_), term);
+    };
+    const Expr flag = is_uneven(patch);
+    Block block;
+    const Expr total = over_patch(block, energy);
+    const Expr weakest = add_weakest(block, patch, energy);
+    // A faint patch is even only if it is all zeros, which takes another look.
+    block.emplace_back(tile::store(flag, apply(Op::less, total, number(kFaintest))));
+    const Expr faint_sizes = over_patch(
+        block, [&](const Expr& input) { return select(flag, apply(Op::abs, input), Expr()); });
+    const double windows = static_cast<double>(shape_.points(side_)) /
+                           static_cast<double>(shared_inputs(down_) * shared_inputs(across_));
+    const Expr most = apply(Op::min, weakest * number(kMostContrast * windows), number(kStrongest));
+    // A spike that lies in every window would drown an output whose weight for it is small.
+    const Expr is_even =
+        apply(Op::bit_and, apply(Op::less_equal, total, most),
+              apply(Op::less_equal, weakest, total * number(1 - (1 / kMostContrast))));
+    block.emplace_back(tile::store(flag, apply(Op::bit_or, apply(Op::less, Expr(), faint_sizes),
+                                               apply(Op::bit_not, is_even))));
+    return block;
+  }
+
+  /// Replaces the pixels of an uneven patch by direct sums. Lowering skips this for any other.
+  Block recompute_patch(const Index& patch, const Index& panel, int64_t columns) {
+    const Axis y{"line", down_.outputs(side_)};
+    Block line;
+    const RegisterTile tile(builder_, line, across_.outputs(side_), columns, Expr());
+    Indices at = place(patch, y.index(), tile.row.index(), 0);
+    const Axes taps = transformed_taps();
+    at[down_.dim] = at[down_.dim] + taps[0].index();
+    at[across_.dim] = at[across_.dim] + taps[1].index();
+    const Pixel pixel = pixel_at(at);
+    const Expr weight = substitute(
+        plain_weights_, {{panels_.name, panel}, {lane_axis().name, tile.column.index()}});
+    tile::Operation product =
+        tile.reduce(Reducer::sum, serial(window_axes()), pixel.value * weight);
+    product.domain = pixel.exists;
+    const Expr result = builder_.at(pixels_, {y.index(), tile.row.index(), tile.column.index()});
+    append(line,
+           {product, tile.map(result, select(is_uneven(patch), tile.element, result), columns)});
+    return {tile::For{y.name, 0, y.extent, false, line}};
   }
 
   /// target = `transform` down the columns of `source`, and then along the rows, for one vector.
@@ -169,14 +338,9 @@ class WinogradKernel {
   }
 
   Block spread_vector(const Index& patch, const Indices& depth, const Axis& lane) {
-    Substitution terms = assign(shape_.depth, depth);
-    for (const Axis& tap : transformed_taps()) terms[tap.name] = 0;
     const Grid pixel = [&](int64_t y, int64_t x) {
-      const Indices at = place(patch, y, x, 0);
-      Substitution values = assign(nest_.axes, at);
-      values.insert(terms.begin(), terms.end());
-      return guarded(nest_.domain.substitute(values) & is_inside(at, /*is_input=*/true),
-                     substitute(nest_.term->operands[0], values), Expr());
+      const auto [value, exists] = pixel_at(place(patch, y, x, 0));
+      return substitute(guarded(exists, value, Expr()), assign(shape_.depth, depth));
     };
     const Grid point = [&](int64_t y, int64_t x) {
       return spread_at((y * across_.span(side_)) + x, patch,
@@ -222,6 +386,7 @@ class WinogradKernel {
           },
           [&](int64_t y, int64_t x) { return builder_.at(pixels_, {y, x, column}); }, lane);
     });
+    append(block, recompute_patch(patch, panel, padded_width(hardware_, columns)));
     const Axes within{{"y", down_.outputs(side_)}, {"x", across_.outputs(side_)}, {"n", columns}};
     const Indices at = indices_of(within);
     const Indices position = place(patch, at[0], at[1], (panel * panels_.size) + at[2]);
@@ -236,6 +401,7 @@ class WinogradKernel {
   KernelBuilder builder_;
   Nest nest_;
   WinogradShape shape_;
+  std::vector<double> shares_;
   const Hardware& hardware_;
   int64_t side_;
   WinogradLine down_;
@@ -246,9 +412,11 @@ class WinogradKernel {
   Tiling patches_;
   Tiling panels_;
   int64_t width_;
+  Expr plain_weights_;
   tile::BufferId spread_ = 0;
   tile::BufferId products_ = 0;
   tile::BufferId pixels_ = 0;
+  tile::BufferId uneven_ = 0;
 };
 
 /// Tasks that suit the fewest patches suit more, as long as those fill a few register tiles.

@@ -5,16 +5,15 @@
 namespace sunward::winograd {
 namespace {
 
-// For a span of 6. These round several times better than the textbook's 1 and 2, and they and
-// their powers are exact in f32.
-constexpr double kA = 0.625;
-constexpr double kB = 1.5;
+// A span of 6 interpolates at 0, 1, -1, 1/2, -2 and infinity, and one of 4 at 0, 1, -1 and
+// infinity. A flat input is then exactly zero at every point but 1, so its outputs are exactly
+// equal.
 
 Expr operator*(double factor, const Expr& value) { return constant(value.type(), factor) * value; }
 
 /// For each point, what to multiply the taps by: its powers, over its distances to the others.
 std::vector<std::vector<double>> tap_factors(int64_t span, int64_t taps) {
-  const std::vector<double> points = span == 6   ? std::vector<double>{0, kA, -kA, kB, -kB}
+  const std::vector<double> points = span == 6   ? std::vector<double>{0, 1, -1, 0.5, -2}
                                      : span == 4 ? std::vector<double>{0, 1, -1}
                                                  : std::vector<double>{};
   std::vector<std::vector<double>> rows(span, std::vector<double>(taps));
@@ -30,30 +29,23 @@ std::vector<std::vector<double>> tap_factors(int64_t span, int64_t taps) {
 }  // namespace
 
 Values spread(const Values& d) {
-  if (d.size() == 1) return d;
   if (d.size() == 4) return {d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]};
-  const auto ends = [&](size_t i) {
-    return (kA * kA * kB * kB * d[i]) + (d[i + 4] - (((kA * kA) + (kB * kB)) * d[i + 2]));
-  };
-  const Expr even_a = d[4] - (kB * kB * d[2]);
-  const Expr odd_a = kA * (d[3] - (kB * kB * d[1]));
-  const Expr even_b = d[4] - (kA * kA * d[2]);
-  const Expr odd_b = kB * (d[3] - (kA * kA * d[1]));
-  return {ends(0), even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, ends(1)};
+  const auto step = [&](size_t i) { return d[i + 2] - d[i]; };
+  const auto ends = [&](size_t i) { return (step(i + 2) - step(i)) + (1.5 * step(i + 1)); };
+  const Expr odd = step(1) + (1.5 * d[2]);
+  const Expr even = step(2) + (1.5 * d[3]);
+  return {ends(0), even + odd, even - odd, step(2) + (2 * step(1)), step(2) - (0.5 * step(1)),
+          ends(1)};
 }
 
 Values finish(const Values& m, int64_t count) {
-  if (m.size() == 1) return m;
   Values outputs;
   for (int64_t power = 0; power < count; ++power) {
-    const auto pair = [&](size_t i, double point) {
-      const Expr both = power % 2 == 0 ? m[i] + m[i + 1] : m[i] - m[i + 1];
-      return power == 0 || point == 1 ? both : std::pow(point, power) * both;
-    };
-    Expr sum = m.size() == 4 ? pair(1, 1) : pair(3, kB);
+    Expr sum = power % 2 == 0 ? m[1] + m[2] : m[1] - m[2];
+    if (m.size() == 6) sum = sum + ((std::pow(0.5, power) * m[3]) + (std::pow(-2, power) * m[4]));
     if (power == 0) sum = m[0] + sum;
     if (power == count - 1) sum = sum + m.back();
-    outputs.push_back(m.size() == 4 ? sum : pair(1, kA) + sum);
+    outputs.push_back(sum);
   }
   return outputs;
 }

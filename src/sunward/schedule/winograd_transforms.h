@@ -5,11 +5,11 @@
 #include "sunward/base/array.h"
 #include "sunward/rewrite/winograd.h"
 
-// Winograd's F(outputs, taps) in one dimension, over a span of 1, 4 or 6 inputs:
+// Winograd's F(outputs, taps) in one dimension, over a span of 4 or 6 inputs:
 //
 //     outputs = finish(spread(inputs) * (table @ weights))
 //
-// It evaluates polynomials at 0, infinity and pairs of opposite points, which share their sums.
+// It evaluates polynomials at a few points, multiplies there, and interpolates.
 
 namespace sunward::winograd {
 

@@ -33,16 +33,16 @@ class LazyTensor {
   /// Puts these elements in the memo.
   void compute(std::span<const int64_t> offsets) {
     if (node_->is_map()) {
-      evaluate_body(offsets, [&](int64_t offset, Scalar value) { memo_.put(offset, value); });
+      evaluate_body(offsets, [&](int64_t offset, Scalar value) { put(offset, value); });
       return;
     }
     for (const int64_t offset : offsets) {
       if (memo_.find(offset) != nullptr) continue;
       if (node_->reduce() != nullptr) {
         if (!reduction_) reduction_.emplace(context_, *node_);
-        memo_.put(offset, reduction_->at(offset));
+        put(offset, reduction_->at(offset));
       } else if (const auto* scatter = std::get_if<Scatter>(&node_->kind)) {
-        memo_.put(offset, replay_writes(*scatter, offset));
+        put(offset, replay_writes(*scatter, offset));
       } else {
         compute_line(offset);
       }
@@ -50,6 +50,11 @@ class LazyTensor {
   }
 
  private:
+  void put(int64_t offset, Scalar value) {
+    const DType type = context_.graph->tensor(node_->output).type;
+    memo_.put(offset, is_short_float(type) ? rounded(value, type) : value);
+  }
+
   /// Calls `use(point, value)` for each of these row-major points of the node's axes, in order.
   template <class Use>
   void evaluate_body(std::span<const int64_t> points, const Use& use) {
@@ -72,7 +77,7 @@ class LazyTensor {
     const int64_t line = lines_->line_of(offset);
     int64_t position = 0;
     for (const Scalar value : lines_->evaluate(line)) {
-      memo_.put(lines_->offset_of(line, position++), value);
+      put(lines_->offset_of(line, position++), value);
     }
   }
 

@@ -173,7 +173,7 @@ std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& input
     const Node& node = graph.nodes[place];
     const Tensor& output = graph.tensor(node.output);
     tensors.put_constants_of(graph, node);
-    const DType wide = is_float(output.type) ? DType::f64 : output.type;
+    const DType wide = output.type == DType::f32 ? DType::f64 : output.type;
     tensors.put(node.output,
                 interpreter::run({&graph, &tensors}, node, wide, to_dims(output.shape), threads));
     for (const TensorId id : node.inputs()) {

@@ -46,8 +46,9 @@ TensorId apply_masks(Builder& b, TensorId scores, const AttentionOptions& option
     if (options.mask) {
       expect_broadcast(b, "attention", b.shape(*options.mask), shape);
       const Expr mask = broadcast_at(b, *options.mask, at);
-      score = mask.type() == DType::boolean ? select(mask, score, hidden)
-                                            : score + cast(mask, score.type());
+      // PyTorch and ONNX add a boolean mask too, so a NaN under it reaches its row.
+      score = score + (mask.type() == DType::boolean ? select(mask, like(score, 0), hidden)
+                                                     : cast(mask, score.type()));
     }
     if (!options.key_counts) return select(test(in_reach(options, at[2], at[3])), score, hidden);
     expect_shape(b, "attention", "key counts", b.shape(*options.key_counts), {shape[0]});

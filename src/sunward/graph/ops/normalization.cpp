@@ -120,14 +120,14 @@ TensorId batch_norm(Builder& b, TensorId x, TensorId mean, TensorId variance, co
   };
   const TensorId scale = b.map(channels, [&](const Indices& at) {
     const Expr factor = inverse_root(parameter(variance, at), epsilon);
-    return cast(affine.scale ? parameter(*affine.scale, at) * factor : factor, type);
+    return affine.scale ? parameter(*affine.scale, at) * factor : factor;
   });
   const TensorId shift = b.map(channels, [&](const Indices& at) {
     const Expr centre = parameter(mean, at) * parameter(scale, at);
-    return cast(affine.shift ? parameter(*affine.shift, at) - centre : -centre, type);
+    return affine.shift ? parameter(*affine.shift, at) - centre : -centre;
   });
   return b.map(shape, [&](const Indices& at) {
-    return b.at(x, at) * b.at(scale, {at[1]}) + b.at(shift, {at[1]});
+    return cast(cast(b.at(x, at), wide) * b.at(scale, {at[1]}) + b.at(shift, {at[1]}), type);
   });
 }
 

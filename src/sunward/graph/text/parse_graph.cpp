@@ -87,6 +87,8 @@ class GraphParser {
       earlier_layers();
     } else if (keyword("output")) {
       output();
+    } else if (keyword("require")) {
+      requirement();
     } else {
       node();
     }
@@ -198,6 +200,13 @@ class GraphParser {
     if (!tokens_.accept("updates")) return;
     graph_.states.push_back({known_tensor(), id});
     check_states(graph_);
+  }
+
+  void requirement() {
+    const TensorId id = known_tensor();
+    if (!std::ranges::binary_search(graph_.nodes, id, {}, &Node::output))
+      throw InputError("what is required must be computed by a node");
+    graph_.requirements.push_back({id, tokens_.take_string("a message in quotes")});
   }
 
   Reducer reducer() {

@@ -49,6 +49,8 @@ class GraphPrinter {
       line("output " + identifiers_.at(id) +
            (updates ? " updates " + identifiers_.at(state->input) : ""));
     }
+    for (const auto& [id, message] : graph_->requirements)
+      line(fmt::format("require {} {}", identifiers_.at(id), string_text(message)));
     return std::move(text_);
   }
 

@@ -74,6 +74,7 @@ struct Description {
   long weights_start;  // In the file.
   long weights_bytes;
   const char* weights_signature;  // What the file starts with, after its header's length.
+  const char* refusal;            // Why a kernel may have failed on its data.
 };
 
 const Description& description();
@@ -150,8 +151,7 @@ const char* message_of(sunward_status status) {
     case SUNWARD_BAD_WEIGHTS:
       return "the weights file is missing, is cut short or belongs to another build of the model";
     case SUNWARD_NO_RESOURCES: return "there is not enough memory, or a thread could not start";
-    case SUNWARD_BAD_INDEX:
-      return "an index in the data, such as a token id, is outside the tensor that it selects from";
+    case SUNWARD_BAD_INDEX: return description().refusal;
     default: return "unknown status";
   }
 }

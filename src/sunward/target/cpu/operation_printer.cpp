@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "sunward/base/error.h"
 #include "sunward/base/integers.h"
@@ -41,6 +42,9 @@ void OperationPrinter::print(const tile::Operation& operation) {
     reduce_lanes(operation);
   } else if (is_tile_step(operation)) {
     multiply_add(operation);
+  } else if (const auto step = tile::product_step(operation);
+             step && step->a.type() == DType::f32) {
+    store(operation.target, accumulated(operation.target, *step));
   } else {
     store(operation.target, value(operation.value));
   }
@@ -359,6 +363,18 @@ void OperationPrinter::multiply_add(const tile::Operation& operation) {
   }
   code_.line(fmt::format("multiply_add({}, {}, {});", register_of(operation.target).name,
                          broadcast_->second, panel));
+}
+
+OperationPrinter::Value OperationPrinter::accumulated(const Expr& target,
+                                                      const tile::ProductStep& step) {
+  const std::array parts{value(step.a), value(step.b), value(target), value(step.counts)};
+  const bool is_vector = std::ranges::any_of(parts, &Value::is_vector);
+  const auto name = [&](const Value& part) { return is_vector ? as_vector(part) : part.name; };
+  const auto& [a, b, sum, counts] = parts;
+  std::string formula = fmt::format("fused({}, {}, {})", name(a), name(b), name(sum));
+  if (step.counts->kind != Kind::constant)
+    formula = fmt::format("{} ? {} : {}", counts.name, formula, name(sum));
+  return is_vector ? vector(DType::f32, formula) : scalar(DType::f32, formula);
 }
 
 void OperationPrinter::reduce_lanes(const tile::Operation& operation) {

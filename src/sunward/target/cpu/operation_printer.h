@@ -3,8 +3,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "sunward/lower/idioms.h"
 #include "sunward/target/code_writer.h"
-#include "sunward/tile/kernel.h"
 
 namespace sunward::cpu {
 
@@ -69,6 +69,7 @@ class OperationPrinter {
   /// Whether it is `accumulator += element * vector`, on a whole register of f32.
   bool is_tile_step(const tile::Operation& operation) const;
   void multiply_add(const tile::Operation& operation);
+  Value accumulated(const Expr& target, const tile::ProductStep& step);
 
   struct Register {
     std::string name;

@@ -216,6 +216,35 @@ SUNWARD_INLINE void store_first(T* to, V value, i64 count) {
   }
 }
 
+// a * b + c, rounded once if the CPU can. Compilers are told to fuse nothing by themselves, since a
+// product that one reader fuses and another does not has two values.
+
+SUNWARD_INLINE f32 fused(f32 a, f32 b, f32 c) {
+#if defined(__FMA__) || defined(__aarch64__) || defined(__riscv)
+  return __builtin_fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+SUNWARD_INLINE f32x fused(f32x a, f32x b, f32x c) {
+#if defined(__clang__)
+#pragma clang fp contract(on)
+  return a * b + c;
+#elif defined(__AVX512F__)
+  constexpr int kCurrentRounding = 4;
+  return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, kCurrentRounding);
+#elif defined(__AVX2__)
+  return __builtin_ia32_vfmaddps256(a, b, c);
+#elif defined(__aarch64__)
+  return __builtin_aarch64_fmav4sf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+SUNWARD_INLINE f32x fused(f32x a, f32 b, f32x c) { return fused(a, splat<f32x>(b), c); }
+
 // The steps of a register tile. Left to themselves, compilers reorder these and keep loaded values
 // for later, until the accumulators spill. Volatile assembly stays in its place.
 
@@ -233,10 +262,10 @@ SUNWARD_INLINE void multiply_add(f32x& sum, f32x a, f32x b) {
 #if defined(__AVX2__)
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #elif defined(__aarch64__)
-  sum += a * b;
+  sum = fused(a, b, sum);
   __asm__ volatile("" : "+w"(sum));
 #else
-  sum += a * b;
+  sum = fused(a, b, sum);
 #endif
 }
 
@@ -301,6 +330,21 @@ SUNWARD_INLINE u16 to_f16(f32 value) {
   // Adding 0.5 leaves a subnormal's digits, rounded, at the bottom of the sum.
   if (size < 0x1p-14f) return sign | (bits_as<u32>(size + 0.5f) - 0x3f000000);
   return sign | (bits - 0x38000000 + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+/// The nearest bf16, kept as an f32.
+SUNWARD_INLINE f32x round_to_bf16(f32x value) {
+  const u32x bits = (u32x)value;
+  return value != value ? value : (f32x)((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+}
+
+/// The same for f16. Adding 2^13 times a value's own power of two pushes its other digits out.
+SUNWARD_INLINE f32x round_to_f16(f32x value) {
+  const f32x size = (f32x)((u32x)value & 0x7fffffff);
+  const f32x power = size < 0x1p-14f ? splat<f32x>(0x1p-14f) : (f32x)((u32x)size & 0x7f800000);
+  const f32x rounded = (size + power * 0x1p13f) - power * 0x1p13f;
+  const f32x limited = size >= 65520.0f ? splat<f32x>(__builtin_inff()) : rounded;
+  return (f32x)((u32x)limited | ((u32x)value & 0x80000000));
 }
 
 // Types of 8 bits and fewer lie in the low bits of a byte. FloatFormat explains the parameters.
@@ -451,12 +495,17 @@ SUNWARD_INLINE T to_integer(f64 value) {
 
 // Functions on f32 vectors. The coefficients are minimax fits of the relative error.
 
-constexpr f32 kTwiceExp[] = {2.0f,
-                             2.0f,
-                             2 * 4.999923064e-01f,
-                             2 * 1.666711513e-01f,
-                             2 * 4.189028032e-02f,
-                             2 * 8.312511349e-03f};
+constexpr f32 kExpSeries[] = {1.0f,
+                              1.0f,
+                              5.000003464e-01f,
+                              1.666661415e-01f,
+                              4.166126825e-02f,
+                              8.336103252e-03f,
+                              1.410447354e-03f,
+                              1.961159634e-04f};
+constexpr f32 kErfcSeries[] = {2.116128228e-01f, 2.106609322e-01f,  2.052315524e-01f,
+                               1.218321982e-01f, 2.729372131e-01f,  -2.282420662e-01f,
+                               4.313447844e-01f, -2.868045656e-01f, 6.142713054e-02f};
 constexpr f32 kErfTop[] = {1.128379151e+00f, 1.878990604e-01f, 5.247987948e-02f,
                            3.673985888e-03f, 2.856755555e-04f, 2.108264433e-06f};
 constexpr f32 kErfBottom[] = {
@@ -469,8 +518,14 @@ constexpr f32 kLogSeries[] = {2.0f, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9};
 constexpr f32 kExpm1Series[] = {1.0f,          1.0f / 2,      1.0f / 6,    1.0f / 24,
                                 1.0f / 120,    1.0f / 720,    1.0f / 5040, 1.0f / 40320,
                                 1.0f / 362880, 1.0f / 3628800};
-constexpr f32 kErfLimit = 3.6f;
-constexpr f32 kTanhLimit = 7.9f;
+
+/// Where the fit of a function that tends to 1 ends, and where its true value rounds to 1.
+struct Saturation {
+  f32 fitted;
+  f32 reached;
+};
+constexpr Saturation kErfEnds = {3.6f, 3.9192059f};
+constexpr Saturation kTanhEnds = {7.9f, 9.0109134f};
 
 SUNWARD_INLINE f32x vector_abs(f32x x) { return (f32x)((i32x)x & 0x7fffffff); }
 
@@ -480,37 +535,55 @@ SUNWARD_INLINE f32x polynomial(f32x x, const f32 (&c)[N]) {
   if constexpr (First == N - 1) {
     return splat<f32x>(c[First]);
   } else {
-    return polynomial<First + 1>(x, c) * x + c[First];
+    return fused(polynomial<First + 1>(x, c), x, splat<f32x>(c[First]));
   }
 }
 
-/// 2^n * exp(r) with |r| <= ln(2) / 2. Results below 2e-38 become zero, which avoids subnormals.
+/// exp(r) * 2^n * 2^n with |r| <= ln(2). In two steps the scale reaches the subnormal numbers.
 SUNWARD_INLINE f32x vector_exp(f32x x) {
-  const f32x safe = at_least(at_most(x, splat<f32x>(89.0f)), splat<f32x>(-87.3f));
-  // The sum's last bits are n + 126: the exponent of 2^(n - 1), which stays finite for n = 128,
-  // and is that of zero for n = -126.
-  constexpr f32 kRounder = 0x1.8p23f + 126;
-  const f32x shifted = safe * 1.44269504f + kRounder;
+  // At the lower limit 2^n is exactly zero, which spares masked scores the slow path of underflow.
+  const f32x safe = at_least(at_most(x, splat<f32x>(89.0f)), splat<f32x>(-176.0f));
+  // The sum's last bits are n + 127, the exponent of 2^n.
+  constexpr f32 kRounder = 0x1.8p23f + 127;
+  const f32x shifted = fused(safe, 0.72134752f, splat<f32x>(kRounder));
   const f32x n = shifted - kRounder;
 #if defined(__FMA__) || defined(__aarch64__)
-  const f32x r = safe - n * 0.693147181f;  // Rounded once, and the constant is off by only 2e-9.
+  const f32x r = fused(n, -1.38629436f, safe);  // Rounded once, and the constant is off by 4e-9.
 #else
-  const f32x r = (safe - n * 0.693359375f) + n * 2.12194440e-4f;
+  const f32x r = (safe - n * 1.38671875f) + n * 4.24388880e-4f;
 #endif
-  return polynomial(r, kTwiceExp) * (f32x)((u32x)shifted << 23);
+  const f32x scale = (f32x)((u32x)shifted << 23);
+  return polynomial(r, kExpSeries) * scale * scale;
 }
 
-/// x * top(x^2) / bottom(x^2), which comes to 1 at about `limit`, and is held there.
+/// x * top(x^2) / bottom(x^2). It stays below 1 for as long as the true value does, so that
+/// log(1 - tanh(x)) is finite where it should be.
 template <int Top, int Bottom>
-SUNWARD_INLINE f32x saturating(f32x x, f32 limit, const f32 (&top)[Top],
+SUNWARD_INLINE f32x saturating(f32x x, Saturation ends, const f32 (&top)[Top],
                                const f32 (&bottom)[Bottom]) {
-  const f32x z = at_most(x * x, splat<f32x>(limit * limit));
+  const f32x square = x * x;
+  const f32x z = at_most(square, splat<f32x>(ends.fitted * ends.fitted));
   const f32x ratio = x * polynomial(z, top) / polynomial(z, bottom);
-  return at_least(at_most(ratio, splat<f32x>(1.0f)), splat<f32x>(-1.0f));
+  // A true comparison is -1, which gives the float before 1.
+  const f32x most = (f32x)((square < ends.reached * ends.reached) + bits_as<i32>(1.0f));
+  return at_least(at_most(ratio, most), -most);
 }
 
-SUNWARD_INLINE f32x vector_erf(f32x x) { return saturating(x, kErfLimit, kErfTop, kErfBottom); }
-SUNWARD_INLINE f32x vector_tanh(f32x x) { return saturating(x, kTanhLimit, kTanhTop, kTanhBottom); }
+SUNWARD_INLINE f32x vector_erf(f32x x) { return saturating(x, kErfEnds, kErfTop, kErfBottom); }
+SUNWARD_INLINE f32x vector_tanh(f32x x) { return saturating(x, kTanhEnds, kTanhTop, kTanhBottom); }
+
+/// exp(-a^2) * t * series(t) with a = |x| and t = 1 / (1 + 3 * a / 8), which keeps the whole tail.
+SUNWARD_INLINE f32x vector_erfc(f32x x) {
+  const f32x a = at_most(vector_abs(x), splat<f32x>(10.1f));
+  const f32x t = 1.0f / fused(a, 0.375f, splat<f32x>(1.0f));
+  // The exponential would enlarge the rounding of a^2. The square of a's upper half is exact.
+  const f32x square = a * a;
+  const f32x upper = (f32x)((u32x)a & 0xfffff000);
+  const f32x lost = fused(a - upper, a + upper, upper * upper - square);
+  const f32x scaled = t * polynomial(t, kErfcSeries);
+  const f32x tail = fused(-lost, scaled, scaled) * vector_exp(-square);
+  return x < 0.0f ? 2.0f - tail : tail;
+}
 
 /// x = 2^n * m with m near 1, and log(m) = 2 * atanh((m - 1) / (m + 1)) by its series.
 SUNWARD_INLINE f32x vector_log(f32x x) {
@@ -520,7 +593,7 @@ SUNWARD_INLINE f32x vector_log(f32x x) {
   const f32x n = __builtin_convertvector(x < 0x1p-126f ? exponent - 24 : exponent, f32x);
   const f32x s = (m - 1.0f) / (m + 1.0f);
   const f32x series = polynomial(s * s, kLogSeries);
-  const f32x finite = x < __builtin_inff() ? n * 0.693147181f + s * series : x;
+  const f32x finite = x < __builtin_inff() ? fused(n, 0.693147181f, s * series) : x;
   const f32x signed_right = x < 0.0f ? splat<f32x>(__builtin_nanf("")) : finite;
   return x == 0.0f ? splat<f32x>(-__builtin_inff()) : signed_right;
 }
@@ -536,6 +609,14 @@ SUNWARD_INLINE f32x vector_expm1(f32x x) {
   const f32x series = polynomial(x, kExpm1Series);
   return vector_abs(x) < 1.0f ? x * series : vector_exp(x) - 1.0f;
 }
+
+// A lone element takes the same path as a vector's, so that equal inputs give equal results.
+// On RISC-V an operation is on lanes as a whole or not at all.
+#if defined(__riscv)
+#define on_scalar(function, x) __builtin_##function##f(x)
+#else
+#define on_scalar(function, x) vector_##function(splat<f32x>(x))[0]
+#endif
 
 /// Fills `order` with the positions that sort `key(0)` to `key(count - 1)`. It is a heap sort,
 /// which needs no memory; ties go by position, so it is stable.

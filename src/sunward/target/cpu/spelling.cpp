@@ -47,6 +47,11 @@ std::optional<std::string> shared_formula(const ExprNode& node, const Names& ope
   return fmt::format("op_{}({}, {})", info(node.op).name, a, b);
 }
 
+/// Whether the prelude has its own approximation of it.
+bool is_approximated(const ExprNode& node) {
+  return is_single(node.type) && node.op >= Op::exp && node.op <= Op::erfc;
+}
+
 std::string library_call(const ExprNode& node, const Names& operands) {
   static const std::map<Op, std::string_view> renamed{
       {Op::abs, "fabs"}, {Op::round, "nearbyint"}, {Op::rem, "fmod"}};
@@ -55,6 +60,7 @@ std::string library_call(const ExprNode& node, const Names& operands) {
   if (!is_float(node.type)) {
     return fmt::format("integer_{}<{}>({})", name, scalar_type(node.type), arguments);
   }
+  if (is_approximated(node)) return fmt::format("on_scalar({}, {})", name, arguments);
   return fmt::format("__builtin_{}{}({})", renamed.contains(node.op) ? renamed.at(node.op) : name,
                      is_single(node.type) ? "f" : "", arguments);
 }
@@ -72,6 +78,8 @@ std::string converted(const std::string& vector, const std::string& type) {
 }
 
 std::optional<std::string> vector_cast(DType from, DType to, const std::string& value) {
+  if (is_single(from) && (to == DType::bf16 || to == DType::f16))
+    return fmt::format("round_to_{}({})", name_of(to), value);
   if (is_encoded(to) || (is_float(from) && is_integer(to))) return std::nullopt;
   if (from == DType::i8 && to == DType::f32) return "from_i8(" + value + ")";
   if (to == DType::boolean) return converted(value + " != 0", "i32x");
@@ -86,11 +94,8 @@ std::optional<std::string> vector_operation(const ExprNode& node, const Names& o
   if (const auto shared = shared_formula(node, operands)) {
     return is_comparison(node.op) && !is_single(type) ? converted(*shared, "i32x") : shared;
   }
-  for (const Op own : {Op::abs, Op::exp, Op::expm1, Op::log, Op::log1p, Op::tanh, Op::erf}) {
-    if (node.op == own && is_single(type)) {
-      return fmt::format("vector_{}({})", info(own).name, operands[0]);
-    }
-  }
+  if (is_approximated(node) || (node.op == Op::abs && is_single(type)))
+    return fmt::format("vector_{}({})", info(node.op).name, operands[0]);
   return std::nullopt;
 }
 

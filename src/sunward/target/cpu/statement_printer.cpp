@@ -41,10 +41,14 @@ void StatementPrinter::print(const tile::Alloc& alloc) {
 }
 
 void StatementPrinter::print(const tile::For& loop) {
-  print_block(
-      fmt::format("for (i64 {0} = {1}; {0} < {2}; ++{0})", CodeWriter::name_of(loop.variable),
-                  code_.index(loop.begin), code_.index(loop.end)),
-      loop.variable, loop.body);
+  const auto flagged = tile::flagged_loop(kernel_, loop);
+  const std::string unless_idle = flagged ? fmt::format("if (__builtin_expect({}, 0)) ",
+                                                        operations_.scalar_value(flagged->flag))
+                                          : "";
+  print_block(fmt::format("{0}for (i64 {1} = {2}; {1} < {3}; ++{1})", unless_idle,
+                          CodeWriter::name_of(loop.variable), code_.index(loop.begin),
+                          code_.index(loop.end)),
+              loop.variable, flagged ? flagged->body : loop.body);
 }
 
 void StatementPrinter::print(const tile::If& branch) {

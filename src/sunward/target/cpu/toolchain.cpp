@@ -63,7 +63,7 @@ Toolchain::Toolchain(const Isa& isa) : Toolchain(isa, recipe_for(isa)) {}
 Toolchain::Toolchain(const Isa& isa, Recipe recipe)
     : isa_(&isa), recipe_(std::move(recipe)), kernel_flags_(common_flags()) {
   kernel_flags_.insert(kernel_flags_.end(),
-                       {"-march=" + std::string(isa.name), "-ffp-contract=fast", "-fwrapv",
+                       {"-march=" + std::string(isa.name), "-ffp-contract=off", "-fwrapv",
                         "-fno-math-errno", "-fno-trapping-math", "-fno-stack-protector"});
   kernel_flags_.insert(kernel_flags_.end(), recipe_.kernel_flags.begin(),
                        recipe_.kernel_flags.end());

@@ -23,6 +23,10 @@ FUNCTION f32 as_float(u32 bits) { return __uint_as_float(bits); }
 FUNCTION u32 as_uint(f32 value) { return __float_as_uint(value); }
 FUNCTION f32 fast_exp(f32 x) { return approximate_exp2(x * 1.44269504f); }
 
+// a * b + c, rounded once. The compiler is told to fuse nothing by itself.
+FUNCTION f32 fused(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
+FUNCTION f64 fused(f64 a, f64 b, f64 c) { return fma(a, b, c); }
+
 // Neighbouring elements, which its alignment lets move in accesses of up to 16 bytes.
 template <class T, int Count>
 struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Run {

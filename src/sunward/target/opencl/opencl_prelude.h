@@ -19,6 +19,9 @@ typedef uchar u8;
 #define F32_INFINITY INFINITY
 #define F32_NAN NAN
 
+// OpenCL fuses a multiply with an add only within one expression, and kernels have no other such.
+#define fused(a, b, c) ((a) * (b) + (c))
+
 FUNCTION f32 from_f16(u16 bits) { return vload_half(0, (const half*)&bits); }
 
 FUNCTION u16 to_f16(f32 value) {

@@ -137,9 +137,10 @@ SUNWARD_INLINE V horner(V x, const f32 (&c)[N], size_t vl) {
   return sum;
 }
 
-/// x * p(x^2) / q(x^2) where |x| < limit, and x's sign beyond.
+/// As `saturating`.
 template <class V, int N>
-SUNWARD_INLINE V saturating_ratio(V x, f32 limit, const f32 (&p)[N], const f32 (&q)[N], size_t vl) {
+SUNWARD_INLINE V saturating_ratio(V x, Saturation ends, const f32 (&p)[N], const f32 (&q)[N],
+                                  size_t vl) {
   const V z = __riscv_vfmul(x, x, vl);
   V power = z;
   V top = __riscv_vfmul(z, p[1], vl);
@@ -150,39 +151,57 @@ SUNWARD_INLINE V saturating_ratio(V x, f32 limit, const f32 (&p)[N], const f32 (
     top = __riscv_vfmacc(top, p[i], power, vl);
     bottom = __riscv_vfmacc(bottom, q[i], power, vl);
   }
-  const auto beyond = __riscv_vmfge(z, limit * limit, vl);
   top = __riscv_vfmacc(__riscv_vfmul(x, p[0], vl), x, top, vl);
   const V near_zero = quotient(top, __riscv_vfadd(bottom, q[0], vl), vl);
-  return __riscv_vfsgnj_mu(beyond, near_zero, splat_like(x, 1, vl), x, vl);
+  const auto beyond = __riscv_vmfge(z, ends.fitted * ends.fitted, vl);
+  const auto reached = __riscv_vmfge(z, ends.reached * ends.reached, vl);
+  const V most = __riscv_vfmerge(splat_like(x, 0x1.fffffep-1f, vl), 1.0f, reached, vl);
+  return __riscv_vfsgnj_mu(beyond, near_zero, most, x, vl);
 }
 
 template <class V>
 SUNWARD_INLINE V lanes_erf(V x, size_t vl) {
-  return saturating_ratio(x, kErfLimit, kErfTop, kErfBottom, vl);
+  return saturating_ratio(x, kErfEnds, kErfTop, kErfBottom, vl);
 }
 
 template <class V>
 SUNWARD_INLINE V lanes_tanh(V x, size_t vl) {
-  return saturating_ratio(x, kTanhLimit, kTanhTop, kTanhBottom, vl);
+  return saturating_ratio(x, kTanhEnds, kTanhTop, kTanhBottom, vl);
 }
 
 /// As vector_exp. Only n is clamped: a NaN, or a large x, reaches the result through r.
 template <class V>
 SUNWARD_INLINE V lanes_exp(V x, size_t vl) {
-  const auto vanishes = __riscv_vmflt(x, -86.9f, vl);
-  constexpr f32 kRounder = 0x1.8p23f + 126;
-  const V scaled = __riscv_vfmul(__riscv_vfmin(x, 89.0f, vl), 1.44269504f, vl);
+  const auto vanishes = __riscv_vmflt(x, -104.0f, vl);
+  constexpr f32 kRounder = 0x1.8p23f + 127;
+  const V scaled = __riscv_vfmul(__riscv_vfmin(x, 89.0f, vl), 0.72134752f, vl);
   const V shifted = __riscv_vfadd(scaled, kRounder, vl);
   const V n = __riscv_vfsub(shifted, kRounder, vl);
-  const V r = __riscv_vfmacc(__riscv_vfnmsac(x, 0.693359375f, n, vl), 2.12194440e-4f, n, vl);
+  const V r = __riscv_vfmacc(__riscv_vfnmsac(x, 1.38671875f, n, vl), 4.24388880e-4f, n, vl);
   const V square = __riscv_vfmul(r, r, vl);
-  V twice = __riscv_vfmul(r, kTwiceExp[5], vl);
-  twice = __riscv_vfmul(__riscv_vfadd(twice, kTwiceExp[4], vl), square, vl);
-  twice = __riscv_vfmacc(twice, kTwiceExp[3], r, vl);
-  twice = __riscv_vfmul(__riscv_vfadd(twice, kTwiceExp[2], vl), square, vl);
-  twice = __riscv_vfadd(__riscv_vfmacc(twice, kTwiceExp[1], r, vl), kTwiceExp[0], vl);
+  V sum = __riscv_vfadd(__riscv_vfmul(r, kExpSeries[7], vl), kExpSeries[6], vl);
+#pragma unroll
+  for (int i = 4; i >= 0; i -= 2) {
+    sum = __riscv_vfmacc(__riscv_vfmul(sum, square, vl), kExpSeries[i + 1], r, vl);
+    sum = __riscv_vfadd(sum, kExpSeries[i], vl);
+  }
   const V scale = floats_of(__riscv_vsll(bits_of(shifted), 23, vl));
-  return __riscv_vfmerge(__riscv_vfmul(twice, scale, vl), 0.0f, vanishes, vl);
+  const V result = __riscv_vfmul(__riscv_vfmul(sum, scale, vl), scale, vl);
+  return __riscv_vfmerge(result, 0.0f, vanishes, vl);
+}
+
+/// As vector_erfc.
+template <class V>
+SUNWARD_INLINE V lanes_erfc(V x, size_t vl) {
+  const V a = lanes_at_most(__riscv_vfabs(x, vl), 10.1f, vl);
+  const V one = splat_like(x, 1, vl);
+  const V t = quotient(one, __riscv_vfmacc(one, 0.375f, a, vl), vl);
+  const V square = __riscv_vfmul(a, a, vl);
+  const V lost = __riscv_vfmsac(square, a, a, vl);
+  const V scaled = __riscv_vfmul(t, horner(t, kErfcSeries, vl), vl);
+  const V tail = __riscv_vfmul(__riscv_vfnmsac(scaled, lost, scaled, vl),
+                               lanes_exp(__riscv_vfneg(square, vl), vl), vl);
+  return __riscv_vfrsub_mu(__riscv_vmflt(x, 0.0f, vl), tail, tail, 2.0f, vl);
 }
 
 /// As vector_log.

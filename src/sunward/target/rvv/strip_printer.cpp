@@ -107,9 +107,9 @@ void StripPrinter::declare_registers(tile::BufferId buffer) {
 void StripPrinter::print(const tile::Operation& operation) {
   const Expr& target = operation.target;
   if (vectors_.contains(target->source)) {
-    code_.line(fmt::format("{} = {};", register_of(target), as_vector(operation.value)));
+    code_.line(fmt::format("{} = {};", register_of(target), stored_value(operation)));
   } else if (varies(target)) {
-    const std::string stored = as_vector(operation.value);
+    const std::string stored = stored_value(operation);
     const std::string only = operation.domain.always() ? "" : mask(operation.domain) + ", ";
     const std::string address = scalars_.scalar_access(target).first;
     code_.line(call(group_ + "::store", only + address, step_of(target), stored) + ";");
@@ -223,7 +223,6 @@ std::string StripPrinter::select(const Expr& condition, const Expr& if_true, con
 }
 
 std::string StripPrinter::binary(const Expr& expr) {
-  if (auto with_product = fused(expr)) return *with_product;
   const Mnemonics* own = mnemonics_for(expr->op);
   if (own == nullptr) return extreme(expr);
   const Value a = value(expr->operands[0]);
@@ -246,15 +245,13 @@ std::string StripPrinter::extreme(const Expr& expr) {
   return call(fmt::format("lanes_{}", info(expr->op).name), first, as_vector(b));
 }
 
-/// Compilers do not contract intrinsics. A scalar addend would need a splat, and gain nothing.
-std::optional<std::string> StripPrinter::fused(const Expr& expr) {
-  const bool adds = expr->op == Op::add;
-  const Expr& a = expr->operands[0];
-  const Expr& b = expr->operands[1];
-  if ((!adds && expr->op != Op::sub) || !varies(a) || !varies(b)) return std::nullopt;
-  if (is_lane_product(b)) return multiply_into(adds ? "vfmacc" : "vfnmsac", value(a).name, b);
-  if (is_lane_product(a)) return multiply_into(adds ? "vfmacc" : "vfmsac", value(b).name, a);
-  return std::nullopt;
+std::string StripPrinter::stored_value(const tile::Operation& operation) {
+  const auto step = tile::product_step(operation);
+  if (!step || !is_lane_product(step->a * step->b)) return as_vector(operation.value);
+  const std::string before = as_vector(operation.target);
+  std::string after = code_.define("auto", multiply_into("vfmacc", before, step->a * step->b));
+  if (step->counts->kind == Kind::constant) return after;
+  return code_.define("auto", intrinsic("vmerge", before, after, as_vector(step->counts)));
 }
 
 std::string StripPrinter::multiply_into(std::string_view name, const std::string& sum,

@@ -47,7 +47,7 @@ class StripPrinter {
   std::string select(const Expr& condition, const Expr& if_true, const Expr& if_false);
   std::string binary(const Expr& expr);
   std::string extreme(const Expr& expr);
-  std::optional<std::string> fused(const Expr& expr);
+  std::string stored_value(const tile::Operation& operation);
   std::string multiply_into(std::string_view name, const std::string& sum, const Expr& product);
   std::string mask(const Predicate& predicate);
 

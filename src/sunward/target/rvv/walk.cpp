@@ -154,6 +154,8 @@ class Walker {
 
   Known loaded(const Instruction& own) const {
     const Known address = kept_address(own);
+    // A byte of data is a flag, and kernels keep their slow paths behind flags that are rarely set.
+    if (!address && own.bytes == 1) return 0;
     const auto found = address ? memory_.find(*address) : memory_.end();
     if (found == memory_.end()) return std::nullopt;
     const auto& [value, bytes] = found->second;

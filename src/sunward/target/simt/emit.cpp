@@ -51,10 +51,13 @@ class StatementPrinter {
   }
 
   void operator()(const tile::For& loop) {
-    print_block(
-        fmt::format("for (ix {0} = {1}; {0} < {2}; ++{0})", CodeWriter::name_of(loop.variable),
-                    code_.index(loop.begin), code_.index(loop.end)),
-        loop.variable, loop.body);
+    const auto flagged = tile::flagged_loop(kernel_, loop);
+    const std::string unless_idle =
+        flagged ? fmt::format("if ({}) ", operations_.scalar_value(flagged->flag)) : "";
+    print_block(fmt::format("{0}for (ix {1} = {2}; {1} < {3}; ++{1})", unless_idle,
+                            CodeWriter::name_of(loop.variable), code_.index(loop.begin),
+                            code_.index(loop.end)),
+                loop.variable, flagged ? flagged->body : loop.body);
   }
 
   void operator()(const tile::If& branch) {

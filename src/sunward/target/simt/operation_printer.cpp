@@ -16,13 +16,24 @@ void OperationPrinter::print(const tile::Operation& operation) {
   if (operation.reducer) throw InputError("on a device a reduction has no vector axis; unroll it");
   lane_ = operation.axes.empty() ? "" : operation.axes[0].axis.name;
   count_ = operation.axes.empty() ? 1 : operation.axes[0].axis.extent.value();
+  Expr value = operation.value;
+  fused_.reset();
+  if (const auto step = tile::product_step(operation)) {
+    fused_ = operation.target + (step->a * step->b);
+    value = select(step->counts, *fused_, operation.target);
+  }
   if (in_registers(operation.target)) {
-    write_registers(operation.target, operation.value);
+    write_registers(operation.target, value);
   } else if (!copy_asynchronously(operation)) {
-    write_memory(operation.target, operation.value);
+    write_memory(operation.target, value);
   }
   for (const Expr& stale : std::exchange(readers_[operation.target->source], {}))
     known_.erase(stale);
+}
+
+std::string OperationPrinter::scalar_value(const Expr& expr) {
+  count_ = 1;
+  return scalar(expr, 0);
 }
 
 void OperationPrinter::forget() {
@@ -62,12 +73,13 @@ std::string OperationPrinter::compute(const Expr& expr, int64_t lane) {
 
 std::string OperationPrinter::applied(const Expr& expr,
                                       const std::function<std::string(const Expr&)>& name) {
-  // OpenCL fuses a multiply and an add only within one expression.
-  const bool fuses = is_float(expr.type()) && (expr->is(Op::add) || expr->is(Op::sub));
-  Names operands;
-  for (const Expr& operand : expr->operands) {
-    operands.push_back(fuses && operand->is(Op::mul) ? applied(operand, name) : name(operand));
+  if (expr == fused_) {
+    const std::vector<Expr>& factors = expr->operands[1]->operands;
+    const Names parts{name(factors[0]), name(factors[1]), name(expr->operands[0])};
+    return fmt::format("fused({})", fmt::join(parts, ", "));
   }
+  Names operands;
+  for (const Expr& operand : expr->operands) operands.push_back(name(operand));
   if (fast_exp_ && expr->is(Op::exp) && expr.type() == DType::f32)
     return "fast_exp(" + operands[0] + ")";
   return formula(dialect_, *expr, operands);

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "sunward/lower/idioms.h"
 #include "sunward/target/simt/registers.h"
 
 namespace sunward::simt {
@@ -16,6 +17,8 @@ class OperationPrinter {
       : kernel_(kernel), dialect_(dialect), registers_(registers), code_(code) {}
 
   void print(const tile::Operation& operation);
+  /// Prints what an expression without lanes needs, and gives the name that holds it.
+  std::string scalar_value(const Expr& expr);
   /// Of an element that has no indirect index.
   std::string address(const Expr& element);
   /// Values computed so far are out of scope, or may be out of date.
@@ -67,6 +70,7 @@ class OperationPrinter {
   bool fast_exp_ = false;
   std::string lane_;  ///< The current operation's vector axis, and its extent.
   int64_t count_ = 1;
+  std::optional<Expr> fused_;  ///< The sum in the current operation that may fuse its product.
   std::unordered_map<Expr, Known, ExprHash> known_;
   std::map<SourceId, std::vector<Expr>> readers_;  ///< What a write to each buffer outdates.
 };
