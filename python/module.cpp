@@ -18,6 +18,7 @@
 #include "sunward/base/parallel.h"
 #include "sunward/cli/bound_request.h"
 #include "sunward/cli/profile_request.h"
+#include "sunward/graph/interpreter/own_types.h"
 #include "sunward/machine/topology.h"
 #include "sunward/optimize/lone_kernel.h"
 #include "sunward/report/json.h"
@@ -143,6 +144,17 @@ cli::ModelRequest model_request(const Request& given) {
   for (const auto& [name, array] : named) request.named_inputs.emplace(name, view_of(array));
   if (!operators.empty()) request.traced = {operators, views_of(buffers)};
   return request;
+}
+
+/// What the imported graph gives for these inputs, without compiling it. For the importers' tests.
+std::vector<OutputArray> interpret_request(const Request& given,
+                                           const std::vector<InputArray>& inputs) {
+  Graph graph = cli::load_model(model_request(given), cli::Purpose::optimize).graph;
+  std::vector<OutputArray> outputs;
+  for (Array& output : interpret_in_own_types(std::move(graph), views_of(inputs))) {
+    outputs.push_back(to_numpy(std::move(output)));
+  }
+  return outputs;
 }
 
 /// The model, its JSON document, and its HTML for a notebook.
@@ -272,6 +284,7 @@ void bind(nb::module_& module) {
       .def("threads", [](const Artifact& self) { return self.threads(); });
   module.def("fingerprints", fingerprints);
   module.def("supported_operators", supported_traced_operators);
+  module.def("interpret", interpret_request);
   module.def("load", load, nb::arg(), nb::arg().none(), ReleasesGil());
   module.def("optimize", optimize_request);
   const nb::arg any;

@@ -207,7 +207,10 @@ TEST_F(Ops, ViewsKeepSizeSymbols) {
 }
 
 TEST_F(Ops, NearestResizeByAWholeFactorIsOneDirectLoad) {
-  const TensorId y = ops::resize(b, counting({1, 2}), {{0, 2}, {1, 4}}, {});
+  const auto half = [](int64_t output, int64_t, int64_t) {
+    return static_cast<double>(output) / 2;
+  };
+  const TensorId y = ops::resize(b, counting({1, 2}), {{0, 2, half}, {1, 4, half}}, {});
   EXPECT_THAT(values_of(y), ElementsAre(1, 1, 2, 2, 1, 1, 2, 2));
   ASSERT_EQ(b.graph().nodes.size(), 1U);
   EXPECT_EQ(last_node().body->tree_size, 1);

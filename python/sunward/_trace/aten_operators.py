@@ -5,12 +5,16 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from sunward import _core
 from sunward._arrays import type_name
+from sunward._trace.aten_checks import checked_unpooling, reads_data
 from sunward._trace.listing import Json
 
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+_ASSERTIONS_ON_NUMBERS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
+_ASSERTIONS_ON_TENSORS = {"_assert_async", "_linalg_check_errors"}
 
 
 def operator_name(overload: Any) -> str:
@@ -22,12 +26,19 @@ def decompositions() -> dict[Any, Any]:
     """PyTorch's own, for the operators that Sunward has no builder for."""
     supported = set(_core.supported_operators("aten"))
     table = torch.export.default_decompositions().materialize()
+    table |= torch._decomp.get_decompositions([torch.ops.aten.addmv.default])
+    for op in (torch.ops.aten.max_unpool2d.default, torch.ops.aten.max_unpool3d.default):
+        table[op] = checked_unpooling(table[op])
     return {op: rule for op, rule in table.items() if operator_name(op) not in supported}
 
 
 def is_dropped(node: Any) -> bool:
-    """Of a call that gives no tensor: an assertion, or a size, which is written as a formula."""
-    return True
+    """Of a call that gives no tensor. A size is written as a formula where it is used, and the
+    ranges decide an assertion about sizes. One about data is kept, or else refused."""
+    name = operator_name(node.target).partition(".")[0]
+    if name in _ASSERTIONS_ON_NUMBERS:
+        return not reads_data(node.args[0])
+    return name not in _ASSERTIONS_ON_TENSORS
 
 
 def is_random(node: Any, arguments: Mapping[str, Any]) -> bool:
@@ -38,9 +49,17 @@ def is_random(node: Any, arguments: Mapping[str, Any]) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
+def _has_channels_last(tensor: Any) -> bool:
+    """Without a guard on any size that has a range."""
+    return tensor.dim() > 3 and bool(statically_known_true(tensor.stride(1) == 1))
+
+
 def implied_arguments(node: Any) -> dict[str, Json]:
     """What a builder needs beyond the schema's arguments."""
-    if operator_name(node.target).partition(".")[0] not in _COMPARISONS:
+    name = operator_name(node.target).partition(".")[0]
+    if "upsample_nearest" in name:
+        return {"channels_last": _has_channels_last(node.args[0].meta["val"])}
+    if name not in _COMPARISONS:
         return {}
     operands = (a.meta["val"] if isinstance(a, torch.fx.Node) else a for a in node.args)
     plain = (1 if isinstance(a, torch.SymInt) else a for a in operands)

@@ -53,6 +53,8 @@ def _parameters(equation: Any) -> dict[str, Json]:
         named |= dict(zip(names, (*numbers[0], *numbers[1]), strict=True))
     elif numbers is not None:
         named |= numbers._asdict()
+    if "update_jaxpr" in named:
+        named["has_function"] = named["update_jaxpr"] is not None
     if equation.invars:
         named["promoted"] = type_name(equation.invars[0].aval.dtype)
     return {name: _plain(value) for name, value in named.items()}

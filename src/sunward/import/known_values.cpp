@@ -78,6 +78,11 @@ std::optional<std::vector<Size>> KnownValues::sizes(TensorId id) {
   return sizes;
 }
 
+bool KnownValues::has(TensorId id) {
+  const Entry& entry = evaluated(id);
+  return entry.array || entry.symbolic;
+}
+
 std::optional<Ratio> KnownValues::first_ratio(TensorId id) {
   evaluated(id);
   const std::optional<SymbolicValue> value = element(id, 0);

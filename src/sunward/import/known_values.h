@@ -22,6 +22,8 @@ class KnownValues {
   std::optional<Array> array(TensorId id);
   /// The elements, if they are integers that are known as formulas.
   std::optional<std::vector<Size>> sizes(TensorId id);
+  /// Whether the elements are known, as numbers or as formulas.
+  bool has(TensorId id);
   /// The first element of a tensor that is not empty, if it is known as a formula.
   std::optional<Ratio> first_ratio(TensorId id);
 

@@ -70,7 +70,8 @@ std::string symbol_legend(const Graph& graph, std::string_view message) {
 
 class Importer {
  public:
-  explicit Importer(const Model& model) : model_(&model) {}
+  Importer(const Model& model, bool only_counted)
+      : model_(&model), requirements_(builder_, known_, only_counted) {}
 
   Graph import(const ImportOptions& options) && {
     const std::vector<TensorId> inputs = add_inputs(builder_, model_->inputs, options);
@@ -135,7 +136,7 @@ class Importer {
     if (const auto found = model_->functions.find(operation.op); found != model_->functions.end()) {
       return run_function(found->second, operation, scope);
     }
-    Call call(builder_, known_, operation, scope.resolve(operation.attributes),
+    Call call(builder_, known_, requirements_, operation, scope.resolve(operation.attributes),
               scope.find(operation.inputs), scope.opset);
     if (operation.op == "If") {
       return body_of(call, call.real(0) != 0 ? "then_branch" : "else_branch", scope)({});
@@ -144,6 +145,7 @@ class Importer {
     if (operation.op == "Loop") return unroll_loop(call, known_, body_of(call, "body", scope));
     if (operation.op == "Scan") return unroll_scan(call, body_of(call, "body", scope));
     Values results = operators().at(operation.op)(call).values;
+    call.ignore({"consumed_inputs"});  // A hint about memory, before opset 6.
     call.expect_all_attributes_read();
     for (Value& result : results) {
       auto* id = std::get_if<TensorId>(&result);
@@ -176,6 +178,7 @@ class Importer {
   const Model* model_;
   Builder builder_;
   KnownValues known_{builder_};
+  Requirements requirements_;
   int64_t operations_run_ = 0;
 };
 
@@ -186,7 +189,7 @@ Graph import_onnx(const Path& path, const ImportOptions& options) {
   const onnx::Model model = onnx::read_model(path, options.only_counted);
   onnx::check_limits(model);
   onnx::check_operators(model, model.body);
-  Graph graph = remove_dead_nodes(onnx::Importer(model).import(options));
+  Graph graph = remove_dead_nodes(onnx::Importer(model, options.only_counted).import(options));
   validate(graph);
   return graph;
 }

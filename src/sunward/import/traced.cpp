@@ -32,7 +32,8 @@ OperatorTable table_of(const std::vector<OperatorRows>& families) {
 const OperatorTable& operators_of(std::string_view dialect) {
   static const OperatorTable aten =
       table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
-                aten_reduction_operators(), aten_view_operators(), aten_window_operators()});
+                aten_reduction_operators(), aten_resize_operators(), aten_view_operators(),
+                aten_window_operators()});
   static const OperatorTable jaxpr =
       table_of({jaxpr_elementwise_operators(), jaxpr_indexing_operators(), jaxpr_linear_operators(),
                 jaxpr_view_operators()});
@@ -167,7 +168,7 @@ class ListImporter {
       if (own_call.empty() || std::exchange(call_, own_call) != own_call)
         builder_.begin_layer(operation.at("layer"),
                              operation.value("called", name.substr(0, name.find('.'))));
-      Call call(builder_, known_, std::move(arguments), results);
+      Call call(builder_, known_, requirements_, std::move(arguments), results);
       const Results built = operators_.at(name)(call);
       for (size_t i = 0; i < results.size(); ++i) {
         if (!results[i].used) continue;
@@ -237,6 +238,7 @@ class ListImporter {
   const OperatorTable& operators_;
   Builder builder_;
   KnownValues known_{builder_};
+  Requirements requirements_{builder_, known_, options_.only_counted};
   std::vector<Size> symbols_;
   std::map<int64_t, TensorId> values_;
   std::set<TensorId> frozen_;

@@ -12,6 +12,9 @@ Expr reciprocal(const Expr& x);
 Expr clamp(const Expr& x, double low, double high);
 /// A cast that gives a float of 8 bits or fewer its largest value instead of overflowing.
 Expr saturating_cast(const Expr& x, DType type);
+/// A cast as x86 processors make it. A float wraps into a narrow integer, and one that is NaN or
+/// too large even for an i32 or i64 gives the lowest of those.
+Expr wrapping_cast(const Expr& x, DType type);
 /// The result has the type of `base`. Common constant exponents become products and roots.
 Expr power(const Expr& base, const Expr& exponent);
 /// The remainder with the divisor's sign, as in Python.
@@ -21,8 +24,14 @@ Expr floor_remainder(const Expr& x, const Expr& divisor);
 Expr floor_quotient(const Expr& x, const Expr& divisor);
 /// Rounds towards zero.
 Expr truncated(const Expr& x);
-/// 1 - erf(x), so its error is absolute and not relative.
-Expr complementary_erf(const Expr& x);
+/// Exact at the whole powers of `base`, so that its floor counts digits.
+Expr logarithm(const Expr& x, double base);
+/// A power of two that takes numbers up to this size to where their squares are in range.
+Expr factor_for_squares(const Expr& magnitude);
+/// sqrt(x^2 + y^2), without overflow or underflow on the way.
+Expr hypotenuse(const Expr& x, const Expr& y);
+/// The logarithm of the standard normal distribution function, accurate in both tails.
+Expr log_normal_cdf(const Expr& x);
 /// atan2(y, x)
 Expr angle_of(const Expr& y, const Expr& x);
 

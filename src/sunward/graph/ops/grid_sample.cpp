@@ -29,9 +29,10 @@ Expr folded_inside(const Expr& x, const Expr& extent, const GridOptions& options
     const Expr low = like(x, options.align_corners ? 0 : -0.5);
     const Expr width = options.align_corners ? apply(Op::max, last, like(x, 1)) : extent;
     const Expr along = apply(Op::rem, apply(Op::abs, x - low), width + width);
-    inside = low + width - apply(Op::abs, along - width);
+    inside = apply(Op::min, along, width + width - along) + low;
   }
-  return apply(Op::min, relu(inside), last);
+  // NaN goes to the first pixel.
+  return select(apply(Op::less, like(x, 0), inside), apply(Op::min, inside, last), like(x, 0));
 }
 
 Expr tap_weight(const Expr& distance, Interpolation interpolation) {
@@ -44,8 +45,8 @@ Expr tap_weight(const Expr& distance, Interpolation interpolation) {
   return select(apply(Op::less_equal, distance, one), near, scaled(distance - one, a) * gap * gap);
 }
 
-/// The taps along one dimension, each [batch, points..., taps]. A tap outside the input has a
-/// position inside it, and no weight.
+/// The taps along one dimension, each [batch, points..., taps]. A tap that reads a zero outside
+/// the input has the position -1.
 struct Taps {
   TensorId positions = 0;
   TensorId weights = 0;
@@ -59,7 +60,8 @@ Taps taps_along(Builder& b, TensorId grid, int64_t which, const Size& length,
   const TensorId centres = b.map(part(b.shape(grid), 0, last), [&](const Indices& at) {
     const Expr x = pixel_coordinate(b.at(grid, joined(at, {which})), extent, options.align_corners);
     // The cubic filter folds its taps and not its centre.
-    const bool folds = options.outside != Outside::zeros && count < 4;
+    const bool reflects = options.outside == Outside::reflection && !options.reflects_only_taps;
+    const bool folds = (options.outside == Outside::border || reflects) && count < 4;
     return folds ? folded_inside(x, extent, options) : x;
   });
   const auto centre = [&](const Indices& at) { return b.at(centres, part(at, 0, last)); };
@@ -69,13 +71,12 @@ Taps taps_along(Builder& b, TensorId grid, int64_t which, const Size& length,
   };
   const Shape shape = replaced(b.shape(grid), last, count);
   const TensorId positions = b.map(shape, [&](const Indices& at) {
-    return cast(folded_inside(place(at), extent, options), DType::i64);
+    const Expr inside = folded_inside(place(at), extent, options);
+    if (options.outside != Outside::zeros) return cast(inside, DType::i64);
+    return cast(select(apply(Op::equal, inside, place(at)), inside, like(inside, -1)), DType::i64);
   });
   const TensorId weights = b.map(shape, [&](const Indices& at) {
-    const Expr weight = tap_weight(apply(Op::abs, place(at) - centre(at)), options.interpolation);
-    if (options.outside != Outside::zeros) return weight;
-    const Expr inside = apply(Op::equal, folded_inside(place(at), extent, options), place(at));
-    return select(inside, weight, like(weight, 0));
+    return tap_weight(apply(Op::abs, place(at) - centre(at)), options.interpolation);
   });
   return {positions, weights};
 }
@@ -101,17 +102,24 @@ TensorId grid_sample(Builder& b, TensorId x, TensorId grid, const GridOptions& o
   const auto term = [&](const Indices& at, const Indices& over) {
     std::vector<Expr> positions;
     Expr weight;
+    Expr lowest;
     for (size_t i = 0; i < rank; ++i) {
       const Indices tap = joined(joined({at[0]}, part(at, 2)), {over[i]});
-      positions.push_back(b.at(taps[i].positions, tap));
+      const Expr position = b.at(taps[i].positions, tap);
+      positions.push_back(options.outside == Outside::zeros ? relu(position) : position);
+      lowest = i == 0 ? position : apply(Op::min, lowest, position);
       weight = i == 0 ? b.at(taps[i].weights, tap) : weight * b.at(taps[i].weights, tap);
     }
-    const Expr value = indirect_load(x, b.type(x), joined(part(at, 0, 2), Indices(rank)),
-                                     dims_between(2, from.size()), positions);
-    return Builder::Term{value * cast(weight, value.type())};
+    Expr value = indirect_load(x, b.type(x), joined(part(at, 0, 2), Indices(rank)),
+                               dims_between(2, from.size()), positions);
+    if (options.outside == Outside::zeros) {
+      value = select(apply(Op::less, lowest, index_value(0)), like(value, 0), value);
+    }
+    return Builder::Term{cast(value, weight.type()) * weight};
   };
-  return b.reduce(Reducer::sum, joined(part(from, 0, 2), points),
-                  Shape(rank, tap_count(options.interpolation)), term);
+  const Shape filter(rank, tap_count(options.interpolation));
+  return cast_to(b, b.reduce(Reducer::sum, joined(part(from, 0, 2), points), filter, term),
+                 b.type(x));
 }
 
 }  // namespace sunward::ops

@@ -11,6 +11,8 @@ struct GridOptions {
   Interpolation interpolation = Interpolation::linear;
   Outside outside = Outside::zeros;
   bool align_corners = false;
+  /// Taps are chosen before a point is reflected, as in ONNX. It decides ties.
+  bool reflects_only_taps = false;
 };
 
 /// Samples `x`, [batch, channels, spatial...], at the points of `grid`, [batch, points...,

@@ -43,6 +43,12 @@ TensorId matmul(Builder& b, TensorId left, TensorId right) {
 
 TensorId gemm(Builder& b, TensorId left, TensorId right, std::optional<TensorId> bias,
               const GemmOptions& options) {
+  if (const DType type = b.type(left); is_short_float(type) && options.alpha != 1) {
+    // The sum may be too large for its type until it is scaled.
+    if (bias) bias = widened(b, *bias);
+    const TensorId wide = widened(b, left);
+    return cast_to(b, gemm(b, wide, widened(b, right), bias, options), type);
+  }
   const Shape l = expect_min_rank(b, "gemm", left, 1);
   const Shape r = expect_rank(b, "gemm", right, 2);
   const size_t inner = l.size() - (options.transpose_left && l.size() > 1 ? 2 : 1);

@@ -1,6 +1,7 @@
 #include "sunward/graph/ops/resize.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 
@@ -16,7 +17,7 @@ constexpr int64_t kMaxTableSize = int64_t{1} << 22;
 /// Filters up to this long are written out as one formula.
 constexpr int64_t kMaxUnrolledTaps = 4;
 
-/// One dimension of fixed extents, with its scale resolved.
+/// One dimension of fixed extents.
 struct Resampling {
   ResizedDim target;
   int64_t from = 0;
@@ -24,23 +25,9 @@ struct Resampling {
   ResizeOptions options;
 
   double coordinate(int64_t output) const {
-    const auto x = static_cast<double>(output);
-    const auto length = static_cast<double>(from);
-    const auto last = static_cast<double>(to - 1);
-    const double exact_extent = target.scale * length;
-    const double centred = ((x + 0.5) / target.scale) - 0.5;
-    switch (options.alignment) {
-      case Alignment::half_pixel: return centred;
-      case Alignment::half_pixel_symmetric:
-        return centred + (length / 2 * (1 - (static_cast<double>(to) / exact_extent)));
-      case Alignment::pytorch_half_pixel: return to > 1 ? centred : 0;
-      case Alignment::align_corners: return to > 1 ? x * (length - 1) / last : 0;
-      case Alignment::asymmetric: return x / target.scale;
-      case Alignment::tf_half_pixel_for_nn: return centred + 0.5;
-      case Alignment::crop: break;
-    }
-    const double along = to > 1 ? x / last : 0.5;
-    return (target.start + (along * (target.end - target.start))) * (length - 1);
+    const double place = target.coordinate(output, from, to);
+    if (!std::isfinite(place)) throw InputError("resize expects a finite region and scale");
+    return place;
   }
 
   int64_t clamped(double position) const {
@@ -58,62 +45,36 @@ void expect_table_size(double size) {
                    size);
 }
 
-Resampling resampling_of(const Size& from, ResizedDim target, const ResizeOptions& options) {
+Resampling resampling_of(const Size& from, const ResizedDim& target, const ResizeOptions& options) {
   const int64_t length = from.value();
   const int64_t to = target.extent.value();
-  if (target.scale == 0) target.scale = static_cast<double>(to) / static_cast<double>(length);
-  if (length < 1 || to < 1 || !std::isnormal(target.scale) ||
-      !std::isfinite(target.end - target.start)) {
-    throw InputError("resize expects positive extents and a finite region, found {} to {}", length,
-                     to);
+  if (length < 1 || to < 1) {
+    throw InputError("resize expects positive extents, found {} to {}", length, to);
   }
   expect_table_size(static_cast<double>(to));
   return {target, length, to, options};
 }
 
-double rounded(double coordinate, Rounding rounding) {
-  // A coordinate that is meant to be whole, or a half, may be off by a rounding error.
-  const double halves = std::round(coordinate * 2) / 2;
-  if (std::abs(coordinate - halves) < 1e-9) coordinate = halves;
-  switch (rounding) {
-    case Rounding::half_down: return std::ceil(coordinate - 0.5);
-    case Rounding::half_up: return std::floor(coordinate + 0.5);
-    case Rounding::floor: return std::floor(coordinate);
-    case Rounding::ceil: break;
-  }
-  return std::ceil(coordinate);
-}
-
-/// Whether growing by a whole factor does nothing but repeat each element.
-bool upsampling_repeats(int64_t factor, const ResizeOptions& options) {
-  if (factor == 1) return true;
-  if (options.interpolation != Interpolation::nearest) return false;
-  switch (options.alignment) {
-    case Alignment::align_corners:
-    case Alignment::crop: return false;
-    case Alignment::tf_half_pixel_for_nn: return options.rounding == Rounding::floor;
-    case Alignment::asymmetric:
-      return options.rounding == Rounding::floor ||
-             (options.rounding == Rounding::half_down && factor == 2);
-    default: return options.rounding <= Rounding::half_up;
-  }
-}
-
 /// The whole number of times that each element repeats, if that is all that happens.
 std::optional<int64_t> repeat_count(const Size& from, const ResizedDim& target,
                                     const ResizeOptions& options) {
-  if (options.alignment == Alignment::crop) return std::nullopt;
   const int64_t count = target.extent.range().max / std::max<int64_t>(from.range().max, 1);
-  if (count < 1 || from * count != target.extent) return std::nullopt;
-  if (target.scale != 0 && target.scale != static_cast<double>(count)) return std::nullopt;
-  return upsampling_repeats(count, options) ? std::optional(count) : std::nullopt;
+  if (options.interpolation != Interpolation::nearest || count < 1 ||
+      from * count != target.extent) {
+    return std::nullopt;
+  }
+  for (const int64_t length : {from.range().min, from.range().max}) {
+    const Resampling r{target, length, length * count, options};
+    for (int64_t i = 0; i < std::min(r.to, kMaxTableSize); ++i) {
+      if (r.clamped(r.coordinate(i)) != i / count) return std::nullopt;
+    }
+  }
+  return count;
 }
 
 TensorId take_nearest(Builder& b, TensorId x, const Resampling& r) {
   Dims positions(r.to);
-  for (int64_t i = 0; i < r.to; ++i) {
-    positions[i] = r.clamped(rounded(r.coordinate(i), r.options.rounding));
-  }
+  for (int64_t i = 0; i < r.to; ++i) positions[i] = r.clamped(r.coordinate(i));
   return gather(b, x, b.constant(Array::of_integers(DType::i64, {r.to}, positions)), r.target.dim);
 }
 
@@ -124,6 +85,44 @@ double filter_weight(double distance, const ResizeOptions& options) {
   return distance < 2 ? a * (distance - 1) * (distance - 2) * (distance - 2) : 0;
 }
 
+struct FilterTap {
+  int64_t position = 0;
+  double weight = 0;
+};
+
+/// The inputs that one output reads, each once, with weights that sum to 1.
+std::vector<FilterTap> filter_of(const Resampling& r, double centre, double stretch,
+                                 int64_t radius) {
+  const double support = (r.options.interpolation == Interpolation::linear ? 1 : 2) * stretch;
+  std::vector<FilterTap> taps;
+  double total = 0;
+  for (int64_t offset = 1 - radius; offset <= radius; ++offset) {
+    const double position = std::floor(centre) + static_cast<double>(offset);
+    if (position <= centre - support || position > centre + support) continue;
+    if (r.options.exclude_outside && !r.is_inside(position)) continue;
+    if (taps.empty() || taps.back().position != r.clamped(position)) {
+      taps.push_back({r.clamped(position)});
+    }
+    const double weight = filter_weight(std::abs(position - centre) / stretch, r.options);
+    taps.back().weight += weight;
+    total += weight;
+  }
+  if (taps.empty()) return {{r.clamped(centre), 0}};
+  for (FilterTap& tap : taps) tap.weight /= total != 0 ? total : 1;
+  return taps;
+}
+
+/// Spare taps share the heaviest one's work. A weight of zero would turn an infinity into NaN.
+void fill_up(std::vector<FilterTap>& taps, size_t count) {
+  FilterTap& heaviest = *std::ranges::max_element(taps, {}, &FilterTap::weight);
+  FilterTap spare = heaviest;
+  // A power of two leaves the weights' sum exact, and small shares add little error.
+  spare.weight =
+      std::ldexp(heaviest.weight, -static_cast<int>(std::bit_width(count - taps.size())));
+  heaviest.weight -= spare.weight * static_cast<double>(count - taps.size());
+  taps.resize(count, spare);
+}
+
 /// Both are [outputs, taps].
 struct FilterTable {
   Array positions;
@@ -131,28 +130,24 @@ struct FilterTable {
 };
 
 FilterTable filter_table(const Resampling& r, DType type) {
-  const double squeeze = r.options.antialias ? std::min(r.target.scale, 1.0) : 1;
+  const double stretch = r.options.antialias ? std::max(r.target.stride, 1.0) : 1;
   const double radius =
-      std::ceil((r.options.interpolation == Interpolation::linear ? 1 : 2) / squeeze);
+      std::ceil((r.options.interpolation == Interpolation::linear ? 1 : 2) * stretch);
   expect_table_size(2 * radius * static_cast<double>(r.to));
-  const auto taps = static_cast<int64_t>(2 * radius);
+  const auto count = static_cast<int64_t>(2 * radius);
   Dims positions;
   std::vector<double> weights;
   for (int64_t i = 0; i < r.to; ++i) {
-    const double centre = r.coordinate(i);
-    double total = 0;
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const double position = std::floor(centre) - radius + 1 + static_cast<double>(tap);
-      const bool dropped = r.options.exclude_outside && !r.is_inside(position);
-      positions.push_back(r.clamped(position));
-      weights.push_back(dropped ? 0
-                                : filter_weight(std::abs(position - centre) * squeeze, r.options));
-      total += weights.back();
+    std::vector<FilterTap> taps = filter_of(r, r.coordinate(i), stretch, count / 2);
+    fill_up(taps, count);
+    std::ranges::stable_sort(taps, {}, &FilterTap::position);
+    for (const FilterTap& tap : taps) {
+      positions.push_back(tap.position);
+      weights.push_back(tap.weight);
     }
-    for (int64_t tap = 0; tap < taps && total != 0; ++tap) weights[(i * taps) + tap] /= total;
   }
-  return {Array::of_integers(DType::i64, {r.to, taps}, positions),
-          Array::of_reals(type, {r.to, taps}, weights)};
+  return {Array::of_integers(DType::i64, {r.to, count}, positions),
+          Array::of_reals(type, {r.to, count}, weights)};
 }
 
 TensorId interpolate(Builder& b, TensorId x, const Resampling& r) {
@@ -182,19 +177,11 @@ TensorId interpolate(Builder& b, TensorId x, const Resampling& r) {
   });
 }
 
-TensorId fill_outside(Builder& b, TensorId x, const Resampling& r) {
-  Dims inside(r.to);
-  for (int64_t i = 0; i < r.to; ++i) inside[i] = r.is_inside(r.coordinate(i)) ? 1 : 0;
-  const TensorId mask = b.constant(Array::of_integers(DType::boolean, {r.to}, inside));
-  return b.map(b.shape(x), [&](const Indices& at) {
-    return select(b.at(mask, {at[r.target.dim]}), b.at(x, at), constant(b.type(x), r.options.fill));
-  });
-}
-
 }  // namespace
 
 TensorId resize(Builder& b, TensorId x, const std::vector<ResizedDim>& dims,
                 const ResizeOptions& options) {
+  const DType type = b.type(x);
   const Shape from = b.shape(x);
   Shape shape = from;
   Dims repeats(from.size(), 1);
@@ -212,10 +199,9 @@ TensorId resize(Builder& b, TensorId x, const std::vector<ResizedDim>& dims,
     }
     const Resampling r = resampling_of(from[target.dim], target, options);
     x = options.interpolation == Interpolation::nearest ? take_nearest(b, x, r)
-                                                        : interpolate(b, x, r);
-    if (options.alignment == Alignment::crop) x = fill_outside(b, x, r);
+                                                        : interpolate(b, widened(b, x), r);
   }
-  if (b.shape(x) == shape) return x;
+  if (b.shape(x) == shape) return cast_to(b, x, type);
   return b.map(shape, [&](Indices at) {
     for (size_t i = 0; i < at.size(); ++i) at[i] = at[i] / repeats[i];
     return b.at(x, at);

@@ -4,10 +4,11 @@
 
 namespace sunward::onnx {
 
-Call::Call(Builder& builder, KnownValues& known, const Operation& operation, Attributes attributes,
-           Values inputs, int64_t opset)
+Call::Call(Builder& builder, KnownValues& known, Requirements& requirements,
+           const Operation& operation, Attributes attributes, Values inputs, int64_t opset)
     : builder_(&builder),
       known_(&known),
+      requirements_(&requirements),
       operation_(&operation),
       attributes_(std::move(attributes)),
       inputs_(std::move(inputs)),

@@ -10,6 +10,7 @@
 #include "sunward/graph/ops/shapes.h"
 #include "sunward/import/known_values.h"
 #include "sunward/import/onnx/model.h"
+#include "sunward/import/requirements.h"
 
 namespace sunward::onnx {
 
@@ -26,10 +27,11 @@ using Values = std::vector<Value>;
 /// an operator need not check what it asks for.
 class Call {
  public:
-  Call(Builder& builder, KnownValues& known, const Operation& operation, Attributes attributes,
-       Values inputs, int64_t opset);
+  Call(Builder& builder, KnownValues& known, Requirements& requirements, const Operation& operation,
+       Attributes attributes, Values inputs, int64_t opset);
 
   Builder& builder() const { return *builder_; }
+  Requirements& require() const { return *requirements_; }
   int64_t opset() const { return opset_; }
   size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return operation_->outputs.size(); }
@@ -51,6 +53,8 @@ class Call {
   Expr scalar(size_t i) const;
   /// The input as a constant where it can be evaluated.
   TensorId folded_input(size_t i) const;
+
+  bool is_known(size_t i) const { return known_->has(input(i)); }
 
   // The elements of inputs that must be known at import.
   std::vector<Size> sizes(size_t i) const;
@@ -108,6 +112,7 @@ class Call {
 
   Builder* builder_;
   KnownValues* known_;
+  Requirements* requirements_;
   const Operation* operation_;
   Attributes attributes_;
   std::set<std::string, std::less<>> read_;

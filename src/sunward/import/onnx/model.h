@@ -29,8 +29,8 @@ struct AttributeReference {
 
 /// monostate is a kind of attribute that no supported operator takes.
 using Attribute =
-    std::variant<std::monostate, int64_t, double, std::string, Dims, std::vector<double>, Array,
-                 std::shared_ptr<const Body>, AttributeReference>;
+    std::variant<std::monostate, int64_t, double, std::string, Dims, std::vector<double>, Names,
+                 Array, std::shared_ptr<const Body>, AttributeReference>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct Operation {

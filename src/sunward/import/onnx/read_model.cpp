@@ -116,6 +116,7 @@ class Reader {
       case Kind::STRING: return source.s();
       case Kind::INTS: return Dims(source.ints().begin(), source.ints().end());
       case Kind::FLOATS: return std::vector<double>(source.floats().begin(), source.floats().end());
+      case Kind::STRINGS: return Names(source.strings().begin(), source.strings().end());
       case Kind::TENSOR: return read_tensor(*source.mutable_t(), external_);
       case Kind::SPARSE_TENSOR: return read_tensor(*source.mutable_sparse_tensor(), external_);
       case Kind::GRAPH: return std::make_shared<const Body>(read_graph(*source.mutable_g()));

@@ -1,5 +1,4 @@
 #include <limits>
-#include <numbers>
 
 #include "sunward/graph/ops/formulas.h"
 #include "sunward/graph/ops/views.h"
@@ -21,8 +20,10 @@ Operator activation(Expr (*formula)(const Call&, const Expr&)) {
 Operator add_scaled(Op op) {
   return [op](Call& call) {
     return binary([&](const Expr& x, const Expr& y) {
-      if (x.type() == DType::boolean) return apply(Op::bit_or, x, y);
-      return apply(op, x, ops::scaled(y, call.real("alpha")));
+      if (x.type() == DType::boolean) return call.real("alpha") != 0 ? apply(Op::bit_or, x, y) : x;
+      return apply(
+          op, x,
+          y * cast(call.scalar("alpha", is_float(x.type()) ? DType::f64 : DType::i64), x.type()));
     })(call);
   };
 }
@@ -31,12 +32,72 @@ Expr multiplied(const Expr& x, const Expr& y) {
   return apply(x.type() == DType::boolean ? Op::bit_and : Op::mul, x, y);
 }
 
+/// Products and quotients of short floats, and no other operators, keep a second operand that is
+/// one number in f32.
+Operator by_wide_scalar(const ops::BinaryFormula& formula) {
+  return [formula](Call& call) -> Results {
+    Builder& b = call.builder();
+    const bool is_wide = !call.is_tensor(1) ||
+                         (product(call.shape_of(1)) == 1 && b.type(call.tensor(1)) != call.type());
+    if (!is_short_float(call.type()) || !is_wide) return binary(formula)(call);
+    const TensorId x = call.operand(0, call.type());
+    return ops::binary(b, x, call.operand(1, DType::f32), [&](const Expr& left, const Expr& right) {
+      return cast(formula(cast(left, DType::f32), right), call.type());
+    });
+  };
+}
+
+/// Refuses an integer divisor of zero.
+Operator dividing(const Operator& build) {
+  return [build](Call& call) {
+    if (!is_float(call.type())) call.require().divisor(call.operand(1, call.type()));
+    return build(call);
+  };
+}
+
 Results divide(Call& call) {
   const std::string mode = call.has("rounding_mode") ? call.text("rounding_mode") : "";
-  if (mode == "floor") return binary(ops::floor_quotient)(call);
-  return binary([&](const Expr& x, const Expr& y) {
-    return mode == "trunc" ? ops::truncated(x / y) : x / y;
+  if (mode == "floor") return by_wide_scalar(ops::floor_quotient)(call);
+  return by_wide_scalar([&](const Expr& x, const Expr& y) {
+    if (mode != "trunc") return x / y;
+    // Short floats round the quotient before they truncate it.
+    const bool rounds = is_short_float(x.type());
+    return ops::truncated(rounds ? cast(cast(x, DType::f32) / cast(y, DType::f32), x.type())
+                                 : x / y);
   })(call);
+}
+
+/// Unlike other frameworks, PyTorch gives 0 for NaN and for -0.
+Expr sign_or_zero(const Expr& x) {
+  return select(apply(Op::less, like(x, 0), x), like(x, 1),
+                select(apply(Op::less, x, like(x, 0)), like(x, -1), like(x, 0)));
+}
+
+/// PyTorch takes a root for the number 0.5, which differs from a power at minus infinity.
+Results power_of_number(Call& call) {
+  const Expr exponent = call.scalar(1, DType::f64);
+  const bool is_root = exponent == like(exponent, 0.5) || exponent == like(exponent, -0.5);
+  if (!is_root || call.type() == DType::f16) return binary(ops::power)(call);
+  return unary([&](const Expr& x) {
+    return call.real(1) > 0 ? apply(Op::sqrt, x) : ops::reciprocal(apply(Op::sqrt, x));
+  })(call);
+}
+
+/// A tensor in the result's type, which may be an integer too narrow for its floats.
+TensorId copied(Call& call, Key key) {
+  Builder& b = call.builder();
+  if (!is_float(b.type(call.tensor(key))) || !is_integer(call.type())) {
+    return call.operand(key, call.type());
+  }
+  return ops::unary(b, call.tensor(key),
+                    [&](const Expr& x) { return ops::wrapping_cast(x, call.type()); });
+}
+
+Results assertion(Call& call) {
+  const std::string message = call.has("assert_msg") ? call.text("assert_msg") : "";
+  call.require().all_true(call.tensor(0),
+                          message.empty() ? "an assertion of the model does not hold" : message);
+  return {};
 }
 
 Operator limited(std::string_view low, std::string_view high) {
@@ -91,7 +152,7 @@ TensorId arange(Call& call) {
 }
 
 TensorId copy_from(Call& call) {
-  return ops::expand(call.builder(), call.operand("src", call.type()), call.shape());
+  return ops::expand(call.builder(), copied(call, "src"), call.shape());
 }
 
 Operator triangle(bool upper) {
@@ -120,8 +181,8 @@ Expr soft_plus(const Call& call, const Expr& x) {
                 ops::scaled(ops::softplus(inner), 1 / call.real("beta")));
 }
 
-Operator logarithm(double factor) {
-  return unary([factor](const Expr& x) { return ops::scaled(apply(Op::log, x), factor); });
+Operator logarithm(double base) {
+  return unary([base](const Expr& x) { return ops::logarithm(x, base); });
 }
 
 OperatorRows activations() {
@@ -132,7 +193,7 @@ OperatorRows activations() {
       {"mish.default", unary(ops::mish)},
       {"hardswish.default", unary(ops::hard_swish)},
       {"hardsigmoid.default",
-       unary([](const Expr& x) { return ops::hard_sigmoid(x, 1.0 / 6, 0.5); })},
+       unary([](const Expr& x) { return ops::scaled(ops::clamp(x + like(x, 3), 0, 6), 1.0 / 6); })},
       {"hardtanh.default", limited("min_val", "max_val")},
       {"gelu.default", activation(any_gelu)},
       {"leaky_relu.default", activation(leaky)},
@@ -145,12 +206,17 @@ OperatorRows arithmetic() {
   return {
       {"add.Tensor add.Scalar", add_scaled(Op::add)},
       {"sub.Tensor sub.Scalar", add_scaled(Op::sub)},
-      {"mul.Tensor mul.Scalar", binary(multiplied)},
-      {"div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", divide},
-      {"floor_divide.default", binary(ops::floor_quotient)},
-      {"fmod.Tensor fmod.Scalar", binary(Op::rem)},
-      {"remainder.Tensor remainder.Scalar", binary(ops::floor_remainder)},
-      {"pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", binary(ops::power)},
+      {"mul.Tensor mul.Scalar", by_wide_scalar(multiplied)},
+      {"div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", dividing(divide)},
+      {"floor_divide.default floor_divide.Scalar", dividing(by_wide_scalar(ops::floor_quotient))},
+      {"fmod.Tensor fmod.Scalar", dividing(binary(Op::rem))},
+      {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor",
+       dividing(binary(ops::floor_remainder))},
+      {"pow.Tensor_Tensor pow.Scalar", binary(ops::power)},
+      {"pow.Tensor_Scalar", power_of_number},
+      {"hypot.default", binary(ops::hypotenuse)},
+      {"special_log_ndtr.default", unary(ops::log_normal_cdf)},
+      {"sign.default", unary(sign_or_zero)},
       {"maximum.default", binary(Op::max)},
       {"minimum.default", binary(Op::min)},
       {"clamp.default clamp.Tensor", limited("min", "max")},
@@ -158,8 +224,8 @@ OperatorRows arithmetic() {
       {"round.default",
        unary([](const Expr& x) { return is_float(x.type()) ? apply(Op::round, x) : x; })},
       {"trunc.default", unary(ops::truncated)},
-      {"log2.default", logarithm(std::numbers::log2e)},
-      {"log10.default", logarithm(std::numbers::log10e)},
+      {"log2.default", logarithm(2)},
+      {"log10.default", logarithm(10)},
       {"isnan.default", float_test(ops::is_nan)},
       {"isinf.default", float_test(is_infinite)},
       {"where.self", choose},
@@ -181,8 +247,9 @@ OperatorRows arithmetic() {
 
 OperatorRows aten_elementwise_operators() {
   OperatorRows rows{
-      {"_to_copy.default clone.default alias.default detach.default lift_fresh_copy.default",
-       converted},
+      {"_assert_async.default _assert_async.msg", assertion},
+      {"_to_copy.default", [](Call& call) { return copied(call, 0); }},
+      {"clone.default alias.default detach.default lift_fresh_copy.default", converted},
       {"copy.default", copy_from},
       {"full.default full_like.default", filled_from("fill_value")},
       {"fill.Scalar fill.Tensor", filled_from("value")},

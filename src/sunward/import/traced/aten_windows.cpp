@@ -1,7 +1,7 @@
 #include "sunward/graph/ops/convolution.h"
+#include "sunward/graph/ops/formulas.h"
 #include "sunward/graph/ops/grid_sample.h"
 #include "sunward/graph/ops/pooling.h"
-#include "sunward/graph/ops/resize.h"
 #include "sunward/graph/ops/views.h"
 #include "sunward/import/traced/operators.h"
 
@@ -85,25 +85,23 @@ Operator adaptive_pool(Reducer reducer) {
   };
 }
 
-Operator upsample(ops::ResizeOptions base) {
-  return [base](Call& call) {
-    ops::ResizeOptions options = base;
-    if (call.flag("align_corners")) options.alignment = ops::Alignment::align_corners;
-    const std::vector<double> scales = call.reals("scale_factors");
-    std::vector<ops::ResizedDim> dims;
-    for (size_t dim = 2; dim < call.shape().size(); ++dim) {
-      const bool by_scale = !scales.empty() && !call.flag("align_corners");
-      dims.push_back({dim, call.shape()[dim], by_scale ? scales.at(dim - 2) : 0});
-    }
-    return ops::resize(call.builder(), call.tensor(0), dims, options);
-  };
+/// The kernel for volumes takes NaN for a point past the end, and skips what lies outside.
+TensorId volume_grid(Call& call) {
+  const bool pads_with_zeros = call.integer("padding_mode") == 0;
+  return ops::unary(call.builder(), call.tensor("grid"), [&](const Expr& x) {
+    constexpr double kOutside = 4;
+    return pads_with_zeros
+               ? select(ops::is_nan(x), ops::like(x, kOutside), ops::clamp(x, -kOutside, kOutside))
+               : select(ops::is_nan(x), ops::like(x, 1), x);
+  });
 }
 
 TensorId grid_sample(Call& call) {
+  const TensorId grid = call.rank_of(0) == 5 ? volume_grid(call) : call.tensor("grid");
   using enum ops::Interpolation;
   using enum ops::Outside;
   return ops::grid_sample(
-      call.builder(), call.tensor(0), call.tensor("grid"),
+      call.builder(), call.tensor(0), grid,
       {std::array{linear, nearest, cubic}.at(call.integer("interpolation_mode")),
        std::array{zeros, border, reflection}.at(call.integer("padding_mode")),
        call.flag("align_corners")});
@@ -112,7 +110,6 @@ TensorId grid_sample(Call& call) {
 }  // namespace
 
 OperatorRows aten_window_operators() {
-  using enum ops::Interpolation;
   return {
       {"convolution.default", convolution},
       {"max_pool1d.default max_pool1d_with_indices.default", max_pool(1)},
@@ -125,19 +122,6 @@ OperatorRows aten_window_operators() {
        "_adaptive_avg_pool2d.default _adaptive_avg_pool3d.default",
        adaptive_pool(Reducer::sum)},
       {"adaptive_max_pool2d.default adaptive_max_pool3d.default", adaptive_pool(Reducer::max)},
-      {"upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec",
-       upsample({nearest, ops::Alignment::asymmetric, ops::Rounding::floor})},
-      {"_upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec",
-       upsample({nearest, ops::Alignment::half_pixel, ops::Rounding::half_up})},
-      {"upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec",
-       upsample({linear})},
-      {"upsample_bicubic2d.vec", upsample({cubic})},
-      {"_upsample_bilinear2d_aa.vec",
-       upsample({.interpolation = linear, .antialias = true, .exclude_outside = true})},
-      {"_upsample_bicubic2d_aa.vec", upsample({.interpolation = cubic,
-                                               .cubic_coefficient = -0.5,
-                                               .antialias = true,
-                                               .exclude_outside = true})},
       {"grid_sampler_2d.default grid_sampler_3d.default", grid_sample},
   };
 }

@@ -59,7 +59,7 @@ std::vector<TensorId> Call::tensors(Key key) const {
 }
 
 TensorId Call::operand(Key key, DType type) const {
-  if (std::holds_alternative<TensorArgument>(find(key))) {
+  if (is_tensor(key)) {
     return folded(ops::cast_to(*builder_, tensor(key), type));
   }
   const Expr number = scalar(key, type);

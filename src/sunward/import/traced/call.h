@@ -11,6 +11,7 @@
 #include "sunward/graph/ops/elementwise.h"
 #include "sunward/graph/ops/shapes.h"
 #include "sunward/import/known_values.h"
+#include "sunward/import/requirements.h"
 
 namespace sunward::traced {
 
@@ -38,13 +39,16 @@ using Key = std::variant<int, std::string_view>;
 /// One operation as its operator sees it. A missing or unfit argument is an InputError.
 class Call {
  public:
-  Call(Builder& builder, KnownValues& known, Arguments arguments, std::vector<Declared> results)
+  Call(Builder& builder, KnownValues& known, Requirements& requirements, Arguments arguments,
+       std::vector<Declared> results)
       : builder_(&builder),
         known_(&known),
+        requirements_(&requirements),
         arguments_(std::move(arguments)),
         results_(std::move(results)) {}
 
   Builder& builder() const { return *builder_; }
+  Requirements& require() const { return *requirements_; }
 
   /// Of the results.
   DType type(size_t result = 0) const { return results_.at(result).type; }
@@ -53,6 +57,7 @@ class Call {
   size_t result_count() const { return results_.size(); }
 
   bool has(Key key) const;
+  bool is_tensor(Key key) const { return std::holds_alternative<TensorArgument>(find(key)); }
   TensorId tensor(Key key) const { return as<TensorArgument>(find(key), key).id; }
   std::optional<TensorId> optional_tensor(Key key) const;
   std::vector<std::optional<TensorId>> optional_tensors(Key key) const;
@@ -94,6 +99,7 @@ class Call {
 
   Builder* builder_;
   KnownValues* known_;
+  Requirements* requirements_;
   Arguments arguments_;
   std::vector<Declared> results_;
 };

@@ -10,6 +10,21 @@ Results integer_power(Call& call) {
   return unary([&](const Expr& x) { return ops::power(x, ops::like(x, call.real("y"))); })(call);
 }
 
+/// XLA gives all ones for an integer divided by zero, and the dividend for its remainder.
+Operator division(Op op) {
+  return binary([op](const Expr& x, const Expr& y) {
+    if (is_float(x.type())) return apply(op, x, y);
+    const Expr zero = ops::like(x, 0);
+    return select(apply(Op::equal, y, zero), op == Op::div ? apply(Op::bit_not, zero) : x,
+                  apply(op, x, y));
+  });
+}
+
+/// The exponent may be an integer that the base's type cannot hold.
+TensorId raised(Call& call) {
+  return ops::binary(call.builder(), call.operand(0, call.type()), call.tensor(1), ops::power);
+}
+
 Results rounded_to_integer(Call& call) {
   const bool to_even = call.text("rounding_method") == "TO_NEAREST_EVEN";
   return unary([&](const Expr& x) {
@@ -69,9 +84,10 @@ OperatorRows jaxpr_elementwise_operators() {
       {"add add_any", binary(Op::add)},
       {"sub", binary(Op::sub)},
       {"mul", binary(Op::mul)},
-      {"div", binary(Op::div)},
-      {"rem", binary(Op::rem)},
-      {"pow", binary(ops::power)},
+      {"div", division(Op::div)},
+      {"rem", division(Op::rem)},
+      {"pow", raised},
+      {"sign", unary(ops::sign)},
       {"max", binary(Op::max)},
       {"min", binary(Op::min)},
       {"and", binary(Op::bit_and)},

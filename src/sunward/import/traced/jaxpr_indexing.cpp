@@ -120,6 +120,9 @@ TensorId gather_windows(Call& call) {
 Operator scatter_windows(std::optional<Reducer> combine) {
   return [combine](Call& call) {
     Builder& b = call.builder();
+    if (!combine && call.flag("has_function")) {
+      throw InputError("applying a function at positions is not supported; use .at[].set()");
+    }
     const WindowIndexing indexing(call,
                                   {"update_window_dims", "inserted_window_dims",
                                    "scatter_dims_to_operand_dims", "scatter_indices_batching_dims"},

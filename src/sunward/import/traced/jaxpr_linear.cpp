@@ -113,6 +113,13 @@ Operator reduce_axes(Reducer reducer) {
   };
 }
 
+Operator reduce_booleans(Reducer reducer) {
+  return [reducer](Call& call) {
+    if (call.type() != DType::boolean) throw InputError("it is supported only on booleans");
+    return reduce_axes(reducer)(call);
+  };
+}
+
 Operator scan_axis(Reducer reducer) {
   return [reducer](Call& call) {
     return ops::cumulative(call.builder(), call.tensor(0), reducer, call.dim("axis"),
@@ -132,8 +139,10 @@ OperatorRows jaxpr_linear_operators() {
       {"reduce_window_min", reduce_window(min)},
       {"reduce_sum", reduce_axes(sum)},
       {"reduce_prod", reduce_axes(product)},
-      {"reduce_max reduce_or", reduce_axes(max)},
-      {"reduce_min reduce_and", reduce_axes(min)},
+      {"reduce_max", reduce_axes(max)},
+      {"reduce_or", reduce_booleans(max)},
+      {"reduce_min", reduce_axes(min)},
+      {"reduce_and", reduce_booleans(min)},
       {"argmax", reduce_axes(argmax)},
       {"argmin", reduce_axes(argmin)},
       {"cumsum", scan_axis(sum)},

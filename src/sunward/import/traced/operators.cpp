@@ -33,12 +33,10 @@ Operator comparison(const ops::BinaryFormula& formula) {
 OperatorRows math_functions(const std::string& ending) {
   using enum Op;
   OperatorRows rows{
-      {"sign" + ending, unary(ops::sign)},
       {"rsqrt" + ending, unary([](const Expr& x) { return ops::reciprocal(apply(sqrt, x)); })},
       {"exp2" + ending, unary([](const Expr& x) { return apply(pow, ops::like(x, 2), x); })},
-      {"erfc" + ending, unary(ops::complementary_erf)},
       {"atan2" + ending, binary(ops::angle_of)}};
-  for (const Op op : {neg, abs, sqrt, exp,  expm1, log,  log1p, tanh,  erf,   sin,
+  for (const Op op : {neg, abs, sqrt, exp,  expm1, log,  log1p, tanh,  erf,   erfc, sin,
                       cos, tan, asin, acos, atan,  sinh, cosh,  asinh, acosh, atanh}) {
     rows.emplace_back(std::string(info(op).name) + ending,
                       unary([op](const Expr& x) { return apply(op, x); }));

@@ -9,6 +9,7 @@ OperatorRows aten_elementwise_operators();
 OperatorRows aten_indexing_operators();
 OperatorRows aten_layer_operators();
 OperatorRows aten_reduction_operators();
+OperatorRows aten_resize_operators();
 OperatorRows aten_view_operators();
 OperatorRows aten_window_operators();
 OperatorRows jaxpr_elementwise_operators();

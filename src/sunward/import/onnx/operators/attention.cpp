@@ -86,6 +86,9 @@ TensorId rotary_embedding(Call& call) {
   const int64_t rotated = call.get_int("rotary_embedding_dim", 0);
   const Size pairs = (rotated == 0 ? b.shape(x)[3] : rotated) / 2;
   const auto angles = [&](size_t input) {
+    if (call.has_input(3) && call.rank(input) > 0) {
+      call.require().between(call.input(3), 0, call.shape(input)[0], "a position");
+    }
     const TensorId rows = call.has_input(3)
                               ? ops::gather(b, call.input(input), call.folded_input(3), 0)
                               : call.input(input);

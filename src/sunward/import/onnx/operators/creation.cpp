@@ -110,8 +110,8 @@ TensorId cosine_window(Call& call, double a0, double a1, double a2) {
 
 TensorId hamming_window(Call& call) {
   const bool old = call.opset() < 29;
-  return cosine_window(call, call.get_real("alpha", old ? 25.0 / 46 : 0.54),
-                       call.get_real("beta", old ? 21.0 / 46 : 0.46), 0);
+  return cosine_window(call, call.get_real("alpha", old ? 25.0 / 46 : 0.54F),
+                       call.get_real("beta", old ? 21.0 / 46 : 0.46F), 0);
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ Operator unary(Op op) {
 
 Operator binary(const ops::BinaryFormula& formula) {
   return [formula](Call& call) {
+    call.ignore({"broadcast"});  // Before opset 7. Without an axis, it is NumPy's rule.
     return ops::binary(call.builder(), call.input(0), call.input(1), formula);
   };
 }
@@ -42,29 +43,37 @@ Operator mirrored(Op op) {
   return binary([op](const Expr& x, const Expr& y) { return apply(op, y, x); });
 }
 
+/// Short floats are joined in f32, and rounded once.
 TensorId combine_inputs(Call& call, Op op) {
+  Builder& b = call.builder();
   const std::vector<TensorId> inputs = call.inputs();
-  TensorId result = inputs[0];
+  TensorId result = ops::widened(b, inputs[0]);
   for (size_t i = 1; i < inputs.size(); ++i) {
-    result = ops::binary(call.builder(), result, inputs[i], op);
+    result = ops::binary(b, result, ops::widened(b, inputs[i]), op);
   }
   return result;
 }
 
 Operator variadic(Op op) {
-  return [op](Call& call) { return combine_inputs(call, op); };
+  return [op](Call& call) {
+    return ops::cast_to(call.builder(), combine_inputs(call, op), call.type(0));
+  };
 }
 
 TensorId mean_of_inputs(Call& call) {
   const auto count = static_cast<double>(call.inputs().size());
   return ops::unary(call.builder(), combine_inputs(call, Op::add),
-                    [&](const Expr& sum) { return sum / like(sum, count); });
+                    [&](const Expr& sum) { return cast(sum / like(sum, count), call.type(0)); });
 }
 
-TensorId mod(Call& call) {
-  Builder& b = call.builder();
-  if (call.get_flag("fmod")) return ops::binary(b, call.input(0), call.input(1), Op::rem);
-  return ops::binary(b, call.input(0), call.input(1), ops::floor_remainder);
+Results divide(Call& call) {
+  call.require().divisor(call.input(1));
+  return binary(Op::div)(call);
+}
+
+Results mod(Call& call) {
+  call.require().divisor(call.input(1));
+  return (call.get_flag("fmod") ? binary(Op::rem) : binary(ops::floor_remainder))(call);
 }
 
 TensorId bit_shift(Call& call) {
@@ -84,6 +93,9 @@ TensorId cast_input(Call& call, DType type) {
       const Expr fits = apply(Op::equal, cast(cast(whole, type), DType::i64), whole);
       return cast(select(fits, whole, index_value(0)), type);
     }
+    // What is known may be a size, which a plain cast keeps as a formula.
+    if (is_float(x.type()) && is_integer(type) && !call.is_known(0))
+      return ops::wrapping_cast(x, type);
     return saturate ? ops::saturating_cast(x, type) : cast(x, type);
   });
 }
@@ -104,10 +116,21 @@ Results dropout(Call& call) {
                      ops::full(call.builder(), call.shape(0), constant(mask_type, 1.0))};
 }
 
+double largest_of(DType type) {
+  if (type == DType::f64) return std::numeric_limits<double>::max();
+  if (type == DType::f32) return std::numeric_limits<float>::max();
+  const int code = format_of(type).largest_code();
+  return read_scalar(type, &code, 0).real;
+}
+
 Expr clip(Call& call, const Expr& x) {
   const auto limit = [&](const Expr& value, Op op, std::string_view name, size_t input) {
     if (call.has_input(input)) return apply(op, value, call.scalar(input));
-    const std::optional<double> bound = call.find<double>(name);
+    std::optional<double> bound = call.find<double>(name);
+    // A limit that is left out is the type's largest number, which clips an infinity.
+    if (!bound && is_float(x.type()) && !call.is_known(0)) {
+      bound = op == Op::max ? -largest_of(x.type()) : largest_of(x.type());
+    }
     return bound ? apply(op, value, like(x, *bound)) : value;
   };
   return limit(limit(x, Op::max, "min", 1), Op::min, "max", 2);
@@ -129,8 +152,9 @@ Expr gelu(Call& call, const Expr& x) {
 }
 
 Expr selu(Call& call, const Expr& x) {
-  return ops::scaled(ops::elu(x, call.get_real("alpha", 1.6732632423543772)),
-                     call.get_real("gamma", 1.0507009873554805));
+  const bool old = call.opset() < 6;
+  return ops::scaled(ops::elu(x, call.get_real("alpha", old ? 1.6732F : 1.67326319F)),
+                     call.get_real("gamma", old ? 1.0507F : 1.05070102F));
 }
 
 Expr shrink(Call& call, const Expr& x) {
@@ -146,11 +170,11 @@ Expr thresholded_relu(Call& call, const Expr& x) {
 }
 
 Expr hard_sigmoid(Call& call, const Expr& x) {
-  return ops::hard_sigmoid(x, call.get_real("alpha", 0.2), call.get_real("beta", 0.5));
+  return ops::hard_sigmoid(x, call.get_real("alpha", 0.2F), call.get_real("beta", 0.5));
 }
 
 Expr leaky_relu(Call& call, const Expr& x) {
-  return ops::leaky_relu(x, like(x, call.get_real("alpha", 0.01)));
+  return ops::leaky_relu(x, like(x, call.get_real("alpha", 0.01F)));
 }
 
 Expr elu(Call& call, const Expr& x) { return ops::elu(x, call.get_real("alpha", 1)); }
@@ -190,7 +214,7 @@ OperatorTable elementwise_operators() {
       {"Clip", activation(clip)},
       {"Cos", unary(Op::cos)},
       {"Cosh", unary(Op::cosh)},
-      {"Div", binary(Op::div)},
+      {"Div", divide},
       {"Dropout", dropout},
       {"Elu", activation(elu)},
       {"Equal", binary(Op::equal)},

@@ -1,5 +1,6 @@
 #include "sunward/graph/ops/indexing.h"
 
+#include "sunward/graph/ops/views.h"
 #include "sunward/import/onnx/operators.h"
 
 namespace sunward::onnx {
@@ -13,29 +14,51 @@ std::optional<Reducer> combiner(Call& call) {
                                                            {"min", Reducer::min}});
 }
 
+/// The attribute "axis", once the second input is checked against it.
+size_t indexed_axis(Call& call) {
+  const size_t dim = call.get_axis(0, call.rank(0));
+  call.require().positions(call.input(1), call.shape(0)[dim], ops::Negative::from_the_end);
+  return dim;
+}
+
+/// The last dimension of the second input lists indices, for the dimensions from `first` on.
+void check_tuples(Call& call, size_t first) {
+  Builder& b = call.builder();
+  const size_t last = call.rank(1) - 1;
+  for (int64_t i = 0; i < call.shape(1)[last].value(); ++i) {
+    call.require().positions(ops::slice(b, call.input(1), {{last, i, 1}}), call.shape(0)[first + i],
+                             ops::Negative::from_the_end);
+  }
+}
+
 TensorId gather(Call& call) {
-  return ops::gather(call.builder(), call.input(0), call.folded_input(1),
-                     call.get_axis(0, call.rank(0)));
+  const size_t dim = call.get_axis(0, call.rank(0));
+  const TensorId taken = ops::gather(call.builder(), call.input(0), call.folded_input(1), dim);
+  call.require().positions(call.input(1), call.shape(0)[dim], ops::Negative::from_the_end);
+  return taken;
 }
 
 TensorId gather_elements(Call& call) {
-  return ops::gather_elements(call.builder(), call.input(0), call.input(1),
-                              call.get_axis(0, call.rank(0)));
+  return ops::gather_elements(call.builder(), call.input(0), call.input(1), indexed_axis(call));
 }
 
 TensorId gather_nd(Call& call) {
-  return ops::gather_nd(call.builder(), call.input(0), call.input(1),
-                        ops::dim_of(call.get_int("batch_dims", 0), call.rank(1)));
+  const size_t batch_rank = ops::dim_of(call.get_int("batch_dims", 0), call.rank(1));
+  const TensorId taken = ops::gather_nd(call.builder(), call.input(0), call.input(1), batch_rank);
+  check_tuples(call, batch_rank);
+  return taken;
 }
 
 TensorId scatter_elements(Call& call) {
   return ops::scatter_elements(call.builder(), call.input(0), call.input(1), call.input(2),
-                               call.get_axis(0, call.rank(0)), combiner(call));
+                               indexed_axis(call), combiner(call));
 }
 
 TensorId scatter_nd(Call& call) {
-  return ops::scatter_nd(call.builder(), call.input(0), call.input(1), call.input(2),
-                         combiner(call));
+  const TensorId written =
+      ops::scatter_nd(call.builder(), call.input(0), call.input(1), call.input(2), combiner(call));
+  check_tuples(call, 0);
+  return written;
 }
 
 /// Writes each batch's update into a cache, from that batch's own place on.
@@ -53,6 +76,10 @@ TensorId tensor_scatter(Call& call) {
     }
     return circular ? apply(Op::rem, place, index_value(cache[dim])) : place;
   });
+  if (call.has_input(2)) {
+    const Size room = circular ? Size(kMaxElements) : cache[dim] - update[dim] + 1;
+    call.require().between(call.input(2), 0, room, "a write index");
+  }
   return ops::scatter_elements(b, call.input(0), places, call.input(1), dim, std::nullopt);
 }
 
@@ -62,6 +89,7 @@ TensorId reverse_sequence(Call& call) {
   const size_t batch = ops::dim_of(call.get_int("batch_axis", 1), shape.size());
   const size_t time = ops::dim_of(call.get_int("time_axis", 0), shape.size());
   ops::expect_shape(b, "ReverseSequence", "lengths", call.shape(1), {shape[batch]});
+  call.require().between(call.input(1), 0, shape[time] + 1, "a sequence's length");
   const TensorId places = b.map(shape, [&](const Indices& at) {
     const Expr length = b.at(call.input(1), {at[batch]});
     const Expr step = index_value(at[time]);

@@ -10,6 +10,7 @@ namespace {
 TensorId matmul(Call& call) { return ops::matmul(call.builder(), call.input(0), call.input(1)); }
 
 TensorId gemm(Call& call) {
+  call.ignore({"broadcast"});  // Before opset 7.
   return ops::gemm(call.builder(), call.input(0), call.input(1), call.optional_input(2),
                    {.transpose_left = call.get_flag("transA"),
                     .transpose_right = call.get_flag("transB"),

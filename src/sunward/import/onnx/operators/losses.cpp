@@ -17,12 +17,18 @@ TensorId likelihood_loss(Call& call, TensorId scores) {
   const std::optional<int64_t> ignored = call.find<int64_t>("ignore_index");
   const TensorId wide = ops::widened(b, scores);
   const Expr zero = constant(b.type(wide), 0.0);
+  const auto is_ignored = [&](const Expr& given) {
+    return ignored ? apply(Op::equal, cast(given, DType::i64), index_value(*ignored))
+                   : constant(DType::boolean, 0.0);
+  };
+  const TensorId targets = ops::unary(b, call.input(1), [&](const Expr& given) {
+    return select(is_ignored(given), index_value(0), cast(given, DType::i64));
+  });
+  call.require().between(targets, 0, from[1], "a target");
   const auto weighted = [&](const std::function<Expr(const Indices&, const Expr&)>& term) {
     return b.map(shape, [&](const Indices& at) {
-      const Expr given = cast(b.at(call.input(1), at), DType::i64);
-      const Expr skip =
-          ignored ? apply(Op::equal, given, index_value(*ignored)) : constant(DType::boolean, 0.0);
-      const Expr target = select(skip, index_value(0), given);
+      const Expr skip = is_ignored(b.at(call.input(1), at));
+      const Expr target = b.at(targets, at);
       const Expr weight =
           call.has_input(2) ? ops::element_at(b, call.input(2), {target}) : ops::like(zero, 1);
       return select(skip, zero, term(at, target) * cast(weight, zero.type()));

@@ -115,11 +115,11 @@ TensorId mean_variance_norm(Call& call) {
   const ops::Over over = {axes.empty() ? ops::dims_between(0, call.rank(0))
                                        : ops::dims_of(axes, call.rank(0))};
   const double floor = call.get_real("epsilon", 1e-9F);
-  const TensorId centred =
-      ops::binary(b, call.input(0), ops::mean(b, call.input(0), over), Op::sub);
+  const TensorId wide = ops::widened(b, call.input(0));
+  const TensorId centred = ops::binary(b, wide, ops::mean(b, wide, over), Op::sub);
   const TensorId variance = ops::mean(b, ops::binary(b, centred, centred, Op::mul), over);
   return ops::binary(b, centred, variance, [&](const Expr& x, const Expr& v) {
-    return x / (apply(Op::sqrt, v) + ops::like(v, floor));
+    return cast(x / (apply(Op::sqrt, v) + ops::like(v, floor)), call.type(0));
   });
 }
 
@@ -127,14 +127,16 @@ TensorId lp_norm(Call& call) {
   Builder& b = call.builder();
   const int64_t p = call.get_int("p", 2);
   if (p != 1 && p != 2) Call::refuse_attribute("p", "must be 1 or 2");
+  const TensorId wide = ops::widened(b, call.input(0));
   const TensorId sum =
-      ops::reduce_over(b, call.input(0), Reducer::sum, {{call.get_axis(-1, call.rank(0))}},
+      ops::reduce_over(b, wide, Reducer::sum, {{call.get_axis(-1, call.rank(0))}},
                        [&](const Expr& x) { return p == 1 ? apply(Op::abs, x) : x * x; });
-  const TensorId norm = ops::unary(b, sum, [&](const Expr& s) {
-    const Expr length = p == 1 ? s : apply(Op::sqrt, s);
-    return select(apply(Op::equal, s, ops::like(s, 0)), ops::like(s, 1), length);
+  const TensorId norm =
+      p == 1 ? sum : ops::unary(b, sum, [](const Expr& s) { return apply(Op::sqrt, s); });
+  return ops::binary(b, wide, norm, [&](const Expr& x, const Expr& length) {
+    const Expr zero = ops::like(x, 0);
+    return cast(select(apply(Op::equal, length, zero), zero, x / length), call.type(0));
   });
-  return ops::binary(b, call.input(0), norm, Op::div);
 }
 
 TensorId local_response_norm(Call& call) {

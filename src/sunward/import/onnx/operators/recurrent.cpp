@@ -1,5 +1,7 @@
 #include "sunward/graph/ops/recurrent.h"
 
+#include <cctype>
+
 #include "sunward/graph/ops/convolution.h"
 #include "sunward/graph/ops/elementwise.h"
 #include "sunward/graph/ops/formulas.h"
@@ -45,9 +47,27 @@ void expect_whole_sequences(Call& call, const Size& steps) {
   }
 }
 
+/// The cell that the attribute "activations" asks for in one direction.
+Cell activated(Call& call, Cell cell, size_t direction) {
+  call.ignore({"activation_alpha", "activation_beta"});  // No function below has a parameter.
+  const Names usual = cell == Cell::lstm  ? Names{"sigmoid", "tanh", "tanh"}
+                      : cell == Cell::gru ? Names{"sigmoid", "tanh"}
+                                          : Names{"tanh"};
+  const Names all = call.find<Names>("activations").value_or(Names());
+  if (all.empty()) return cell;
+  Names own;
+  for (size_t i = direction * usual.size(); i < all.size() && own.size() < usual.size(); ++i) {
+    for (char& c : own.emplace_back(all[i]))
+      c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  }
+  if (own == usual) return cell;
+  if (cell == Cell::tanh && own == Names{"relu"}) return Cell::relu;
+  Call::refuse_attribute("activations", "must be the default, or Relu for an RNN");
+}
+
 std::vector<TensorId> run_recurrent(Call& call, Cell cell) {
   Builder& b = call.builder();
-  call.ignore({"hidden_size"});
+  call.ignore({"hidden_size", "output_sequence"});
   const bool batch_first = call.get_flag("layout");
   const auto swapped = [&](TensorId x) {
     return batch_first ? ops::transpose(b, x, {1, 0, 2}) : x;
@@ -66,7 +86,7 @@ std::vector<TensorId> run_recurrent(Call& call, Cell cell) {
                           ? ops::unstack(b, swapped(call.input(i)), direction)
                           : ops::full(b, {shape[1], width}, constant(call.type(0), 0.0)));
     }
-    ops::RecurrentLayer layer = layer_of(call, cell, direction);
+    ops::RecurrentLayer layer = layer_of(call, activated(call, cell, direction), direction);
     layer.reverse = reversals[direction] != 0;
     const ops::Recurrence run = ops::recur(b, x, state, layer);
     parts[0].push_back(run.outputs);

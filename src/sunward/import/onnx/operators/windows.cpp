@@ -144,12 +144,14 @@ TensorId average_pool(Call& call) {
 /// sum(|x|^p)^(1/p), where `sum` chooses the elements.
 TensorId p_norm(Call& call, const std::function<TensorId(TensorId)>& sum) {
   Builder& b = call.builder();
-  const auto p = static_cast<double>(call.get_int("p", 2));
-  const TensorId powers = ops::unary(b, call.input(0), [&](const Expr& x) {
+  const double p =
+      call.opset() < 2 ? call.get_real("p", 2) : static_cast<double>(call.get_int("p", 2));
+  const TensorId powers = ops::unary(b, ops::widened(b, call.input(0)), [&](const Expr& x) {
     return ops::power(apply(Op::abs, x), ops::like(x, p));
   });
-  return ops::unary(b, sum(powers),
-                    [&](const Expr& x) { return ops::power(x, ops::like(x, 1 / p)); });
+  return ops::unary(b, sum(powers), [&](const Expr& x) {
+    return cast(ops::power(x, ops::like(x, 1 / p)), call.type(0));
+  });
 }
 
 TensorId lp_pool(Call& call) {
