@@ -12,6 +12,8 @@ from sunward._errors import InputError
 
 def storage_of(tensor: Any) -> Any:
     """The one object that stands for its memory. A tensor that has none stands for itself."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # Within torch.vmap.
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor.untyped_storage() if torch._C._has_storage(tensor) else tensor
 
 

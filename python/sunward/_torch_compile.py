@@ -1,12 +1,14 @@
 """The backend of torch.compile(model, backend="sunward")."""
 
+import inspect
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from sunward import _core
 from sunward._arrays import bits_of, is_cuda, to_torch
@@ -37,18 +39,29 @@ _OPTIONS = {
 }
 
 
+class _Graph(NamedTuple):
+    """One of Dynamo's."""
+
+    run: Callable[..., Any]
+    names: list[str]  # Of its inputs.
+    ends_at_break: bool
+
+
 class _WithWeights(torch.nn.Module):  # type: ignore[misc]
     """A graph as a function of some of its inputs. The weights can then be packed."""
 
-    def __init__(self, graph: Any, inputs: Sequence[Any], given: Sequence[int]) -> None:
+    def __init__(self, graph: _Graph, inputs: Sequence[Any], given: Sequence[int]) -> None:
         super().__init__()
-        self._run = lambda *inputs: graph(*inputs)
-        self._given = given
-        self.weights = [None if i in given else x for i, x in enumerate(inputs)]
+        names = [graph.names[i] for i in given]
+        self.weights = {n: x for n, x in zip(graph.names, inputs, strict=True) if n not in names}
 
-    def forward(self, *tensors: Any) -> Any:
-        given = dict(zip(self._given, tensors, strict=True))
-        return self._run(*(given.get(i, x) for i, x in enumerate(self.weights)))
+        def forward(*tensors: Any) -> Any:
+            values = self.weights | dict(zip(names, tensors, strict=True))
+            return graph.run(*(values[name] for name in graph.names))
+
+        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+        forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        self.forward = forward
 
 
 def _is_weight(value: Any) -> bool:
@@ -74,7 +87,7 @@ def _refuse_unusual(inputs: Sequence[Any]) -> None:
 class _Rehearsal:
     """One run of the graph in PyTorch, which shows how its outputs lie in memory."""
 
-    def __init__(self, graph: Any, inputs: Sequence[Any], written: Sequence[int]) -> None:
+    def __init__(self, graph: _Graph, inputs: Sequence[Any], written: Sequence[int]) -> None:
         inputs = self._apart(inputs, written)
         outputs = self._run(graph, inputs)
         self.are_differentiable = [torch.is_tensor(y) and y.requires_grad for y in outputs]
@@ -129,11 +142,11 @@ class _Rehearsal:
         return [stand_in(i, x) if torch.is_tensor(x) else x for i, x in enumerate(inputs)]
 
     @staticmethod
-    def _run(graph: Any, inputs: list[Any]) -> list[Any]:
+    def _run(graph: _Graph, inputs: list[Any]) -> list[Any]:
         tensors = list(filter(torch.is_tensor, inputs))
         before = _global_modes(), [x.requires_grad for x in tensors]
         with without_traces(tensors), torch.set_grad_enabled(torch.is_grad_enabled()):
-            outputs = list(graph(*inputs))
+            outputs = list(graph.run(*inputs))
             if (_global_modes(), [x.requires_grad for x in tensors]) != before:
                 raise InputError("it leaves gradients or autocast switched on or off")
         return outputs
@@ -156,17 +169,16 @@ class _Rehearsal:
 class _Variant:
     """A graph compiled for one set of shapes, strides and modes."""
 
-    def __init__(self, graph: Any, inputs: Sequence[Any], given: list[int], model: Model) -> None:
+    def __init__(
+        self, graph: _Graph, inputs: Sequence[Any], given: list[int], model: Model
+    ) -> None:
         self._graph, self._given, self._model = graph, given, model
-        names = [tensor.name for tensor in model.inputs]
-        self._written = [given[names.index(name)] for name in model.states]
+        self._written = [graph.names.index(name) for name in model.states]
         if self._written and _wants_gradients(inputs):
             raise InputError(
                 "it updates tensors in place while gradients are on; use torch.no_grad()"
             )
         self._rehearsal = _Rehearsal(graph, inputs, self._written)
-        # What follows a break may resize an output, which only PyTorch's own memory allows.
-        self._is_followed = graph.compile_subgraph_reason.graph_break
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
         """If it raises, the inputs are as they were."""
@@ -178,8 +190,9 @@ class _Variant:
             outputs = self._model(*(inputs[i].detach() for i in self._given))
             outputs = self._rehearsal.on_their_devices(outputs)
             if any(differentiable := self._rehearsal.are_differentiable):
-                outputs = with_gradients(self._graph, inputs, outputs, differentiable)
-            return self._rehearsal.restore(outputs, inputs, resizable=self._is_followed)
+                outputs = with_gradients(self._graph.run, inputs, outputs, differentiable)
+            # What follows a break may resize an output, which only PyTorch's own memory allows.
+            return self._rehearsal.restore(outputs, inputs, resizable=self._graph.ends_at_break)
         except Exception:
             for tensor, old in zip(written, before, strict=True):
                 fill(tensor, old)
@@ -229,7 +242,7 @@ class _CompiledGraph:
     Weights are packed. One that is seen to change is passed as an input from then on.
     """
 
-    def __init__(self, graph: Any, inputs: Sequence[Any], options: dict[str, Any]) -> None:
+    def __init__(self, graph: _Graph, inputs: Sequence[Any], options: dict[str, Any]) -> None:
         self._graph = graph
         self._weights = _Weights(inputs, frozen=options.pop("frozen"))
         self._options = options
@@ -238,7 +251,7 @@ class _CompiledGraph:
 
     def __call__(self, *inputs: Any) -> Any:
         if self._is_refused:
-            return self._graph(*inputs)
+            return self._graph.run(*inputs)
         variant = None
         try:
             variant = self._variant_for(inputs)
@@ -246,7 +259,7 @@ class _CompiledGraph:
         except Exception as error:
             reason = str(error) if isinstance(error, Error) else repr(error)
         # If the inputs are at fault, PyTorch raises its own error, and the next call tries again.
-        outputs = self._graph(*inputs)
+        outputs = self._graph.run(*inputs)
         self._is_refused = variant is None
         if not self._has_warned:
             self._has_warned = True
@@ -275,7 +288,7 @@ class _CompiledGraph:
         module = _WithWeights(self._graph, detached, given)
         model = optimize(module, *(detached[i] for i in given), **self._options)
         # Dynamo gives this graph to every module of one class, and each has its own state.
-        if state := {i for i in fixed if f"weights.{i}" in model.states}:
+        if state := {i for i in fixed if f"weights.{self._graph.names[i]}" in model.states}:
             self._weights.places = sorted(fixed - state)
             return self._compile(inputs)
         return _Variant(self._graph, inputs, given, model)
@@ -290,4 +303,9 @@ def backend(
     if any(map(is_cuda, example_inputs)):
         defaults["target"] = "cuda"
     settings = _OPTIONS | defaults | (options or {})
-    return _CompiledGraph(graph, example_inputs, settings)
+    # Calling the module, and not its `forward`, would print each error that PyTorch raises.
+    _LazyGraphModule.force_recompile(graph)
+    names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
+    reason = getattr(graph, "compile_subgraph_reason", None)
+    described = _Graph(graph.forward, names, reason is not None and reason.graph_break)
+    return _CompiledGraph(described, example_inputs, settings)

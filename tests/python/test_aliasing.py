@@ -80,8 +80,7 @@ def test_outputs_share_memory_as_in_pytorch(dims):
 
 def test_a_write_to_what_may_be_a_copy_holds_for_the_examples_strides():
     def model(x):
-        x.reshape(-1).add_(1)
-        return x * 2
+        return x.reshape(-1).add_(1), x * 2
 
     rows, columns = torch.randn(3, 4), torch.randn(4, 3).t()
     for x, other in [(rows, columns), (columns, rows)]:

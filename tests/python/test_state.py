@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 import itertools
 import random
 import types
@@ -227,6 +228,15 @@ def test_caches_compile_and_stored_results_are_kept():
     assert (model.mask, features, fast.states) == (None, {}, ())
     found = fast(x := torch.randn(3, 3)), model.attention, features["hidden"]
     assert_close(found, (model(x), model.attention, features["hidden"]))
+
+
+def test_no_stand_in_stays_in_a_memoized_function():
+    mask = functools.cache(lambda size: torch.ones(size, size).tril())
+
+    def model(x):
+        return torch.vmap(torch.dot)(x, mask(3))
+
+    assert_close(build(model, x := torch.randn(3, 3))(x), model(x))
 
 
 def test_a_table_must_not_depend_on_earlier_sizes():

@@ -152,6 +152,8 @@ def _generator_access(value: Any) -> tuple[Callable[[], Any], Callable[[Any], An
     if isinstance(value, np.random.Generator):
         bits = value.bit_generator
         return lambda: bits.state, functools.partial(setattr, bits, "state")
+    if (torch := sys.modules.get("torch")) and type(value) is torch.Generator:
+        return lambda: value.get_state().numpy(), lambda old: value.set_state(torch.tensor(old))
     return None
 
 
@@ -288,6 +290,8 @@ class Snapshot:
             return self._open_object(path, value)
         elif callable(value) and hasattr(value, "__wrapped__"):
             self._follow(path, value, "__wrapped__")
+            if hasattr(value, "cache_info"):
+                return self._open_memo(value)
         else:
             return value
         return type(value)
@@ -334,6 +338,19 @@ class Snapshot:
         self._undo.append(lambda: None if pickle.dumps(get()) == summary else put(old))
         return summary
 
+    def _open_memo(self, function: Any) -> Any:
+        """Nothing but clearing it takes a trace's stand-ins out of `functools.lru_cache`."""
+        misses = function.cache_info().misses
+
+        def undo() -> None:
+            nonlocal misses
+            if function.cache_info().misses != misses:
+                function.cache_clear()
+                misses = 0
+
+        self._undo.append(undo)
+        return misses
+
     def _open_object(self, path: Path, value: Any) -> Any:
         kind = type(value)
         if isinstance(variables := _child(value, _VARIABLES), dict):
@@ -350,7 +367,14 @@ class Snapshot:
     def _open_class(self, path: Path, kind: type) -> Any:
         if not _is_users(kind.__module__):
             return kind
-        for name, member in list(vars(kind).items()):
+        members = dict(vars(kind))
+
+        def remove_new() -> None:
+            for name in vars(kind).keys() - members.keys():
+                delattr(kind, name)
+
+        self._undo.append(remove_new)
+        for name, member in members.items():
             step = Step(False, name, name)
             if isinstance(member, types.FunctionType | property | classmethod | staticmethod):
                 self._code.append(((*path, step._replace(label="")), _child(kind, step)))

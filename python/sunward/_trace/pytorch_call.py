@@ -42,7 +42,9 @@ def _strides(array: Any) -> list[int]:
 
 
 def _are_equal(a: Any, b: Any) -> bool:
-    return a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all())
+    if a.shape != b.shape:
+        return False
+    return torch.equal(a, b) or bool(((a == b) | ((a != a) & (b != b))).all())
 
 
 class _Weights:
@@ -111,7 +113,8 @@ class Caller:
         plan = self._plan
         self._is_plain = not (updated or plan.stores or plan.views or plan.shared)
         self._is_plain &= not plan.depends_on_strides
-        self._refuse_overlaps([*[None] * self._input_count, *(held[k].tensor for k in states)])
+        if not runner.request.only_counted:
+            self._refuse_overlaps([*[None] * self._input_count, *(held[k].tensor for k in states)])
 
     def __call__(self, run: Callable[[list[Any]], list[Any]], inputs: list[Any]) -> list[Any]:
         if current_modes() != self._modes:
@@ -177,7 +180,7 @@ class Caller:
             return
         sizes = Sizes(self._plan.symbols, sources)
         for place, view in self._plan.views.items():
-            tensor = sources[self._keys.index(view.source)]
+            tensor = sources[self._keys.index(view.source)] if view.source in self._keys else None
             with suppress(RuntimeError):  # These strides allow no such view, so the copy stays.
                 if torch.is_tensor(tensor):
                     for step in view.steps:
@@ -215,6 +218,8 @@ class Caller:
         return results[:count]
 
     def _store(self, store: Store, value: Any) -> None:
+        if read(self._roots, store.path[: store.kept - 1]) is MISSING:  # As after a hook's removal.
+            return
         if store.kept > len(store.path):
             refill(read(self._roots, store.path), value)
         else:

@@ -1,6 +1,5 @@
 """Follows a call of a PyTorch model, for what its exported graph does not say."""
 
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ _QUERIES = {
 }
 # They give a view where the strides allow one, and otherwise a copy.
 _MAY_COPY = {"reshape", "reshape_as", "flatten", "ravel", "contiguous"}
+_CASTS = {"to", "cpu", "cuda", "float", "double", "half", "bfloat16"}  # Likewise, given a format.
 _FIRST_IS_DATA = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
 _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__"}
 _RESHAPES_IN_PLACE = {"t_", "transpose_", "swapaxes_", "swapdims_", "squeeze_", "unsqueeze_"}
@@ -59,7 +59,7 @@ class _Flow(TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self._memory: Any = weakref.WeakKeyDictionary()
+        self._memory: Any = WeakIdKeyDictionary()
         self.read = 0
 
     def memory_of(self, tensor: Any) -> _Memory:
@@ -175,6 +175,7 @@ class Effects(_Flow):
         super().__init__()
         self._lineages: Any = WeakIdKeyDictionary()
         self._moved: Any = WeakIdKeyDictionary()
+        self._storages = list(map(storage_of, sources))
         self.written: set[int] = set()
         self.depends_on_strides = self.depends_on_offsets = False
         for i, tensor in enumerate(sources):
@@ -187,6 +188,14 @@ class Effects(_Flow):
 
     def lineage(self, tensor: Any) -> Lineage:
         return self._lineages.setdefault(tensor, Lineage())  # type: ignore[no-any-return]
+
+    def viewed(self, tensor: Any) -> int | None:
+        """The source of which the steps of its lineage, taken after the call, give this tensor."""
+        lineage = self.lineage(tensor)
+        if lineage.source is None:
+            return None
+        is_outdated = lineage.written_sides and self._is_copy(tensor, lineage.source)
+        return None if is_outdated else lineage.source
 
     def observe(self, tensor: Any) -> None:
         """Notes that its values are seen now."""
@@ -204,9 +213,12 @@ class Effects(_Flow):
         self.depends_on_strides |= name in _STRIDE_QUERIES or name.startswith("as_strided")
         self.depends_on_offsets |= name == "storage_offset" or name.startswith("as_strided")
         result = super().__torch_function__(function, _, args, kwargs)
-        if (name in _MAY_COPY or "memory_format" in (kwargs or ())) and name != "clone":
+        if args and (name in _MAY_COPY or (name in _CASTS and "memory_format" in (kwargs or ()))):
             return self._on_a_new_side(function, args, kwargs or {}, result)
         return result
+
+    def _is_copy(self, tensor: Any, source: int) -> bool:
+        return storage_of(tensor) is not self._storages[source]
 
     def _move(self, tensor: Any, data: Any) -> None:
         old, new = self.current(tensor), self.current(data)
@@ -214,8 +226,6 @@ class Effects(_Flow):
             self._moved[tensor] = super().__torch_function__(torch.Tensor.detach, (), (new,))
 
     def _on_a_new_side(self, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
-        if not args or not isinstance(result, torch.Tensor) or "_like" in function.__name__:
-            return result
         parent = self.lineage(args[0])
         if result.dtype != args[0].dtype:
             return result
@@ -241,9 +251,10 @@ class Effects(_Flow):
         super()._record(call)
         for tensor in call.operands:
             self.observe(tensor)
-        for lineage in map(self.lineage, () if call.name in _RESHAPES_IN_PLACE else call.written):
+        for tensor in () if call.name in _RESHAPES_IN_PLACE else call.written:
+            lineage = self.lineage(tensor)
             lineage.written_sides.add(lineage.side)
-            if lineage.source is not None:
+            if lineage.source is not None and not self._is_copy(tensor, lineage.source):
                 self.written.add(lineage.source)
         for place, result in enumerate(call.results):
             parent = next((x for x in call.operands if storage_of(x) is storage_of(result)), None)

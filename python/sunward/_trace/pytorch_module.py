@@ -153,7 +153,8 @@ class Runner:
                 outputs = self.call(model, tensors)
             after = Snapshot(self.holdings.roots)
             planner = _Planner(self, effects, sources, before, after)
-            planner.refuse_changed_metadata(metadata)
+            if not self.request.only_counted:
+                planner.refuse_changed_metadata(metadata)
             plan, results, new = planner.plan(outputs)
         self._note(planner.changes, plan)
         self.plan, self.last_plan = self.plan or plan, plan
@@ -195,6 +196,7 @@ class _Planner:
         self._keys = list(sources)
         self._bits = {key: 1 << i for i, key in enumerate(sources)}
         self._input_names = list(runner.arguments.flat.arrays)
+        self._replaced_paths: list[tuple[str, Path]] = []
         self.changes = before.changes_in(after)
 
     def refuse_changed_metadata(self, metadata: list[Any]) -> None:
@@ -217,7 +219,8 @@ class _Planner:
             self._find_stores(plan)
         flats = [outputs, *(store.value for store in plan.stores)]
         results = [self._effects.current(y) for flat in flats for y in flat.arrays.values()]
-        self._find_views(plan, [*results, *new])
+        if not self._runner.request.only_counted:
+            self._find_views(plan, [*results, *new])
         for tensor in [*results, *new, *self._sources.values()]:
             self._effects.observe(tensor)
         plan.depends_on_strides = self._effects.depends_on_strides
@@ -255,7 +258,6 @@ class _Planner:
         for tensor in filter(torch.is_tensor, [*plan.outputs.arrays.values(), *moved]):
             used |= self._effects.memory_of(self._effects.current(tensor)).sources
         changed, new = set(self.changes), []
-        self._replaced_paths: list[tuple[str, Path]] = []
         for key, held in self._holdings.held.items():
             old = self._sources[key]
             paths = [
@@ -314,8 +316,8 @@ class _Planner:
         first_new = len(results) - len(plan.replaced)
         rest = []
         for place, tensor in enumerate(results):
-            lineage = self._effects.lineage(tensor)
-            key: Any = None if lineage.source is None else self._keys[lineage.source]
+            source = self._effects.viewed(tensor)
+            key: Any = None if source is None else self._keys[source]
             # Weights are copied, and replaced state keeps no writes that came before.
             is_state = (key in plan.written) != (key in plan.replaced)
             if not (isinstance(key, int) or is_state):
@@ -324,7 +326,7 @@ class _Planner:
             if place >= first_new and isinstance(key, str) and key in plan.written:
                 state = self._holdings.held[list(plan.replaced)[place - first_new]]
                 raise unreproducible(state.paths[:1], f"give it a clone of {self._name(key)!r}")
-            plan.views[place] = View(key, lineage.steps)
+            plan.views[place] = View(key, self._effects.lineage(tensor).steps)
         for group in sharing_memory([results[place] for place in rest]):
             if len(group) > 1:
                 plan.shared.append(SharedMemory.of(results, [rest[i] for i in group]))
