@@ -53,7 +53,7 @@ class Extent(NamedTuple):
         reach = self.itemsize
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if size > 1 and stride < reach:
-                return self.start < self.end
+                return 0 not in self.shape
             reach += (size - 1) * stride
         return False
 

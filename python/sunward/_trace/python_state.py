@@ -204,7 +204,7 @@ class Snapshot:
         self._undo: list[Callable[[], None]] = []
         self._seen: dict[Any, Path] = dict(outside._seen) if outside else {}
         # Data goes first, so that a thing is known by the model's own path to it.
-        self._data = deque(((_item(name),), value) for name, value in roots.items())
+        self._data: deque[tuple[Path, Any]] = deque(((_item(k),), v) for k, v in roots.items())
         self._code: deque[tuple[Path, Any]] = deque()
         while self._data or self._code:
             path, value = (self._data or self._code).popleft()
