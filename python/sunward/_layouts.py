@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import sympy
 import torch
 
 from sunward._errors import InputError
@@ -26,10 +25,10 @@ class Sizes:
     """Evaluates formulas for one call. `places` has an input and a dimension for each symbol."""
 
     def __init__(self, places: dict[Any, tuple[int, int]], inputs: Sequence[Any]) -> None:
-        self._values = {s: sympy.Integer(inputs[i].shape[d]) for s, (i, d) in places.items()}
+        self._values = {s: inputs[i].shape[d] for s, (i, d) in places.items()}
 
     def __call__(self, size: Any) -> Any:
-        return int(size.xreplace(self._values)) if isinstance(size, sympy.Expr) else size
+        return int(size.xreplace(self._values)) if hasattr(size, "xreplace") else size
 
 
 class Layout(NamedTuple):

@@ -203,6 +203,16 @@ def test_other_state_is_refused_by_name_and_left_alone(step, kept, name):
     assert seen() == before
 
 
+def test_states_that_become_one_and_are_then_written_are_refused():
+    def step(self, x):
+        self.a += x
+        self.a = self.b = self.a + self.b
+        return self.a
+
+    with pytest.raises(sunward.InputError, match="'a', 'b'"):
+        build(Keeping(step, a=torch.zeros(3), b=torch.zeros(3)), torch.ones(3))
+
+
 def test_a_changed_argument_is_refused():
     def step(x, cache):
         cache.length += 1

@@ -330,6 +330,15 @@ class _Planner:
         for group in sharing_memory([results[place] for place in rest]):
             if len(group) > 1:
                 plan.shared.append(SharedMemory.of(results, [rest[i] for i in group]))
+        for shared in plan.shared:
+            keys = [list(plan.replaced)[i - first_new] for i in shared.places if i >= first_new]
+            self._refuse_joined(plan, keys, [results[i] for i in shared.places if i >= first_new])
+
+    def _refuse_joined(self, plan: Plan, keys: list[str], values: list[Any]) -> None:
+        """The next call would write to one state, and change another too."""
+        if len(set(map(id, values))) < len(values) and plan.written.intersection(keys):
+            paths = [self._holdings.held[key].paths[0] for key in keys]
+            raise unreproducible(paths, "give each a tensor of its own")
 
 
 class OnTensors(torch.nn.Module):  # type: ignore[misc]
