@@ -78,8 +78,9 @@ class Deriver {
     const auto& [sources, node] = *scheduled_.arguments[id].packing;
     Placement placement{whole(id)};
     if (node.reduce() != nullptr) placement.summed = node.reduce()->axes;
-    const Substitution position =
-        assign(node.axes, unflatten(placement.region.axes[0].index(), extents_of(node.axes)));
+    const Axes& own = placement.region.axes;
+    const Substitution position = assign(
+        node.axes, unflatten(flatten(indices_of(own), extents_of(own)), extents_of(node.axes)));
     for (const Index& margin : read->guard.non_negatives()) {
       if (uses_any(margin, placement.summed)) continue;
       placement.region.domain =

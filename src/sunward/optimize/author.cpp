@@ -131,10 +131,11 @@ Build Author::build_from(size_t index, const llm::CodeBlock& code, knowledge::Tr
   trial.action = "written kernel";
   const Edit edit =
       edit_of(compiler.name_of(problem.group), "kernel.tile", code.text, problem.hardware.lanes);
-  // It is about to run outside the sandbox, so it must be known to stay within its buffers.
-  if (edit.check.verdict != check::Verdict::proved)
-    throw VerificationError("the checker cannot prove it: {}", edit.check.reason);
   Build build = with_edit(compiler, standings_.best(), kind.steps, edit);
+  // It is about to run outside the sandbox, so it must be known to stay within its buffers.
+  const check::CheckResult& proof = build[kind.steps[0]].edit.value();
+  if (proof.verdict != check::Verdict::proved)
+    throw VerificationError("the checker cannot prove it: {}", proof.reason);
   trial.after = build[kind.steps[0]].schedule;
   return build;
 }

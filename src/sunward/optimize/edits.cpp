@@ -6,8 +6,10 @@
 #include <cmath>
 #include <set>
 
+#include "sunward/check/derive.h"
 #include "sunward/runtime/artifact.h"
 #include "sunward/tile/parser.h"
+#include "sunward/tile/printer.h"
 
 namespace sunward {
 namespace {
@@ -63,6 +65,30 @@ void check_interface(const Edit& edit, const tile::Kernel& generated) {
                    printable(edit.file.string()), found, quote(edit.name), wanted);
 }
 
+/// The edit with the model's tags and assertions in the place of its own, which may say anything.
+tile::Kernel with_derived_invariants(const Edit& edit, const Problem& problem,
+                                     ScheduledKernel scheduled) {
+  scheduled.kernel = edit.kernel;
+  scheduled.kernel.invariants = check::derive_invariants(problem, scheduled);
+  tile::for_each_statement(scheduled.kernel.body, [](tile::Statement& statement) {
+    if (auto* operation = std::get_if<tile::Operation>(&statement)) operation->assertions.clear();
+  });
+  return std::move(scheduled.kernel);
+}
+
+/// It is proved only if it keeps both its own assertions and the model's.
+check::CheckResult verdict_on(const Edit& edit, const Problem& problem, ScheduledKernel scheduled) {
+  const tile::Kernel kernel = with_derived_invariants(edit, problem, std::move(scheduled));
+  if (tile::print_kernel(kernel) == tile::print_kernel(edit.kernel)) return edit.check;
+  check::CheckResult result = check::check_kernel(kernel, check::kDefaultSeconds);
+  if (result.counterexample) {
+    throw VerificationError("{}; that assertion follows from the model, whatever the file asserts",
+                            result.counterexample->text(edit.file));
+  }
+  result.seconds += edit.check.seconds;
+  return edit.check.verdict == check::Verdict::proved ? result : edit.check;
+}
+
 }  // namespace
 
 Edit edit_of(const std::string& name, const Path& file, const std::string& text, int64_t lanes) {
@@ -83,7 +109,9 @@ Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>
                 const Edit& edit) {
   const Problem problem = compiler.problem(steps[0]);
   const Schedule schedule = schedule_of(problem, edit);
-  check_interface(edit, build_kernel(problem, schedule).kernel);
+  ScheduledKernel generated = build_kernel(problem, schedule);
+  check_interface(edit, generated.kernel);
+  const check::CheckResult verdict = verdict_on(edit, problem, std::move(generated));
   std::map<size_t, Schedule> changes;
   for (const size_t step : steps) changes[step] = schedule;
   Build build = compiler.with(base, changes, {});
@@ -91,7 +119,7 @@ Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>
   code->tile_text = edit.text;
   for (const size_t step : steps) {
     build[step].code = code;
-    build[step].edit = edit.check;
+    build[step].edit = verdict;
   }
   return build;
 }

@@ -16,12 +16,14 @@ struct Edit {
   Path file;
   std::string text;
   tile::Kernel kernel;
-  check::CheckResult check;
+  check::CheckResult check;  ///< Of the kernel as it is written, with its own assertions.
 };
 
 /// Parses and checks a kernel; `file` is for messages. Throws VerificationError if it is refuted.
 Edit edit_of(const std::string& name, const Path& file, const std::string& text, int64_t lanes);
 
+/// Checks it against the invariants that the graph gives, and throws VerificationError if it is
+/// refuted. The steps get that verdict.
 Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>& steps,
                 const Edit& edit);
 
