@@ -25,6 +25,7 @@
 #include "sunward/report/views.h"
 #include "sunward/runtime/model.h"
 #include "sunward/tile/parser.h"
+#include "trouble.h"
 
 namespace sunward::python {
 namespace {
@@ -293,6 +294,7 @@ void bind(nb::module_& module) {
   module.def("bound", bound_request, any, any, any, nb::arg().none(), any, any, any, any);
   module.def("profile", profile_request, any, any, any, any, nb::arg().none(), any);
   module.def("thread_count", cli::threads_or_default, nb::arg().none());
+  bind_trouble(module);
 }
 
 }  // namespace

@@ -79,15 +79,22 @@ def test_the_figures_agree_with_each_other(problem, right):
     assert "inconclusive" in sunward_text("bench", problem, "--solution", right, "--seconds=0")
 
 
-def test_a_stored_baseline_is_kept_and_a_damaged_one_refused(problem, right, tmp_path):
+def test_a_stored_baseline_is_kept_or_corrected_and_a_damaged_one_refused(problem, right, tmp_path):
     file = tmp_path / "baselines.json"
     verdict(problem, right, "--baselines", file)
     stored = json.loads(file.read_text())
     [entry] = stored["entries"].values()
-    entry.update(seconds=1000.0, bound_seconds=0.0)
+    # The first release stored neither of these.
+    del entry["plain_seconds"], entry["provisional"]
+    entry.update(seconds=1e-9, bound_seconds=0.0)
+    file.write_text(json.dumps(stored))
+    assert verdict(problem, right, "--baselines", file)["score_baseline_seconds"] == 1e-9
+    entry.update(seconds=1000.0)  # As if it had been timed under load.
     file.write_text(json.dumps(stored))
     result = verdict(problem, right, "--baselines", file)
-    assert result["score_baseline_seconds"] == 1000 and result["sol_score"] > 0.999
+    assert any("stored baseline was replaced" in warning for warning in result["warnings"])
+    [corrected] = json.loads(file.read_text())["entries"].values()
+    assert corrected["seconds"] == result["score_baseline_seconds"] < 1
     for text, cause in ("{", "damaged"), (json.dumps(stored | {"format_version": 2}), "newer"):
         file.write_text(text)
         assert cause in refusal("bench", problem, "--solution", right, "--baselines", file)
@@ -125,7 +132,8 @@ def test_a_kernelbench_starter_passes_and_torch_compile_is_raced_for_the_score(t
     sunward_text("bench", problem, "--init", cwd=tmp_path)
     flags = "--set", "width=40", "--baselines", tmp_path / "b.json"
     [result] = bench(problem, "--solution", tmp_path / "solution.py", *flags)["workloads"]
-    assert (result["status"], result["upstream_passes"], result["warnings"]) == ("PASSED", True, [])
+    assert (result["status"], result["upstream_passes"]) == ("PASSED", True)
+    assert all("other work was using the cores" in warning for warning in result["warnings"])
     [entry] = json.loads((tmp_path / "b.json").read_text())["entries"].values()
     assert entry["baseline"] in ("torch.compile", "PyTorch eager")
 

@@ -4,11 +4,14 @@ from typing import Any
 
 import torch
 
+from sunward import _core
+from sunward._arrays import bits_of, to_torch, type_name
 from sunward._bench.problems import Case
 from sunward._errors import InputError
 
 # A little over the rounding error of each type.
 _NUDGES = {torch.float64: 3e-12, torch.float32: 1.6e-6, torch.float16: 1e-3, torch.bfloat16: 8e-3}
+_FEWEST_KEYS = 64
 
 
 def _sample(tensor: Any) -> Any:
@@ -19,6 +22,19 @@ def _sample(tensor: Any) -> Any:
 def _is_continuous(sample: Any) -> bool:
     """Masks and labels are whole numbers, even where they are stored as floats."""
     return sample.dtype in _NUDGES and bool((sample != sample.round()).any())
+
+
+def _is_blank(sample: Any, *, alone: bool) -> bool:
+    """A stand-in for real values: zeros, or one value where no input has any others."""
+    is_constant = sample.dtype in _NUDGES and len(sample.unique()) == 1
+    return is_constant and bool(sample[0] == 0 or alone)
+
+
+def _is_unordered(sample: Any) -> bool:
+    """Keys or labels, which mean as much in any order. Offsets and positions come sorted."""
+    if sample.dtype not in (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8):
+        return False
+    return len(sample) >= _FEWEST_KEYS and float((sample[1:] < sample[:-1]).double().mean()) > 0.4
 
 
 def _same_bytes(a: Any, b: Any) -> bool:
@@ -44,6 +60,15 @@ class Inputs:
             for sample, is_free in zip(self._samples, self._free, strict=True)
         ]
         self._repeats: bool | None = None
+        is_free = list(map(case.is_free, self.names))
+        self._blank = [
+            free and _is_blank(sample, alone=not any(self._continuous))
+            for sample, free in zip(self._samples, is_free, strict=True)
+        ]
+        self._sortable = [
+            free and _is_unordered(sample)
+            for sample, free in zip(self._samples, is_free, strict=True)
+        ]
 
     def arguments(self, tensors: list[Any]) -> list[Any]:
         values = self._fixed.copy()
@@ -77,13 +102,38 @@ class Inputs:
             for tensor, is_continuous in zip(tensors, self._continuous, strict=True)
         ]
 
-    def nudged(self, tensors: list[Any], pattern: int) -> list[Any]:
+    def disturb(self, tensors: list[Any], trouble: str, seed: int, *, half_range: bool) -> None:
+        """Replaces those of a draw's tensors that may take any values."""
+        sorts = trouble in ("ascending values", "descending values")
+        chosen = []
+        for i, tensor in enumerate(tensors):
+            if self._blank[i] or self._free[i] or (sorts and self._sortable[i]):
+                tensors[i] = torch.randn_like(tensor) if self._blank[i] else tensor.clone()
+                chosen.append(bits_of(tensors[i]))
+        _core.disturb(chosen, trouble, seed, half_range)
+
+    def with_finite_outliers(self, tensors: list[Any], sign: int) -> list[Any]:
+        def finite(tensor: Any) -> Any:
+            bits = _core.with_finite_outliers(bits_of(tensor), sign)
+            return to_torch(bits.view(type_name(tensor.dtype)))
+
+        kinds = zip(tensors, self._free, self._blank, strict=True)
+        return [finite(tensor) if free or blank else tensor for tensor, free, blank in kinds]
+
+    def nudged(self, tensors: list[Any], pattern: int, *, troubled: bool) -> list[Any]:
+        """The zeros that a trouble made move too, since they tie with each other."""
         generator = torch.Generator().manual_seed(abs(pattern))
 
-        def changed(tensor: Any) -> Any:
+        def changed(tensor: Any, *, with_zeros: bool) -> Any:
             signs = torch.randint(0, 2, tensor.shape, generator=generator, dtype=tensor.dtype)
-            return tensor + tensor * (2 * signs - 1) * (
-                _NUDGES[tensor.dtype] * pattern / abs(pattern)
-            )
+            steps = tensor * _NUDGES[tensor.dtype]
+            if with_zeros:
+                steps.masked_fill_(tensor == 0, 1e-4 if tensor.dtype == torch.float16 else 1e-20)
+            steps = steps.nan_to_num_(0, 0, 0) * (2 * signs - 1)
+            return tensor + steps if pattern > 0 else tensor - steps
 
-        return [changed(t) if c else t for t, c in zip(tensors, self._continuous, strict=True)]
+        drawn = [troubled and any(kinds) for kinds in zip(self._free, self._blank, strict=True)]
+        return [
+            changed(tensor, with_zeros=own) if own or is_continuous else tensor
+            for tensor, own, is_continuous in zip(tensors, drawn, self._continuous, strict=True)
+        ]

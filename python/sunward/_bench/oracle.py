@@ -18,12 +18,12 @@ import torch
 from sunward._arrays import type_name
 from sunward._bench import parameters, problems, sol
 from sunward._bench.channel import Channel, Failure, describe
-from sunward._bench.fp64 import everything_in_fp64
 from sunward._bench.inputs import Inputs
 from sunward._bench.sol import Json
 from sunward._errors import InputError
 from sunward._trace import trace
 from sunward._trace.listing import Request
+from sunward._trace.pytorch_fp64 import InFp64
 
 # Larger inputs are not copied for a reference that might change them.
 _LARGEST_COPY = 1 << 30
@@ -114,15 +114,24 @@ class Oracle:
     def parameters(self) -> Json:
         return _located(self._parameters)
 
-    def draw(self, count: int, scale: float, both_signs: bool, seed: int) -> Json:
+    def draw(
+        self, count: int, scale: float, both_signs: bool, trouble: str, half_range: bool, seed: int
+    ) -> Json:
         self._calls = self._results = []
         problems.seed_everything(seed)
         self._calls = [self._inputs.draw(scale, both_signs=both_signs) for _ in range(count)]
+        self._is_troubled = bool(trouble)
+        for number, call in enumerate(self._calls if trouble else ()):
+            self._inputs.disturb(call, trouble, seed ^ number, half_range=half_range)
         return [tensor.data_ptr() for call in self._calls for tensor in call]
 
-    def evaluate(self, call: int, fp64: bool, nudge: int) -> Json:
+    def evaluate(self, call: int, fp64: bool, nudge: int, outlier: int) -> Json:
         self._results = []
-        tensors = self._inputs.nudged(self._calls[call], nudge) if nudge else self._calls[call]
+        tensors = self._calls[call]
+        if nudge:
+            tensors = self._inputs.nudged(tensors, nudge, troubled=self._is_troubled)
+        if outlier:
+            tensors = self._inputs.with_finite_outliers(tensors, outlier)
         try:
             self._results = self._run(tensors, fp64=fp64)
         except Exception:
@@ -146,7 +155,7 @@ class Oracle:
         is_small = sum(tensor.nbytes for tensor in tensors) <= _LARGEST_COPY
         given = [tensor.to(self._device, copy=is_small) for tensor in tensors]
         versions = [tensor._version for tensor in tensors]
-        with everything_in_fp64() if fp64 else nullcontext():
+        with InFp64() if fp64 else nullcontext():
             if fp64:  # Now, so that changes in place are not made to a passing copy.
                 given = [tensor.detach() for tensor in given]
             result = self._case.function(*self._inputs.arguments(given))

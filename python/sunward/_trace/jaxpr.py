@@ -10,6 +10,7 @@ from jax.extend import core, source_info_util
 
 from sunward._arrays import type_name
 from sunward._errors import InputError
+from sunward._trace.jax_oracle import add_examples, fixed_and_carried
 from sunward._trace.jax_state import PythonState
 from sunward._trace.listing import Json, Listing, Request, Trace, number
 from sunward._trace.source import depends_on_data
@@ -66,14 +67,6 @@ def _labels(equation: Any, scope: str) -> dict[str, str]:
     )
     source = source_info_util.summarize(equation.source_info)
     return {"layer": path, "source": source} if source else {"layer": path}
-
-
-def _fixed_and_carried(scan: dict[str, Any]) -> tuple[int, int]:
-    """How many operands a scan has of each kind. JAX 0.10 gives counts, and 0.12 groups."""
-    if "num_consts" in scan:
-        return scan["num_consts"], scan["num_carry"]
-    fixed, carried, _ = scan["ft_in"].unpack()
-    return len(fixed), len(carried)
 
 
 class _Lister:
@@ -148,7 +141,7 @@ class _Lister:
             raise InputError(
                 f"the scan at {labels.get('source')} has {steps} steps, not 1 to {MOST_STEPS}"
             )
-        fixed, carried = _fixed_and_carried(equation.params)
+        fixed, carried = fixed_and_carried(equation.params)
         carry, first = operands[fixed : fixed + carried], fixed + carried
         sliced = [
             self._add("unstack", [operand], [form] * steps, labels, {"axis": 0})
@@ -194,6 +187,5 @@ def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request:
         listing.add_output(name or "output", result)
     if not request.only_counted:
         arrays = [jax.numpy.asarray(array) for array in given.values()]
-        with state.undone():
-            listing.add_example("JAX", arrays, on_arrays(*arrays))
+        add_examples(state.undone()(on_arrays), closed, arrays, listing)
     return Trace(listing, arguments.arrays_of, seen[0].rebuild)

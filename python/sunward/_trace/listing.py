@@ -66,13 +66,21 @@ class Listing:
     def add_output(self, name: str, reference: Json, **labels: Json) -> None:
         self.json["outputs"].append({"name": name, "value": reference["tensor"], **labels})
 
-    def add_example(self, framework: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def add_example(
+        self,
+        framework: str,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        exact: Sequence[Any],
+        trouble: str,
+    ) -> None:
+        """`exact` has the outputs in fp64, if any. `trouble` names the kind of drawn inputs."""
+
         def stored(arrays: Sequence[Any]) -> Json:
             return [self.declare(a.dtype, a.shape, used=False) | self._store(a) for a in arrays]
 
-        self.json["examples"].append(
-            {"framework": framework, "inputs": stored(inputs), "outputs": stored(outputs)}
-        )
+        arrays = {"inputs": stored(inputs), "outputs": stored(outputs), "exact": stored(exact)}
+        self.json["examples"].append({"framework": framework, "trouble": trouble, **arrays})
 
     def text(self) -> str:
         return json.dumps(self.json, ensure_ascii=False).encode(errors="replace").decode()

@@ -18,7 +18,7 @@ from sunward._trace.listing import Listing, Original, Request, Trace
 from sunward._trace.pytorch_caches import refuse_python_state
 from sunward._trace.pytorch_call import Caller
 from sunward._trace.pytorch_module import OnTensors, split
-from sunward._trace.pytorch_oracle import add_example
+from sunward._trace.pytorch_oracle import add_examples
 from sunward._trace.pytorch_ranges import Dimensions
 from sunward._trace.pytorch_state import TraceAgainError
 from sunward._trace.recurrent import shapes_from_first_step
@@ -87,9 +87,7 @@ def _list(module: OnTensors, dimensions: Dimensions, given: Any, listing: Listin
     if not runner.request.only_counted:
         weights = [runner.holdings.held[key].tensor for key in lister.weights]
         _refuse_meta([*given.values(), *lister.held, *weights])
-        add_example(module, dimensions.inputs(lambda size: size), lister, listing)
-        for inputs in dimensions.edge_inputs():
-            add_example(module, inputs, lister, listing)
+        add_examples(module, dimensions, lister, listing)
         refuse_python_state(module, dimensions, lister.states)
     return Caller(runner, lister.states, lister.weights, lister.updated)
 

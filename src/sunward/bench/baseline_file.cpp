@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "sunward/base/descriptor.h"
@@ -16,7 +17,8 @@ constexpr const char* kBaselinesFormat = "sunward-baselines";
 constexpr int kBaselinesVersion = 1;
 
 Yardstick yardstick_in(const Json& entry) {
-  return {entry.at("bound_seconds"), entry.at("seconds"), entry.at("baseline")};
+  return {entry.at("bound_seconds"), entry.at("seconds"), entry.at("baseline"),
+          entry.value("plain_seconds", 0.0), entry.value("provisional", false)};
 }
 
 Json read_baselines(const Path& path, const std::string& machine) {
@@ -46,6 +48,22 @@ Json read_baselines(const Path& path, const std::string& machine) {
 
 }  // namespace
 
+std::optional<std::string> doubt_about(const Yardstick& stored, const Evidence& evidence) {
+  // A shared machine's speed drifts by a third without any load of ours.
+  const double drift = evidence.is_quiet ? 1.35 : 1.7;
+  const double plain = std::max(stored.plain_seconds, stored.seconds);
+  if (evidence.plain_seconds && plain > drift * *evidence.plain_seconds) {
+    return fmt::format("the reference now takes {:.3g} s, and took {:.3g} s then",
+                       *evidence.plain_seconds, plain);
+  }
+  if (stored.bound_seconds > drift * evidence.bound_seconds) {
+    return fmt::format("the bound is now {:.3g} s, and was {:.3g} s then", evidence.bound_seconds,
+                       stored.bound_seconds);
+  }
+  if (stored.is_provisional && evidence.is_quiet) return "it was timed on a busy or noisy machine";
+  return std::nullopt;
+}
+
 BaselineFile::BaselineFile(Path path, std::string machine)
     : path_(std::move(path)), machine_(std::move(machine)) {
   if (path_.empty())
@@ -59,17 +77,20 @@ std::optional<Yardstick> BaselineFile::find(const std::string& key) const {
 }
 
 Yardstick BaselineFile::add(const std::string& key, const std::string& about,
-                            const Yardstick& yardstick) const {
+                            const Yardstick& yardstick, bool replaces) const {
   // The file itself is replaced, so the lock is on its folder.
   const Path folder = std::filesystem::absolute(path_).parent_path();
   const Descriptor lock(
       checked(open(folder.c_str(), O_RDONLY | O_CLOEXEC), "open the baselines' folder"));
   flock(lock.get(), LOCK_EX);
   Json json = read_baselines(path_, machine_);
+  if (replaces) json["entries"].erase(key);
   json["entries"].emplace(key, Json{{"about", about},
                                     {"bound_seconds", yardstick.bound_seconds},
                                     {"seconds", yardstick.seconds},
-                                    {"baseline", yardstick.baseline}});
+                                    {"baseline", yardstick.baseline},
+                                    {"plain_seconds", yardstick.plain_seconds},
+                                    {"provisional", yardstick.is_provisional}});
   write_file(path_, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
   return yardstick_in(json["entries"][key]);
 }

@@ -67,11 +67,14 @@ class OracleReference final : public Reference {
   }
 
   std::vector<ForeignArrays> draw(int64_t count, Variation variation, uint64_t seed) override {
-    const Dims addresses = ask(oracle_, {{"do", "draw"},
-                                         {"count", count},
-                                         {"scale", variation.scale},
-                                         {"both_signs", variation.both_signs},
-                                         {"seed", seed}});
+    const Dims addresses =
+        ask(oracle_, {{"do", "draw"},
+                      {"count", count},
+                      {"scale", variation.scale},
+                      {"both_signs", variation.both_signs},
+                      {"trouble", variation.trouble ? name_of(*variation.trouble) : ""},
+                      {"half_range", variation.half_range},
+                      {"seed", seed}});
     std::vector<ForeignArrays> calls;
     for (int64_t call = 0; call < count; ++call) {
       calls.push_back(arrays_at(signature_.inputs, oracle_->speaker(),
@@ -81,9 +84,11 @@ class OracleReference final : public Reference {
   }
 
   std::optional<ForeignArrays> evaluate(int64_t call, Method method) override {
-    const Json outputs =
-        ask(oracle_,
-            {{"do", "evaluate"}, {"call", call}, {"fp64", method.fp64}, {"nudge", method.nudge}});
+    const Json outputs = ask(oracle_, {{"do", "evaluate"},
+                                       {"call", call},
+                                       {"fp64", method.fp64},
+                                       {"nudge", method.nudge},
+                                       {"outlier", method.outlier}});
     if (outputs.is_null()) return std::nullopt;
     return located(signature_.outputs, outputs);
   }

@@ -7,6 +7,7 @@
 #include "sunward/machine/machine_file.h"
 #include "sunward/machine/topology.h"
 #include "sunward/measure/host_machine.h"
+#include "sunward/measure/load.h"
 #include "sunward/optimize/setup.h"
 
 namespace sunward::bench {
@@ -18,6 +19,13 @@ std::string gist_of(std::string_view message) {
   const bool is_traceback = message.find("Traceback") != std::string_view::npos;
   return std::string(is_traceback ? message.substr(message.rfind('\n') + 1)
                                   : message.substr(0, message.find('\n')));
+}
+
+/// The plain reference, as the workload's own contest timed it.
+Yardstick own_baseline(const Problem& problem, const WorkloadResult& result) {
+  const double seconds = result.baseline_seconds.value();
+  return {result.bound_seconds.value(), seconds, problem.baseline_name, seconds,
+          !result.conclusive};
 }
 
 }  // namespace
@@ -110,42 +118,67 @@ Yardstick Scorer::yardstick_for(Problem& problem, const Task& task, WorkloadResu
       name_of(options_.precision), fmt::join(options_.settings, " "));
   const std::string key = fingerprint(about + problem.identity + result.definition +
                                       (options_.machine ? machine_text(*options_.machine) : ""));
-  if (const auto stored = baselines_->find(key)) return *stored;
-  const Yardstick live{result.bound_seconds.value(), result.baseline_seconds.value(),
-                       problem.baseline_name};
-  const bool has_peer = problem.kind != "graph";
-  if (options_.baseline.empty() && !has_peer) return baselines_->add(key, about, live);
-  if (options_.baseline.empty() && !options_.compile) return live;
-  const Yardstick raced = race_the_peers(problem, task, result);
-  return has_peer && !options_.compile ? raced : baselines_->add(key, about, raced);
+  const bool is_busy = is_under_load(options_.threads);
+  const std::optional<Yardstick> stored = baselines_->find(key);
+  const Evidence evidence{result.bound_seconds.value(),
+                          options_.baseline.empty() ? result.baseline_seconds : std::nullopt,
+                          result.conclusive && !is_busy};
+  const std::optional<std::string> doubt = stored ? doubt_about(*stored, evidence) : std::nullopt;
+  const bool may_store = problem.kind == "graph" || options_.compile;
+  Yardstick yardstick = stored && !doubt ? *stored : measure(problem, task, result);
+  if (!stored || doubt) {
+    yardstick.is_provisional |= is_busy;
+    if (may_store) yardstick = baselines_->add(key, about, yardstick, doubt.has_value());
+  }
+  if (doubt) {
+    result.warnings.push_back(fmt::format("the stored baseline was {}, since {}",
+                                          may_store ? "replaced" : "not used", *doubt));
+  }
+  if (is_busy) {
+    result.warnings.push_back(
+        fmt::format("other work was using the cores, so the times may be too long{}",
+                    yardstick.is_provisional ? "; a quiet run will time the baseline again" : ""));
+  }
+  return yardstick;
+}
+
+Yardstick Scorer::measure(Problem& problem, const Task& task, WorkloadResult& result) const {
+  if (options_.baseline.empty() && (problem.kind == "graph" || !options_.compile))
+    return own_baseline(problem, result);
+  Yardstick raced = race_the_peers(problem, task, result);
+  raced.is_provisional |= is_under_load(options_.threads);
+  return raced;
 }
 
 /// The reference, compiled if that is wanted, against itself as it is.
 Yardstick Scorer::race_the_peers(Problem& problem, const Task& task, WorkloadResult& result) const {
+  ContestRules rules = rules_for(task, options_);
+  rules.looks_for_trouble = false;
   const auto race = [&](bool compiled) {
     const SharedFile file;
     Contestant peer(problem.baseline_entry(), kTrustedLimits, file);
     Contestant plain(problem.baseline_entry(), kTrustedLimits, file);
     return hold_contest(*task.reference, {peer, problem.baseline_recipe(task, compiled)},
-                        {plain, problem.baseline_recipe(task, false)}, file,
-                        rules_for(task, options_));
+                        {plain, problem.baseline_recipe(task, false)}, file, rules);
   };
   const bool compiled = options_.compile && problem.kind != "graph";
   options_.progress(compiled ? "timing torch.compile, once for this machine"
                              : "timing the reference");
   Outcome outcome = race(compiled);
-  const double bound = result.bound_seconds.value();
+  const auto yardstick = [&](double seconds, const std::string& name) {
+    return Yardstick{result.bound_seconds.value(), seconds, name, outcome.times->baseline_seconds,
+                     !outcome.times->is_conclusive};
+  };
   if (compiled && outcome.times && outcome.times->speedup.median > 1)
-    return {bound, outcome.times->seconds, "torch.compile"};
+    return yardstick(outcome.times->seconds, "torch.compile");
   if (compiled && !outcome.times) {
     result.warnings.push_back("the score leaves out torch.compile, which failed: " +
                               outcome.message.substr(outcome.message.rfind('\n') + 1));
-    if (options_.baseline.empty())
-      return {bound, result.baseline_seconds.value(), problem.baseline_name};
+    if (options_.baseline.empty()) return own_baseline(problem, result);
     outcome = race(false);
   }
   if (!outcome.times) throw Fault(Status::invalid_reference, "baseline", outcome.message);
-  return {bound, outcome.times->baseline_seconds, problem.baseline_name};
+  return yardstick(outcome.times->baseline_seconds, problem.baseline_name);
 }
 
 }  // namespace sunward::bench

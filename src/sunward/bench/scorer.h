@@ -22,6 +22,7 @@ class Scorer {
  private:
   std::optional<Graph> graph_of(Problem& problem, WorkloadResult& result) const;
   Yardstick yardstick_for(Problem& problem, const Task& task, WorkloadResult& result) const;
+  Yardstick measure(Problem& problem, const Task& task, WorkloadResult& result) const;
   Yardstick race_the_peers(Problem& problem, const Task& task, WorkloadResult& result) const;
 
   const Options& options_;

@@ -228,6 +228,8 @@ class ListImporter {
       Example& example = all.emplace_back(Example{json.at("framework")});
       for (const Json& input : json.at("inputs")) example.inputs.push_back(data_of(input));
       for (const Json& output : json.at("outputs")) example.outputs.push_back(data_of(output));
+      for (const Json& output : json.at("exact")) example.exact.push_back(data_of(output));
+      example.trouble = json.at("trouble");
     }
     return all;
   }

@@ -69,9 +69,24 @@ class RemoteCalls final : public ArtifactCalls {
     remote_.send_list(sizes);
     for (const Array& input : inputs) remote_.send_bytes(input.text());
     std::vector<Array> outputs;
+    std::vector<double> seconds;
+    std::string refusal;
     for (const Port& port : ports_at(program_.outputs, values))
-      outputs.push_back(remote_.reply_of(port.type, port.dims));
-    return {outputs, remote_.reply_of_reals()};
+      unless_refused(refusal, [&] { outputs.push_back(remote_.reply_of(port.type, port.dims)); });
+    unless_refused(refusal, [&] { seconds = remote_.reply_of_reals(); });
+    if (!refusal.empty()) throw InputError("{}", refusal);
+    return {outputs, seconds};
+  }
+
+  /// A refused call still has all its replies, which must be read before the next call.
+  static void unless_refused(std::string& refusal, const std::function<void()>& receive) {
+    constexpr std::string_view kMark = "refused: ";  // As in embedded/artifact_caller.h.
+    try {
+      receive();
+    } catch (const Error& error) {
+      if (!std::string_view(error.what()).starts_with(kMark)) throw;
+      refusal = error.what() + kMark.size();
+    }
   }
 
   const Program& program_;

@@ -16,6 +16,7 @@ class ArtifactCalls {
   ArtifactCalls& operator=(const ArtifactCalls&) = delete;
   virtual ~ArtifactCalls() = default;
 
+  /// Throws InputError if the model refuses the inputs.
   virtual std::vector<Array> run(const std::vector<Array>& inputs) = 0;
   /// The median seconds of a call, over a brief time.
   virtual double time(const std::vector<Array>& inputs) = 0;

@@ -3,11 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <random>
 #include <set>
 
+#include "sunward/judge/conditioning.h"
+#include "sunward/judge/contest/quick_random.h"
 #include "sunward/measure/timing.h"
 
 namespace sunward {
@@ -17,6 +21,7 @@ using Known = std::map<TensorId, StridedValues>;
 
 /// Where each element takes a long reduction, fewer are checked.
 constexpr int64_t kMostTerms = 1 << 23;
+constexpr int64_t kMostTermsInATrial = 1 << 16;
 constexpr int64_t kFewestSamples = 8;
 /// Results are copied, so that a step that overwrites one too early is caught. Larger ones would
 /// double what a large model needs.
@@ -30,55 +35,61 @@ double typical_size(const std::vector<double>& values) {
   return sizes.empty() ? 0 : median(std::move(sizes));
 }
 
-Dims position_of(int64_t offset, const Dims& dims) {
-  Dims position(dims.size());
-  for (size_t dim = dims.size(); dim-- > 0; offset /= dims[dim]) position[dim] = offset % dims[dim];
-  return position;
-}
-
-Known all_nudged(Known known, double direction, uint64_t seed) {
-  for (auto& [id, values] : known) values.data = nudged(values.data, direction, (seed << 32) + id);
-  return known;
-}
-
-/// About how many terms the interpreter adds up for one element of the last of these tensors.
-int64_t terms_behind_an_element(const Graph& graph, const std::vector<int>& producers,
-                                std::vector<TensorId> tensors) {
-  std::ranges::sort(tensors, std::greater{}, [&](TensorId id) { return producers[id]; });
-  std::map<TensorId, int64_t> needed;
-  int64_t terms = 0;
-  for (const TensorId id : tensors) {
-    const Node& node = graph.nodes[producers[id]];
-    const int64_t elements =
-        std::min(std::max<int64_t>(needed[id], 1), product(graph.tensor(id).shape).value());
-    const Axes reduced = node.reduce() != nullptr ? node.reduce()->axes : Axes();
-    if (!reduced.empty()) terms += elements * product(extents_of(reduced)).value();
-    for (const Expr& read : loads_in(node.body)) {
-      Axes moving = reduced;
-      std::erase_if(moving, [&](const Axis& axis) { return !uses(read, axis.name); });
-      needed[read->source] =
-          std::max(needed[read->source], elements * product(extents_of(moving)).value());
-    }
+/// Up to `each` elements of every order of size, and of zeros, infinities and NaNs, by row-major
+/// offset. A leak from an outlier, or noise where zeros belong, is too rare for an even sample.
+std::vector<int64_t> sample_each_size(const StridedValues& values, const Dims& dims, int64_t each,
+                                      uint64_t seed) {
+  constexpr int kNotFinite = 0xff;
+  constexpr int kExponentsInAClass = 8;
+  struct Class {
+    int64_t seen = 0;
+    int64_t taken = 0;
+  };
+  std::array<Class, 3 + (256 / kExponentsInAClass)> classes;
+  const Array& data = values.data;
+  const auto class_at = [&](int64_t i) {
+    const float value = data.type() == DType::f32 ? reinterpret_cast<const float*>(data.data())[i]
+                                                  : static_cast<float>(data.at(i).real);
+    const int exponent = static_cast<int>(std::bit_cast<uint32_t>(value) >> 23) & kNotFinite;
+    if (exponent == kNotFinite) return std::isnan(value) ? 1 : 2;
+    return value == 0 ? 0 : 3 + (exponent / kExponentsInAClass);
+  };
+  for (int64_t i = 0; i < data.size(); ++i) ++classes[class_at(i)].seen;
+  // The common classes are left to the even sample.
+  int64_t wanted = 0;
+  for (Class& own : classes) {
+    if (own.seen > data.size() / 8) own.seen = 0;
+    wanted += std::min(own.seen, each);
   }
-  return terms;
+  std::vector<int64_t> offsets;
+  const Dims strides = row_major_strides(dims);
+  for (int64_t i = 0; i < data.size() && std::ssize(offsets) < wanted; ++i) {
+    Class& own = classes[class_at(i)];
+    if (own.seen == 0) continue;
+    const auto draw = static_cast<int64_t>(scrambled(seed, i) % own.seen--);
+    if (draw >= each - own.taken) continue;
+    ++own.taken;
+    int64_t& offset = offsets.emplace_back();
+    for (size_t dim = 0; dim < dims.size(); ++dim)
+      offset += dims[dim] > 1 ? i / values.strides[dim] % dims[dim] * strides[dim] : 0;
+  }
+  return offsets;
 }
 
-/// Sampled elements of one tensor, and the values that would be right for them.
+/// Chosen elements of one tensor, held against the interpreter's.
 class Comparison {
  public:
   Comparison(const Graph& graph, TensorId tensor, const StridedValues& got, const Known& known,
-             int64_t samples, double tolerance)
+             std::vector<int64_t> offsets, double tolerance)
       : graph_(graph),
         tensor_(tensor),
         known_(known),
         type_(graph.tensor(tensor).type),
         tolerance_(is_float(type_) ? std::max(tolerance_of(type_), tolerance) : 0),
+        sum_error_(std::max(tolerance_of(DType::f32), size_of(type_) > 1 ? tolerance_ : tolerance)),
         dims_(to_dims(graph.tensor(tensor).shape)),
-        offsets_(sample_offsets(dims_, samples)),
-        exact_(interpret_elements(graph, tensor, offsets_, known)),
-        low_(reals(exact_)),
-        high_(low_),
-        slack_(tolerance_ * typical_size(low_)) {
+        offsets_(std::move(offsets)),
+        exact_(interpret_elements(graph, tensor, offsets_, known)) {
     for (const int64_t offset : offsets_) {
       const Dims position = position_of(offset, dims_);
       got_.push_back(got.data.at(
@@ -86,13 +97,22 @@ class Comparison {
     }
   }
 
-  std::optional<std::string> verdict() {
-    if (first_wrong()) allow_for_conditioning();
-    const auto wrong = first_wrong();
-    if (!wrong) return std::nullopt;
+  /// Where values are `alike` in size, the typical one's rounding is allowed without more ado.
+  std::optional<std::string> verdict(bool alike) const {
+    std::vector<double> values;
+    values.reserve(exact_.size());
+    for (const Scalar value : exact_) values.push_back(real(value));
+    const double slack = alike ? tolerance_ * typical_size(values) : 0;
+    std::vector<Suspect> suspects;
+    for (size_t i = 0; i < got_.size(); ++i) {
+      if (const double over = excess(i, slack); over > 0) suspects.push_back({offsets_[i], over});
+    }
+    suspects = unexplained(graph_, tensor_, known_, std::move(suspects), {sum_error_}, true);
+    if (suspects.empty()) return std::nullopt;
+    const size_t wrong = std::ranges::find(offsets_, suspects[0].offset) - offsets_.begin();
     return fmt::format("element [{}] is {:.9g}, and the fp64 interpreter gives {:.9g}",
-                       fmt::join(position_of(offsets_[*wrong], dims_), ", "), real(got_[*wrong]),
-                       real(exact_[*wrong]));
+                       fmt::join(position_of(offsets_[wrong], dims_), ", "), real(got_[wrong]),
+                       real(exact_[wrong]));
   }
 
  private:
@@ -100,68 +120,13 @@ class Comparison {
     return is_float(type_) ? value.real : convert(value, type_, DType::f64).real;
   }
 
-  std::vector<double> reals(const std::vector<Scalar>& values) const {
-    std::vector<double> result;
-    result.reserve(values.size());
-    for (const Scalar value : values) result.push_back(real(value));
-    return result;
-  }
-
-  bool is_right(size_t i) const {
-    if (!is_float(type_) && low_[i] == high_[i]) return got_[i].integer == exact_[i].integer;
-    const double got = real(got_[i]);
-    const double rounded = real(convert(exact_[i], type_, type_));
-    if (got == rounded || got == low_[i] || got == high_[i]) return true;
-    if (std::isnan(got)) return std::isnan(rounded) || may_be_nan_.contains(i);
-    // Kernels may flush what is too small for a normal number.
-    const double tiny =
-        type_ == DType::f16 ? 6e-8 : 3e-38 * static_cast<double>(type_ != DType::f64);
-    const double slack = (tolerance_ * std::abs(got)) + slack_ + tiny;
-    return std::isfinite(got) && got >= low_[i] - slack && got <= high_[i] + slack;
-  }
-
-  std::optional<size_t> first_wrong() const {
-    for (size_t i = 0; i < got_.size(); ++i) {
-      if (!is_right(i)) return i;
-    }
-    return std::nullopt;
-  }
-
-  /// Where the model itself cancels, overflows or rounds to integers, its own types cannot give the
-  /// fp64 value. Any value is right that such rounding, or as small a change of the sources, gives.
-  void allow_for_conditioning() {
-    constexpr double kMargin = 2;
-    for (const std::vector<Scalar>& other : nearby_results()) {
-      for (size_t i = 0; i < got_.size(); ++i) {
-        if (std::isnan(real(other[i]))) may_be_nan_.insert(i);
-        low_[i] = std::fmin(low_[i], real(other[i]));
-        high_[i] = std::fmax(high_[i], real(other[i]));
-      }
-    }
-    if (!is_float(type_)) return;
-    // A few trials only sample an element's error, so the typical one's is allowed too.
-    std::vector<double> own_errors;
-    for (size_t i = 0; i < got_.size(); ++i) {
-      const double error = high_[i] - low_[i];
-      if (!std::isfinite(error)) continue;
-      own_errors.push_back(error);
-      low_[i] -= error;
-      high_[i] += error;
-    }
-    if (!own_errors.empty()) slack_ += kMargin * median(std::move(own_errors));
-  }
-
-  std::vector<std::vector<Scalar>> nearby_results() const {
-    std::vector<std::vector<Scalar>> results;
-    for (const Precision precision :
-         {Precision::declared, Precision::functions_high, Precision::functions_low}) {
-      results.push_back(interpret_elements(graph_, tensor_, offsets_, known_, precision));
-    }
-    for (const double direction : {1, -1, 0, 0, 0, 0}) {
-      results.push_back(interpret_elements(graph_, tensor_, offsets_,
-                                           all_nudged(known_, direction, results.size())));
-    }
-    return results;
+  double excess(size_t i, double slack) const {
+    if (!is_float(type_)) return got_[i].integer == exact_[i].integer ? 0 : INFINITY;
+    const double got = got_[i].real;
+    if (distance_between(got, convert(exact_[i], type_, type_).real) == 0) return 0;
+    const double error = distance_between(got, exact_[i].real);
+    return std::isinf(error) ? error
+                             : error - (tolerance_ * std::abs(got)) - slack - negligible_in(type_);
   }
 
   const Graph& graph_;
@@ -169,17 +134,20 @@ class Comparison {
   const Known& known_;
   DType type_;
   double tolerance_;
+  double sum_error_;
   Dims dims_;
   std::vector<int64_t> offsets_;
   std::vector<Scalar> exact_;
   std::vector<Scalar> got_;
-  std::vector<double> low_;
-  std::vector<double> high_;
-  std::set<size_t> may_be_nan_;
-  double slack_;
 };
 
 }  // namespace
+
+Dims position_of(int64_t offset, const Dims& dims) {
+  Dims position(dims.size());
+  for (size_t dim = dims.size(); dim-- > 0; offset /= dims[dim]) position[dim] = offset % dims[dim];
+  return position;
+}
 
 double tolerance_of(DType type) {
   switch (type) {
@@ -204,14 +172,14 @@ Array nudged(const Array& values, double direction, uint64_t seed, bool opposite
   return changed;
 }
 
-std::vector<int64_t> sample_offsets(const Dims& dims, int64_t samples) {
+std::vector<int64_t> sample_offsets(const Dims& dims, int64_t samples, uint64_t seed) {
   const int64_t count = element_count(dims);
   std::vector<int64_t> offsets(std::min(count, samples));
   std::iota(offsets.begin(), offsets.end(), 0);
   if (count <= samples) return offsets;
 
   // Samples come in fours along the last dimension, which mostly share the work of a row.
-  std::mt19937_64 random(count);
+  std::mt19937_64 random(count + seed);
   std::set<int64_t> chosen{0, count - 1};
   const auto coordinate = [&](int64_t extent) {
     const auto anywhere = static_cast<int64_t>(random() % extent);
@@ -255,9 +223,14 @@ std::vector<StepMeaning> trace_steps(const Graph& reference,
   return steps;
 }
 
+int64_t samples_for(const StepMeaning& step, bool is_trial) {
+  return std::clamp((is_trial ? kMostTermsInATrial : kMostTerms) / step.terms, kFewestSamples,
+                    kSamples);
+}
+
 Checker::Checker(const Graph& reference, const std::vector<StepMeaning>& steps,
-                 const std::vector<Array>& inputs, double tolerance)
-    : reference_(reference), steps_(steps), tolerance_(tolerance) {
+                 const std::vector<Array>& inputs, double tolerance, std::optional<Trouble> trouble)
+    : reference_(reference), steps_(steps), tolerance_(tolerance), trouble_(trouble) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     known_[reference.inputs[i]] = {inputs[i], row_major_strides(inputs[i].dims())};
   }
@@ -288,8 +261,16 @@ std::optional<std::string> Checker::compare(size_t step, TensorId tensor,
                                             const StridedValues& got) const {
   Known sources;
   for (const TensorId source : steps_[step].sources) sources[source] = known_.at(source);
-  const int64_t samples = std::clamp(kMostTerms / steps_[step].terms, kFewestSamples, kSamples);
-  return Comparison(reference_, tensor, got, sources, samples, tolerance_).verdict();
+  const Dims dims = to_dims(reference_.tensor(tensor).shape);
+  const int64_t samples = samples_for(steps_[step], trouble_.has_value());
+  const uint64_t seed = trouble_ ? 1 + static_cast<uint64_t>(*trouble_) : 0;
+  std::vector<int64_t> offsets = sample_offsets(dims, samples, seed);
+  if (trouble_ && is_float(got.data.type()) && std::ssize(offsets) < got.data.size()) {
+    const int64_t each = std::clamp<int64_t>(samples / 4, 2, 16);
+    std::ranges::copy(sample_each_size(got, dims, each, seed), std::back_inserter(offsets));
+  }
+  return Comparison(reference_, tensor, got, sources, std::move(offsets), tolerance_)
+      .verdict(!trouble_);
 }
 
 }  // namespace sunward

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sunward/graph/interpreter.h"
+#include "sunward/judge/trouble.h"
 #include "sunward/runtime/program.h"
 
 namespace sunward {
@@ -35,9 +36,11 @@ class Checker {
  public:
   using Memory = std::function<Array(const Slot&, DType, const Dims&)>;
 
-  /// Floats may be off by `tolerance`, if that is more than their own type's.
+  /// Floats may be off by `tolerance`, if that is more than their own type's. Inputs that were
+  /// drawn for a `trouble` get fewer samples, but of every size, and each is judged by its own terms.
   Checker(const Graph& reference, const std::vector<StepMeaning>& steps,
-          const std::vector<Array>& inputs, double tolerance = 0);
+          const std::vector<Array>& inputs, double tolerance = 0,
+ std::optional<Trouble> trouble = std::nullopt);
 
   /// Call after every step, in order. With `check`, says what is wrong with it, if anything is.
   std::optional<std::string> after_step(size_t step, const Memory& memory, bool check);
@@ -48,6 +51,7 @@ class Checker {
   const Graph& reference_;
   const std::vector<StepMeaning>& steps_;
   double tolerance_;
+  std::optional<Trouble> trouble_;
   std::map<TensorId, StridedValues> known_;
   std::map<TensorId, size_t> last_use_;
 };
@@ -60,8 +64,13 @@ constexpr double kTenBitTolerance = 5e-3;
 /// either way for 0. `opposite` turns each change round.
 Array nudged(const Array& values, double direction, uint64_t seed, bool opposite = false);
 
+/// The indices of a row-major offset.
+Dims position_of(int64_t offset, const Dims& dims);
+
 constexpr int64_t kSamples = 384;
 /// Row-major offsets to check: all of a small tensor, else corners, borders and seeded random ones.
-std::vector<int64_t> sample_offsets(const Dims& dims, int64_t samples = kSamples);
+std::vector<int64_t> sample_offsets(const Dims& dims, int64_t samples = kSamples, uint64_t seed = 0);
+/// How many of them are checked of a step's result, on the example or in a trial.
+int64_t samples_for(const StepMeaning& step, bool is_trial);
 
 }  // namespace sunward

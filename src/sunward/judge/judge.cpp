@@ -8,6 +8,8 @@
 #include "sunward/base/process.h"
 #include "sunward/judge/compare_example.h"
 #include "sunward/judge/example_inputs.h"
+#include "sunward/judge/step_verifier.h"
+#include "sunward/judge/trial_inputs.h"
 #include "sunward/measure/probe.h"
 #include "sunward/measure/timing.h"
 #include "sunward/target/cpu/toolchain.h"
@@ -19,6 +21,7 @@ using Json = nlohmann::json;
 using End = ChildResult::End;
 
 constexpr double kTimeoutSeconds = 3600;
+constexpr double kFewestProbedTerms = 1e6;
 constexpr TimingLimits kBriefTiming{.min_rounds = 3, .max_rounds = 101, .seconds = 0.5};
 
 std::string fingerprint_of(const std::vector<Array>& arrays) {
@@ -29,21 +32,6 @@ std::string fingerprint_of(const std::vector<Array>& arrays) {
 
 std::string cause_of(const ChildResult& result) {
   return result.end == End::timed_out ? "did not finish" : "crashed: " + result.text;
-}
-
-/// All, but for the later turns of a long loop, which run the same code on the same weights.
-std::vector<bool> steps_to_check(const Program& program) {
-  constexpr int kMostRepeats = 64;
-  std::map<std::pair<const CompiledKernel*, Dims>, int> repeats;
-  std::vector<bool> wanted;
-  for (const Step& step : program.steps) {
-    Dims weights;
-    for (const Slot& slot : step.arguments) {
-      if (slot.space == Slot::Space::weight) weights.push_back(slot.place);
-    }
-    wanted.push_back(++repeats[{step.kernel.get(), weights}] <= kMostRepeats);
-  }
-  return wanted;
 }
 
 /// As many rounds as fit in a brief time, and at least one.
@@ -81,18 +69,39 @@ std::string_view name_of(Timing timing) {
 Judge::Judge(const Workload& workload, std::vector<StepMeaning> steps, Venue venue)
     : workload_(workload), steps_(std::move(steps)), venue_(std::move(venue)) {}
 
+Judge Judge::elsewhere(const Workload& workload, std::vector<StepMeaning> steps, Venue venue) const {
+  venue.timing = Timing::none;
+  Judge other(workload, std::move(steps), std::move(venue));
+  other.effort_ = 0.25;
+  other.linked_ = linked_;
+  return other;
+}
+
+Path Judge::linked(const std::vector<const Program*>& programs) const {
+  const Backend& backend = *programs[0]->backend;
+  const std::vector<const CompiledKernel*> kernels = distinct_kernels(programs);
+  std::string identity = venue_.site ? "server" : "library";
+  for (const CompiledKernel* kernel : kernels) identity += " " + kernel->source.symbol;
+  if (identity == linked_->identity) return linked_->code;
+  linked_->identity.clear();
+  const Path folder = linked_->folder.path() / "code";
+  std::filesystem::remove_all(folder);
+  std::filesystem::create_directory(folder);
+  if (venue_.site) {
+    linked_->code = build_server(folder, programs, backend.toolchain(), backend.target());
+  } else {
+    linked_->code = folder / "kernels.so";
+    backend.toolchain().link(objects_of(kernels, backend.target()), linked_->code,
+                             {"-shared", "-lm"});
+  }
+  linked_->identity = identity;
+  return linked_->code;
+}
+
 ChildResult Judge::with_runner(const std::vector<const Program*>& programs,
                                const std::function<std::string(Runner&)>& job,
                                const std::function<bool()>& stop) const {
-  const Backend& backend = *programs[0]->backend;
-  const TemporaryFolder folder;
-  Path code = folder.path() / "kernels.so";
-  if (venue_.site) {
-    code = build_server(folder.path(), programs, backend.toolchain(), backend.target());
-  } else {
-    backend.toolchain().link(objects_of(distinct_kernels(programs), backend.target()), code,
-                             {"-shared", "-lm"});
-  }
+  const Path code = linked(programs);
   const auto in_child = [&] {
     const RunnerInputs given{programs, workload_.inputs, workload_.sizes};
     const auto runner =
@@ -114,17 +123,12 @@ StepTimes Judge::modelled_times(const Program& program, int rounds) const {
 std::optional<Judge::Verified> Judge::verify(const Program& program,
                                              const std::function<bool()>& stop) const {
   const auto job = [&](Runner& runner) {
-    Checker checker(workload_.reference, steps_, workload_.inputs, venue_.tolerance);
-    const std::vector<bool> wanted = steps_to_check(program);
-    for (size_t step = 0; step < program.steps.size(); ++step) {
-      runner.run_step(0, step);
-      const auto fault = checker.after_step(step, memory_of(runner), wanted[step]);
-      if (fault)
-        throw VerificationError("the kernel for {} failed its check: {}",
-                                quote(program.steps[step].name), *fault);
-    }
+    const StepVerifier verifier(runner, program, workload_, steps_, venue_.tolerance);
+    verifier.check_example();
     const std::string outputs = fingerprint_of_outputs(runner, workload_.reference);
-    return Json::array({outputs, runs_for_times() ? time_briefly(runner) : StepTimes()}).dump();
+    const StepTimes times = runs_for_times() ? time_briefly(runner) : StepTimes();
+    verifier.look_for_trouble(effort_, venue_.is_emulated);
+    return Json::array({outputs, times}).dump();
   };
   const ChildResult result = with_runner({&program}, job, stop);
   if (result.end == End::stopped) return std::nullopt;
@@ -177,16 +181,22 @@ Judge::Final Judge::try_artifact(const Artifact& artifact, const Verified& verif
       venue_.site ? build_caller(artifact.build, artifact.program, manifest.prefix) : Path();
   const auto job = [&] {
     Final found;
-    const bool probes = !venue_.site && runs_for_times();
+    // The arithmetic rate says nothing of a call that is over in microseconds.
+    const bool probes =
+        !venue_.site && runs_for_times() && term_count(workload_.reference) >= kFewestProbedTerms;
     const double flops_before = probes ? live_flops(manifest.threads) : 0;
     {
       const auto calls = venue_.site
                              ? remote_calls(artifact.folder, artifact.program, *venue_.site, caller)
                              : local_calls(artifact.folder);
+      int drawn = 0;
       for (const Example& example : examples) {
-        found.example_error =
-            std::max(found.example_error.value_or(0),
-                     compare_with_example(*calls, manifest, example, venue_.tolerance));
+        // An emulator takes too long over more than the user's own and one other.
+        if (venue_.is_emulated && !example.trouble.empty() && ++drawn > 1) continue;
+        const double error =
+            compare_with_example(*calls, artifact.graph, example, venue_.tolerance);
+        if (example.trouble.empty())
+          found.example_error = std::max(found.example_error.value_or(0), error);
       }
       if (fingerprint_of(calls->run(workload_.inputs)) != verified.outputs) {
         throw VerificationError("the artifact's outputs differ from those of its verified kernels");

@@ -28,6 +28,7 @@ struct Venue {
   Timing timing = Timing::measured;
   /// The least tolerance for f32, where a coarser product was asked for.
   double tolerance = 0;
+  bool is_emulated = false;
 };
 
 /// Checks and times builds of one graph. Generated code runs only in child processes, so a crash or
@@ -36,11 +37,16 @@ class Judge {
  public:
   Judge(const Workload& workload, std::vector<StepMeaning> steps, Venue venue);
 
+  /// For the same graph at other sizes, or in another venue. It times nothing, tries fewer inputs,
+  /// and links no code that this one has linked.
+  Judge elsewhere(const Workload& workload, std::vector<StepMeaning> steps, Venue venue) const;
+
   struct Verified {
     std::string outputs;  ///< A fingerprint.
     StepTimes times;      ///< As the venue's timing says, which may be none.
   };
-  /// Checks the steps, then times them. Throws VerificationError, naming the layer.
+  /// Checks the steps, times them, and checks them on troublesome inputs. Throws
+  /// VerificationError, naming the layer.
   std::optional<Verified> verify(const Program& program, const std::function<bool()>& stop) const;
   /// The same in every round. It runs nothing.
   StepTimes modelled_times(const Program& program, int rounds = 1) const;
@@ -63,11 +69,12 @@ class Judge {
     Path folder;
     Path build;
     const Program& program;
+    const Graph& graph;  ///< Unoptimised, with its size symbols.
   };
   struct Final {
     std::optional<double> seconds;     ///< Unless the venue's times are modelled, or none.
     std::optional<double> live_flops;  ///< What this CPU's arithmetic gave just then.
-    /// The largest difference from an example, as a share of an output's largest value.
+    /// The largest difference from a user's example, as a share of an output's largest value.
     std::optional<double> example_error;
   };
   /// Calls an artifact through its C interface. Throws VerificationError unless it gives, bit for
@@ -76,6 +83,14 @@ class Judge {
                      const std::vector<Example>& examples) const;
 
  private:
+  /// The code that was linked last.
+  struct Linked {
+    TemporaryFolder folder;
+    std::string identity;
+    Path code;
+  };
+
+  Path linked(const std::vector<const Program*>& programs) const;
   bool runs_for_times() const { return venue_.timing >= Timing::emulated; }
   /// Gives the job, in a child process, a runner of these programs.
   ChildResult with_runner(const std::vector<const Program*>& programs,
@@ -85,6 +100,8 @@ class Judge {
   const Workload& workload_;
   std::vector<StepMeaning> steps_;
   Venue venue_;
+  double effort_ = 1;
+  std::shared_ptr<Linked> linked_ = std::make_shared<Linked>();
 };
 
 }  // namespace sunward

@@ -25,6 +25,7 @@ class LocalRunner final : public Runner {
  public:
   LocalRunner(const RunnerInputs& given, const Path& library);
 
+  void restart(const std::vector<Array>& inputs) override;
   void run_step(size_t program, size_t step) override;
   std::vector<double> time_steps(size_t program) override;
   Array read(const Slot& slot, DType type, const Dims& dims) override {
@@ -55,16 +56,12 @@ class LocalRunner final : public Runner {
 LocalRunner::LocalRunner(const RunnerInputs& given, const Path& library)
     : programs_(given.programs),
       library_(library),
-      inputs_(given.inputs),
       sizes_(given.sizes),
       pool_(std::make_unique<ThreadPool>(programs_[0]->threads)) {
   constexpr int kAllOnes = 0xff;
   const Substitution values = values_of(programs_[0]->symbols, sizes_);
   for (const Port& port : ports_at(programs_[0]->outputs, values)) {
     std::memset(outputs_.emplace_back(port.type, port.dims).data(), kAllOnes, port.byte_size());
-  }
-  for (const auto& [input, output, preloaded] : programs_[0]->states) {
-    if (preloaded) std::ranges::copy(inputs_[input].bytes(), outputs_[output].data());
   }
   for (const Program* program : programs_) {
     arena_bytes_ = std::max(arena_bytes_, program->arena_bytes);
@@ -73,7 +70,16 @@ LocalRunner::LocalRunner(const RunnerInputs& given, const Path& library)
   const int64_t bytes = arena_bytes_ + (programs_[0]->threads * scratch_bytes_);
   workspace_ = allocate(bytes);
   std::memset(workspace_.get(), kAllOnes, bytes_to_poison(bytes, sizes_));
+  LocalRunner::restart(given.inputs);
+}
 
+void LocalRunner::restart(const std::vector<Array>& inputs) {
+  inputs_ = inputs;
+  for (const auto& [input, output, preloaded] : programs_[0]->states) {
+    if (preloaded) std::ranges::copy(inputs_[input].bytes(), outputs_[output].data());
+  }
+  const Substitution values = values_of(programs_[0]->symbols, sizes_);
+  launches_.clear();
   for (size_t i = 0; i < programs_.size(); ++i) {
     std::vector<Launch>& launches = launches_.emplace_back();
     for (const Step& step : programs_[i]->steps) {

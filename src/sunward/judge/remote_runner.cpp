@@ -28,12 +28,9 @@ class RemoteRunner final : public Runner {
     remote_.reply();
     const Program& first = *given.programs[0];
     const Substitution values = values_of(first.symbols, given.sizes);
-    for (const Array& input : given.inputs) inputs_.push_back(upload(input));
+    for (const Array& input : given.inputs) inputs_.push_back(poisoned(input.byte_size(), 0));
     for (const Port& port : ports_at(first.outputs, values))
       outputs_.push_back(poisoned(port.byte_size(), port.byte_size()));
-    for (const auto& [input, output, preloaded] : first.states) {
-      if (preloaded) write(outputs_[output], given.inputs[input]);
-    }
     int64_t arena_bytes = 0;
     for (const Program* program : given.programs)
       arena_bytes = std::max(arena_bytes, program->arena_bytes);
@@ -42,7 +39,7 @@ class RemoteRunner final : public Runner {
     const int64_t state_bytes =
         simt::kScratchStart + (most_scratch(given.programs) * (on_device ? 1 : first.threads));
     state_ = poisoned(state_bytes, bytes_to_poison(state_bytes, given.sizes));
-    ask({kFill, state_, 0, 0, 1});
+    RemoteRunner::restart(given.inputs);
 
     const std::vector<const CompiledKernel*> kernels = distinct_kernels(given.programs);
     for (const CompiledKernel* kernel : kernels) load(*kernel, on_device);
@@ -50,6 +47,14 @@ class RemoteRunner final : public Runner {
       for (const Step& step : program->steps)
         add_step(*program, step, place_of(kernels, step), values);
     }
+  }
+
+  void restart(const std::vector<Array>& inputs) override {
+    for (size_t i = 0; i < inputs.size(); ++i) write(inputs_[i], inputs[i]);
+    for (const auto& [input, output, preloaded] : given_.programs[0]->states) {
+      if (preloaded) write(outputs_[output], inputs[input]);
+    }
+    ask({kFill, state_, 0, 0, 1});
   }
 
   void run_step(size_t program, size_t step) override {

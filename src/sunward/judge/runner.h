@@ -19,6 +19,8 @@ class Runner {
   Runner& operator=(const Runner&) = delete;
   virtual ~Runner() = default;
 
+  /// Starts another call, on inputs of the same shapes. The last one's results stay in memory.
+  virtual void restart(const std::vector<Array>& inputs) = 0;
   /// Throws InputError if an index in the data is out of range.
   virtual void run_step(size_t program, size_t step) = 0;
   /// Runs all steps, and gives the seconds of each.

@@ -25,6 +25,9 @@ Dims sizes_of_given(const std::vector<SizeRange>& ranges, const std::vector<std:
 /// The same for a graph's own ranges and inputs.
 Dims sizes_of_given(const Graph& graph, const std::map<std::string, Array>& given);
 
+/// The graph with the sizes that its first inputs have.
+Graph at_sizes_of(const Graph& graph, const std::vector<Array>& inputs);
+
 /// Where else kernels should be checked: at both ends of the ranges, and with ragged tails.
 std::vector<Dims> other_sizes(const std::vector<SizeRange>& ranges, const Dims& checked);
 

@@ -143,9 +143,8 @@ class Optimization {
     if (!venues_.runs)
       return {.times = timing() == Timing::modelled ? judge.modelled_times(program) : StepTimes()};
     Judge::Verified verified = unless_stopped(judge.verify(program, stop));
-    const auto check = [&](const Workload& workload, Venue venue) {
-      venue.timing = Timing::none;
-      unless_stopped(Judge(workload, steps_of(workload), venue).verify(program, stop));
+    const auto check = [&](const Workload& workload, const Venue& venue) {
+      unless_stopped(judge.elsewhere(workload, steps_of(workload), venue).verify(program, stop));
     };
     for (const Venue& venue : venues_.others) check(workload_, venue);
     const auto volume = [](const Dims& sizes) { return static_cast<double>(element_count(sizes)); };
@@ -153,8 +152,12 @@ class Optimization {
         std::max(bounds_->flops(),
                  timing() == Timing::measured ? kMostCheckedFlops : kMostCheckedEmulatedFlops);
     for (const Dims& sizes : other_sizes(ranges_, workload_.sizes)) {
-      if (bounds_->flops() * volume(sizes) / volume(workload_.sizes) <= most)
+      if (bounds_->flops() * volume(sizes) / volume(workload_.sizes) > most) continue;
+      try {
         check(make_workload(graph_, sizes), venues_.first);
+      } catch (const InputError&) {
+        continue;  // The model refuses the inputs that were made up for these sizes.
+      }
     }
     return verified;
   }
@@ -232,8 +235,14 @@ class Optimization {
       standings.forget_winners(build_);
       return;
     }
-    build_ = standings.best();
-    verified = verify(judge, {});
+    const Build defaults = std::exchange(build_, standings.best());
+    try {
+      verified = verify(judge, {});
+    } catch (const VerificationError& error) {
+      result_.warnings.push_back(fmt::format("kept the default kernels, since with the tuned ones {}", error.what()));
+      standings.forget_winners(build_ = defaults);
+      return;
+    }
     result_.kept = standings.kept();
     result_.recalled = standings.recalled();
     result_.tuning_speedup = speedup;
@@ -290,7 +299,7 @@ class Optimization {
     warn_of_scalar_code(build_, result_);
     Judge::Final last;
     if (venues_.runs) {
-      last = judge.try_artifact({folder_, build.path(), program}, verified, options_.examples);
+      last = judge.try_artifact({folder_, build.path(), program, graph_}, verified, options_.examples);
       result_.verified_against = {"fp64 interpreter" + venues_.under};
       result_.framework_error = last.example_error;
       if (last.example_error) result_.verified_against.push_back(options_.examples[0].framework);

@@ -85,7 +85,7 @@ Venues find_venues(const Setup& setup, double flops, bool has_model) {
   if (setup.device) {
     const bool is_emulated = setup.device->timing == Timing::emulated;
     const Timing timing = is_emulated && has_model ? Timing::modelled : setup.device->timing;
-    return {.first = {setup.device->site.value(), timing, setup.device->tolerance},
+    return {.first = {setup.device->site.value(), timing, setup.device->tolerance, is_emulated},
             .under = is_emulated ? ", under emulation" : ""};
   }
   if (setup.runs_here) return {};
@@ -99,8 +99,9 @@ Venues find_venues(const Setup& setup, double flops, bool has_model) {
                 : "above 10 GFLOP a model takes too long under QEMU; ask for that with --runner"};
   }
   std::vector<Venue> others;
-  for (size_t i = 1; i < setup.emulators.size(); ++i) others.push_back({Site{setup.emulators[i]}});
-  return {.first = {Site{setup.emulators[0]}, unmeasured},
+  for (size_t i = 1; i < setup.emulators.size(); ++i)
+    others.push_back({.site = Site{setup.emulators[i]}, .is_emulated = true});
+  return {.first = {.site = Site{setup.emulators[0]}, .timing = unmeasured, .is_emulated = true},
           .others = others,
           .under = ", under " + Path(setup.emulators[0][0]).filename().string()};
 }

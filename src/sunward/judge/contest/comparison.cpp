@@ -7,6 +7,8 @@
 #include <cstring>
 
 #include "sunward/base/error.h"
+#include "sunward/judge/checker.h"
+#include "sunward/judge/conditioning.h"
 #include "sunward/judge/contest/quick_random.h"
 #include "sunward/measure/timing.h"
 
@@ -50,12 +52,6 @@ class ChunkReader {
   std::vector<std::byte> bytes_;
   std::vector<double> values_;
 };
-
-/// Infinite unless both are finite, or the same.
-double distance_between(double a, double b) {
-  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
-  return std::isnan(a - b) ? kInfinity : std::abs(a - b);
-}
 
 double allowance(DType type, double tolerance, double expected, double typical) {
   if (!is_float(type) || !std::isfinite(expected)) return 0;
@@ -110,9 +106,7 @@ std::vector<double> strided_sample(const std::vector<Value>& values) {
 }
 
 std::string position_text(int64_t offset, const Dims& dims) {
-  Dims position(dims.size());
-  for (size_t dim = dims.size(); dim-- > 0; offset /= dims[dim]) position[dim] = offset % dims[dim];
-  return fmt::format("[{}]", fmt::join(position, ", "));
+  return fmt::format("[{}]", fmt::join(position_of(offset, dims), ", "));
 }
 
 }  // namespace
@@ -196,7 +190,30 @@ void Envelope::include(const ForeignArray& other) {
   }
 }
 
+void Envelope::give_up_where_unequal(const ForeignArray& other) {
+  ChunkReader reader(other);
+  for (int64_t at = 0; at < other.size;) {
+    for (const double value : reader.read(at)) {
+      if (value != centre_[at]) centre_[at] = NAN;
+      ++at;
+    }
+  }
+}
+
 Differences::Wrong Envelope::outside(const ForeignArray& got, double tolerance) const {
+  return outside(got, tolerance, nullptr);
+}
+
+Differences::Wrong Envelope::outside_where_settled(const ForeignArray& got,
+                                                   double tolerance) const {
+  int64_t unsettled = 0;
+  const Differences::Wrong wrong = outside(got, tolerance, &unsettled);
+  // Where nudges upset many elements, a few more are on the brink without having shown it.
+  return 4 * wrong.count <= unsettled ? Differences::Wrong() : wrong;
+}
+
+Differences::Wrong Envelope::outside(const ForeignArray& got, double tolerance,
+                                     int64_t* unsettled) const {
   const bool is_real = is_float(got.type);
   const double typical = typical_of(strided_sample(centre_));
   const std::vector<double> spreads = strided_sample(spread_);
@@ -206,10 +223,15 @@ Differences::Wrong Envelope::outside(const ForeignArray& got, double tolerance) 
   ChunkReader reader(got);
   for (int64_t at = 0; at < got.size;) {
     for (const double value : reader.read(at)) {
-      const double allowed = allowance(got.type, tolerance, centre_[at], typical) +
-                             ((is_real ? kSpreadMargin : 1) * (spread_[at] + common));
-      if (distance_between(value, centre_[at]) > allowed)
-        note_wrong(wrong, at, value, centre_[at], allowed);
+      const double centre = centre_[at];
+      const double own = allowance(got.type, tolerance, centre, typical);
+      const double allowed = own + ((is_real ? kSpreadMargin : 1) * (spread_[at] + common));
+      const bool is_settled = spread_[at] <= own + (is_real ? std::abs(centre) / 4 : 0);
+      if (unsettled != nullptr && !(is_settled && std::isfinite(centre))) {
+        *unsettled += std::isfinite(centre) && std::isfinite(spread_[at]) ? 1 : 0;
+      } else if (distance_between(value, centre) > allowed) {
+        note_wrong(wrong, at, value, centre, allowed);
+      }
       ++at;
     }
   }

@@ -66,10 +66,17 @@ class Envelope {
   void include(const ForeignArray& other);
   /// As `compare`, but a few times that distance is allowed too, and that of most elements.
   Differences::Wrong outside(const ForeignArray& got, double tolerance) const;
+  /// The same, but only where the centre is finite and no other way has come far from it.
+  Differences::Wrong outside_where_settled(const ForeignArray& got, double tolerance) const;
+  /// Allows any value where `other` is not exactly the centre.
+  void give_up_where_unequal(const ForeignArray& other);
   /// Whether rounding is as large as the values themselves.
   bool is_only_noise() const;
 
  private:
+  /// With `unsettled`, it counts such elements there instead of judging them.
+  Differences::Wrong outside(const ForeignArray& got, double tolerance, int64_t* unsettled) const;
+
   std::vector<double> centre_;
   std::vector<float> spread_;
 };

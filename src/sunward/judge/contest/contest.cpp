@@ -52,22 +52,67 @@ class Contest {
         examiner_(reference, rules.tolerance, rules.upstream) {}
 
   Outcome run() {
-    try {
+    noting_faults([&] {
       prepare();
       while (!play_round()) ++round_;
-      outcome_.times = times();
+    });
+    if (outcome_.status != Status::invalid_reference)
+      outcome_.is_degenerate = examiner_.is_degenerate(secret());
+    if (outcome_.status == Status::passed && rules_.looks_for_trouble)
+      noting_faults([&] { look_for_trouble(); });
+    if (outcome_.status == Status::passed) outcome_.times = times();
+    outcome_.accuracy = examiner_.accuracy();
+    return outcome_;
+  }
+
+ private:
+  void noting_faults(const std::function<void()>& action) {
+    try {
+      action();
     } catch (const Fault& fault) {
       outcome_.status = fault.status;
       outcome_.cause = fault.cause;
       outcome_.message = fault.what();
     }
-    outcome_.accuracy = examiner_.accuracy();
-    if (outcome_.status != Status::invalid_reference)
-      outcome_.is_degenerate = examiner_.is_degenerate(secret());
-    return outcome_;
   }
 
- private:
+  /// One untimed call for each kind of troublesome inputs that the reference takes.
+  void look_for_trouble() {
+    // A solution that was allowed a coarser precision may have chosen fp16.
+    const bool half_range = rules_.tolerance > 0;
+    bool was_refused = false;
+    for (int kind = 0; kind < kTroubleCount; ++kind) {
+      const auto trouble = static_cast<Trouble>(kind);
+      std::optional<ForeignArrays> expected;
+      try {
+        inputs_ = reference_.draw(1, plan_.troublesome(trouble, half_range), secret());
+      } catch (const Fault&) {
+        if (was_refused) return;  // The reference did not survive that.
+        throw;
+      }
+      try {
+        expected = reference_.evaluate(0, {});
+      } catch (const Fault&) {
+        was_refused = true;
+        continue;
+      }
+      try_trouble(trouble, expected.value());
+    }
+  }
+
+  void try_trouble(Trouble trouble, const ForeignArrays& expected) {
+    try {
+      Pace once;
+      candidate_.contestant.reserve(once.calls);
+      take_turn(candidate_, once, false);
+      examiner_.check_trouble(trouble, expected, candidate_.contestant.outputs(0));
+      release(candidate_);
+    } catch (const Fault& fault) {
+      throw Fault(fault.status, fault.cause,
+                  fmt::format("on inputs with {}: {}", name_of(trouble), fault.what()));
+    }
+  }
+
   uint64_t secret() { return (uint64_t{entropy_()} << 32) | entropy_(); }
 
   void prepare() {
@@ -90,13 +135,14 @@ class Contest {
     inputs_ = reference_.draw(std::max(ours_.calls, theirs_.calls), variation, secret());
 
     const auto baseline_turn = [&] {
-      const Contestant::Turn turn = for_baseline([&] { return take_turn(baseline_, theirs_); });
+      const Contestant::Turn turn =
+          for_baseline([&] { return take_turn(baseline_, theirs_, rules_.cold); });
       release(baseline_);
       return turn;
     };
     const bool candidate_leads = round_ % 2 == 1;
     if (!candidate_leads) baseline_turn();
-    const Contestant::Turn turn = take_turn(candidate_, ours_);
+    const Contestant::Turn turn = take_turn(candidate_, ours_, rules_.cold);
     outcome_.calls_reference |= turn.calls_reference;
     const bool may_be_last = rounds() + 1 >= kFewestRounds && (is_out_of_time() || is_settled());
     const bool in_domain = !(may_be_last || wants_check()) || check(variation);
@@ -112,7 +158,7 @@ class Contest {
     return may_be_last && (is_out_of_time() || is_settled());
   }
 
-  Contestant::Turn take_turn(const Side& side, Pace& pace) {
+  Contestant::Turn take_turn(const Side& side, Pace& pace, bool cold) {
     parallel_for(pace.calls, default_threads(),
                  [&](int64_t call) { arena_.write_inputs(call, inputs_[call]); });
     const std::byte filler = InputPlan::filler(round_, secret());
@@ -120,8 +166,8 @@ class Contest {
     // Even a side that returns arrays of its own could point to what the other left there.
     if (candidate_.contestant.writes_in_place() || baseline_.contestant.writes_in_place())
       arena_.fill_outputs(std::ssize(inputs_), filler);
-    if (rules_.cold && !side.contestant.on_device()) evict_caches();
-    const Contestant::Turn turn = side.contestant.run(pace.calls, rules_.cold);
+    if (cold && !side.contestant.on_device()) evict_caches();
+    const Contestant::Turn turn = side.contestant.run(pace.calls, cold);
     if (rules_.after_turn) rules_.after_turn();
     pace.estimate = turn.seconds / static_cast<double>(pace.calls);
     if (const auto output = in_place ? arena_.overrun_output(pace.calls, filler) : std::nullopt) {

@@ -21,6 +21,8 @@ struct ContestRules {
   double tolerance = 0;  ///< For a coarser precision that was declared.
   std::optional<UpstreamRule> upstream;
   std::function<void()> after_turn;
+  /// If not, the candidate is only timed and checked on ordinary inputs, as a yardstick is.
+  bool looks_for_trouble = true;
 };
 
 struct ContestTimes {

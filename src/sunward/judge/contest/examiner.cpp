@@ -76,6 +76,50 @@ bool Examiner::check(int64_t call, Variation variation, const ForeignArrays& got
   return true;
 }
 
+void Examiner::check_trouble(Trouble trouble, const ForeignArrays& expected,
+                             const ForeignArrays& got) {
+  // An ill-conditioned element must move under some pattern, and there may be millions of them.
+  constexpr int kNudgePatterns = 12;
+  std::vector<Differences::Wrong> wrong;
+  for (size_t i = 0; i < got.size(); ++i) {
+    wrong.push_back(
+        compare(got[i], expected[i], tolerance_for(i), typical_of(sample_of(expected[i]))).wrong);
+  }
+  if (!any_wrong(wrong) || !has_room_for_envelope(reference_.signature())) return;
+  std::vector<Envelope> envelopes(expected.begin(), expected.end());
+  try {
+    if (trouble == Trouble::nan_value || trouble == Trouble::infinite_value) {
+      for (const int sign : {1, -1}) {
+        const ForeignArrays other = reference_.evaluate(0, {.outlier = sign}).value();
+        for (size_t i = 0; i < got.size(); ++i) envelopes[i].give_up_where_unequal(other[i]);
+      }
+    }
+    for (int turn = 1; turn <= 2 * kNudgePatterns + 1 && any_wrong(wrong); ++turn) {
+      include(envelopes, 0, {.fp64 = turn == 1, .nudge = (turn / 2) * (turn % 2 == 0 ? 1 : -1)});
+      for (size_t i = 0; i < got.size(); ++i) {
+        if (wrong[i].count > 0)
+          wrong[i] = envelopes[i].outside_where_settled(got[i], tolerance_for(i));
+      }
+    }
+  } catch (const Fault& fault) {
+    if (fault.status != Status::invalid_reference) throw;
+    return;  // The inputs are on the border of those that the reference takes.
+  }
+  for (size_t i = 0; i < wrong.size(); ++i) {
+    if (wrong[i].count == 0) continue;
+    throw Fault(Status::incorrect_numerical, "values",
+                describe(wrong[i], reference_.signature().outputs[i]));
+  }
+}
+
+void Examiner::include(std::vector<Envelope>& envelopes, int64_t call, Method method) {
+  const std::optional<ForeignArrays> outputs = reference_.evaluate(call, method);
+  for (size_t i = 0; outputs && i < outputs->size(); ++i) {
+    if (i == envelopes.size()) envelopes.emplace_back((*outputs)[i]);
+    envelopes[i].include((*outputs)[i]);
+  }
+}
+
 void Examiner::record(const Differences& differences, bool is_own_distribution) {
   accuracy_.largest_error = std::max(accuracy_.largest_error, differences.largest);
   accuracy_.largest_relative_error =
@@ -101,17 +145,10 @@ std::vector<Differences::Wrong> Examiner::allow_for_rounding(
     int64_t call, const ForeignArrays& got, std::vector<Differences::Wrong> wrong) {
   accuracy_.needed_envelope = true;
   std::vector<Envelope> envelopes;
-  const auto consider = [&](Method method) {
-    const std::optional<ForeignArrays> outputs = reference_.evaluate(call, method);
-    for (size_t i = 0; outputs && i < outputs->size(); ++i) {
-      if (i == envelopes.size()) envelopes.emplace_back((*outputs)[i]);
-      envelopes[i].include((*outputs)[i]);
-    }
-  };
-  consider({.fp64 = true});
+  include(envelopes, call, {.fp64 = true});
   // Of two opposite nudges, one breaks a near tie the other way.
   for (const int nudge : {0, 1, -1, 2, -2}) {
-    consider({.nudge = nudge});
+    include(envelopes, call, {.nudge = nudge});
     for (size_t i = 0; i < got.size(); ++i) {
       if (wrong[i].count > 0) wrong[i] = envelopes[i].outside(got[i], tolerance_for(i));
     }

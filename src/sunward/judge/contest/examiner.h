@@ -31,6 +31,10 @@ class Examiner {
   /// has no one answer. Gives false, and no verdict, if the variation led out of its domain.
   bool check(int64_t call, Variation variation, const ForeignArrays& got);
 
+  /// The same for a draw of one call with a trouble. An element counts only where the reference
+  /// gives a finite value that rounding does not upset, and that no NaN or infinity has a part in.
+  void check_trouble(Trouble trouble, const ForeignArrays& expected, const ForeignArrays& got);
+
   /// Whether the outputs are the same for all inputs, or nothing but rounding. It may draw again.
   bool is_degenerate(uint64_t seed);
   const Accuracy& accuracy() const { return accuracy_; }
@@ -43,6 +47,7 @@ class Examiner {
   bool agree(const Samples& a, const Samples& b) const;
   void record(const Differences& differences, bool is_own_distribution);
   void require_one_answer(int64_t call, const Samples& first);
+  void include(std::vector<Envelope>& envelopes, int64_t call, Method method);
   /// What is still wrong once the reference's rounding is allowed for, by output.
   std::vector<Differences::Wrong> allow_for_rounding(int64_t call, const ForeignArrays& got,
                                                      std::vector<Differences::Wrong> wrong);

@@ -9,6 +9,7 @@
 #include "sunward/judge/checker.h"
 #include "sunward/judge/contest/quick_random.h"
 #include "sunward/judge/example_inputs.h"
+#include "sunward/judge/trial_inputs.h"
 #include "sunward/machine/topology.h"
 
 namespace sunward {
@@ -48,11 +49,9 @@ struct Distribution {
   }
 };
 
-double term_count(const Graph& graph) {
-  double terms = 0;
-  for (const Node& node : graph.nodes)
-    terms += static_cast<double>(product(extents_of(node.all_axes())).value());
-  return terms;
+/// Noise on such an input would leave it much the same in every call.
+bool is_all_zero(const Array& array) {
+  return std::ranges::all_of(array.bytes(), [](std::byte byte) { return byte == std::byte{0}; });
 }
 
 ForeignArrays views_of(const std::vector<Array>& arrays) {
@@ -66,6 +65,11 @@ ForeignArrays views_of(const std::vector<Array>& arrays) {
 GraphReference::GraphReference(const Graph& graph, const Path& artifact, int threads,
                                std::map<std::string, Array> real, Weights weights)
     : graph_(graph), real_(std::move(real)), limits_(example_limits(graph)) {
+  const std::vector<bool> constrained = constrained_inputs(graph);
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const auto own = real_.find(graph.tensor(graph.inputs[i]).name);
+    if (own != real_.end() && !constrained[i] && is_all_zero(own->second)) real_.erase(own);
+  }
   std::set<TensorId> constants;
   for (const Node& node : graph.nodes) {
     for (const TensorId id : node.inputs()) {
@@ -101,19 +105,35 @@ std::vector<ForeignArrays> GraphReference::draw(int64_t count, Variation variati
           port, 0, reinterpret_cast<int64_t>(all.data() + (call * port.byte_size()))));
     }
   }
+  if (!variation.trouble) return calls;
+  for (int64_t call = 0; call < count; ++call) {
+    const std::vector<Array> own = inputs_of(call);
+    const std::vector<Array> troublesome =
+        TrialInputs(graph_, own).draw(*variation.trouble, seed + call, true, variation.half_range);
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (troublesome[i].data() != own[i].data())
+        std::ranges::copy(troublesome[i].bytes(), own[i].data());
+    }
+  }
   return calls;
+}
+
+std::vector<Array> GraphReference::inputs_of(int64_t call) const {
+  std::vector<Array> inputs;
+  for (const Port& port : signature_.inputs) {
+    std::byte* own = drawn_[inputs.size()].data() + (call * port.byte_size());
+    inputs.push_back({port.type, port.dims, {std::shared_ptr<std::byte>(), own}});
+  }
+  return inputs;
 }
 
 std::optional<ForeignArrays> GraphReference::evaluate(int64_t call, Method method) {
   if (method.fp64 && term_count(graph_) > kMostInterpretedTerms) return std::nullopt;
-  std::vector<Array> inputs;
-  for (const Port& port : signature_.inputs) {
-    std::byte* own = drawn_[inputs.size()].data() + (call * port.byte_size());
-    const Array input(port.type, port.dims, {std::shared_ptr<std::byte>(), own});
-    inputs.push_back(
-        method.nudge == 0
-            ? input
-            : nudged(input, 0, (std::abs(method.nudge) << 16) + inputs.size(), method.nudge < 0));
+  std::vector<Array> inputs = inputs_of(call);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (method.outlier != 0) inputs[i] = with_finite_outliers(inputs[i], method.outlier);
+    if (method.nudge != 0)
+      inputs[i] = nudged(inputs[i], 0, (std::abs(method.nudge) << 16) + i, method.nudge < 0);
   }
   results_.clear();
   if (!method.fp64) return artifact_->run(views_of(inputs));

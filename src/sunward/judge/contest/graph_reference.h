@@ -24,6 +24,9 @@ class GraphReference final : public Reference {
   std::optional<ForeignArrays> evaluate(int64_t call, Method method) override;
 
  private:
+  /// Views of the last draw.
+  std::vector<Array> inputs_of(int64_t call) const;
+
   const Graph& graph_;
   std::map<std::string, Array> real_;
   Signature signature_;

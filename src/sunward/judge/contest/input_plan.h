@@ -19,6 +19,10 @@ class InputPlan {
     return {scales_[place], both_signs_};
   }
 
+  Variation troublesome(Trouble trouble, bool half_range) const {
+    return {1, both_signs_, trouble, half_range};
+  }
+
   void exclude(Variation variation) {
     if (variation.scale == 1) both_signs_ = false;
     for (double& scale : scales_) scale = scale == variation.scale ? 1 : scale;

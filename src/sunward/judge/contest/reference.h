@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "sunward/judge/contest/foreign_array.h"
+#include "sunward/judge/trouble.h"
 
 namespace sunward {
 
@@ -19,6 +20,8 @@ int64_t total_bytes(const std::vector<Port>& ports);
 struct Variation {
   double scale = 1;
   bool both_signs = false;  ///< Centres inputs that are never negative.
+  std::optional<Trouble> trouble;
+  bool half_range = false;  ///< As in make_troublesome.
 };
 
 /// Ways to compute the outputs, whose differences show what rounding alone can do.
@@ -27,6 +30,8 @@ struct Method {
   /// If not 0: the inputs change by about their rounding error, in a pattern that this
   /// number names. Its negative names the opposite changes.
   int nudge = 0;
+  /// If not 0: a large finite value of this sign stands for a trouble's NaN or infinity.
+  int outlier = 0;
 };
 
 /// One workload of a problem: where its inputs and right answers come from. What a function gives

@@ -13,7 +13,9 @@ namespace {
 API(instance) * model;
 
 bool is_ok(sunward_status status) {
-  return status == SUNWARD_OK || fail("%s", API(status_message)(status));
+  // The judge tells a refusal of the inputs from a fault by this word.
+  const char* kind = status == SUNWARD_BAD_INDEX ? "refused: " : "";
+  return status == SUNWARD_OK || fail("%s%s", kind, API(status_message)(status));
 }
 
 bool create() {

@@ -1,0 +1,92 @@
+"""Asks a framework for its answers on the user's example, and on troublesome inputs."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+import numpy as np
+
+from sunward import _core
+from sunward._arrays import Array, bits_of
+from sunward._trace.listing import Listing
+
+_ORDINARY = "random values"
+_CALLS_IN_A_ROW = 3
+
+
+class Oracle(Protocol):
+    """A model in its framework, as a function of the listing's inputs."""
+
+    name: str
+    # A GPU does not recover from a failed check of an index, so it must be given none.
+    survives_refusals: bool
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+
+    def run_in_fp64(self, inputs: Sequence[Array]) -> list[Array]: ...
+
+
+class Examples:
+    """Adds examples to a listing that is otherwise complete."""
+
+    def __init__(self, listing: Listing, oracle: Oracle) -> None:
+        self._listing = listing
+        self._oracle = oracle
+        self._graph = _core.ListedGraph(listing.text(), listing.buffers)
+        outputs = enumerate(listing.json["outputs"])
+        self._updates = {own["updates"]: i for i, own in outputs if "updates" in own}
+        self._runs_in_fp64 = True
+
+    def add_all(self, inputs: list[Array], held: list[Array]) -> None:
+        """`held` is the model's own state, which is never drawn but only reached by calls."""
+        trials = _core.Trials(self._graph, list(map(bits_of, inputs)))
+        outputs = self._add([*inputs, *held], "", trials)
+        troubles = trials.troubles()
+        for call in range(1, _CALLS_IN_A_ROW if self._updates and troubles else 0):
+            state = {place: outputs[i] for place, i in self._updates.items()}
+            if (later := self._try(trials, _ORDINARY, call, held, state)) is None:
+                break
+            held = [state.get(len(inputs) + i, old) for i, old in enumerate(held)]
+            outputs = later
+        for trouble in troubles:
+            self._try(trials, trouble, 0, held, {})
+
+    def add_at_other_sizes(self, inputs: list[Array], held: list[Array]) -> None:
+        trials = _core.Trials(self._graph, list(map(bits_of, inputs)))
+        self._try(trials, _ORDINARY, 0, held, {})
+
+    def _try(
+        self,
+        trials: _core.Trials,
+        trouble: str,
+        seed: int,
+        held: list[Array],
+        state: Mapping[int, Array],
+    ) -> list[Array] | None:
+        """Gives the outputs, or None if the framework refuses such inputs."""
+        attempts = [False] if self._oracle.survives_refusals else []
+        attempts += [True] if trials.has_constraints() or not attempts else []
+        for cautious in attempts:
+            drawn = zip(
+                trials.draw(trouble, seed, cautious), self._listing.json["inputs"], strict=False
+            )
+            inputs = [*(bits.view(port["type"]) for bits, port in drawn), *held]
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                return self._add([state.get(i, x) for i, x in enumerate(inputs)], trouble, trials)
+        return None
+
+    def _add(self, inputs: list[Array], trouble: str, trials: _core.Trials) -> list[Array]:
+        outputs = self._oracle.run(inputs)
+        exact = self._exact(inputs, outputs, trouble) if trials.in_fp64() else []
+        self._listing.add_example(self._oracle.name, inputs, outputs, exact, trouble)
+        return outputs
+
+    def _exact(self, inputs: list[Array], outputs: list[Array], trouble: str) -> list[Array]:
+        """Nothing for code that cannot run in fp64, such as that which reads a float's bits."""
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            exact = self._oracle.run_in_fp64(inputs) if self._runs_in_fp64 else []
+            if list(map(np.shape, exact)) == list(map(np.shape, outputs)):
+                return exact
+        self._runs_in_fp64 &= bool(trouble)
+        return []
