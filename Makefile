@@ -4,6 +4,8 @@
 MAKEFLAGS += --no-builtin-rules
 
 PYTHON ?= python3
+# That of the machine with the GPU.
+GPU_PYTHON ?= $(or $(filter python3.%,$(PYTHON)),3.12)
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
@@ -22,7 +24,7 @@ BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev p
   bubblewrap libcli11-dev libcsv-dev libfmt-dev libhwloc-dev libprotobuf-dev libseccomp-dev \
   libtomlplusplus-dev libxxhash-dev libcurl4-openssl-dev libsqlite3-dev libsqlitecpp-dev libz3-dev libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
 TEST_PACKAGES = libgmock-dev libgtest-dev qemu-user g++-$(OTHER_ARCHITECTURE)-linux-gnu \
-  ocl-icd-libopencl1 pocl-opencl-icd \
+  ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd \
   g++-riscv64-linux-gnu clang-$(LLVM) lld-$(LLVM) llvm-$(LLVM) $(ON_DEBIAN)
 # Ubuntu has neither under that name, and their tests skip without them.
 ON_DEBIAN = $(if $(shell grep -x ID=debian /etc/os-release),chromium linux-perf)
@@ -78,16 +80,14 @@ sanitize: .venv/build.txt | test-packages
 bench: all .venv/bench.txt
 	$(BIN)/python bench/race.py $(ARGS)
 
-# On a machine with a network. The folder is then carried, with this file, to one with a GPU.
-gpu-bundle: .venv/build.txt | test-packages
-	cmake --preset release
-	cmake --build --preset release --target test_devices
-	scripts/make-gpu-bundle $(GPU_BUNDLE) $(PYTHON) build/release/tests/devices/test_devices
+# On a machine with a network. The folder is then carried to one with a GPU.
+gpu-bundle: .venv/build.txt .venv/bundle.txt | test-packages
+	cmake --preset release -DSUNWARD_BUILD_PYTHON=ON
+	scripts/make-gpu-bundle $(GPU_BUNDLE) build/release $(GPU_PYTHON)
 
 gpu-check:
-	@test -d $(GPU_BUNDLE) || $(MAKE) gpu-bundle
-	LD_LIBRARY_PATH="$${LD_LIBRARY_PATH:+$$LD_LIBRARY_PATH:}$(CURDIR)/$(GPU_BUNDLE)/lib" \
-	  $(PYTHON) $(GPU_BUNDLE)/gpu_check.py $(ARGS)
+	@test -f $(GPU_BUNDLE)/check || $(MAKE) gpu-bundle
+	PYTHON=$(PYTHON) sh $(GPU_BUNDLE)/check $(ARGS)
 
 clean:
 	rm -rf build .venv

@@ -5,18 +5,14 @@ the same name.
 """
 
 import json
-import os
-import signal
-import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-Json = dict[str, Any]
+from gpu_processes import OUT_OF_TIME, run
 
-OUT_OF_TIME = "ran out of time"
+Json = dict[str, Any]
 
 
 def find_examples(folder: Path) -> dict[str, Path]:
@@ -33,7 +29,7 @@ class ExampleChecker:
         """Its `status`, and its `times` if it passed. `deadline` is on the monotonic clock."""
         try:
             return (self._gemm if file.suffix == ".gemm" else self._tile)(file, deadline)
-        except subprocess.TimeoutExpired:
+        except TimeoutError:
             return {"status": OUT_OF_TIME}
 
     def _gemm(self, file: Path, deadline: float) -> Json:
@@ -59,19 +55,8 @@ class ExampleChecker:
 
     def _run(self, arguments: list[Any], deadline: float) -> tuple[Json, str]:
         """The command's report, which is empty if it gave none, and the end of its log."""
-        with subprocess.Popen(
-            [self.program, *arguments, "--target", self.target, "--json"],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            start_new_session=True,
-        ) as process:
-            try:
-                report, log = process.communicate(timeout=max(deadline - time.monotonic(), 0))
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                raise
-        return json.loads(report or "{}"), log[-2000:]
+        done = run([self.program, *arguments, "--target", self.target, "--json"], deadline)
+        return json.loads(done.stdout or "{}"), done.stderr[-2000:]
 
 
 def _passed(report: Json, *keys: str) -> Json:

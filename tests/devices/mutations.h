@@ -2,6 +2,7 @@
 
 // The slips that an author of kernels makes, made everywhere that they can be.
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <set>

@@ -3,7 +3,8 @@
 import time
 from pathlib import Path
 
-from gpu_examples import OUT_OF_TIME, ExampleChecker, find_examples
+from gpu_examples import ExampleChecker, find_examples
+from gpu_processes import OUT_OF_TIME
 from support import PATIENCE, PROGRAM
 
 CHECKER = ExampleChecker(Path(PROGRAM), "cpu")
