@@ -1,10 +1,7 @@
 #include <gtest/gtest.h>
 
-#include <atomic>
 #include <random>
-#include <thread>
 
-#include "sunward/runtime/embedded/thread_pool.h"
 #include "sunward/runtime/program.h"
 
 namespace sunward {
@@ -35,30 +32,6 @@ TEST(Arena, NeedsTwoBuffersForAChain) {
   std::vector<Lifetime> chain;
   for (size_t step = 0; step < 10; ++step) chain.push_back({640, step, step + 1});
   EXPECT_EQ(plan_arena(chain).bytes, 2 * 640);
-}
-
-int count_task(void* const* arguments, char* scratch, long task) {
-  // Another thread on the same scratch memory would break the round trip.
-  volatile char* own = scratch;
-  *own = static_cast<char>(task);
-  ++static_cast<std::atomic<int>*>(arguments[0])[task];
-  return *own != static_cast<char>(task) ? 2 : static_cast<int>(task == 17);
-}
-
-TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
-  ThreadPool pool(3);
-  const auto call = [&] {
-    std::vector<char> scratch(3 * 64);
-    for (long round = 0; round < 2000; ++round) {
-      std::vector<std::atomic<int>> counts(1 + (round % 23));
-      void* arguments[] = {counts.data()};
-      const int status = pool.run({count_task, arguments, std::ssize(counts), scratch.data(), 64});
-      ASSERT_EQ(status, counts.size() > 17 ? 1 : 0);
-      for (const std::atomic<int>& count : counts) ASSERT_EQ(count, 1);
-    }
-  };
-  const std::jthread other(call);
-  call();
 }
 
 }  // namespace

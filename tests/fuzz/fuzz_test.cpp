@@ -9,13 +9,14 @@
 #include "gemm/examples.h"
 #include "import/onnx_fixture.h"
 #include "sunward/base/npy.h"
+#include "sunward/bound/mapping/study_file.h"
 #include "sunward/graph/text.h"
+#include "sunward/import/decoder_config.h"
 #include "sunward/import/onnx.h"
 #include "sunward/machine/machine_file.h"
+#include "sunward/profile/readers/readers.h"
 #include "sunward/runtime/manifest.h"
-#include "sunward/schedule/schedule.h"
 #include "sunward/tile/parser.h"
-#include "sunward/tile/printer.h"
 #include "support/cases.h"
 #include "support/expect_close.h"
 
@@ -70,10 +71,10 @@ TEST(Fuzz, GraphText) {
 }
 
 TEST(Fuzz, TileText) {
-  const Plan plan = make_plan(cases::instantiate("causal_grouped_attention").graph, 1);
-  const Problem problem{plan, plan.groups[0], {}};
-  fuzz("a.tile", tile::print_kernel(build_kernel(problem, default_schedule(problem)).kernel),
-       [](const Path& file) { tile::parse_kernel(read_file(file)); });
+  for (const char* name : {"attention_cpu.tile", "moe_cuda.tile"}) {
+    fuzz("a.tile", read_file(Path(EXAMPLES_FOLDER) / "kernels" / name),
+         [](const Path& file) { tile::parse_kernel(read_file(file)); });
+  }
 }
 
 TEST(Fuzz, GemmText) {
@@ -109,6 +110,69 @@ TEST(Fuzz, EinsumEquation) {
     cases::Maker m;
     ops::einsum(m, read_file(file), {m.in({2, 3, 3}), m.in({3, 3})});
   });
+}
+
+TEST(Fuzz, MappingStudy) {
+  for (const char* name : {"convolution.toml", "gemm.toml"}) {
+    fuzz("a.toml", read_file(Path(EXAMPLES_FOLDER) / "mappings" / name), [](const Path& file) {
+      mapping::read_study(file, [](const std::string&) { return toy_machine(); });
+    });
+  }
+}
+
+TEST(Fuzz, DecoderConfig) {
+  fuzz("config.json", R"({"model_type": "mixtral", "dtype": "bfloat16", "vocab_size": 96,
+    "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4,
+    "num_key_value_heads": 2, "sliding_window": 4, "num_local_experts": 4, "num_experts_per_tok": 2,
+    "quantization_config": {"quant_method": "gptq", "bits": 4}})",
+       read_decoder_config);
+}
+
+void fuzz_trace(const std::string& valid) {
+  fuzz("trace", valid, [](const Path& file) { profile::read_trace(file); });
+}
+
+TEST(Fuzz, PytorchTrace) {
+  fuzz_trace(R"({"deviceProperties": [{"name": "A GPU", "numSms": 132}], "traceEvents": [
+    {"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#1", "pid": 1, "tid": 1, "ts": 0, "dur": 900},
+    {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": 1, "dur": 30,
+     "args": {"Input Dims": [[64, 32], [32, 16]], "Input type": ["float", "float"]}},
+    {"ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": 1, "tid": 1, "ts": 10, "dur": 5,
+     "args": {"correlation": 1}},
+    {"ph": "X", "cat": "kernel", "name": "gemm", "pid": 1, "tid": 7, "ts": 20, "dur": 170,
+     "args": {"correlation": 1, "grid": [32, 32, 1]}}]})");
+}
+
+TEST(Fuzz, OnnxRuntimeTrace) {
+  fuzz_trace(R"([
+    {"ph": "X", "cat": "Session", "name": "model_run", "pid": 1, "tid": 1, "ts": 0, "dur": 90},
+    {"ph": "X", "cat": "Node", "name": "a_kernel_time", "pid": 1, "tid": 1, "ts": 5, "dur": 40,
+     "args": {"op_name": "Conv", "provider": "CPUExecutionProvider",
+              "input_type_shape": [{"float": [1, 3, 8, 8]}, {"float": [4, 3, 3, 3]}],
+              "output_type_shape": [{"float": [1, 4, 6, 6]}]}}])");
+}
+
+TEST(Fuzz, NsightComputeCsv) {
+  fuzz_trace(
+      R"csv("ID","Kernel Name","Block Size","Grid Size","Section Name","Metric Name","Metric Unit","Metric Value"
+"0","probe<int, 4>","(256, 1, 1)","(4096, 2, 1)","S","Duration","ns","1,250,000"
+"0","probe<int, 4>","(256, 1, 1)","(4096, 2, 1)","S","DRAM Throughput","%","30.5"
+"0","probe<int, 4>","(256, 1, 1)","(4096, 2, 1)","S","Memory Throughput","Gbyte/s","610"
+)csv");
+}
+
+TEST(Fuzz, PerfStat) {
+  fuzz_trace(R"( Performance counter stats for './scan 10':
+
+          2,000.50 msec task-clock                #    1.000 CPUs utilized
+     8,000,000,000      cycles:u                  #    3.999 GHz        (75.01%)
+   <not supported>      LLC-loads
+
+       2.000500000 seconds time elapsed
+)");
+  fuzz_trace(
+      "2000.50,msec,task-clock,2000500000,100.00,1.000,CPUs utilized\n"
+      "6000000000,,cpu_core/cycles/,1,100.00,,\n");
 }
 
 using FuzzOnnx = OnnxTest;
