@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "sunward/base/array.h"
 #include "sunward/graph/flat_indices.h"
 
 namespace sunward {
@@ -10,6 +11,8 @@ namespace {
 
 using Outcome = PointSearch::Outcome;
 using Box = std::vector<Range>;
+
+constexpr int64_t kEffortToCompare = int64_t{1} << 24;
 
 bool has_symbols(const CoupledAxes& group, const Indices& conditions) {
   bool found = std::ranges::any_of(group.axes, [](auto& a) { return !a.extent.is_constant(); });
@@ -67,6 +70,27 @@ PointSearch find_point(const Axes& axes, const Indices& conditions, int64_t& eff
     result.outcome = std::max(result.outcome, outcome);
   }
   return result;
+}
+
+bool always_equal(const Size& a, const Size& b) {
+  if (a == b) return true;
+  const Size difference = a - b;
+  const Range values = difference.range();
+  if (values.min > 0 || values.max < 0) return false;
+  Axes axes;
+  Substitution as_axes;
+  bool is_searchable = true;
+  difference.for_each_atom([&](const Atom& atom) {
+    is_searchable &= atom.kind == Atom::Kind::minimum || atom.right.is_constant();
+    if (atom.kind != Atom::Kind::symbol || as_axes.contains(atom.text)) return;
+    axes.push_back({atom.text, atom.range.max - atom.range.min + 1});
+    as_axes[atom.text] = axes.back().index() + atom.range.min;
+  });
+  if (!is_searchable || values.max > kMaxElements || values.min < -kMaxElements) return false;
+  const Index excess = difference.substitute(as_axes);
+  int64_t effort = kEffortToCompare;
+  return find_point(axes, {excess - 1}, effort).outcome == Outcome::none &&
+         find_point(axes, {-excess - 1}, effort).outcome == Outcome::none;
 }
 
 }  // namespace sunward

@@ -19,4 +19,8 @@ struct PointSearch {
 /// Conditions that involve size symbols are not searched.
 PointSearch find_point(const Axes& axes, const Indices& conditions, int64_t& effort);
 
+/// Whether two sizes are equal for all values of their symbols, even if their formulas differ.
+/// False too if the ranges are too wide to tell.
+bool always_equal(const Size& a, const Size& b);
+
 }  // namespace sunward

@@ -502,6 +502,8 @@ Index Index::substitute(const Substitution& values) const {
     const Index right = atom.right.substitute(values);
     if (atom.kind == AtomKind::minimum) return min(left, right);
     if (atom.kind == AtomKind::exclusive_or) return left ^ right;
+    // These sizes empty the dimension whose extent is the divisor, so no element uses the result.
+    if (right == 0 && !atom.right.is_constant()) return 0;
     return atom.kind == AtomKind::quotient ? left / right : left % right;
   };
   return IndexAlgebra::map_atoms(*this, change).recombined();

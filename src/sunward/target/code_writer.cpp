@@ -69,8 +69,11 @@ std::string CodeWriter::hoist(size_t depth, const std::string& stem, const std::
 std::string CodeWriter::atom(const Atom& value) {
   if (value.is_variable()) return name_of(value.text);
   const std::string left = index(value.left);
-  const std::string right = index(value.right);
   const bool is_quotient = value.kind == Atom::Kind::quotient;
+  // A division by an extent that is zero lies in an empty loop, but may be hoisted out of it.
+  const bool divides = is_quotient || value.kind == Atom::Kind::remainder;
+  const bool may_be_zero = divides && value.right.range().min < 1;
+  const std::string right = index(may_be_zero ? max(value.right, 1) : value.right);
   std::string text;
   if (value.kind == Atom::Kind::minimum) {
     text = fmt::format(fmt::runtime(spelling_.minimum), left, right);

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "sunward/base/error.h"
+#include "sunward/graph/find_point.h"
 #include "sunward/graph/ops/elementwise.h"
 
 namespace sunward::ops {
@@ -37,6 +38,22 @@ Size missing_extent(Shape whole, const Shape& known) {
   return product(whole) / divisor;
 }
 
+/// Equal extents cancel first, which leaves fewer symbols to search through.
+bool have_equal_counts(Shape first, const Shape& second) {
+  if (product(first) == product(second)) return true;
+  Shape rest;
+  for (const Size& size : second) {
+    const auto match =
+        std::ranges::find_if(first, [&](auto& own) { return always_equal(own, size); });
+    if (match == first.end()) {
+      rest.push_back(size);
+    } else {
+      first.erase(match);
+    }
+  }
+  return always_equal(product(first), product(rest));
+}
+
 Shape resolved_shape(const Builder& b, const Shape& from, const Shape& wanted) {
   Shape shape = wanted;
   Shape known = wanted;
@@ -45,7 +62,7 @@ Shape resolved_shape(const Builder& b, const Shape& from, const Shape& wanted) {
   if (sound && open == 1 && !is_empty(known)) {
     *std::ranges::find(shape, Size(-1)) = missing_extent(from, known);
   }
-  if (!sound || std::ranges::count(shape, Size(-1)) > 0 || product(shape) != product(from)) {
+  if (!sound || std::ranges::count(shape, Size(-1)) > 0 || !have_equal_counts(shape, from)) {
     throw InputError("reshape expects a shape with as many elements as {}, found {}",
                      text_of(b, from), text_of(b, wanted));
   }
@@ -112,8 +129,9 @@ TensorId reshape(Builder& b, TensorId x, Shape shape) {
   const size_t common = std::min(from.size(), shape.size());
   size_t front = 0;
   size_t back = 0;
-  while (front < common && from[front] == shape[front]) ++front;
-  while (front + back < common && from[from.size() - 1 - back] == shape[shape.size() - 1 - back]) {
+  while (front < common && always_equal(from[front], shape[front])) ++front;
+  while (front + back < common &&
+         always_equal(from[from.size() - 1 - back], shape[shape.size() - 1 - back])) {
     ++back;
   }
   return view(b, x, shape, [&](const Indices& at) {
@@ -205,7 +223,7 @@ std::vector<TensorId> split(Builder& b, TensorId x, size_t dim, const std::vecto
   Size total = 0;
   for (const Size& size : sizes) total = total + size;
   const auto negative = [](const Size& size) { return size.range().max < 0; };
-  if (total != b.shape(x).at(dim) || std::ranges::any_of(sizes, negative)) {
+  if (!always_equal(total, b.shape(x).at(dim)) || std::ranges::any_of(sizes, negative)) {
     throw InputError("split expects sizes that add up to dimension {} of {}, found {}", dim,
                      text_of(b, b.shape(x)), text_of(b, sizes));
   }
