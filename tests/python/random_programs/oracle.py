@@ -1,0 +1,149 @@
+"""Decides whether a program's results are right, element by element, from PyTorch alone.
+
+The references are PyTorch's own run, a run in fp64, and runs in which each operation that rounds is
+disturbed by about its rounding error. Their spread is what the program's conditioning allows:
+
+- A float lies within the references' interval, widened on each side by its own width and by two
+  units in the last place. So an element that no rounding reaches, such as an exact zero, is exact.
+- An integer or a truth value lies within the interval. A comparison, a floor or an argmax may thus
+  go either way only where a disturbed run shows that rounding can turn it.
+- NaN and each infinity are required where all references have them, and forbidden where none has.
+  Where they disagree, as when fp32 overflows and fp64 does not, the element is left open.
+"""
+
+import re
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from random_programs.calls import observe, state_of
+
+# More runs can only widen an interval, so they are made only while some element is outside its own.
+RUNS = (0, 2, 8, 32, 128)
+# In units of the type's epsilon. Sums in fp32 take another order, and functions are approximated;
+# a shorter float is computed in fp32 and rounded once.
+DISTURBANCE = {torch.float64: 12, torch.float32: 12, torch.float16: 1, torch.bfloat16: 1}
+
+ROUNDS_ONCE = {"add", "sub", "rsub", "mul", "div", "reciprocal", "sqrt"}
+# The error of these goes by their operands, which may cancel, so those are disturbed too.
+ROUNDS_OFTEN = re.compile(
+    "sum|mean|var|std|cumsum|logsumexp|linalg_vector_norm|scatter_add|.*mm|.*mv|dot|convolution"
+    "|.*_norm|.*softmax|.*avg_pool.d|upsample_.*(linear|cubic).d|pow|rsqrt|exp|expm1|log|log1p|sin"
+    "|tanh|sigmoid|erfc?|gelu|silu|softplus|elu|mish|hardswish|leaky_relu|log_sigmoid_forward"
+)
+
+
+class Disturbed(TorchDispatchMode):
+    def __init__(self, seed):
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def _disturbed(self, x):
+        if not x.is_floating_point():
+            return x
+        size = DISTURBANCE[x.dtype] * torch.finfo(x.dtype).eps
+        factors = torch.empty(x.shape, dtype=torch.float64)
+        factors.uniform_(1 - size, 1 + size, generator=self._generator)
+        moved = (x * factors).to(x.dtype)
+        return torch.where(moved.isfinite(), moved, x)
+
+    def _operand(self, x):
+        return self._disturbed(x) if x.element_size() >= 4 else x
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        name = operator.overloadpacket.__name__.removesuffix("_")
+        rounds_often = ROUNDS_OFTEN.fullmatch(name)
+        if rounds_often and not operator._schema.is_mutable:
+            args = tree_map_only(torch.Tensor, self._operand, args)
+        results = operator(*args, **(kwargs or {}))
+        if rounds_often or name in ROUNDS_ONCE:
+            for result in tree_leaves(results):
+                if torch.is_tensor(result):
+                    result.copy_(self._disturbed(result))
+        if name == "gelu":  # PyTorch takes x * (1 + erf) / 2, whose error goes by x in the tail.
+            x = args[0].float().nan_to_num(0, 0, 0)
+            results += (self._disturbed(x) - x) / 4
+        return results
+
+
+def _widened(x):
+    return x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
+
+
+def _run_in_fp64(program, calls):
+    head, forward = program.source.split("def forward")
+    scope = {}
+    exec(head + "def forward" + re.sub(r"torch\.b?float(16|32)", "torch.float64", forward), scope)
+    model = scope["Model"]().double()
+    for name, tensor in state_of(model).items():
+        setattr(model, name, _widened(tensor))
+    torch.set_default_dtype(torch.float64)
+    try:
+        return observe(program, model, model, calls, _widened)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def _run_disturbed(program, calls, seed):
+    model = program.Model()
+    with sdpa_kernel(SDPBackend.MATH), Disturbed(seed):
+        return observe(program, model, model, calls)
+
+
+class Interval:
+    """Of the references' values for each element of one tensor."""
+
+    def __init__(self, own):
+        self.own = own
+        self.low = self.high = own.double()
+        self.open = torch.zeros(own.shape, dtype=torch.bool)
+
+    def _is_of_own_class(self, x):
+        own = self.own.double()
+        return (x.isfinite() & own.isfinite()) | (x == own) | (x.isnan() & own.isnan())
+
+    def add(self, reference):
+        x = reference.to(self.own.dtype).double()
+        self.open |= ~self._is_of_own_class(x)
+        self.low, self.high = torch.minimum(self.low, x), torch.maximum(self.high, x)
+
+    def outside(self, got):
+        x, margin = got.double(), 0
+        if got.is_floating_point():
+            info = torch.finfo(got.dtype)
+            last_place = info.eps * self.own.double().abs().clamp(min=info.tiny)
+            margin = self.high - self.low + 2 * last_place
+        strays = (x < self.low - margin) | (x > self.high + margin)
+        return (strays | ~self._is_of_own_class(x)) & ~self.open
+
+    def complaint(self, got):
+        outside = self.outside(got)
+        at = tuple(outside.nonzero()[0].tolist())
+        return (
+            f"{int(outside.sum())} of {got.numel()} elements are wrong; {list(at)} is "
+            f"{got[at].item():.9g}, where PyTorch has {self.own[at].item():.9g} and rounding "
+            f"allows {self.low[at].item():.9g} to {self.high[at].item():.9g}"
+        )
+
+
+def faults(program, calls, got):
+    """What is wrong with the tensors that `observe` gave for a compiled model."""
+    model = program.Model()
+    own = observe(program, model, model, calls)
+    if got.keys() != own.keys():
+        return ["the number of outputs differs"]
+    for name, x in own.items():
+        if (got[name].dtype, got[name].shape) != (x.dtype, x.shape):
+            return [f"{name}: {got[name].dtype} {got[name].shape}, not {x.dtype} {x.shape}"]
+    doubted = {name: Interval(x) for name, x in own.items() if not x.equal(got[name])}
+    for run in range(RUNS[-1] + 1):
+        if not doubted:
+            break
+        seen = _run_disturbed(program, calls, run) if run else _run_in_fp64(program, calls)
+        for name, interval in doubted.items():
+            interval.add(seen[name])
+        if run in RUNS:
+            doubted = {name: i for name, i in doubted.items() if i.outside(got[name]).any()}
+    return [f"{name}: {interval.complaint(got[name])}" for name, interval in doubted.items()]
