@@ -346,7 +346,7 @@ Sizes sizes_of(const Problem& problem) {
           depth,
           touched,
           can_pack(builder, product),
-          product.row.extent.range().min,
+          std::max<int64_t>(product.row.extent.range().min, 1),
           !is_plain_load(product.broadcast) || has_scattered_depth(problem.hardware, product)};
 }
 

@@ -52,7 +52,7 @@ ScheduledKernel transposing(KernelBuilder& builder, Nest nest, const Axis& acros
   std::erase(outer, across);
   const Axis plane = nest.flatten_axes(outer, "plane");
   const auto planes = Tiling::over_tasks("planes", plane.extent, 1, tasks);
-  tasks = ceil_div(tasks, plane.extent.range().min);
+  tasks = ceil_div(tasks, std::max<int64_t>(plane.extent.range().min, 1));
   const auto columns = Tiling::over_tasks("columns", column.extent, kAlong, tasks);
   const auto rows = Tiling::over_tasks("rows", across.extent, kAcross,
                                        ceil_div(tasks, columns.task.extent.value()));

@@ -109,13 +109,13 @@ class PlanarKernel {
                   largest(image_.channel.extent)),
         planes_(
             Tiling::over_tasks("planes", product(extents_of(image_.planes)), 1, schedule["tasks"])),
-        lines_(Tiling::over_tasks("lines", image_.line.extent,
-                                  lines_in_strip(image_, schedule["strip"]),
-                                  ceil_div(schedule["tasks"], planes_.extent.range().min))),
+        lines_(Tiling::over_tasks(
+            "lines", image_.line.extent, lines_in_strip(image_, schedule["strip"]),
+            ceil_div(schedule["tasks"], std::max<int64_t>(planes_.extent.range().min, 1)))),
         pieces_(Tiling::over_tasks(
             "pieces", image_.column.extent, columns_in_strip(image_, schedule["strip"]),
-            ceil_div(schedule["tasks"], planes_.extent.range().min * lines_.task.extent.value()))) {
-  }
+            ceil_div(schedule["tasks"], std::max<int64_t>(planes_.extent.range().min, 1) *
+                                            lines_.task.extent.value()))) {}
 
   ScheduledKernel build() {
     pack_weights();

@@ -59,8 +59,9 @@ class RowKernel {
         space_(row_space(problem.group)),
         batch_{"batch", space_.batches},
         row_{"row", space_.rows},
-        blocks_(Tiling::over_tasks("block", space_.rows, schedule["rows"],
-                                   ceil_div(schedule["tasks"], space_.batches.range().min))),
+        blocks_(Tiling::over_tasks(
+            "block", space_.rows, schedule["rows"],
+            ceil_div(schedule["tasks"], std::max<int64_t>(space_.batches.range().min, 1)))),
         block_{blocks_.name, blocks_.tile_count()},
         width_(tile_width(problem.hardware, schedule)) {}
 
