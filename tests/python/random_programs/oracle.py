@@ -15,6 +15,7 @@ import re
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -72,9 +73,21 @@ def _widened(x):
     return x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
 
 
+def _attention_row_by_row(query, key, value, is_causal=False, **options):
+    """PyTorch's kernels multiply some later keys by zero, and so spread a NaN by their blocks."""
+    if not is_causal or query.shape[-2] == 0:
+        return scaled_dot_product_attention(query, key, value, **options)
+    rows = [
+        scaled_dot_product_attention(row, key[..., : i + 1, :], value[..., : i + 1, :])
+        for i, row in enumerate(query.split(1, -2))
+    ]
+    return torch.cat(rows, -2)
+
+
 def _run_in_fp64(program, calls):
     head, forward = program.source.split("def forward")
-    scope = {}
+    forward = forward.replace("F.scaled_dot_product_attention", "attention")
+    scope = {"attention": _attention_row_by_row}
     exec(head + "def forward" + re.sub(r"torch\.b?float(16|32)", "torch.float64", forward), scope)
     model = scope["Model"]().double()
     for name, tensor in state_of(model).items():
