@@ -1,5 +1,7 @@
 // Every operation, type and kind of node, and sizes with ranges, on both devices that run here.
 
+#include <gmock/gmock.h>
+
 #include <cmath>
 
 #include "devices/devices.h"
@@ -150,6 +152,29 @@ output written updates cache
   EXPECT_THROW(model.run({inputs[0], inputs[1], Array::of_integers(DType::i64, {}, {4})}),
                InputError);
   expect_close({model.run(inputs, Model::States::update)[0], inputs[0]}, expected);
+}
+
+TEST_P(Graphs, RefuseDataThatBreaksARequirement) {
+  Builder builder;
+  builder.begin_layer("checked", "Case");
+  const TensorId x = builder.input("x", DType::f32, {3});
+  const auto is_small = [&](const Indices& at) {
+    return apply(Op::less, builder.at(x, at), constant(DType::f32, 9.0));
+  };
+  builder.require(builder.map({3}, is_small), "x is too large");
+  builder.output(builder.map({3}, [&](const Indices& at) { return -builder.at(x, at); }), "y");
+  const Graph graph = std::move(builder).finish();
+  const Array small = Array::of_reals(DType::f32, {3}, {1, 2, 3});
+  const Array large = Array::of_reals(DType::f32, {3}, {1, 20, 3});
+  const TemporaryFolder folder;
+  optimize(graph, options(graph, {small}), folder.path());
+  const Model model(folder.path());
+  // The later calls replay a graph on CUDA.
+  for (int turn = 0; turn < 2; ++turn) {
+    EXPECT_THAT([&] { model.run({large}); },
+                testing::ThrowsMessage<InputError>(testing::HasSubstr("x is too large")));
+    EXPECT_EQ(model.run({small})[0].real_at(1), -2);
+  }
 }
 
 TEST_P(Graphs, AttentionGivesZerosForARowThatSeesNothing) {

@@ -13,11 +13,9 @@ SUNWARD_REALS(sqrt, exp, exp2, expm1)
 SUNWARD_REALS(log, log1p, tanh, erf)
 SUNWARD_REALS(sin, cos, tan, asin)
 SUNWARD_REALS(acos, atan, sinh, cosh)
-SUNWARD_REAL(asinh)
-SUNWARD_REAL(acosh)
-SUNWARD_REAL(atanh)
-extern "C" double pow(double, double), fmod(double, double);
-extern "C" float powf(float, float), fmodf(float, float);
+SUNWARD_REALS(asinh, acosh, atanh, erfc)
+extern "C" double pow(double, double), fmod(double, double), fma(double, double, double);
+extern "C" float powf(float, float), fmodf(float, float), fmaf(float, float, float);
 
 template <class T>
 T min(T a, T b) {
