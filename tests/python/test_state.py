@@ -98,6 +98,17 @@ def test_tensors_of_state_are_followed_wherever_they_are(make):
     assert_close(*zip(*steps, strict=True))
 
 
+def test_setting_data_does_not_reach_the_users_weights():
+    def step(self, x):
+        self.weight.data = self.weight.data.to(x.device)
+        return x * self.weight
+
+    model = Keeping(step, weight=nn.Parameter(torch.ones(3)))
+    address = model.weight.data_ptr()
+    assert build(model, torch.ones(3)).states == ()
+    assert (model.weight.dtype, model.weight.data_ptr()) == (torch.float32, address)
+
+
 def test_a_global_tensor():
     def step(x):
         global TOTAL

@@ -124,9 +124,9 @@ class Runner:
     def run(self, model: Any, tensors: Sequence[Any]) -> list[Any]:
         """With real tensors, as planned."""
         owned, plan = self.holdings.owned(), self.plan
-        moved = [k for k, state in plan.replaced.items() if state.change is Change.DATA_REPLACED]
         given = self.as_traced(tensors)
-        lent = owned | {key: like(owned[key], owned[key].detach()) for key in moved}
+        with torch._C.DisableTorchFunction():  # Setting `.data` must not reach the user's tensors.
+            lent = {key: like(tensor, tensor.detach()) for key, tensor in owned.items()}
         with self.holdings.lent(lent):
             before = None if self._was_run else Snapshot(self.holdings.roots)
             results = list(self.call(model, given).arrays.values())
