@@ -1,6 +1,5 @@
 """Keeps the checks that PyTorch makes of a model's data, which exporting would lose."""
 
-import math
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -109,17 +108,6 @@ def _failures_as_effects() -> Iterator[None]:
         yield
     finally:
         effects -= added
-
-
-def checked_unpooling(rule: Any) -> Any:
-    """PyTorch's decomposition lets an index out of range write to another channel."""
-
-    def unpool(x: Any, indices: Any, size: list[int], *rest: Any) -> Any:
-        inside = (indices >= 0) & (indices < math.prod(size))
-        aten._assert_async.msg(inside.all(), "an index of max_unpool is outside its output")
-        return rule(x, indices, size, *rest)
-
-    return unpool
 
 
 def decompose_with_checks(program: Any, rules: dict[Any, Any]) -> Any:

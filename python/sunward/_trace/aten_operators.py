@@ -9,7 +9,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from sunward import _core
 from sunward._arrays import type_name
-from sunward._trace.aten_checks import checked_unpooling, reads_data
+from sunward._trace.aten_checks import reads_data
+from sunward._trace.aten_rules import corrected
 from sunward._trace.listing import Json
 
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
@@ -25,10 +26,7 @@ def operator_name(overload: Any) -> str:
 def decompositions() -> dict[Any, Any]:
     """PyTorch's own, for the operators that Sunward has no builder for."""
     supported = set(_core.supported_operators("aten"))
-    table = torch.export.default_decompositions().materialize()
-    table |= torch._decomp.get_decompositions([torch.ops.aten.addmv.default])
-    for op in (torch.ops.aten.max_unpool2d.default, torch.ops.aten.max_unpool3d.default):
-        table[op] = checked_unpooling(table[op])
+    table = corrected(torch.export.default_decompositions().materialize())
     return {op: rule for op, rule in table.items() if operator_name(op) not in supported}
 
 

@@ -69,6 +69,25 @@ def _labels(equation: Any, scope: str) -> dict[str, str]:
     return {"layer": path, "source": source} if source else {"layer": path}
 
 
+def _pixels_from_xla(jaxpr: Any) -> dict[Any, Any]:
+    """The positions that a nearest resize reads, by their variables.
+
+    XLA turns their division into a product, whose rounding can choose another pixel.
+    """
+    fixed, equations, positions = set(), [], []
+    for equation in jaxpr.eqns:
+        if all(isinstance(atom, core.Literal) or atom in fixed for atom in equation.invars):
+            fixed.update(equation.outvars)
+            equations.append(equation)
+            if equation.primitive.name == "convert_element_type":
+                positions += [v for v in equation.outvars if v.aval.dtype.kind == "i"]
+    if not positions:
+        return {}
+    part = jaxpr.replace(constvars=[], invars=[], outvars=positions, eqns=equations)
+    values = jax.jit(core.jaxpr_as_fun(core.ClosedJaxpr(part, [])))()
+    return dict(zip(positions, values, strict=True))
+
+
 class _Lister:
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
@@ -88,7 +107,11 @@ class _Lister:
                 else known[atom]
             )
 
+        pixels = _pixels_from_xla(jaxpr) if scope.endswith("_resize") else {}
         for equation in jaxpr.eqns:
+            if equation.outvars and (variable := equation.outvars[0]) in pixels:
+                known[variable] = self._constant(pixels[variable], variable.aval)
+                continue
             results = self._equation(equation, [read(atom) for atom in equation.invars], scope)
             known.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]

@@ -90,9 +90,15 @@ TensorId max_pool_positions(Builder& b, TensorId x, const Window& window, Overha
       Reducer::argmax, shape, {product(sizes)}, [&](const Indices& at, const Indices& over) {
         return window_term(b, x, window, at, unflatten(over[0], sizes));
       });
+  const TensorId last_nan =
+      b.reduce(Reducer::max, shape, {product(sizes)}, [&](const Indices& at, const Indices& over) {
+        const auto [value, inside] = window_term(b, x, window, at, unflatten(over[0], sizes));
+        const Expr tap = number(DType::i32, over[0]);
+        return Builder::Term{select(apply(Op::equal, value, value), like(tap, 0), tap), inside};
+      });
   return b.map(shape, [&](const Indices& at) {
     Expr position = index_value(at[0] * strides.at(0) + at[1] * strides.at(1));
-    Expr rest = b.at(winner, at);
+    Expr rest = apply(Op::max, b.at(winner, at), cast(b.at(last_nan, at), DType::i64));
     for (size_t i = window.size(); i-- > 0;) {
       const Expr tap = apply(Op::rem, rest, index_value(sizes[i]));
       const Expr source =

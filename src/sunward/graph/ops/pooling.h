@@ -18,7 +18,8 @@ TensorId average_pool(Builder& b, TensorId x, const Window& window, Overhang ove
 /// The mean (for a sum) or the maximum of windows that share out `x` to give `shape`.
 TensorId adaptive_pool(Builder& b, TensorId x, Reducer reducer, const Shape& shape);
 
-/// Where each window's maximum is: the sum of its indices in `x` times `strides`.
+/// Where each window's maximum is: the sum of its indices in `x` times `strides`. As in PyTorch,
+/// that is the first of equal numbers, but the last of several NaNs.
 TensorId max_pool_positions(Builder& b, TensorId x, const Window& window, Overhang overhang,
                             const Shape& strides);
 

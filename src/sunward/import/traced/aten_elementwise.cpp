@@ -100,11 +100,20 @@ Results assertion(Call& call) {
   return {};
 }
 
+/// A number that a narrow integer cannot hold limits nothing, where other operators wrap it.
+TensorId limit_of(Call& call, Key key) {
+  const bool saturates =
+      !call.is_tensor(key) && is_integer(call.type()) && bits_of(call.type()) < 64;
+  if (!saturates) return call.operand(key, call.type());
+  return call.folded(
+      ops::full(call.builder(), {}, cast(call.scalar(key, DType::f64), call.type())));
+}
+
 Operator limited(std::string_view low, std::string_view high) {
   return [=](Call& call) {
     std::vector<TensorId> operands{call.operand(0, call.type())};
     for (const std::string_view limit : {low, high}) {
-      if (call.has(limit)) operands.push_back(call.operand(limit, call.type()));
+      if (call.has(limit)) operands.push_back(limit_of(call, limit));
     }
     return ops::elementwise(call.builder(), operands, [&](Elements e) {
       const Expr raised = call.has(low) ? apply(Op::max, e[0], e[1]) : e[0];

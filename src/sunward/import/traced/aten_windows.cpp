@@ -69,8 +69,8 @@ Operator average_pool(size_t rank) {
     Builder& b = call.builder();
     const auto [overhang, x, window] = Pooling(call, rank);
     if (call.has("divisor_override")) {
-      const TensorId sum = ops::pool(b, x, Reducer::sum, window, overhang);
-      const TensorId divisor = call.operand("divisor_override", call.type());
+      const TensorId sum = ops::pool(b, ops::widened(b, x), Reducer::sum, window, overhang);
+      const TensorId divisor = call.operand("divisor_override", b.type(sum));
       return ops::reshape(b, ops::binary(b, sum, divisor, Op::div), call.shape());
     }
     const ops::Divisor divisor =
@@ -86,25 +86,28 @@ Operator adaptive_pool(Reducer reducer) {
 }
 
 /// The kernel for volumes takes NaN for a point past the end, and skips what lies outside.
-TensorId volume_grid(Call& call) {
-  const bool pads_with_zeros = call.integer("padding_mode") == 0;
+TensorId volume_grid(Call& call, ops::Outside outside) {
+  constexpr double kFar = 4;
   return ops::unary(call.builder(), call.tensor("grid"), [&](const Expr& x) {
-    constexpr double kOutside = 4;
-    return pads_with_zeros
-               ? select(ops::is_nan(x), ops::like(x, kOutside), ops::clamp(x, -kOutside, kOutside))
-               : select(ops::is_nan(x), ops::like(x, 1), x);
+    if (outside == ops::Outside::zeros) {
+      return select(ops::is_nan(x), ops::like(x, kFar), ops::clamp(x, -kFar, kFar));
+    }
+    // Reflecting an infinity gives NaN.
+    const Expr folded = outside == ops::Outside::reflection ? x - x : x;
+    return select(ops::is_nan(folded), ops::like(x, 1), x);
   });
 }
 
 TensorId grid_sample(Call& call) {
-  const TensorId grid = call.rank_of(0) == 5 ? volume_grid(call) : call.tensor("grid");
   using enum ops::Interpolation;
   using enum ops::Outside;
-  return ops::grid_sample(
-      call.builder(), call.tensor(0), grid,
-      {std::array{linear, nearest, cubic}.at(call.integer("interpolation_mode")),
-       std::array{zeros, border, reflection}.at(call.integer("padding_mode")),
-       call.flag("align_corners")});
+  const ops::GridOptions options{
+      std::array{linear, nearest, cubic}.at(call.integer("interpolation_mode")),
+      std::array{zeros, border, reflection}.at(call.integer("padding_mode")),
+      call.flag("align_corners")};
+  const bool is_volume = call.rank_of(0) == 5 && options.interpolation != cubic;
+  const TensorId grid = is_volume ? volume_grid(call, options.outside) : call.tensor("grid");
+  return ops::grid_sample(call.builder(), call.tensor(0), grid, options);
 }
 
 }  // namespace
