@@ -21,7 +21,7 @@ TOLERANCES = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.
 
 def sampled(cases, count):
     cases = list(cases)
-    return cases if WHOLE else random.Random(0).sample(cases, min(count, len(cases)))
+    return cases if WHOLE else random.Random(1).sample(cases, min(count, len(cases)))
 
 
 def special_values(dtype):

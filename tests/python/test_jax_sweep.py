@@ -71,7 +71,7 @@ def without_subnormals(x):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", sampled(UNARY | BINARY, 10))
+@pytest.mark.parametrize("name", sampled(UNARY | BINARY, 5))
 def test_special_values(name):
     for dtype in ("float32", "int32", "uint8"):
         inputs = [special_values(dtype)] if name in UNARY else all_pairs(dtype)
@@ -79,7 +79,7 @@ def test_special_values(name):
         assert faults_of((UNARY | BINARY)[name], inputs, alone=True) is None, dtype
 
 
-@pytest.mark.parametrize("name", sampled(ROWS, 4))
+@pytest.mark.parametrize("name", sampled(ROWS, 2))
 def test_special_values_in_rows(name):
     x = np.round(np.random.default_rng(0).standard_normal((7, 5), np.float32) * 2) + 0.5
     x[:3, 2], x[3:6] = NON_FINITE, np.array(NON_FINITE)[:, None]

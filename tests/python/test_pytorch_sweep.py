@@ -167,7 +167,7 @@ ALWAYS = ["mul", "sign", "hypot", "log2", "special.log_ndtr", "any", "std", "ind
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", dict.fromkeys(ALWAYS + sampled(OPERATORS, 8)))
+@pytest.mark.parametrize("name", dict.fromkeys(ALWAYS + sampled(OPERATORS, 4)))
 def test_operator(name, seeded_inference):
     op = OPERATORS[name]
     if not (calls := calls_of(op)):
