@@ -38,7 +38,8 @@ void add_llm(CLI::App& app, llm::Settings& llm) {
   add("--llm-model", llm.model, "NAME", "The model to ask there");
   add("--llm-tokens", llm.tokens, "N", "Tokens to spend in all (default 1000000)")
       ->check(CLI::PositiveNumber);
-  add("--llm-reply-tokens", llm.reply_tokens, "N", "The longest reply (default 4096)")
+  add("--llm-reply-tokens", llm.reply_tokens, "N",
+      "The longest reply, reasoning included (default: from 32768, as the model needs)")
       ->check(CLI::Range(1, 1'000'000));
   add("--llm-seconds", llm.seconds, "S", "Time to spend waiting for it in all")
       ->check(CLI::PositiveNumber);

@@ -95,6 +95,15 @@ std::string execute(const TranslateCommand& command) {
   for (int attempt = 1; attempt <= kTranslationAttempts; ++attempt) {
     progress.show(fmt::format("attempt {} of {}", attempt, kTranslationAttempts));
     const llm::Reply reply = client.ask(conversation);
+    if (reply.end != llm::Reply::End::complete) {
+      // Its last whole block may be a draft, so none is judged.
+      objection = fmt::format("the reply was {}", name_of(reply.end));
+      conversation.turns.push_back(reply.text);
+      conversation.turns.push_back(fmt::format(
+          "That reply was {}. Be brief, and give the whole graph.", name_of(reply.end)));
+      if (reply.end == llm::Reply::End::cut_off) objection += "; --llm-reply-tokens sets its limit";
+      continue;
+    }
     objection = "the reply has no closed code block";
     if (const auto code = llm::last_code_block(reply.text)) {
       write_file(graph, code->text);
@@ -112,8 +121,8 @@ std::string execute(const TranslateCommand& command) {
         "\nGive a mended graph.");
   }
   throw VerificationError(
-      "none of {} translations matched the original, so nothing was written. Of the last, the "
-      "judge said:\n{}",
+      "none of {} translations matched the original, so nothing was written. The last was "
+      "turned down:\n{}",
       kTranslationAttempts, printable_lines(objection));
 }
 

@@ -9,11 +9,13 @@
 
 namespace sunward::llm {
 
+struct Response;
+
 struct Settings {
   std::string url;  ///< Empty for no language model.
   std::string model;
   int64_t tokens = 1'000'000;  ///< Read and written, in all.
-  int64_t reply_tokens = 4096;
+  int64_t reply_tokens = 0;    ///< 0 to fit the limit to the model and the server.
   double seconds = std::numeric_limits<double>::infinity();  ///< Spent waiting for replies, in all.
   std::string transcript;  ///< A file that each exchange is added to, as a line of JSON.
 };
@@ -39,7 +41,13 @@ class Client {
   const Settings& settings() const { return settings_; }
 
  private:
-  std::string exchange(const std::string& request);
+  /// The limit for the next reply, within the budget. Throws Unavailable if that is spent.
+  int64_t reply_limit(int64_t prompt_tokens) const;
+  /// Changes the limit or its name, if that is what the server turned down.
+  bool adapt_to(const Response& rejection, int64_t limit);
+  Response exchange(const std::string& request, double deadline) const;
+  [[noreturn]] void throw_failure(const Response& response) const;
+  [[noreturn]] void throw_tokens_spent() const;
   void pause(double seconds) const;
   bool is_stopped() const { return should_stop_ && should_stop_(); }
   void record(const Conversation& conversation, const Reply& reply) const;
@@ -47,6 +55,8 @@ class Client {
   Settings settings_;
   Protocol protocol_;
   std::function<bool()> should_stop_;
+  int64_t reply_tokens_;
+  bool may_raise_limit_;
   int64_t tokens_spent_ = 0;
   double seconds_spent_ = 0;
 };

@@ -28,7 +28,7 @@ std::optional<CodeBlock> last_code_block(std::string_view reply) {
       open = {.language = lower_case(word.substr(3))};
     }
   }
-  return closed;
+  return open ? std::nullopt : closed;
 }
 
 }  // namespace sunward::llm

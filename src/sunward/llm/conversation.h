@@ -27,7 +27,7 @@ struct CodeBlock {
   std::string text;
 };
 
-/// The last closed ``` block of a reply.
+/// The last ``` block of a reply. Nothing if that is left open, as those before it are drafts.
 std::optional<CodeBlock> last_code_block(std::string_view reply);
 
 }  // namespace sunward::llm

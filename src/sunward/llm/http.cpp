@@ -1,10 +1,14 @@
 #include "sunward/llm/http.h"
 
+#include <arpa/inet.h>
 #include <curl/curl.h>
 
+#include <algorithm>
+#include <array>
 #include <memory>
 
 #include "sunward/base/error.h"
+#include "sunward/base/file_ending.h"
 
 namespace sunward::llm {
 namespace {
@@ -29,6 +33,21 @@ UrlHandle handle_of(const std::string& text) {
   return url;
 }
 
+/// curl gives localhost its address without asking a resolver. No other name is trusted.
+bool is_loopback(const std::string& host) {
+  in_addr address{};
+  return host == "localhost" || host == "[::1]" ||
+         (inet_pton(AF_INET, host.c_str(), &address) == 1 &&
+          ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
+}
+
+bool has_secret(const UrlHandle& url) {
+  const std::string query = lower_case(part_of(url, CURLUPART_QUERY));
+  const auto is_in_query = [&](const char* name) { return query.find(name) != std::string::npos; };
+  return !part_of(url, CURLUPART_USER).empty() || !part_of(url, CURLUPART_PASSWORD).empty() ||
+         std::ranges::any_of(std::array{"key=", "token=", "secret=", "password="}, is_in_query);
+}
+
 size_t append_to_body(const char* bytes, size_t /*one*/, size_t count, void* body) {
   auto& text = *static_cast<std::string*>(body);
   if (text.size() + count > kMostResponseBytes) return 0;
@@ -46,9 +65,15 @@ int poll_stop(void* callback, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_of
 
 Url parse_url(const std::string& text) {
   const UrlHandle url = handle_of(text);
+  Url parsed{.host = lower_case(part_of(url, CURLUPART_HOST)),
+             .path = part_of(url, CURLUPART_PATH),
+             .is_encrypted = part_of(url, CURLUPART_SCHEME) == "https",
+             .has_secret = has_secret(url)};
+  parsed.is_loopback = is_loopback(parsed.host);
   for (const CURLUPart part : {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_QUERY})
     curl_url_set(url.get(), part, nullptr, 0);
-  return {part_of(url, CURLUPART_HOST), part_of(url, CURLUPART_PATH), part_of(url, CURLUPART_URL)};
+  parsed.shown = part_of(url, CURLUPART_URL);
+  return parsed;
 }
 
 std::string with_path(const std::string& url, const std::string& path) {
@@ -70,6 +95,8 @@ Response post(const std::string& url, const std::vector<std::string>& headers,
 
   Response response;
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+  // Otherwise http_proxy would carry the key off this computer, unencrypted.
+  if (parse_url(url).is_loopback) curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, lines);
   curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);

@@ -1,9 +1,11 @@
 #include "sunward/llm/protocol.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "sunward/base/error.h"
+#include "sunward/base/file_ending.h"
 #include "sunward/llm/http.h"
 
 namespace sunward::llm {
@@ -26,33 +28,63 @@ std::string key_for(const std::string& host) {
   return key;
 }
 
-int64_t tokens_in(const json& body, const char* read, const char* written) {
-  const json usage = body.value("usage", json());
-  return usage.is_object() ? usage.value(read, int64_t{0}) + usage.value(written, int64_t{0}) : 0;
+using Words = std::initializer_list<std::string_view>;
+
+bool mentions(std::string_view text, Words words) {
+  return std::ranges::any_of(words, [&](auto word) { return text.find(word) != text.npos; });
 }
 
+int64_t tokens_in(const json& body, const char* name) {
+  const json count = body.value(json::json_pointer("/usage") / name, json());
+  return count.is_number_integer() ? std::clamp<int64_t>(count, 0, INT32_MAX) : 0;
+}
+
+/// Servers pass on the words of whichever vendor is behind them, so both protocols have them all.
+Reply::End end_for(const json& reason) {
+  const std::string word = reason.is_string() ? lower_case(reason) : "";
+  if (mentions(word, {"length", "max_", "limit", "context", "incomplete", "pause", "abort", "error",
+                      "insufficient"}))
+    return Reply::End::cut_off;
+  if (mentions(word, {"filter", "refusal", "safety"})) return Reply::End::refused;
+  return Reply::End::complete;
+}
+
+/// Content is a string, or a list of blocks of which some hold the model's reasoning.
+std::string text_in(const json& content) {
+  if (content.is_null()) return "";
+  if (!content.is_array()) return content;
+  std::string text;
+  for (const json& block : content) {
+    if (block.at("type") == "text") text += block.at("text").get<std::string>();
+  }
+  return text;
+}
+
+/// A model that spent the whole limit on reasoning may have no message at all.
 Reply openai_reply(const json& body) {
   const json& choice = body.at("choices").at(0);
-  const json& message = choice.at("message");
-  Reply reply{.tokens = tokens_in(body, "prompt_tokens", "completion_tokens")};
-  if (const json content = message.value("content", json()); !content.is_null())
-    reply.text = content;
-  const json reason = choice.value("finish_reason", json());
-  if (reason == "length") reply.end = Reply::End::cut_off;
-  if (reason == "content_filter" || message.value("refusal", json()).is_string())
-    reply.end = Reply::End::refused;
+  Reply reply{end_for(choice.value("finish_reason", json())),
+              text_in(choice.value(json::json_pointer("/message/content"), json()))};
+  const json refusal = choice.value(json::json_pointer("/message/refusal"), json());
+  if (refusal.is_string() && !refusal.get<std::string>().empty()) reply.end = Reply::End::refused;
+  if (reply.end == Reply::End::complete && !choice.contains("message"))
+    reply.end = Reply::End::malformed;
   return reply;
 }
 
 Reply anthropic_reply(const json& body) {
-  Reply reply{.tokens = tokens_in(body, "input_tokens", "output_tokens")};
-  for (const json& block : body.at("content")) {
-    if (block.at("type") == "text") reply.text += block.at("text").get<std::string>();
+  return {end_for(body.value("stop_reason", json())), text_in(body.at("content"))};
+}
+
+/// Some servers leave the reasoning in the text, where its drafts would pass for the answer.
+void drop_reasoning(Reply& reply) {
+  constexpr std::string_view kEnd = "</think>";
+  if (const size_t end = reply.text.find(kEnd); end != std::string::npos) {
+    reply.text.erase(0, end + kEnd.size());
+  } else if (reply.text.starts_with("<think>")) {
+    reply.text.clear();
+    reply.end = Reply::End::cut_off;
   }
-  const json reason = body.value("stop_reason", json());
-  if (reason == "max_tokens") reply.end = Reply::End::cut_off;
-  if (reason == "refusal") reply.end = Reply::End::refused;
-  return reply;
 }
 
 }  // namespace
@@ -60,10 +92,18 @@ Reply anthropic_reply(const json& body) {
 Protocol::Protocol(const std::string& address) {
   const Url parsed = parse_url(address);
   std::string path = parsed.path.substr(0, parsed.path.find_last_not_of('/') + 1);
-  host_ = parsed.host;
-  key_ = key_for(host_);
+  const std::string& host = parsed.host;
+  key_ = key_for(host);
+  if ((!key_.empty() || parsed.has_secret) && !parsed.is_encrypted && !parsed.is_loopback) {
+    throw InputError(
+        "the key would go to {} unencrypted; use https or a tunnel to localhost, or {} if the "
+        "server needs no key",
+        quote(host), parsed.has_secret ? "take it out of the address" : "unset SUNWARD_LLM_KEY");
+  }
+  // OpenAI's reasoning models refuse the older name, which is the one that other servers know.
+  has_newer_limit_name_ = host.ends_with(".openai.com") || host.ends_with(".openai.azure.com");
   is_anthropic_ =
-      path.ends_with("/messages") || (host_ == kAnthropicHost && !path.ends_with("/completions"));
+      path.ends_with("/messages") || (host == kAnthropicHost && !path.ends_with("/completions"));
   const std::string route = is_anthropic_ ? "/messages" : "/chat/completions";
   if (path.empty()) path = "/v1";
   url_ = with_path(address, path.ends_with(route) ? path : path + route);
@@ -79,9 +119,8 @@ std::vector<std::string> Protocol::headers() const {
 
 std::string Protocol::request(const std::string& model, const Conversation& conversation,
                               int64_t most_tokens) const {
-  // OpenAI's reasoning models refuse the older name, which is the one that other servers know.
-  json body = {{"model", model},
-               {host_ == kOpenAiHost ? "max_completion_tokens" : "max_tokens", most_tokens}};
+  const bool is_newer = has_newer_limit_name_ && !is_anthropic_;
+  json body = {{"model", model}, {is_newer ? "max_completion_tokens" : "max_tokens", most_tokens}};
   if (is_anthropic_) {
     body["system"] = conversation.system;
   } else {
@@ -95,14 +134,39 @@ std::string Protocol::request(const std::string& model, const Conversation& conv
   return body.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
-Reply Protocol::reply_in(const std::string& body) const {
+Reply Protocol::reply_in(const std::string& body, int64_t most_tokens) const {
   try {
-    Reply reply = (is_anthropic_ ? anthropic_reply : openai_reply)(json::parse(body));
+    const json parsed = json::parse(body);
+    Reply reply = (is_anthropic_ ? anthropic_reply : openai_reply)(parsed);
+    const int64_t written =
+        tokens_in(parsed, is_anthropic_ ? "output_tokens" : "completion_tokens");
+    reply.tokens = written + tokens_in(parsed, is_anthropic_ ? "input_tokens" : "prompt_tokens");
+    // Some servers give no reason, or always the same one.
+    if (reply.end == Reply::End::complete && written == most_tokens)
+      reply.end = Reply::End::cut_off;
+    drop_reasoning(reply);
     reply.text = without_key(reply.text);
     return reply;
   } catch (const json::exception&) {
     return {.end = Reply::End::malformed};
   }
+}
+
+Protocol::Complaint Protocol::complaint_in(const std::string& error) {
+  const std::string text = lower_case(error);
+  if (mentions(text, {"token", "context"}) &&
+      mentions(text, {"too large", "too long", "too high", "exceed", "maximum", "at most",
+                      "less than", "greater than", "range", "between", "<="}))
+    return Complaint::size;
+  return mentions(text, {"max_tokens", "max_completion_tokens"}) ? Complaint::name
+                                                                 : Complaint::none;
+}
+
+bool Protocol::rename_limit() {
+  if (is_anthropic_ || was_limit_renamed_) return false;
+  has_newer_limit_name_ = !has_newer_limit_name_;
+  was_limit_renamed_ = true;
+  return true;
 }
 
 std::string Protocol::without_key(std::string text) const {
