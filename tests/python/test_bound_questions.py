@@ -147,7 +147,7 @@ def test_a_model_without_weights_gets_the_gradients_of_its_inputs(tmp_path):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_configuration_has_the_work_of_the_model_that_it_describes(family, tmp_path):
-    config = transformers.AutoConfig.for_model(family, **TINY | FAMILIES[family])
+    config = transformers.AutoConfig.for_model(family, dtype="float32", **TINY | FAMILIES[family])
     config.save_pretrained(tmp_path)
     model = transformers.AutoModelForCausalLM.from_config(
         config, attn_implementation="eager", experts_implementation="eager"

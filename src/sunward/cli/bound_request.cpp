@@ -159,6 +159,15 @@ class Bounder {
     return usual;
   }
 
+  void note_types(const DecoderConfig& config) {
+    note(fmt::format("its floats are {}{}{}; --precision changes that", name_of(config.type),
+                     config.type_origin.empty() ? "" : ": ", config.type_origin));
+    if (config.expert_type == config.type) return;
+    note(fmt::format("by its quantization_config, the weights of its {} are stored as {}",
+                     config.matrix_type == config.type ? "experts" : "blocks",
+                     name_of(config.expert_type)));
+  }
+
   LoadedModel load_decoder(const Variant& variant, BoundCase& common) {
     const DecoderConfig& config = decoder_.value();
     for (const auto& [name, range] : variant.request.dims) {
@@ -177,8 +186,7 @@ class Bounder {
                                                     : Phase::prefill;
     const int64_t batch = decoder_size(variant, "batch", 1);
     const int64_t tokens = decoder_size(variant, "seq", std::min(kUsualTokens, config.positions));
-    if (variant.precision.empty())
-      note(fmt::format("its floats are {}; --precision changes that", name_of(config.type)));
+    if (variant.precision.empty()) note_types(config);
     LoadedModel model{decoder_graph(config, phase, batch, tokens)};
     common.tokens = batch * (phase == Phase::decode ? 1 : tokens);
     if (config.experts.count > 0 && common.tokens > 1)

@@ -7,10 +7,11 @@
 
 namespace sunward::cli {
 
-/// Whether MODEL is a config.json, a folder with one, or a name on Hugging Face: OWNER/NAME.
+/// Whether MODEL is a config.json, a folder with one, or a name on Hugging Face: hf:OWNER/NAME.
 bool is_decoder(const Path& model);
 
-/// For a name, it downloads the configuration alone. Throws InputError.
+/// For a name, it downloads the configuration alone. A name that may be a mistyped path is looked
+/// up only in Hugging Face's cache. Throws InputError.
 DecoderConfig load_decoder_config(const Path& model);
 
 }  // namespace sunward::cli

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "sunward/base/error.h"
+#include "sunward/import/checkpoint_types.h"
 
 namespace sunward {
 namespace {
@@ -97,29 +98,77 @@ DecoderConfig::Style style_of(const Settings& settings) {
   return style;
 }
 
-void read_types(const Settings& outer, const Settings& settings, DecoderConfig& config) {
-  const std::string name = settings.get(
-      {"dtype", "torch_dtype"}, outer.get<std::string>({"dtype", "torch_dtype"}, "float32"));
-  config.type = parse_dtype(name).value_or(DType::boolean);
-  if (!is_float(config.type)) throw InputError("dtype must be a float type, not {}", quote(name));
-  config.matrix_type = config.expert_type = config.type;
-  if (outer.find({"quantization_config"}) == nullptr) return;
-  const Settings quantised = outer.part("quantization_config");
-  const std::string method = quantised.get<std::string>({"quant_method"}, "");
-  const int64_t bits = quantised.size({"bits"}, quantised.get({"load_in_4bit"}, false)   ? 4
-                                                : quantised.get({"load_in_8bit"}, false) ? 8
-                                                                                         : 0);
-  if (method == "mxfp4") {
-    config.expert_type = DType::f4e2m1;
-  } else if (method == "fp8" || bits == 4 || bits == 8) {
-    config.matrix_type = config.expert_type = method == "fp8" ? DType::f8e4m3
-                                              : bits == 4     ? DType::i4
-                                                              : DType::i8;
-  } else {
-    throw InputError(
-        "the quantization {} is not known; take quantization_config out, and give --precision",
-        quote(method));
+/// Where to learn the type of a model whose configuration does not state it.
+struct Checkpoint {
+  Path folder;
+  std::optional<DType> published_type;
+};
+
+/// What such models are published in.
+DType usual_type(const std::string& family, const std::string& quantisation) {
+  if (quantisation == "awq" || quantisation == "gptq" || family == "gpt_neox") return DType::f16;
+  return family == "gpt2" && quantisation.empty() ? DType::f32 : DType::bf16;
+}
+
+std::optional<DType> stated_type(const Settings& settings) {
+  const std::string name = settings.get<std::string>({"dtype", "torch_dtype"}, "auto");
+  if (name == "auto") return std::nullopt;
+  const DType type = parse_dtype(name.substr(name.find('.') + 1)).value_or(DType::boolean);
+  if (!is_float(type)) throw InputError("dtype must be a float type, not {}", quote(name));
+  return type;
+}
+
+std::optional<DType> narrow_type(int64_t bits, bool is_floating) {
+  if (bits == 8) return is_floating ? DType::f8e4m3 : DType::i8;
+  if (bits == 4) return is_floating ? DType::f4e2m1 : DType::i4;
+  return bits == 2 && !is_floating ? std::optional(DType::i2) : std::nullopt;
+}
+
+/// Of compressed-tensors' groups of layers, the narrowest type, which keeps the bound a bound.
+std::optional<DType> narrowest_group_type(const Settings& quantised) {
+  std::optional<DType> narrowest;
+  for (const nlohmann::json& group : quantised.get({"config_groups"}, nlohmann::json())) {
+    const Settings weights = Settings(group).part("weights");
+    const std::optional<DType> type = narrow_type(
+        weights.size({"num_bits"}, 0), weights.get<std::string>({"type"}, "int") == "float");
+    if (!type) return std::nullopt;
+    if (!narrowest || bits_of(*type) < bits_of(*narrowest)) narrowest = type;
   }
+  return narrowest;
+}
+
+DType quantised_type(const Settings& quantised, const std::string& method) {
+  const std::string algorithm = quantised.get<std::string>({"quant_algo"}, "");
+  if (method == "mxfp4" || algorithm == "NVFP4") return DType::f4e2m1;
+  if (method == "fp8" || method == "fbgemm_fp8" || algorithm == "FP8") return DType::f8e4m3;
+  if (quantised.get({"load_in_4bit"}, false)) return DType::i4;
+  if (quantised.get({"load_in_8bit"}, false)) return DType::i8;
+  if (const auto type = narrow_type(quantised.size({"bits", "w_bit"}, 0), false)) return *type;
+  if (const auto type = narrowest_group_type(quantised)) return *type;
+  throw InputError(
+      "the quantization {} is not known; take quantization_config out, and give --precision",
+      quote(method));
+}
+
+void read_types(const Settings& outer, const Settings& settings, const Checkpoint& checkpoint,
+                DecoderConfig& config) {
+  const Settings& holder = outer.find({"quantization_config"}) != nullptr ? outer : settings;
+  const Settings quantised = holder.part("quantization_config");
+  const std::string method = quantised.get<std::string>({"quant_method"}, "");
+  std::optional<DType> type = stated_type(settings);
+  if (!type) type = stated_type(outer);
+  if (!type) {
+    type = checkpoint_type(checkpoint.folder);
+    if (!type) type = checkpoint.published_type;
+    config.type_origin = type ? "the configuration has no dtype, so that is the type of its weights"
+                              : "the configuration has no dtype and no weights were found, so the "
+                                "type that is usual for such a model is assumed";
+  }
+  config.type = type.value_or(usual_type(settings.get<std::string>({"model_type"}, ""), method));
+  config.matrix_type = config.expert_type = config.type;
+  if (holder.find({"quantization_config"}) == nullptr) return;
+  config.expert_type = quantised_type(quantised, method);
+  if (method != "mxfp4") config.matrix_type = config.expert_type;
 }
 
 DecoderConfig::Experts experts_of(const Settings& settings, int64_t inner_width) {
@@ -175,11 +224,11 @@ Settings with_defaults(Settings settings) {
   return settings;
 }
 
-DecoderConfig config_of(const Settings& outer) {
+DecoderConfig config_of(const Settings& outer, const Checkpoint& checkpoint) {
   const Settings settings =
       with_defaults(outer.find({"text_config"}) != nullptr ? outer.part("text_config") : outer);
   DecoderConfig config{.style = style_of(settings)};
-  read_types(outer, settings, config);
+  read_types(outer, settings, checkpoint, config);
   config.vocabulary = settings.size({"vocab_size"});
   config.positions = settings.size({"max_position_embeddings", "n_positions"}, kLargestSize);
   config.width = settings.size({"hidden_size", "n_embd"});
@@ -203,7 +252,7 @@ DecoderConfig config_of(const Settings& outer) {
 
 }  // namespace
 
-DecoderConfig read_decoder_config(const Path& file) {
+DecoderConfig read_decoder_config(const Path& file, std::optional<DType> published_type) {
   const MappedFile mapped = map_file(file);
   try {
     if (mapped.size > kMostConfigBytes)
@@ -211,7 +260,8 @@ DecoderConfig read_decoder_config(const Path& file) {
     const auto is_shallow = [](int depth, auto, auto&) {
       return depth < 64 ? true : throw InputError("it is nested too deeply");
     };
-    return config_of(Settings(nlohmann::json::parse(mapped.text(), is_shallow)));
+    return config_of(Settings(nlohmann::json::parse(mapped.text(), is_shallow)),
+                     {std::filesystem::absolute(file).parent_path(), published_type});
   } catch (const nlohmann::json::exception& error) {
     throw InputError("{} is not JSON: {}", quote(file.string()), printable(error.what()));
   } catch (const InputError& error) {

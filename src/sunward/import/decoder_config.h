@@ -42,6 +42,7 @@ struct DecoderConfig {
 
   Style style;
   DType type = DType::f32;
+  std::string type_origin;         ///< For the user, if the configuration does not state the type.
   DType matrix_type = DType::f32;  ///< Of the blocks' weights, which may be quantised.
   DType expert_type = DType::f32;
   int64_t vocabulary = 0;
@@ -57,6 +58,8 @@ struct DecoderConfig {
 };
 
 /// Throws InputError, with the key or the line, also for a family that is not known.
-DecoderConfig read_decoder_config(const Path& file);
+/// Without a dtype, the type is that of the weights beside the file, or else `published_type`, or
+/// else the one that is usual for the family.
+DecoderConfig read_decoder_config(const Path& file, std::optional<DType> published_type = {});
 
 }  // namespace sunward

@@ -13,10 +13,42 @@ bool is_under(const Path& file, const Path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
-/// Hugging Face's cache keeps every file of a repository in one folder, and links to them all.
-bool shares_blob_store(const Path& file, const Path& model) {
-  const Path store = fs::canonical(model).parent_path();
-  return store.filename() == "blobs" && file.parent_path() == store;
+// In Hugging Face's cache, a snapshot's files are links to REPOSITORY/blobs/NAME. That is the file
+// itself, or a link to blobs/XX/HASH beside the repository, where all repositories keep large
+// files.
+
+bool is_hashed_blob(const Path& file) {
+  const std::string hash = file.filename();
+  return hash.size() > 2 && hash.find_first_not_of("0123456789abcdef") == std::string::npos &&
+         file.parent_path().filename() == hash.substr(0, 2) &&
+         file.parent_path().parent_path().filename() == "blobs";
+}
+
+/// The `blobs` folder that has the file, or an empty path.
+Path store_of(const Path& file) {
+  if (is_hashed_blob(file)) return file.parent_path().parent_path();
+  return file.parent_path().filename() == "blobs" ? file.parent_path() : Path();
+}
+
+/// The first `blobs` folder that a chain of links passes through, or an empty path.
+Path first_store(Path link) {
+  constexpr int kMostLinks = 40;  // As in Linux.
+  for (int hop = 0; hop <= kMostLinks; ++hop) {
+    link = fs::canonical(link.parent_path()) / link.filename();
+    if (Path store = store_of(link); !store.empty()) return store;
+    if (!fs::is_symlink(link)) break;
+    link = link.parent_path() / fs::read_symlink(link);
+  }
+  return {};
+}
+
+/// Whether the link leads to a blob of the model's own repository, and no further.
+bool is_blob_beside(const Path& link, const Path& model) {
+  const Path store = first_store(fs::absolute(model));
+  if (store.empty() || first_store(link) != store) return false;
+  const Path file = fs::canonical(link);
+  const Path shared = store.parent_path().parent_path() / "blobs";
+  return store_of(file) == store || (is_hashed_blob(file) && store_of(file) == shared);
 }
 
 }  // namespace
@@ -46,7 +78,7 @@ Path ExternalData::resolve(const std::string& location) const {
     throw InputError("its external data {} is missing ({}); copy that file along with the model",
                      quote((folder / relative).string()), failure.message());
   }
-  if (!is_under(file, folder) && !shares_blob_store(file, model_)) {
+  if (!is_under(file, folder) && !is_blob_beside(folder / relative, model_)) {
     throw outside("is a link that leads outside the model's folder");
   }
   return file;
