@@ -2,17 +2,14 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
 from judging import AFFINE, bench, cpp, graph_file, needs_sandbox, write
-from support import PATIENCE, PROGRAM, ROOT
+from support import PATIENCE, PROGRAM, ROOT, call, output_of
 
 pytestmark = needs_sandbox
 
@@ -56,49 +53,41 @@ def test_a_killed_suite_resumes(tmp_path):
     assert "judging 'a'" not in progress and "judging 'b'" in progress
 
 
-CLUSTER = """
-import sys, ray
-context = ray.init("local", num_cpus=1, include_dashboard=False, _node_ip_address="127.0.0.1",
-                   object_store_memory=100 << 20, _temp_dir=sys.argv[1], logging_level="ERROR")
-print(context.address_info["gcs_address"], flush=True)
-sys.stdin.read()
+def test_a_cluster_finishes_a_suite_though_a_worker_is_killed(tmp_path):
+    arguments = make_suite(tmp_path, a="solve(x, y); usleep(200000);", b="", c="solve(x, y);")
+    only_loopback = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
+    trial = [sys.executable, Path(__file__).with_name("cluster_trial.py")]
+    suite = [PROGRAM, "bench", *arguments, "--json", "--seconds=0"]
+    done = call(*only_loopback, *trial, *suite, env=os.environ | {"HOME": str(tmp_path)})
+    assert done.returncode == 0, done.stderr
+    statuses = [problem["status"] for problem in json.loads(done.stdout)["problems"]]
+    assert statuses == ["PASSED", "INCORRECT_NUMERICAL", "PASSED"], done.stdout
+
+
+# What a node does with a job, without Ray, and with a `sunward` that lists the files that it finds.
+NODE = """
+import json, runpy, sys
+cluster = runpy.run_path(sys.argv[1])
+cluster["judge"].__globals__["_program"] = lambda: sys.argv[2]
+job = {"files": {"problem": sys.argv[3], "solution": sys.argv[4]}}
+print(json.dumps(cluster["judge"](job, cluster["_packed"](job), [])))
 """
 
 
-@pytest.fixture
-def cluster(monkeypatch):
-    """Its address, and the process that all its workers descend from."""
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Everything binds to loopback.
-    with tempfile.TemporaryDirectory() as folder:  # pytest's is too long for a socket's path.
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen([sys.executable, "-c", CLUSTER, folder], **pipes) as head:
-            yield head.stdout.readline().strip(), head.pid
-
-
-def worker_with_a_job(pid):
-    try:
-        tasks = Path(f"/proc/{pid}/task").glob("*/children")
-        children = [int(child) for task in tasks for child in task.read_text().split()]
-        if any(Path(f"/proc/{child}/comm").read_text() == "sunward\n" for child in children):
-            return pid
-    except OSError:  # It has just ended.
-        return None
-    return next(filter(None, map(worker_with_a_job, children)), None)
-
-
-def test_a_cluster_finishes_a_suite_though_a_worker_is_killed(tmp_path, cluster):
-    address, head = cluster
-    assert address.startswith("127.0.0.1:")
-    arguments = make_suite(tmp_path, a="solve(x, y); usleep(200000);", b="", c="solve(x, y);")
-    with start(*arguments, "--ray", address) as run:
-        while not (worker := worker_with_a_job(head)):
-            assert run.poll() is None, run.stderr.read()
-            time.sleep(0.05)
-        os.kill(worker, signal.SIGKILL)
-        result, progress = run.communicate(timeout=PATIENCE)
-    statuses = [problem["status"] for problem in json.loads(result)["problems"]]
-    assert statuses == ["PASSED", "INCORRECT_NUMERICAL", "PASSED"], progress
+@pytest.mark.parametrize("python", [sys.executable, "/usr/bin/python3"], ids=["ours", "system"])
+def test_a_job_reaches_a_node_in_any_python(python, tmp_path):
+    """Debian 12 has Python 3.11.2, whose tarfile has no filters."""
+    if not Path(python).exists():
+        pytest.skip("there is no such Python")
+    program = write(tmp_path / "sunward", '#!/bin/sh\necho "[$(cat "$2"/a "$2"/in/b solution/s)]"')
+    program.chmod(0o755)
+    write(tmp_path / "p" / "a", "1,")
+    write(tmp_path / "linked" / "b", "2,")
+    (tmp_path / "p" / "in").symlink_to(tmp_path / "linked")
+    module = ROOT / "python" / "sunward" / "_bench" / "cluster.py"
+    files = tmp_path / "p", write(tmp_path / "s", "3")
+    printed = output_of(python, "-c", NODE, module, program, *files)
+    assert json.loads(printed) == {"result": [1, 2, 3]}
 
 
 def test_each_of_our_problems_has_a_workload_for_a_cpu_and_one_for_a_gpu():

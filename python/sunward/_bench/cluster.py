@@ -3,13 +3,12 @@
 It reads the jobs from a JSON file, and prints a line of JSON for each as it ends.
 """
 
-import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
-import tarfile
 import tempfile
 from collections import deque
 from pathlib import Path
@@ -18,22 +17,34 @@ from typing import Any
 _ATTEMPTS = 3
 
 
-def _packed(job: Any) -> bytes:
-    """Nodes need not share a file system."""
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w", dereference=True) as archive:
-        for role, path in job["files"].items():
-            archive.add(path, f"{role}/{Path(path).name}")
-    return data.getvalue()
+def _packed(job: Any) -> dict[str, bytes]:
+    """The job's files by their relative paths, since nodes need not share a file system.
+
+    Not a tar archive, which Python cannot unpack safely before 3.11.4.
+    """
+    files = {}
+    for role, name in job["files"].items():
+        path = Path(name)
+        walk = os.walk(path, followlinks=True)
+        inside = [Path(folder, file) for folder, _, names in walk for file in names]
+        for file in filter(Path.is_file, [path, *inside]):
+            files[f"{role}/{file.relative_to(path.parent)}"] = file.read_bytes()
+    return files
 
 
-def judge(job: Any, files: bytes, options: list[str]) -> Any:
+def _program() -> str:
+    """This node's. After `pip install --user` it is not among Python's own scripts."""
+    return shutil.which("sunward", path=sysconfig.get_path("scripts")) or "sunward"
+
+
+def judge(job: Any, files: dict[str, bytes], options: list[str]) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        with tarfile.open(fileobj=io.BytesIO(files)) as archive:
-            archive.extractall(folder, filter="data")
+        for name, contents in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(contents)
         paths = [f"--{role}={role}/{Path(path).name}" for role, path in job["files"].items()]
         # If this worker is killed, the job must not stay on the device.
-        command = ["setpriv", "--pdeathsig", "KILL", f"{sysconfig.get_path('scripts')}/sunward"]
+        command = ["setpriv", "--pdeathsig", "KILL", _program()]
         arguments = [path.removeprefix("--problem=") for path in paths]
         result = subprocess.run(
             [*command, "bench", *arguments, "--json", *options], cwd=folder, capture_output=True
