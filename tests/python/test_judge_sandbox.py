@@ -2,6 +2,7 @@
 
 import os
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -60,3 +61,24 @@ def test_without_a_sandbox_a_solution_runs_only_by_flag(problem, tmp_path):
     assert (done.returncode, done.stdout) == (3, "")
     assert "--no-sandbox" in done.stderr and "no namespaces here" in done.stderr
     assert verdict(problem, solution, "--no-sandbox", env=broken)["status"] == "PASSED"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "setting up uid map: Permission denied",
+        "loopback: Failed RTM_NEWADDR: Operation not permitted",
+    ],
+)
+def test_apparmors_refusal_comes_with_its_remedy(words, problem, tmp_path):
+    setting = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+    if os.access(setting, os.R_OK) and setting.read_text().strip() == "0":
+        pytest.skip("AppArmor is known not to be the cause here")
+    bwrap = write(tmp_path / "bin" / "bwrap", f"#!/bin/sh\necho bwrap: {words} >&2; exit 1")
+    bwrap.chmod(0o755)
+    broken = os.environ | {"PATH": f"{bwrap.parent}:{os.environ['PATH']}"}
+    solution = write(tmp_path / "s.cpp", cpp("solve(x, y);"))
+    done = call(PROGRAM, "bench", problem, "--solution", solution, env=broken)
+    assert done.returncode == 3 and words in done.stderr
+    assert f"\nprofile sunward-bwrap {bwrap} flags=(unconfined) {{\n  userns,\n}}" in done.stderr
+    assert "\nsudo apparmor_parser --replace /etc/apparmor.d/sunward-bwrap\n" in done.stderr

@@ -8,9 +8,11 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
 
 #include "sunward/base/error.h"
@@ -95,7 +97,50 @@ scmp_arg_cmp int_argument(unsigned place, uint32_t value) {
   return {place, SCMP_CMP_MASKED_EQ, UINT32_MAX, value};
 }
 
+/// From 24.04 on, Ubuntu lets a program use a user namespace only if its AppArmor profile says so.
+bool is_blocked_by_apparmor(const std::string& cause) {
+  const auto says = [&](const char* words) { return cause.find(words) != std::string::npos; };
+  if (int is_restricted = 0;
+      std::ifstream("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") >> is_restricted)
+    return is_restricted != 0 && (says("ermission") || says("not permitted"));
+  // Where the setting cannot be read, these are the two ways in which it stops bubblewrap.
+  return says("setting up uid map: Permission denied") ||
+         says("Failed RTM_NEWADDR: Operation not permitted");
+}
+
+/// Its real path, unless that has characters that mean something in a profile.
+std::string bubblewrap_for_profile() {
+  std::error_code missing;
+  const std::string path = std::filesystem::canonical(find_program("bwrap").value_or(""), missing);
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-+").find(c) != std::string_view::npos;
+  };
+  return !missing && std::ranges::all_of(path, is_plain) ? path : "/usr/bin/bwrap";
+}
+
 }  // namespace
+
+std::string sandbox_failure(const std::string& cause) {
+  if (!is_blocked_by_apparmor(cause)) {
+    return "the sandbox cannot start, so the solution was not run; if you trust it, use "
+           "--no-sandbox. The cause: " +
+           cause;
+  }
+  return fmt::format(
+      "the sandbox cannot start, so the solution was not run: {}\n"
+      "AppArmor keeps bubblewrap from using a user namespace, as it does by default from Ubuntu "
+      "24.04 on. These commands allow it, for all who run bubblewrap on this computer:\n\n"
+      "sudo tee /etc/apparmor.d/sunward-bwrap <<'END'\n"
+      "abi <abi/4.0>,\n"
+      "profile sunward-bwrap {} flags=(unconfined) {{\n"
+      "  userns,\n"
+      "}}\n"
+      "END\n"
+      "sudo apparmor_parser --replace /etc/apparmor.d/sunward-bwrap\n\n"
+      "In a container, the host's policy decides. If you trust the solution, --no-sandbox runs it "
+      "unconfined.",
+      cause, bubblewrap_for_profile());
+}
 
 std::vector<std::string> confined_command(const Confinement& confinement,
                                           const std::vector<std::string>& command) {

@@ -23,6 +23,10 @@ constexpr int kFilterDescriptor = 4;
 std::vector<std::string> confined_command(const Confinement& confinement,
                                           const std::vector<std::string>& command);
 
+/// What to tell the user when bubblewrap fails with `cause`: where AppArmor is to blame, the
+/// commands that mend it.
+std::string sandbox_failure(const std::string& cause);
+
 /// Writes the filter into an open file. Under it no process can leave its group, or arrange to be
 /// woken or worked for while the group is stopped.
 void write_system_call_filter(int file, const Confinement& confinement);

@@ -190,10 +190,7 @@ void require_sandbox() {
   try {
     Worker({.command = {"/bin/sh", "-c", kScript}, .sandbox = Confinement()}, {}).ask({});
   } catch (const Error& error) {
-    throw Error(
-        "the sandbox cannot start, so the solution was not run; if you trust it, use "
-        "--no-sandbox. The cause: {}",
-        error.what());
+    throw Error("{}", sandbox_failure(error.what()));
   }
 }
 
