@@ -11,6 +11,7 @@
 #include <fstream>
 #include <optional>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/error.h"
 
 namespace sunward {
@@ -22,22 +23,33 @@ std::optional<Path> path_from_environment(const char* variable) {
   return std::filesystem::absolute(value);
 }
 
-Path state_location(const char* kind, const char* variable, const char* under_home) {
+std::optional<Path> state_location(const char* kind, const char* variable, const char* under_home) {
   if (auto home = path_from_environment("SUNWARD_HOME")) return *home / kind;
   if (auto chosen = path_from_environment(variable)) return *chosen / "sunward";
   if (auto home = path_from_environment("HOME")) return *home / under_home / "sunward";
-  throw Error("there is no home folder to keep the {} in; set SUNWARD_HOME", kind);
+  return std::nullopt;
 }
 
-Path state_folder(const char* kind, const char* variable, const char* under_home) {
-  Path folder = state_location(kind, variable, under_home);
+/// Makes the folder if it can, and says whether it can then be written.
+bool make_folder(const Path& folder) {
   std::error_code failure;
   std::filesystem::create_directories(folder, failure);
-  if (failure) {
-    throw Error("cannot make the {} folder {}: {}; set SUNWARD_HOME to a writable folder", kind,
-                quote(folder.string()), failure.message());
+  return !failure && access(folder.c_str(), R_OK | W_OK | X_OK) == 0;
+}
+
+/// The cache of a user whose home cannot be written. It holds code that we run, so a folder of that
+/// name that anyone else could write is left alone, and the cache then lasts for this process.
+Path spare_cache() {
+  const Path temporary = path_from_environment("TMPDIR").value_or("/tmp");
+  Path folder = temporary / fmt::format("sunward-cache-{}", geteuid());
+  if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) return folder;  // Writing says why.
+  struct stat status{};
+  if (lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+      status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) {
+    return folder;
   }
-  return folder;
+  static const TemporaryFolder own;
+  return own.path();
 }
 
 }  // namespace
@@ -88,21 +100,22 @@ void append_to_file(const Path& path, std::string_view contents) {
   if (!out) throw Error("cannot write {}: {}", quote(path.string()), std::strerror(errno));
 }
 
-TemporaryFolder::TemporaryFolder(const Path& parent) {
-  std::string pattern = (parent / ".sunward-XXXXXX").string();
-  if (mkdtemp(pattern.data()) == nullptr) {
-    throw Error("cannot write in {}: {}", quote(parent.string()), std::strerror(errno));
-  }
-  path_ = pattern;
+Path cache_folder(const Path& part) {
+  const auto inside = [&](const Path& root) { return part.empty() ? root : root / part; };
+  const std::optional<Path> home = state_location("cache", "XDG_CACHE_HOME", ".cache");
+  if (home && make_folder(*home) && make_folder(inside(*home))) return inside(*home);
+  Path spare = inside(spare_cache());
+  make_folder(spare);
+  return spare;
 }
 
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+Path cache_folder() { return cache_folder({}); }
+
+Path data_folder() {
+  const std::optional<Path> folder = state_location("data", "XDG_DATA_HOME", ".local/share");
+  if (!folder) throw Error("there is no home folder to keep the data in; set SUNWARD_HOME");
+  make_folder(*folder);  // Only those who write there need it.
+  return *folder;
 }
-
-Path cache_folder() { return state_folder("cache", "XDG_CACHE_HOME", ".cache"); }
-
-Path data_folder() { return state_folder("data", "XDG_DATA_HOME", ".local/share"); }
 
 }  // namespace sunward

@@ -46,6 +46,21 @@ Json read_baselines(const Path& path, const std::string& machine) {
   }
 }
 
+/// Where the home cannot be written, they are kept in the cache, and start from the home's.
+Path own_baselines(const std::string& name) {
+  Path in_home;
+  try {
+    in_home = data_folder() / name;
+  } catch (const Error&) {
+    return cache_folder() / name;  // There is no home.
+  }
+  if (access(in_home.parent_path().c_str(), W_OK) == 0) return in_home;
+  Path spare = cache_folder() / name;
+  if (access(in_home.c_str(), R_OK) == 0 && !std::filesystem::exists(spare))
+    write_file(spare, read_file(in_home));
+  return spare;
+}
+
 }  // namespace
 
 std::optional<std::string> doubt_about(const Yardstick& stored, const Evidence& evidence) {
@@ -67,7 +82,7 @@ std::optional<std::string> doubt_about(const Yardstick& stored, const Evidence& 
 BaselineFile::BaselineFile(Path path, std::string machine)
     : path_(std::move(path)), machine_(std::move(machine)) {
   if (path_.empty())
-    path_ = data_folder() / fmt::format("baselines-{}.json", fingerprint(machine_).substr(0, 12));
+    path_ = own_baselines(fmt::format("baselines-{}.json", fingerprint(machine_).substr(0, 12)));
   read_baselines(path_, machine_);
 }
 

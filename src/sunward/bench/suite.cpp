@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/file_ending.h"
 #include "sunward/base/hash.h"
 #include "sunward/bench/bench.h"
@@ -97,16 +98,14 @@ class Journal {
     const std::string run =
         fmt::format("{} {} {} {}", SUNWARD_VERSION, std::filesystem::current_path().string(),
                     plan.jobs.at(0).problem.string(), fmt::join(plan.flags, " "));
-    folder_ = cache_folder() / "suites" / fingerprint(run);
-    std::filesystem::create_directories(folder_);
+    folder_ = cache_folder(Path("suites") / fingerprint(run));
   }
 
   std::optional<ProblemResult> find(size_t job) const {
-    return std::filesystem::exists(file_of(job)) ? problem_result_from(read_file(file_of(job)))
-                                                 : std::nullopt;
+    return is_intact(file_of(job)) ? problem_result_from(read_file(file_of(job))) : std::nullopt;
   }
   void add(size_t job, const ProblemResult& result) const {
-    write_file(file_of(job), to_json(result));
+    store_in_cache(file_of(job), to_json(result));
   }
   void remove() const { std::filesystem::remove_all(folder_); }
 

@@ -6,6 +6,7 @@
 #include "sunward/measure/host_machine.h"
 #include "sunward/report/views.h"
 #include "sunward/runtime/model.h"
+#include "sunward/runtime/users_files.h"
 
 namespace sunward::cli {
 namespace {
@@ -37,6 +38,14 @@ OptimizeOptions checked_options(const Path& model, const OptimizeSettings& setti
   };
   check_options(options);
   return options;
+}
+
+std::set<std::string> written_kernels(const OptimizeResult& result) {
+  std::set<std::string> files;
+  for (const KernelReport& kernel : result.kernels) {
+    if (kernel.is_edited) files.insert(kernel.file);
+  }
+  return files;
 }
 
 }  // namespace
@@ -82,7 +91,13 @@ OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSetting
                         .mode = model.mode,
                         .result = optimize(model.graph, options, staged.path())};
   write_file(staged.path() / "report.html", html_text(page_of(report, staged.path())));
-  staged.publish();
+  record_generated_files(staged.path(), written_kernels(report.result));
+  if (const std::optional<Path> kept = staged.publish()) {
+    report.result.warnings.push_back(fmt::format(
+        "edited files of the old artifact are not part of this one, and are now in its {}/; "
+        "--kernel puts a kernel back",
+        kept->string()));
+  }
   return report;
 }
 

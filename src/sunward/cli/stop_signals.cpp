@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "sunward/base/temporary_folders.h"
 #include "sunward/cli/commands.h"
 #include "sunward/cli/console.h"
 #include "sunward/measure/timing.h"
@@ -21,14 +22,6 @@ sigset_t stop_signals() {
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   return signals;
-}
-
-/// The main thread is still at work, and must not publish a folder that is half removed.
-void discard(const Path& staging) {
-  const Path aside = staging.string() + "-discarded";
-  std::error_code ignored;
-  std::filesystem::rename(staging, aside, ignored);
-  std::filesystem::remove_all(aside, ignored);
 }
 
 }  // namespace
@@ -63,7 +56,7 @@ void StopSignals::watch() {
   for (const double first = now(); now() < first + kEchoSeconds;) {
     if (!wait_for_signal()) return;
   }
-  discard(staging_);
+  discard_temporary_folder(staging_);
   print_message("interrupted");
   std::_Exit(kInterrupted);
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/hash.h"
 #include "sunward/exam/answer_log.h"
 #include "sunward/exam/construction.h"
@@ -120,6 +121,17 @@ class Sitting {
   std::map<std::tuple<int, bool, bool, std::string, int>, Score> scores_;
 };
 
+/// A damaged one is begun again, which a log that the user named never is.
+Path cached_log(const std::string& identity, const std::string& url) {
+  Path file = cache_folder("exams") / fmt::format("{}.jsonl", fingerprint(identity + url));
+  try {
+    const AnswerLog readable(file, identity);
+  } catch (const InputError&) {
+    remove_all(file);
+  }
+  return file;
+}
+
 }  // namespace
 
 Result sit(const Settings& settings, llm::Client& client,
@@ -127,12 +139,8 @@ Result sit(const Settings& settings, llm::Client& client,
   const std::vector<Item> items = items_of(settings);
   const std::string identity = fmt::format("{}, seed {}, {} feedback", client.settings().model,
                                            settings.seed, settings.feedback ? "with" : "without");
-  Path file = settings.log;
-  if (file.empty()) {
-    create_directories(cache_folder() / "exams");
-    file = cache_folder() / "exams" /
-           fmt::format("{}.jsonl", fingerprint(identity + client.settings().url));
-  }
+  const Path file =
+      settings.log.empty() ? cached_log(identity, client.settings().url) : Path(settings.log);
   AnswerLog log(file, identity);
   Sitting sitting(settings, client, log);
   try {

@@ -4,6 +4,7 @@
 #include <array>
 #include <sstream>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/error.h"
 #include "sunward/base/hash.h"
 #include "sunward/runtime/driver_source.h"
@@ -151,9 +152,10 @@ Path cached_program(const std::string& source, const cpu::Toolchain& toolchain, 
   std::string recipe = source + std::string(toolchain.isa().name);
   for (const auto& [name, text] : all_headers()) recipe += text;
   Path program = cache_folder() / ("program-" + fingerprint(recipe));
-  if (!std::filesystem::exists(program)) {
-    const TemporaryFolder folder(cache_folder());
-    std::filesystem::rename(build_program(folder.path(), source, {}, toolchain, target), program);
+  if (!is_intact(program) || !find_program(program)) {
+    const TemporaryFolder folder;
+    const Path built = build_program(folder.path(), source, {}, toolchain, target);
+    store_in_cache(program, read_file(built), /*is_program=*/true);
   }
   return program;
 }

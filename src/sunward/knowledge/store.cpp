@@ -225,9 +225,6 @@ void Store::set_retracted(const std::string& note, bool is_retracted) {
   });
 }
 
-Path default_store_file() {
-  create_directories(data_folder());
-  return data_folder() / "knowledge.sqlite";
-}
+Path default_store_file() { return data_folder() / "knowledge.sqlite"; }
 
 }  // namespace sunward::knowledge

@@ -20,8 +20,14 @@ const std::map<std::string, std::string_view>& shipped_machines() {
 
 std::map<std::string, Path> users_machines() {
   std::map<std::string, Path> files;
+  Path folder;
+  try {
+    folder = catalogue_folder();
+  } catch (const Error&) {
+    return files;  // There is no home.
+  }
   std::error_code missing;
-  for (const Path& file : std::filesystem::directory_iterator(catalogue_folder(), missing)) {
+  for (const Path& file : std::filesystem::directory_iterator(folder, missing)) {
     if (ending_of(file) == ".toml") files[lower_case(file.stem())] = file;
   }
   return files;

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <optional>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/error.h"
 #include "sunward/machine/isa.h"
 #include "sunward/machine/machine_file.h"
@@ -15,10 +16,13 @@
 namespace sunward {
 namespace {
 
-/// The file can be made again, so a damaged one counts as missing.
+/// The file can be made again, so a damaged one counts as missing. One with no seal is an older
+/// release's, or the user's own.
 std::optional<Machine> stored_machine(int threads) {
+  const Path file = host_machine_file(threads);
+  if (is_sealed(file) && !is_intact(file)) return std::nullopt;
   try {
-    Machine machine = read_machine(host_machine_file(threads));
+    Machine machine = read_machine(file);
     machine.threads = std::max(threads, 1);
     return machine;
   } catch (const InputError&) {
@@ -28,7 +32,11 @@ std::optional<Machine> stored_machine(int threads) {
 
 Machine store_best(Machine machine, int threads) {
   if (const auto earlier = stored_machine(threads)) machine = best_of(std::move(machine), *earlier);
-  write_file(host_machine_file(threads), machine_text(machine));
+  try {
+    store_in_cache(host_machine_file(threads), machine_text(machine));
+  } catch (const std::runtime_error&) {
+    return machine;  // With no room anywhere, the next run measures again.
+  }
   return machine;
 }
 

@@ -3,6 +3,7 @@
 #include "sunward/machine/topology.h"
 #include "sunward/optimize/setup.h"
 #include "sunward/runtime/artifact.h"
+#include "sunward/runtime/users_files.h"
 #include "sunward/tile/parser.h"
 
 namespace sunward {
@@ -59,6 +60,7 @@ LoneKernel build_lone_kernel(const std::string& text, const Path& origin,
   manifest.example_limits.resize(manifest.inputs.size());
   manifest.ranges = ranges;
   write_manifest(folder, manifest);
+  record_generated_files(folder, {manifest.steps[0].file});
   return {check, program.threads, setup.runs_here};
 }
 

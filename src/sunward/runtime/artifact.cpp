@@ -5,27 +5,21 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <map>
 
 #include "sunward/base/error.h"
+#include "sunward/base/temporary_folders.h"
 #include "sunward/runtime/driver_source.h"
+#include "sunward/runtime/users_files.h"
 #include "sunward/target/cpu/toolchain.h"
 
 namespace sunward {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::array<std::string_view, 6> kOwnEntries{
-    "manifest.json", "model.h", "model.so", "weights.safetensors", "kernels", "report.html"};
-
-bool is_own(const Path& entry) {
-  return std::ranges::count(kOwnEntries, entry.filename().string()) > 0;
-}
 
 /// Writes each distinct kernel once, named after the first step that runs it.
 std::vector<Manifest::Launch> write_kernels(const Path& folder, const Program& program) {
@@ -86,6 +80,7 @@ Path checked_destination(const Path& given) {
   if (destination == fs::current_path(failure)) throw refusal("it is the current folder");
   if (fs::exists(destination, failure)) {
     if (!fs::is_directory(destination)) throw refusal("it is a file");
+    remove_abandoned_folders(destination);
     if (!fs::is_empty(destination, failure) && !is_artifact(destination)) {
       throw refusal("it is neither empty nor an artifact, and Sunward replaces nothing else");
     }
@@ -94,6 +89,19 @@ Path checked_destination(const Path& given) {
   if (failure) throw refusal(failure.message());
   if (access(destination.parent_path().c_str(), W_OK) != 0) throw refusal(std::strerror(errno));
   return destination;
+}
+
+void exchange_folders(const Path& staged, const Path& destination) {
+  if (renameat2(AT_FDCWD, staged.c_str(), AT_FDCWD, destination.c_str(), RENAME_EXCHANGE) == 0)
+    return;
+  // Network file systems cannot exchange, and leave a moment with no artifact. If we are killed in
+  // it, the old one must not lie in a hidden folder, which the next run would remove.
+  std::string aside = destination.string() + ".old-XXXXXX";
+  if (mkdtemp(aside.data()) == nullptr)
+    throw Error("cannot write {}: {}", quote(aside), std::strerror(errno));
+  fs::rename(destination, aside);
+  fs::rename(staged, destination);
+  fs::rename(aside, staged);
 }
 
 }  // namespace
@@ -128,22 +136,17 @@ StagedArtifact::StagedArtifact(const Path& destination)
   fs::create_directory(staged_);
 }
 
-void StagedArtifact::publish() {
+std::optional<Path> StagedArtifact::publish() {
   checked_destination(destination_);  // Much may have happened there meanwhile.
   if (!is_artifact(destination_)) {
     fs::rename(staged_, destination_);
-    return;
+    return std::nullopt;
   }
-  for (const Path& entry : fs::directory_iterator(destination_)) {
-    if (is_own(entry)) continue;
-    fs::copy(entry, staged_ / entry.filename(),
-             fs::copy_options::recursive | fs::copy_options::copy_symlinks);
-  }
-  if (renameat2(AT_FDCWD, staged_.c_str(), AT_FDCWD, destination_.c_str(), RENAME_EXCHANGE) != 0) {
-    // Network file systems cannot exchange, and leave a moment with no artifact.
-    fs::rename(destination_, staging_.path() / "old");
-    fs::rename(staged_, destination_);
-  }
+  UsersFiles files;
+  files.carry(destination_, staged_);
+  exchange_folders(staged_, destination_);
+  files.carry(staged_, destination_);  // What was saved in the old folder in the meantime.
+  return files.kept_folder();
 }
 
 }  // namespace sunward

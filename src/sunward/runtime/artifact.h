@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "sunward/runtime/manifest.h"
 #include "sunward/runtime/program.h"
 
@@ -19,8 +21,9 @@ class StagedArtifact {
   explicit StagedArtifact(const Path& destination);
 
   const Path& path() const { return staged_; }
-  /// What a user has added to an artifact that is being replaced is kept.
-  void publish();
+  /// What was edited or added in an artifact that is being replaced is kept. Returns the name of
+  /// the folder in the new one that has those files that had to move, if any did.
+  std::optional<Path> publish();
 
  private:
   Path destination_;

@@ -181,7 +181,7 @@ std::string description(const Program& program, const WeightsFile& weights) {
       "    {}, {}}};\n  return all;\n}}\n",
       program.inputs.size(), program.outputs.size(), program.steps.size(), most_slots,
       program.arena_bytes, program.scratch_bytes(), program.threads, weights.start, weights.bytes,
-      string_literal(weights.signature), string_literal(refusal(program)));
+      fmt::format("{:#x}u", weights.checksum), string_literal(refusal(program)));
 }
 
 std::string replaced(std::string text, std::string_view placeholder, std::string_view value) {
@@ -204,6 +204,9 @@ std::map<std::string_view, std::string_view> embedded_headers() {
   return {
       {"driver.h",
 #include "driver.h.text"
+      },
+      {"checksum.h",
+#include "checksum.h.text"
       },
       {"thread_pool.h",
 #include "thread_pool.h.text"

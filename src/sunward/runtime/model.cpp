@@ -9,6 +9,7 @@
 #include "sunward/runtime/block_pool.h"
 #include "sunward/runtime/embedded/thread_pool.h"
 #include "sunward/runtime/shared_library.h"
+#include "sunward/runtime/weights_file.h"
 
 namespace sunward {
 namespace {
@@ -115,6 +116,8 @@ Model::Model(const Path& folder, int threads)
                    (folder / "weights.safetensors").c_str(), threads_, &instance),
                context);
   loaded.instance = {instance, destroy};
+  if (is_damaged_first_format(folder / "weights.safetensors"))
+    throw InputError("{}the weights file is damaged; copy it again", context);
   loaded.describe_input =
       loaded.library.function<Loaded::Describer>(loaded.prefix + "describe_input");
   loaded.describe_output =

@@ -13,6 +13,8 @@
 
 #include <new>
 
+#include "checksum.h"
+
 namespace {
 
 enum Space { kInput, kOutput, kWeights, kArena, kSizes };
@@ -73,8 +75,8 @@ struct Description {
   int threads;
   long weights_start;  // In the file.
   long weights_bytes;
-  const char* weights_signature;  // What the file starts with, after its header's length.
-  const char* refusal;            // Why a kernel may have failed on its data.
+  uint64_t weights_checksum;  // Of the whole file.
+  const char* refusal;        // Why a kernel may have failed on its data.
 };
 
 const Description& description();
@@ -97,20 +99,31 @@ bool read_exactly(int file, char* to, long bytes, long offset) {
   return true;
 }
 
+// Each piece is summed while it is still in the cache.
+bool read_and_sum(int file, char* to, long bytes, long offset, sunward::Checksum& sum) {
+  constexpr long kPieceBytes = 256 << 10;
+  for (long done = 0; done < bytes; done += kPieceBytes) {
+    const long piece = least(kPieceBytes, bytes - done);
+    if (!read_exactly(file, to + done, piece, offset + done)) return false;
+    sum.add(to + done, piece);
+  }
+  return true;
+}
+
 bool read_weights(const char* path, char* to) {
   const Description& model = description();
   const int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return false;
   struct stat status;
-  char signature[256];
-  const long length = strlen(model.weights_signature);
-  const bool whole = fstat(file, &status) == 0 &&
-                     status.st_size == model.weights_start + model.weights_bytes &&
-                     read_exactly(file, signature, length, 8) &&
-                     memcmp(signature, model.weights_signature, length) == 0 &&
-                     read_exactly(file, to, model.weights_bytes, model.weights_start);
+  bool whole =
+      fstat(file, &status) == 0 && status.st_size == model.weights_start + model.weights_bytes;
+  sunward::Checksum sum;
+  char header[4096];
+  for (long at = 0; whole && at < model.weights_start; at += sizeof header)
+    whole = read_and_sum(file, header, least(sizeof header, model.weights_start - at), at, sum);
+  whole = whole && read_and_sum(file, to, model.weights_bytes, model.weights_start, sum);
   close(file);
-  return whole;
+  return whole && sum.value() == model.weights_checksum;
 }
 
 bool are_in_range(const long* sizes) {
@@ -149,7 +162,8 @@ const char* message_of(sunward_status status) {
     case SUNWARD_BAD_ARGUMENT:
       return "an argument is null or out of range, or the workspace is too small";
     case SUNWARD_BAD_WEIGHTS:
-      return "the weights file is missing, is cut short or belongs to another build of the model";
+      return "the weights file is missing, is cut short or damaged, or belongs to another build of "
+             "the model";
     case SUNWARD_NO_RESOURCES: return "there is not enough memory, or a thread could not start";
     case SUNWARD_BAD_INDEX: return description().refusal;
     default: return "unknown status";

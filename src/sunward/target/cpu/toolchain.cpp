@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/error.h"
 #include "sunward/base/hash.h"
 #include "sunward/base/process.h"
@@ -70,9 +71,10 @@ Toolchain::Toolchain(const Isa& isa, Recipe recipe)
   std::string identity =
       fmt::format("{}\n{}", version_of(recipe_.compiler), fmt::join(kernel_flags_, " "));
   for (const auto& [name, text] : recipe_.headers) identity += fmt::format("\n{}", text);
-  cache_ = cache_folder() / "kernels" / fingerprint(identity).substr(0, 16);
-  std::filesystem::create_directories(cache_);
-  for (const auto& [name, text] : recipe_.headers) write_file(cache_ / name, text);
+  cache_ = cache_folder(Path("kernels") / fingerprint(identity).substr(0, 16));
+  for (const auto& [name, text] : recipe_.headers) {
+    if (!is_intact(cache_ / name)) store_in_cache(cache_ / name, text);
+  }
 }
 
 Path Toolchain::compile(const KernelSource& kernel) const {
@@ -90,9 +92,8 @@ Path Toolchain::compile_keeping_assembly(const KernelSource& kernel) const {
 }
 
 void Toolchain::translate(std::string_view text, const Path& input_name, const Path& output) const {
-  std::error_code missing;
-  if (const auto size = std::filesystem::file_size(output, missing); !missing && size > 0) return;
-  const TemporaryFolder folder(cache_);
+  if (is_intact(output)) return;
+  const TemporaryFolder folder;
   const Path source = folder.path() / input_name;
   const Path built = folder.path() / output.filename();
   write_file(source, text);
@@ -100,7 +101,7 @@ void Toolchain::translate(std::string_view text, const Path& input_name, const P
   if (output.extension() == ".s") arguments.emplace_back("-S");
   arguments.insert(arguments.end(), {"-I", cache_, source, "-o", built});
   run(std::move(arguments));
-  std::filesystem::rename(built, output);
+  store_in_cache(output, read_file(built));
 }
 
 void Toolchain::compile_portable(const Path& source, const Path& object) const {
@@ -115,11 +116,9 @@ void Toolchain::compile_portable_once(const Path& source, const Path& object) co
   std::string identity = fmt::format("{}", fmt::join(recipe_.portable_flags, " "));
   for (const Path& file : files) identity += fingerprint(read_file(file));
   const Path kept = cache_ / (fingerprint(identity) + ".o");
-  std::error_code missing;
-  if (std::filesystem::copy_file(kept, object, missing) && !std::filesystem::is_empty(object))
-    return;
+  if (is_intact(kept)) return write_file(object, read_file(kept));
   compile_portable(source, object);
-  write_file(kept, read_file(object));
+  store_in_cache(kept, read_file(object));
 }
 
 void Toolchain::link(const std::vector<Path>& objects, const Path& output,

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/hash.h"
 #include "sunward/gemm/product.h"
 #include "sunward/lower/lower.h"
@@ -56,8 +57,7 @@ Backend::Backend(Gpu gpu, int driver_major)
                "--ptxas-options=-v", "--diag-suppress=177,186,550"} {
   const std::string recipe = fmt::format("{} {}{}{}{}", nvrtc_.version(), fmt::join(options_, " "),
                                          kPrelude, kPtx, simt::scalars_text());
-  cache_ = cache_folder() / "kernels" / fingerprint(recipe).substr(0, 16);
-  std::filesystem::create_directories(cache_);
+  cache_ = cache_folder(Path("kernels") / fingerprint(recipe).substr(0, 16));
 }
 
 CompiledKernel Backend::compile(const tile::Kernel& scheduled) const {
@@ -65,10 +65,10 @@ CompiledKernel Backend::compile(const tile::Kernel& scheduled) const {
   const KernelSource source = simt::emit(lowered, dialect());
   const Path object = cache_ / (source.symbol + ".cubin");
   const Path log = cache_ / (source.symbol + ".log");
-  if (!std::filesystem::exists(object) || !std::filesystem::exists(log)) {
+  if (!is_intact(object) || !is_intact(log)) {
     const Nvrtc::Compiled compiled = nvrtc_.compile(source.text, headers(), options_);
-    write_file(log, compiled.log);
-    write_file(object, compiled.cubin);
+    store_in_cache(log, compiled.log);
+    store_in_cache(object, compiled.cubin);
   }
   return {.source = source,
           .object = object,

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/error.h"
 #include "sunward/base/hash.h"
 #include "sunward/lower/lower.h"
@@ -131,10 +132,8 @@ CompiledKernel Backend::compile(const tile::Kernel& scheduled) const {
   check_limits(scheduled, source);
   const std::string whole = fmt::format("{}{}{}", kPrelude, simt::scalars_text(),
                                         source.text.substr(simt::kIncludes.size()));
-  const Path folder = cache_folder() / "kernels" / "opencl";
-  std::filesystem::create_directories(folder);
-  const Path object = folder / (fingerprint(whole) + ".cl");
-  write_file(object, whole);
+  const Path object = cache_folder("kernels/opencl") / (fingerprint(whole) + ".cl");
+  if (!is_intact(object)) store_in_cache(object, whole);
   return {.source = source, .object = object};
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "sunward/base/cache.h"
 #include "sunward/base/hash.h"
 #include "sunward/base/process.h"
 #include "sunward/target/cuda/site_packages.h"
@@ -106,10 +107,10 @@ CutlassBuilder::Built CutlassBuilder::build(const KernelSource& source,
       fmt::format("{}{}{}{}", fmt::join(command, " "), run_command({nvcc_, "--version"}).output,
                   read_file(version_file(cutlass_)), source.text);
   for (const auto& [name, text] : headers) recipe += text;
-  const Path cache = cache_folder() / "kernels" / "cutlass";
+  const Path cache = cache_folder("kernels/cutlass");
   const Path library = cache / (fingerprint(recipe) + ".so");
   const Path log = Path(library).replace_extension(".log");
-  if (fs::exists(library) && fs::exists(log)) return {library, read_file(log)};
+  if (is_intact(library) && is_intact(log)) return {library, read_file(log)};
 
   // nvcc hands paths to a shell, so it works where they are plain.
   const TemporaryFolder folder;
@@ -124,9 +125,8 @@ CutlassBuilder::Built CutlassBuilder::build(const KernelSource& source,
   if (result.status != 0)
     throw LibraryBuildError("nvcc failed with status {}:\n{}", result.status,
                             errors_in(result.output));
-  fs::create_directories(cache);
-  write_file(log, result.output);
-  write_file(library, read_file(folder.path() / "kernel.so"));
+  store_in_cache(log, result.output);
+  store_in_cache(library, read_file(folder.path() / "kernel.so"));
   return {library, result.output};
 }
 
