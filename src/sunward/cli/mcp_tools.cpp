@@ -121,19 +121,6 @@ json text_result(const std::string& text, bool is_error) {
   return {{"content", json::array({{{"type", "text"}, {"text", text}}})}, {"isError", is_error}};
 }
 
-/// A verdict against a kernel is a result. Only a command that gives no document has failed.
-json result_of(const std::vector<std::string>& command) {
-  Dialogue program(command);
-  std::string printed;
-  for (char byte = 0; program.receive({&byte, 1});) printed += byte;
-  const CommandResult end = program.finish();
-  const json document = json::parse(printed, nullptr, false);
-  if (!document.is_object()) return text_result(end.output, true);
-  json result = text_result(document.dump(), false);
-  result["structuredContent"] = document;
-  return result;
-}
-
 }  // namespace
 
 json tool_descriptions() {
@@ -152,15 +139,23 @@ json tool_descriptions() {
   return all;
 }
 
-std::optional<json> call_tool(const std::string& name, const json& arguments) {
+std::optional<ToolCommand> tool_command(const std::string& name, const json& arguments) {
   const std::vector<McpTool> tools = mcp_tools();
   const auto tool = std::ranges::find(tools, name, &McpTool::name);
   if (tool == tools.end()) return std::nullopt;
-  try {
-    return result_of(command_for(*tool, arguments));
-  } catch (const Error& error) {
-    return text_result(error.what(), true);
-  }
+  ToolCommand command{command_for(*tool, arguments)};
+  if (arguments.contains("output")) command.output = arguments["output"].get<std::string>();
+  return command;
 }
+
+json tool_result(const std::string& printed, const std::string& messages) {
+  const json document = json::parse(printed, nullptr, false);
+  if (!document.is_object()) return tool_failure(messages);
+  json result = text_result(document.dump(), false);
+  result["structuredContent"] = document;
+  return result;
+}
+
+json tool_failure(const std::string& message) { return text_result(message, true); }
 
 }  // namespace sunward::cli

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "sunward/cli/mcp_process.h"
+
 // The tools that `sunward mcp` offers. Each is a command of this program, run in a process of its
 // own.
 
@@ -11,7 +13,12 @@ namespace sunward::cli {
 
 nlohmann::json tool_descriptions();
 
-/// An MCP result, which is marked as an error for bad arguments. Nothing if there is no such tool.
-std::optional<nlohmann::json> call_tool(const std::string& name, const nlohmann::json& arguments);
+/// Nothing if there is no such tool. Throws InputError for bad arguments.
+std::optional<ToolCommand> tool_command(const std::string& name, const nlohmann::json& arguments);
+
+/// The MCP result of a command that has ended. A verdict against a kernel is a result: only a
+/// command that prints no document has failed.
+nlohmann::json tool_result(const std::string& printed, const std::string& messages);
+nlohmann::json tool_failure(const std::string& message);
 
 }  // namespace sunward::cli
