@@ -125,7 +125,7 @@ TEST(Fuzz, DecoderConfig) {
     "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4,
     "num_key_value_heads": 2, "sliding_window": 4, "num_local_experts": 4, "num_experts_per_tok": 2,
     "quantization_config": {"quant_method": "gptq", "bits": 4}})",
-       read_decoder_config);
+       [](const Path& file) { read_decoder_config(file); });
 }
 
 void fuzz_trace(const std::string& valid) {

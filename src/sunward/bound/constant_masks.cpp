@@ -126,8 +126,8 @@ Expr ConstantMasks::live_in_operation(const Expr& expr, const Axes& axes, Fill f
   if (fill == Fill::zero) {
     if (expr->is(Op::exp)) return live(0, Fill::lowest);
     if (expr->is(Op::mul)) return one_hides();
-    if (expr->is(Op::div)) return live(0, fill);
-    return expr->is(Op::add) || expr->is(Op::sub) ? both_must_hide() : everywhere();
+    // Sums are not followed, since that would evaluate every rotary table to find no zero.
+    return expr->is(Op::div) ? live(0, fill) : everywhere();
   }
   if (expr->is(Op::add)) return one_hides();
   if (expr->is(Op::mul) && is_positive(expr->operands[0])) return live(1, fill);
