@@ -67,6 +67,7 @@ TensorId apply_softcap(Builder& b, TensorId scores, double softcap) {
 Size heads_per_key(const Builder& b, const Shape& q, const Shape& k, const Shape& v) {
   expect_shape(b, "attention", "keys", k, {q[0], k[1], k[2], q[3]});
   expect_shape(b, "attention", "values", v, replaced(k, 3, v[3]));
+  if (q[1] == k[1]) return 1;
   if (k[1] == 0 || q[1] == 0 || q[1] % k[1] != 0) {
     throw InputError("attention expects key heads that divide the query heads, found {} for {}",
                      text_of(b, k), text_of(b, q));

@@ -214,8 +214,8 @@ class RowKernel {
                    tile::Operation{.reduce_axes = {{lane, tile::Mode::unrolled}},
                                    .reducer = nest.reducer,
                                    .target = total,
-                                   .value = partial.element},
-                   join(nest.reducer, total, teams_.size)});
+                                   .value = partial.element}});
+    if (teams_.size > 1) block.emplace_back(join(nest.reducer, total, teams_.size));
     append(block, only_if(writes_single, {tile::store(nest.target, nest.result(total))}));
     return block;
   }
