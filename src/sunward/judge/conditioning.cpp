@@ -1,7 +1,9 @@
 #include "sunward/judge/conditioning.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <set>
 
 namespace sunward {
 namespace {
@@ -13,14 +15,38 @@ constexpr double kShakenMargin = 3;
 /// An element that moves by this share of itself has no digit that the model determines.
 constexpr double kUndetermined = 0.25;
 
-bool explains(Scalar exact, Scalar other, DType type, double excess) {
+/// Whether its result can be far from all that a few runs give, as near a pole or behind an index.
+bool magnifies(const Expr& part) {
+  if (part->is_load()) return !part->operands.empty();
+  if (part->is(Op::div)) return part->operands[1]->kind != ExprNode::Kind::constant;
+  return std::ranges::any_of(std::array{Op::pow, Op::exp, Op::expm1, Op::log, Op::log1p, Op::tan,
+                                        Op::sinh, Op::cosh, Op::atanh},
+                             [&](Op op) { return part->is(op); });
+}
+
+bool may_magnify_errors(const Graph& graph, TensorId tensor,
+                        const std::map<TensorId, StridedValues>& known) {
+  std::set<TensorId> needed{tensor};
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend() && !needed.empty(); ++node) {
+    if (needed.erase(node->output) == 0) continue;
+    if (std::holds_alternative<Scatter>(node->kind) ||
+        std::ranges::any_of(post_order(node->body), magnifies))
+      return true;
+    for (const TensorId id : node->inputs()) {
+      if (!known.contains(id) && !graph.tensor(id).data) needed.insert(id);
+    }
+  }
+  return false;
+}
+
+bool explains(Scalar exact, Scalar other, DType type, double excess, bool may_magnify) {
   if (!is_float(type)) return exact.integer != other.integer;
   const auto stored = [&](Scalar value) {
     const double rounded = convert(value, type, type).real;
     return std::isfinite(rounded) && size_of(type) > 1 ? value.real : rounded;
   };
   const double moved = distance_between(stored(exact), stored(other));
-  return std::isinf(moved) || moved > kUndetermined * std::abs(exact.real) ||
+  return std::isinf(moved) || (may_magnify && moved > kUndetermined * std::abs(exact.real)) ||
          kShakenMargin * moved >= excess;
 }
 
@@ -39,6 +65,7 @@ std::vector<Suspect> unexplained(const Graph& graph, TensorId tensor,
                                  bool as_declared) {
   if (suspects.empty()) return {};
   const DType type = graph.tensor(tensor).type;
+  const bool may_magnify = may_magnify_errors(graph, tensor, known);
   std::vector<Scalar> exact = interpret_elements(graph, tensor, offsets_of(suspects), known);
   for (int run = 0; run < kShakenRuns + (as_declared ? 1 : 0) && !suspects.empty(); ++run) {
     const std::vector<int64_t> offsets = offsets_of(suspects);
@@ -48,7 +75,7 @@ std::vector<Suspect> unexplained(const Graph& graph, TensorId tensor,
             : interpret_shaken(graph, tensor, offsets, known, shaking, run);
     size_t kept = 0;
     for (size_t i = 0; i < other.size(); ++i) {
-      if (explains(exact[i], other[i], type, suspects[i].excess)) continue;
+      if (explains(exact[i], other[i], type, suspects[i].excess, may_magnify)) continue;
       exact[kept] = exact[i];
       suspects[kept++] = suspects[i];
     }
