@@ -9,7 +9,7 @@ namespace sunward {
 namespace {
 
 // Work is counted in terms that the interpreter evaluates, about 200 million a second.
-constexpr double kWorkForAllTrials = 4e7;
+constexpr double kWorkForAllTrials = 2e7;
 /// A larger model still gets a few trials, which cost little beside compiling it.
 constexpr double kWorkForFirstTrials = 1.5e8;
 constexpr double kFirstTrials = 3;
