@@ -89,6 +89,10 @@ def test_ill_conditioned_outputs_are_not_accused():
     assert "PyTorch" in optimized(model, torch.zeros(6, 40)).report["verified_against"]
 
 
+def test_attention_need_not_drop_a_nan_as_the_fused_kernel_does():
+    optimized(lambda x: F.scaled_dot_product_attention(x, x, x), torch.randn(1, 4, 3, 8))
+
+
 def test_zeros_are_an_example_for_a_norm():
     net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.InstanceNorm2d(8), nn.ReLU()).eval()
     x = torch.randn(1, 3, 12, 12)

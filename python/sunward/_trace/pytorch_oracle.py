@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sunward._arrays import Array, as_numpy, to_torch
 from sunward._trace import aten
@@ -60,7 +61,8 @@ class _Oracle:
         with self._loaded(inputs) as tensors:
             mode = InFp64(self._held)
             wide = mode.widened(tensors)
-            with mode:
+            # The fused kernels give zeros for some rows of NaN scores, which is no rule to keep.
+            with sdpa_kernel(SDPBackend.MATH), mode:
                 outputs = self._module(*wide)
             return self._results(mode.widened(outputs), mode.widened([*wide, *self._held]))
 

@@ -184,10 +184,12 @@ class ExampleComparison {
     return *fixed_;
   }
 
-  /// A run in fp64 that agrees in hardly any digit may have taken another path, and would excuse
-  /// anything. The interpreter is then the better judge, if it can be asked.
+  /// A run in fp64 that agrees in hardly any digit, on inputs without a trouble, may have taken
+  /// another path and would excuse anything. The interpreter is then the better judge, if it can be
+  /// asked.
   bool trusts_own_error(size_t output) {
     if (example_.exact.empty()) return false;
+    if (!example_.trouble.empty() && example_.trouble != name_of(Trouble::ordinary)) return true;
     const Array& expected = example_.outputs[output];
     int64_t balance = 0;
     for (int64_t i = 0; i < expected.size(); i += (expected.size() / kLongestRow) | 1) {
