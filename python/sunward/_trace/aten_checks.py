@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from sunward._trace.aten_rules import preferred
+
 aten = torch.ops.aten
 
 # They fail on some data, so they count even where nothing reads their results.
@@ -112,7 +114,7 @@ def _failures_as_effects() -> Iterator[None]:
 
 def decompose_with_checks(program: Any, rules: dict[Any, Any]) -> Any:
     """`program.run_decompositions(rules)`, with all that can fail on the data left in."""
-    with _failures_as_effects():
+    with _failures_as_effects(), preferred(rules):
         program = program.run_decompositions(rules)
     _check_tensors_for_numbers(program.graph)
     return program

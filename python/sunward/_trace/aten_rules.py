@@ -1,8 +1,11 @@
 """Decompositions in the place of PyTorch's own, where those differ from its kernels."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -58,9 +61,26 @@ def _multilabel_margin_loss(x: Any, target: Any, reduction: int) -> tuple[Any, A
     return _summary(losses, reduction, x.shape[:-1]), is_target.to(x.dtype).reshape(target.shape)
 
 
+def _take(x: Any, index: Any) -> Any:
+    """A subscript would read an index without dimensions as a number."""
+    return aten.index.Tensor(x.reshape(-1), [index])
+
+
+@contextmanager
+def preferred(rules: dict[Any, Any]) -> Iterator[None]:
+    """PyTorch decomposes this loss in its dispatcher, before any table is consulted."""
+    op, key = aten.multi_margin_loss.default, torch._C.DispatchKey.Autograd
+    try:
+        with mock.patch.dict(op.py_kernels, {key: rules[op]}):
+            op._dispatch_cache.clear()
+            yield
+    finally:
+        op._dispatch_cache.clear()
+
+
 def corrected(table: dict[Any, Any]) -> dict[Any, Any]:
     """PyTorch's table for export, with these rules and those that it leaves out."""
-    wrappers = {
+    wrappers: dict[Any, Any] = {
         aten.max_unpool2d.default: _unpool,
         aten.max_unpool3d.default: _unpool,
         aten.linspace.Tensor_Tensor: _linspace,
@@ -71,6 +91,7 @@ def corrected(table: dict[Any, Any]) -> dict[Any, Any]:
         **table,
         **torch._decomp.get_decompositions([aten.addmv.default]),
         **{op: partial(wrapper, table[op]) for op, wrapper in wrappers.items()},
+        aten.take.default: _take,
         aten.multi_margin_loss.default: _multi_margin_loss,
         aten.multilabel_margin_loss_forward.default: _multilabel_margin_loss,
     }
