@@ -51,14 +51,19 @@ class Disturbed(TorchDispatchMode):
         return torch.where(moved.isfinite(), moved, x)
 
     def _operand(self, x):
-        return self._disturbed(x) if x.element_size() >= 4 else x
+        """A short float is widened, or its disturbance would be rounded away."""
+        is_short = x.is_floating_point() and x.element_size() < 4
+        return self._disturbed(x.float() if is_short else x)
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         name = operator.overloadpacket.__name__.removesuffix("_")
         rounds_often = ROUNDS_OFTEN.fullmatch(name)
-        if rounds_often and not operator._schema.is_mutable:
-            args = tree_map_only(torch.Tensor, self._operand, args)
         results = operator(*args, **(kwargs or {}))
+        if rounds_often and not operator._schema.is_mutable:
+            others = operator(*tree_map_only(torch.Tensor, self._operand, args), **(kwargs or {}))
+            for result, other in zip(tree_leaves(results), tree_leaves(others), strict=True):
+                if torch.is_tensor(result) and result.shape == other.shape:
+                    result.copy_(other)
         if rounds_often or name in ROUNDS_ONCE:
             for result in tree_leaves(results):
                 if torch.is_tensor(result):
@@ -66,6 +71,8 @@ class Disturbed(TorchDispatchMode):
         if name == "gelu":  # PyTorch takes x * (1 + erf) / 2, whose error goes by x in the tail.
             x = args[0].float().nan_to_num(0, 0, 0)
             results += (self._disturbed(x) - x) / 4
+        if name == "_log_softmax":  # It takes the logarithm of a rounded sum, which may be 1.
+            results += (self._disturbed(torch.ones(results.shape)) - 1) / 4
         return results
 
 
