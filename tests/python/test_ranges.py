@@ -62,6 +62,17 @@ def test_windows_hold_for_every_size():
     check_every_size(model)
 
 
+def test_resizes_hold_for_every_size():
+    def model(x):
+        return (
+            F.interpolate(x, size=7),
+            F.interpolate(x, scale_factor=1.5, mode="linear"),
+            F.interpolate(x[:, None], size=(3, 5), mode="bicubic", align_corners=True),
+        )
+
+    check_every_size(model)
+
+
 def test_sizes_at_which_pytorch_raises_are_refused_at_the_call():
     check_every_size(lambda x: F.instance_norm(F.max_pool1d(x, 2)))
 

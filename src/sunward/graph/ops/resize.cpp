@@ -45,14 +45,42 @@ void expect_table_size(double size) {
                    size);
 }
 
-Resampling resampling_of(const Size& from, const ResizedDim& target, const ResizeOptions& options) {
-  const int64_t length = from.value();
-  const int64_t to = target.extent.value();
-  if (length < 1 || to < 1) {
-    throw InputError("resize expects positive extents, found {} to {}", length, to);
+/// One dimension at each value of the size symbol that its extents depend on, or else just once.
+/// A table has `longest` entries for each.
+struct Resamplings {
+  ResizedDim target;
+  std::vector<Resampling> by_size;
+  int64_t longest = 0;
+  Index first_entry;  ///< For the size of a call.
+
+  int64_t entry_count() const { return std::ssize(by_size) * longest; }
+};
+
+Resamplings resamplings_of(const Builder& b, const Size& from, const ResizedDim& target,
+                           const ResizeOptions& options) {
+  std::vector<SizeSymbol> symbols = b.graph().symbols;
+  std::erase_if(symbols, [&](const SizeSymbol& symbol) {
+    return !from.uses(symbol.variable) && !target.extent.uses(symbol.variable);
+  });
+  if (symbols.size() > 1) {
+    throw InputError(
+        "resize expects extents from and to that depend on one range at most, found {}",
+        text_of(b, {from, target.extent}));
   }
-  expect_table_size(static_cast<double>(to));
-  return {target, length, to, options};
+  const SizeSymbol symbol = symbols.empty() ? SizeSymbol() : symbols[0];
+  const auto [least, most] = symbol.range;
+  Resamplings all{target, {}, largest(target.extent), 0};
+  expect_table_size(static_cast<double>(most - least + 1) * static_cast<double>(all.longest));
+  all.first_entry = (Index::symbol(symbol.variable, symbol.range) - least) * all.longest;
+  for (int64_t size = least; size <= most; ++size) {
+    const int64_t length = from.substitute({{symbol.variable, size}}).value();
+    const int64_t to = target.extent.substitute({{symbol.variable, size}}).value();
+    if (length < 1 || to < 1) {
+      throw InputError("resize expects positive extents, found {} to {}", length, to);
+    }
+    all.by_size.push_back({target, length, to, options});
+  }
+  return all;
 }
 
 /// The whole number of times that each element repeats, if that is all that happens.
@@ -72,10 +100,19 @@ std::optional<int64_t> repeat_count(const Size& from, const ResizedDim& target,
   return count;
 }
 
-TensorId take_nearest(Builder& b, TensorId x, const Resampling& r) {
-  Dims positions(r.to);
-  for (int64_t i = 0; i < r.to; ++i) positions[i] = r.clamped(r.coordinate(i));
-  return gather(b, x, b.constant(Array::of_integers(DType::i64, {r.to}, positions)), r.target.dim);
+TensorId take_nearest(Builder& b, TensorId x, const Resamplings& all) {
+  Dims positions;
+  for (const Resampling& r : all.by_size) {
+    for (int64_t i = 0; i < all.longest; ++i)
+      positions.push_back(i < r.to ? r.clamped(r.coordinate(i)) : 0);
+  }
+  const TensorId table = b.constant(Array::of_integers(DType::i64, {all.entry_count()}, positions));
+  const size_t dim = all.target.dim;
+  if (all.by_size.size() == 1) return gather(b, x, table, dim);
+  return b.map(replaced(b.shape(x), dim, all.target.extent), [&](const Indices& at) {
+    const Expr position = b.at(table, {all.first_entry + at[dim]});
+    return indirect_load(x, b.type(x), replaced(at, dim, 0), {dim}, {position});
+  });
 }
 
 double filter_weight(double distance, const ResizeOptions& options) {
@@ -90,7 +127,8 @@ struct FilterTap {
   double weight = 0;
 };
 
-/// The inputs that one output reads, each once, with weights that sum to 1.
+/// The inputs that one output reads, with weights that sum to 1. Taps that repeat the edge stay
+/// apart, since an infinity there gives NaN under weights of both signs.
 std::vector<FilterTap> filter_of(const Resampling& r, double centre, double stretch,
                                  int64_t radius) {
   const double support = (r.options.interpolation == Interpolation::linear ? 1 : 2) * stretch;
@@ -100,11 +138,8 @@ std::vector<FilterTap> filter_of(const Resampling& r, double centre, double stre
     const double position = std::floor(centre) + static_cast<double>(offset);
     if (position <= centre - support || position > centre + support) continue;
     if (r.options.exclude_outside && !r.is_inside(position)) continue;
-    if (taps.empty() || taps.back().position != r.clamped(position)) {
-      taps.push_back({r.clamped(position)});
-    }
     const double weight = filter_weight(std::abs(position - centre) / stretch, r.options);
-    taps.back().weight += weight;
+    taps.push_back({r.clamped(position), weight});
     total += weight;
   }
   if (taps.empty()) return {{r.clamped(centre), 0}};
@@ -129,16 +164,21 @@ struct FilterTable {
   Array weights;
 };
 
-FilterTable filter_table(const Resampling& r, DType type) {
-  const double stretch = r.options.antialias ? std::max(r.target.stride, 1.0) : 1;
+FilterTable filter_table(const Resamplings& all, DType type) {
+  const ResizeOptions& options = all.by_size[0].options;
+  const double stretch = options.antialias ? std::max(all.target.stride, 1.0) : 1;
   const double radius =
-      std::ceil((r.options.interpolation == Interpolation::linear ? 1 : 2) * stretch);
-  expect_table_size(2 * radius * static_cast<double>(r.to));
+      std::ceil((options.interpolation == Interpolation::linear ? 1 : 2) * stretch);
+  expect_table_size(2 * radius * static_cast<double>(all.entry_count()));
   const auto count = static_cast<int64_t>(2 * radius);
   Dims positions;
   std::vector<double> weights;
-  for (int64_t i = 0; i < r.to; ++i) {
-    std::vector<FilterTap> taps = filter_of(r, r.coordinate(i), stretch, count / 2);
+  for (int64_t entry = 0; entry < all.entry_count(); ++entry) {
+    const Resampling& r = all.by_size[entry / all.longest];
+    const int64_t i = std::min(entry % all.longest, r.to - 1);
+    std::vector<FilterTap> taps = r.target.copies_same_extent && r.from == r.to
+                                      ? std::vector<FilterTap>{{i, 1}}
+                                      : filter_of(r, r.coordinate(i), stretch, count / 2);
     fill_up(taps, count);
     std::ranges::stable_sort(taps, {}, &FilterTap::position);
     for (const FilterTap& tap : taps) {
@@ -146,25 +186,25 @@ FilterTable filter_table(const Resampling& r, DType type) {
       weights.push_back(tap.weight);
     }
   }
-  return {Array::of_integers(DType::i64, {r.to, count}, positions),
-          Array::of_reals(type, {r.to, count}, weights)};
+  return {Array::of_integers(DType::i64, {all.entry_count(), count}, positions),
+          Array::of_reals(type, {all.entry_count(), count}, weights)};
 }
 
-TensorId interpolate(Builder& b, TensorId x, const Resampling& r) {
+TensorId interpolate(Builder& b, TensorId x, const Resamplings& all) {
   if (!is_float(b.type(x))) {
     throw InputError("resize expects floats to interpolate, found {}", numpy_name_of(b.type(x)));
   }
-  const FilterTable table = filter_table(r, b.type(x));
+  const FilterTable table = filter_table(all, b.type(x));
   const int64_t taps = table.weights.dims()[1];
   const TensorId positions = b.constant(table.positions);
   const TensorId weights = b.constant(table.weights);
-  const size_t dim = r.target.dim;
+  const size_t dim = all.target.dim;
   const auto term = [&](const Indices& at, const Index& tap) {
-    const Expr position = b.at(positions, {at[dim], tap});
+    const Expr position = b.at(positions, {all.first_entry + at[dim], tap});
     return indirect_load(x, b.type(x), replaced(at, dim, 0), {dim}, {position}) *
-           b.at(weights, {at[dim], tap});
+           b.at(weights, {all.first_entry + at[dim], tap});
   };
-  const Shape shape = replaced(b.shape(x), dim, r.to);
+  const Shape shape = replaced(b.shape(x), dim, all.target.extent);
   if (taps > kMaxUnrolledTaps) {
     return b.reduce(Reducer::sum, shape, {taps}, [&](const Indices& at, const Indices& over) {
       return Builder::Term{term(at, over[0])};
@@ -197,9 +237,9 @@ TensorId resize(Builder& b, TensorId x, const std::vector<ResizedDim>& dims,
       repeats[target.dim] = *count;
       continue;
     }
-    const Resampling r = resampling_of(from[target.dim], target, options);
-    x = options.interpolation == Interpolation::nearest ? take_nearest(b, x, r)
-                                                        : interpolate(b, widened(b, x), r);
+    const Resamplings all = resamplings_of(b, from[target.dim], target, options);
+    x = options.interpolation == Interpolation::nearest ? take_nearest(b, x, all)
+                                                        : interpolate(b, widened(b, x), all);
   }
   if (b.shape(x) == shape) return cast_to(b, x, type);
   return b.map(shape, [&](Indices at) {

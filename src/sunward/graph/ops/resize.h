@@ -25,9 +25,11 @@ struct ResizedDim {
   Size extent;
   Coordinate coordinate;
   double stride = 1;  ///< Inputs for each output, by which antialiasing widens the filter.
+  bool copies_same_extent = false;  ///< Nothing is interpolated where `from` equals `to`.
 };
 
-/// Works one dimension at a time. A size symbol can be resized only by repeating its elements.
+/// Works one dimension at a time. Extents may depend on one size symbol, with a table for each
+/// value.
 TensorId resize(Builder& b, TensorId x, const std::vector<ResizedDim>& dims,
                 const ResizeOptions& options);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "sunward/base/error.h"
 #include "sunward/graph/ops/resize.h"
 #include "sunward/import/traced/operators.h"
 
@@ -47,33 +48,58 @@ struct SourceIndex {
 };
 
 /// Whether PyTorch takes the kernel that works on whole pixels, which rounds in another way.
-bool goes_by_pixels(const Call& call) {
+/// With ranges, `anywhere` asks whether it does at some sizes instead of at all.
+bool goes_by_pixels(const Call& call, bool anywhere) {
   const Shape& shape = call.shape();
-  if (shape.size() > 3 && call.flag("channels_last") && largest(shape[1]) > 3) return true;
-  return shape.size() == 4 && largest(shape[2] + shape[3]) <= 128;
+  if (shape.size() < 4) return false;
+  const Range channels = shape[1].range();
+  if (call.flag("channels_last") && (anywhere ? channels.max : channels.min) > 3) return true;
+  const Range sides = (shape[2] + shape[3]).range();
+  return shape.size() == 4 && (anywhere ? sides.min : sides.max) <= 128;
+}
+
+/// For ranges in which PyTorch takes either kernel, so that both must choose the same pixels.
+ops::Coordinate agreed(const ops::Coordinate& first, const ops::Coordinate& second) {
+  return [=](int64_t output, int64_t from, int64_t to) {
+    const auto last = static_cast<double>(from - 1);
+    const double pixel = std::min(std::floor(first(output, from, to)), last);
+    if (pixel == std::min(std::floor(second(output, from, to)), last)) return pixel;
+    throw InputError(
+        "from {} to {} elements, PyTorch's pixels depend on the other extents; keep the output's "
+        "height plus width at most 128, or above that, throughout the ranges",
+        from, to);
+  };
 }
 
 template <class Real>
-ops::ResizedDim resized_dim(const Call& call, size_t dim, Sampling sampling, bool antialias) {
+ops::ResizedDim resized_dim(const Call& call, size_t dim, Sampling sampling, bool antialias,
+                            bool by_pixels) {
   const std::vector<double> scales = call.reals("scale_factors");
   const SourceIndex<Real> source{sampling, scales.empty() ? 0 : scales.at(dim - 2),
-                                 call.flag("align_corners"), antialias, goes_by_pixels(call)};
+                                 call.flag("align_corners"), antialias, by_pixels};
   const Size extent = call.shape()[dim];
   return {dim, extent, source,
-          antialias ? source.stride(call.shape_of(0)[dim].value(), extent.value()) : 1};
+          antialias ? source.stride(call.shape_of(0)[dim].value(), extent.value()) : 1,
+          sampling == Sampling::linear};
 }
 
 Operator upsample(Sampling sampling, const ops::ResizeOptions& options) {
   return [=](Call& call) {
     const bool is_nearest = options.interpolation == ops::Interpolation::nearest;
-    const bool in_f64 = call.type() == DType::f64 && !(is_nearest && goes_by_pixels(call));
+    const auto along = [&](size_t dim, bool by_pixels) {
+      const bool in_f64 = call.type() == DType::f64 && !(is_nearest && by_pixels);
+      return (in_f64 ? resized_dim<double> : resized_dim<float>)(call, dim, sampling,
+                                                                 options.antialias, by_pixels);
+    };
+    const bool by_pixels = goes_by_pixels(call, /*anywhere=*/false);
+    const bool by_either = is_nearest && by_pixels != goes_by_pixels(call, /*anywhere=*/true);
     std::vector<ops::ResizedDim> dims;
     for (size_t dim = 2; dim < call.shape().size(); ++dim) {
       // These kernels copy a dimension that keeps its size, whatever its scale.
       const bool copies = sampling == Sampling::linear || options.antialias;
       if (copies && call.shape()[dim] == call.shape_of(0)[dim]) continue;
-      dims.push_back((in_f64 ? resized_dim<double> : resized_dim<float>)(call, dim, sampling,
-                                                                         options.antialias));
+      ops::ResizedDim& own = dims.emplace_back(along(dim, by_pixels));
+      if (by_either) own.coordinate = agreed(own.coordinate, along(dim, true).coordinate);
     }
     return ops::resize(call.builder(), call.tensor(0), dims, options);
   };
