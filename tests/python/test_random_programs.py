@@ -27,11 +27,14 @@ def test_a_seed_names_one_program():
 
 def program_of(line, folder):
     source = f"""{writer.PRELUDE}
+W = [weight(1, 8, 16), weight(1, 8, 4, 3), weight(1, 4, 8, 3), weight(2, 8)]
+
 class Model(nn.Module):
     def forward(self, x):
         return [{line}]
 
 SEED, INPUTS, SIZES = 0, dict(x=("float32", [4, 16])), [{{}}]
+COMPILER, DIMS, EXAMPLE = "sunward.optimize", {{}}, "normal"
 STRIDED = ALIASED = False
 """
     return trial.load(source, folder)
@@ -57,3 +60,17 @@ def test_the_rule_allows_rounding_and_nothing_else(line, other, is_right, tmp_pa
     calls = calls_of(program)
     faults = oracle.faults(program, calls, observe(program, model, model, calls))
     assert (not faults) == is_right, faults
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "F.linear(x.bfloat16(), W[0].bfloat16(), W[3].bfloat16()), "
+        "F.conv1d(x.half(), W[1].half(), W[3].half()), "
+        "F.conv_transpose1d(x.half(), W[2].half(), W[3].half(), 2)",
+        "F.interpolate(x.view(4, 4, 2, 2), scale_factor=1.5, mode='bicubic')",
+    ],
+    ids=["a short sum is rounded after its bias", "bicubic taps on an infinite edge"],
+)
+def test_what_random_programs_found(line, tmp_path):
+    assert trial.outcome_of(program_of(line, tmp_path)) == ("right", "")

@@ -19,11 +19,22 @@ Size per_group(const Builder& b, const Size& channels, int64_t groups) {
   return channels / groups;
 }
 
-TensorId add_bias(Builder& b, TensorId x, std::optional<TensorId> bias) {
+/// Before a bias, which may cancel it, a sum of short floats is not yet rounded.
+DType type_of_sum(DType type, std::optional<TensorId> bias) {
+  return bias && is_short_float(type) ? DType::f32 : type;
+}
+
+Expr product_in(DType type, const Expr& x, const Expr& weight) {
+  return x.type() == type ? x * weight : cast(x, type) * cast(weight, type);
+}
+
+TensorId add_bias(Builder& b, TensorId x, std::optional<TensorId> bias, DType type) {
   if (!bias) return x;
   const Shape shape = b.shape(x);
   expect_shape(b, "convolution", "a bias", b.shape(*bias), {shape[1]});
-  return b.map(shape, [&](const Indices& at) { return b.at(x, at) + b.at(*bias, {at[1]}); });
+  return b.map(shape, [&](const Indices& at) {
+    return cast(b.at(x, at) + cast(b.at(*bias, {at[1]}), b.type(x)), type);
+  });
 }
 
 /// Along one dimension, what reaches the outputs `q * stride + phase`: for t below `tap_count`,
@@ -56,6 +67,7 @@ struct TransposedConvolution {
   Size inputs_per_group;
   Size outputs_per_group;
   Shape shape;
+  DType type;  ///< Of the sums.
 
   /// The outputs of one phase, or nothing if it has none or no tap reaches them.
   std::optional<TensorId> convolve(const Dims& phase) const {
@@ -86,7 +98,7 @@ struct TransposedConvolution {
       in_weight.push_back(dim.first_tap + t * dim.tap_step);
       inside = inside & Predicate::inside(in_x.back(), b.shape(x)[i + 2]);
     }
-    return {b.at(x, in_x) * b.at(weight, in_weight), inside};
+    return {product_in(type, b.at(x, in_x), b.at(weight, in_weight)), inside};
   }
 
   /// The convolutions of all phases, in row-major order.
@@ -106,7 +118,7 @@ struct TransposedConvolution {
   }
 
   Expr phase_element(std::optional<TensorId> phase, Indices at) const {
-    if (!phase) return constant(b.type(x), 0.0);
+    if (!phase) return constant(type, 0.0);
     Predicate inside;
     for (size_t i = 2; i < at.size(); ++i) {
       at[i] = at[i] / window[i - 2].stride;
@@ -151,10 +163,11 @@ TensorId convolution(Builder& b, TensorId x, TensorId weight, std::optional<Tens
         const Tap tap = tap_of(window, from, at, part(taps, 1));
         const Index channel = at[1] / outputs_per_group * inputs_per_group + taps[0];
         return Builder::Term{
-            b.at(x, joined({at[0], channel}, tap.source)) * b.at(weight, joined({at[1]}, taps)),
+            product_in(type_of_sum(b.type(x), bias), b.at(x, joined({at[0], channel}, tap.source)),
+                       b.at(weight, joined({at[1]}, taps))),
             tap.inside};
       });
-  return add_bias(b, sum, bias);
+  return add_bias(b, sum, bias, b.type(x));
 }
 
 TensorId transposed_convolution(Builder& b, TensorId x, TensorId weight,
@@ -170,9 +183,15 @@ TensorId transposed_convolution(Builder& b, TensorId x, TensorId weight,
     const WindowDim& dim = window[i];
     shape.push_back((from[i + 2] - 1) * dim.stride + dim.span() - dim.pad_before - dim.pad_after);
   }
-  const TransposedConvolution plan{
-      b, x, weight, window, inputs_per_group, per_group(b, shape[1], groups), shape};
-  return add_bias(b, plan.build(), bias);
+  const TransposedConvolution plan{b,
+                                   x,
+                                   weight,
+                                   window,
+                                   inputs_per_group,
+                                   per_group(b, shape[1], groups),
+                                   shape,
+                                   type_of_sum(b.type(x), bias)};
+  return add_bias(b, plan.build(), bias, b.type(x));
 }
 
 }  // namespace sunward::ops

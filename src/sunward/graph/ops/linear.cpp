@@ -43,12 +43,12 @@ TensorId matmul(Builder& b, TensorId left, TensorId right) {
 
 TensorId gemm(Builder& b, TensorId left, TensorId right, std::optional<TensorId> bias,
               const GemmOptions& options) {
-  if (const DType type = b.type(left); is_short_float(type) && options.alpha != 1) {
-    // The sum may be too large for its type until it is scaled.
-    if (bias) bias = widened(b, *bias);
-    const TensorId wide = widened(b, left);
-    return cast_to(b, gemm(b, wide, widened(b, right), bias, options), type);
-  }
+  const DType type = b.type(left);
+  const bool has_bias = bias && options.beta != 0;
+  // A short float is rounded once, at the end: the bias may cancel the sum, or alpha shrink it.
+  const auto wide = [&](const Expr& x) {
+    return is_short_float(x.type()) && (has_bias || options.alpha != 1) ? cast(x, DType::f32) : x;
+  };
   const Shape l = expect_min_rank(b, "gemm", left, 1);
   const Shape r = expect_rank(b, "gemm", right, 2);
   const size_t inner = l.size() - (options.transpose_left && l.size() > 1 ? 2 : 1);
@@ -61,16 +61,16 @@ TensorId gemm(Builder& b, TensorId left, TensorId right, std::optional<TensorId>
             joined(joined(part(at, 0, inner), over), part(at, inner, l.size() - 1));
         const Indices in_right =
             options.transpose_right ? Indices{at.back(), over[0]} : Indices{over[0], at.back()};
-        return Builder::Term{b.at(left, in_left) * b.at(right, in_right)};
+        return Builder::Term{wide(b.at(left, in_left)) * wide(b.at(right, in_right))};
       });
-  if (bias && options.beta != 0) {
+  if (has_bias) {
     expect_broadcast(b, "gemm", b.shape(*bias), shape);
     return binary(b, sum, *bias, [&](const Expr& x, const Expr& c) {
-      return scaled(x, options.alpha) + scaled(c, options.beta);
+      return cast(scaled(x, options.alpha) + scaled(wide(c), options.beta), type);
     });
   }
   if (options.alpha == 1) return sum;
-  return unary(b, sum, [&](const Expr& x) { return scaled(x, options.alpha); });
+  return unary(b, sum, [&](const Expr& x) { return cast(scaled(x, options.alpha), type); });
 }
 
 }  // namespace sunward::ops
