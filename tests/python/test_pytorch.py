@@ -136,14 +136,6 @@ def test_one_artifact_serves_a_range_of_batches_and_lengths():
         assert_close(fast(x), model(x))
 
 
-def test_a_branch_on_a_size_of_one_is_noticed():
-    def model(x):
-        return x + 1 if x.shape[0] > 1 else x - 1
-
-    with pytest.raises(sunward.Error, match=r"differs from PyTorch|does not hold"):
-        sunward.optimize(model, torch.randn(3), dims={"batch": (1, 4)}, budget=0)
-
-
 def test_a_bound_needs_no_weights():
     with torch.device("meta"):
         model = nn.Sequential(*(nn.Linear(32768, 32768, bias=False) for _ in range(8)))

@@ -12,7 +12,7 @@ from sunward._trace.aten_rules import preferred
 aten = torch.ops.aten
 
 # They fail on some data, so they count even where nothing reads their results.
-_MAY_FAIL = {
+MAY_FAIL = {
     aten.div.Scalar_mode,
     aten.div.Tensor_mode,
     aten.embedding.default,
@@ -104,7 +104,7 @@ def _check_tensors_for_numbers(graph: Any) -> None:
 @contextmanager
 def _failures_as_effects() -> Iterator[None]:
     effects = torch.fx.node._side_effectful_functions
-    added = _MAY_FAIL - effects
+    added = MAY_FAIL - effects
     effects |= added
     try:
         yield

@@ -11,7 +11,7 @@ from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
-from sunward._trace.aten_checks import _MAY_FAIL
+from sunward._trace.aten_checks import MAY_FAIL
 from sunward._trace.aten_operators import is_dropped
 from sunward._trace.listing import Json
 from sunward._trace.size_search import SizeSpace
@@ -180,13 +180,14 @@ class Junction:
         )
         kinds = [list(map(self._kind, steps)) for steps in (ours, theirs)]
         ours.append(self._graph.output_node())
-        for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, *kinds, False).get_opcodes():
+        matcher = difflib.SequenceMatcher(None, kinds[0], kinds[1], autojunk=False)
+        for tag, i, i_end, j, j_end in matcher.get_opcodes():
             if tag == "equal":
                 for own, node in zip(ours[i:i_end], theirs[j:j_end], strict=True):
                     self._share(own, node)
                 continue
             for node in (*ours[i:i_end], *theirs[j:j_end]):
-                if node.target in _MAY_FAIL or _value(node) is None:
+                if node.target in MAY_FAIL or _value(node) is None:
                     raise UnjoinableError("check or look up different data")
             for node in theirs[j:j_end]:
                 self._copy(node, ours[i_end])

@@ -24,41 +24,36 @@ def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 # By the names of SymPy's and PyTorch's classes. Sizes are doubles, which hold them exactly.
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: function
-    for names, function in {
-        "Add": _folded(operator.add),
-        "Mul": _folded(operator.mul),
-        "Min": _folded(np.minimum),
-        "Max": _folded(np.maximum),
-        "And": _folded(np.logical_and),
-        "Or": _folded(np.logical_or),
-        "Not": np.logical_not,
-        "Equality": np.equal,
-        "Unequality": np.not_equal,
-        "LessThan": np.less_equal,
-        "StrictLessThan": np.less,
-        "GreaterThan": np.greater_equal,
-        "StrictGreaterThan": np.greater,
-        "FloorDiv CleanDiv": np.floor_divide,
-        "Mod PythonMod": np.mod,
-        "IntTrueDiv FloatTrueDiv": np.divide,
-        "Pow PowByNatural FloatPow": np.power,
-        "Abs": np.abs,
-        "FloorToInt floor": np.floor,
-        "CeilToInt ceiling": np.ceil,
-        "TruncToInt TruncToFloat": np.trunc,
-        "RoundToInt": np.round,
-        "ToFloat Identity": lambda x: x,
-        "OpaqueUnaryFn_sqrt": np.sqrt,
-        "OpaqueUnaryFn_log2": np.log2,
-        "ExprCondPair": lambda value, condition: (value, condition),
-        "Piecewise": lambda *pairs: reduce(
-            lambda rest, pair: np.where(pair[1], pair[0], rest), reversed(pairs), np.nan
-        ),
-    }.items()
-    for name in names.split()
+_FUNCTION_ROWS: dict[str, Callable[..., Any]] = {
+    "Add": _folded(operator.add),
+    "Mul": _folded(operator.mul),
+    "Min": _folded(np.minimum),
+    "Max": _folded(np.maximum),
+    "And": _folded(np.logical_and),
+    "Or": _folded(np.logical_or),
+    "Not": np.logical_not,
+    "Equality": np.equal,
+    "Unequality": np.not_equal,
+    "LessThan": np.less_equal,
+    "StrictLessThan": np.less,
+    "GreaterThan": np.greater_equal,
+    "StrictGreaterThan": np.greater,
+    "FloorDiv CleanDiv": np.floor_divide,
+    "Mod PythonMod": np.mod,
+    "IntTrueDiv FloatTrueDiv": np.divide,
+    "Pow PowByNatural FloatPow": np.power,
+    "Abs": np.abs,
+    "FloorToInt floor": np.floor,
+    "CeilToInt ceiling": np.ceil,
+    "TruncToInt TruncToFloat": np.trunc,
+    "RoundToInt": np.round,
+    "ToFloat Identity": lambda x: x,
+    "OpaqueUnaryFn_sqrt": np.sqrt,
+    "OpaqueUnaryFn_log2": np.log2,
+    "ExprCondPair": lambda value, condition: (value, condition),
+    "Piecewise": lambda *pairs: np.select([c for _, c in pairs], [v for v, _ in pairs], np.nan),
 }
+_FUNCTIONS = {name: rule for names, rule in _FUNCTION_ROWS.items() for name in names.split()}
 
 
 class UndecidedError(InputError):
