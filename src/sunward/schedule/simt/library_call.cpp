@@ -23,10 +23,13 @@ std::optional<tile::LibraryGemm> read_gemm(const PlainProduct& plain) {
                          .left = left->source,
                          .right = right->source,
                          .output = target->source};
+  // A short float's bias is added before the sum is rounded, or else after.
+  const bool rounds_last = whole->kind == ExprNode::Kind::cast;
+  const Expr total = rounds_last ? whole->operands[0] : whole;
   Expr result = whole;
-  if (result->is(Op::add) && lies_as(result->operands[1], type, {column})) {
-    gemm.bias = result->operands[1]->source;
-    result = Expr(result->operands[0]);
+  if (total->is(Op::add) && lies_as(unwidened(total->operands[1]), type, {column})) {
+    gemm.bias = unwidened(total->operands[1])->source;
+    result = rounds_last ? cast(total->operands[0], type) : total->operands[0];
   }
   const bool is_plain = (type == DType::f32 || type == DType::f16 || type == DType::bf16) &&
                         result == cast(sum, type) && lies_as(target, type, {row, column}) &&
