@@ -90,6 +90,14 @@ TEST(Index, UndoesReshapes) {
   }
 }
 
+TEST(Index, DividesByAProductOfSumsOfSizes) {
+  const Index m = Index::symbol("m", {2, 4});
+  for (const Index& rows : {(size_n() - 1) * m, (m + 1) * (size_n() + 2)}) {
+    const Index batch = Index::axis("batch", 3);
+    EXPECT_EQ(((batch * rows) + Index::axis("row", rows)) / rows, batch) << rows.text();
+  }
+}
+
 TEST(Index, RefusesOverflow) {
   EXPECT_THROW(Index::axis("i", 4) * (int64_t{1} << 62) * 4, InputError);
 }

@@ -172,9 +172,14 @@ struct IndexAlgebra {
 
   /// Long division, for a divisor such as `seq + 1`.
   static Split split_by_sum(const Index& index, const Index& divisor) {
+    // Dividing by any term but that of the highest degree would raise the degree of the rest.
+    const Term* leading = &divisor.terms_.back();
+    for (const Term& term : divisor.terms_) {
+      if (term.factors.size() > leading->factors.size()) leading = &term;
+    }
     std::vector<Term> whole;
     for (const Term& term : index.terms_) {
-      if (auto quotient = divide_exactly(term, divisor.terms_.back())) whole.push_back(*quotient);
+      if (auto quotient = divide_exactly(term, *leading)) whole.push_back(*quotient);
     }
     const Index quotient = from_terms(0, std::move(whole));
     return {quotient, index - (quotient * divisor)};
