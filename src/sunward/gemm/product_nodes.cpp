@@ -84,9 +84,9 @@ class ProductNodes {
         inside = inside & Predicate::inside(pixel[i + 1], slide.input);
       }
       const DType type = product_.sum_type();
-      return Builder::Term{cast(builder_.at(call_.left, pixel), type) *
-                               cast(builder_.at(call_.right, ops::joined({at[3]}, over)), type),
-                           inside};
+      // The padding is zeros that are multiplied, as in CUTLASS.
+      return Builder::Term{cast(builder_.graph().at(call_.left, pixel, inside), type) *
+                           cast(builder_.at(call_.right, ops::joined({at[3]}, over)), type)};
     };
     return builder_.reduce(Reducer::sum, shape, ops::part(builder_.shape(call_.right), 1), term);
   }
