@@ -125,14 +125,17 @@ TEST_F(CudaHostCalls, UseTensorCoresAndPipelinesForShortFloats) {
     const auto [graph, inputs] = cases::instantiate(name);
     const auto setup = cuda_setup(options_on(Target::cuda, graph));
     const Plan plan = make_device_plan(graph, 1, 1);
+    int products = 0;
     for (const Group& group : plan.groups) {
-      if (group.family == Family::map) continue;
+      if (group.family != Family::contraction && group.family != Family::attention) continue;
+      ++products;
       const Problem problem{plan, group, setup.hardware};
       const std::string text =
           setup.backend->compile(build_kernel(problem, default_schedule(problem)).kernel)
               .source.text;
       EXPECT_THAT(text, testing::AllOf(HasSubstr("mma_"), HasSubstr("copy_async<16>"))) << name;
     }
+    EXPECT_GT(products, 0) << name;
   }
 }
 

@@ -71,8 +71,9 @@ TEST(StoredMasks, LeaveOnlyTheLivePairs) {
   EXPECT_EQ(live_multiplies(softmax_within({-kTokens, 0})), kPerPair * kTriangle);
   EXPECT_EQ(live_multiplies(softmax_within({-2, 0})), kPerPair * ((3 * kTokens) - 3));
   EXPECT_EQ(live_multiplies(filled), kPerPair * kTriangle);
-  // A NaN under an added mask reaches its row, so those scores are needed.
-  EXPECT_EQ(live_multiplies(added({-kTokens, 0}, -HUGE_VAL)), kPerPair * kTokens * kTokens);
+  EXPECT_EQ(live_multiplies(added({-kTokens, 0}, -HUGE_VAL)), kPerPair * kTriangle);
+  EXPECT_EQ(live_multiplies(added({-2, 0}, -HUGE_VAL)), kPerPair * ((3 * kTokens) - 3));
+  EXPECT_EQ(live_multiplies(added({-kTokens, 0}, -5)), kPerPair * kTokens * kTokens);
 }
 
 /// As torch.diag makes it.

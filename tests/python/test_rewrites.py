@@ -3,11 +3,12 @@
 import math
 
 import pytest
-import sunward
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+
+import sunward
 
 NOT_FINITE = [math.nan, math.inf, -math.inf]
 
@@ -182,6 +183,24 @@ def test_causal_attention_does_not_see_a_future_that_is_not_finite(target):
         spoilt = k.clone()
         spoilt[..., 21:, :] = value
         assert torch.equal(fast(q, spoilt, v)[..., :21, :], clean[..., :21, :])
+
+
+def test_causal_attention_makes_nan_of_an_infinity_that_it_sees_with_no_weight():
+    def attend(x):
+        return F.scaled_dot_product_attention(x.abs(), x, x, is_causal=True)
+
+    fast = build(attend, x := randn(1, 1, 40, 8))
+    x[..., 21, 3] = -math.inf
+    got = fast(x)
+    assert got[..., :21, :].isfinite().all()
+    assert torch.equal(got[..., 22:, :].isnan(), (torch.arange(8) == 3).expand(1, 1, 18, 8))
+
+
+def test_attention_gives_zeros_for_scores_that_are_all_minus_infinity():
+    q, k, v = randn(1, 1, 4, 8), randn(1, 1, 5, 8, seed=1).abs(), randn(1, 1, 5, 8, seed=2)
+    fast = build(F.scaled_dot_product_attention, q, k, v)
+    q[..., 2, 0] = -math.inf
+    assert_close(fast(q, k, v), F.scaled_dot_product_attention(q, k, v))
 
 
 ALLOWED = torch.ones(80, 80, dtype=torch.bool).tril()

@@ -201,7 +201,9 @@ Strands LabelFlow::resolved(Strands strands) const {
 }
 
 Strands LabelFlow::of_read(const Site& site, const Access& read) {
-  if (!carriers_.contains(read.buffer) || read.chosen.is_plainly_false()) return {};
+  if (!carriers_.contains(read.buffer) || read.chosen.is_plainly_false() ||
+      read.side == tile::Touch::Side::flag)
+    return {};
   Strands strands;
   if (sites_.kernel.buffers[read.buffer].scope == tile::Scope::input) {
     strands = from_tags(site, read);

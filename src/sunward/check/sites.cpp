@@ -229,6 +229,7 @@ class SiteFinder {
       add_reads(operation.value->operands[1], {}, Side::right, context);
     } else {
       add_reads(operation.value, {}, Side::neither, context);
+      if (tile::is_flagged_store(operation)) site.reads.at(0).side = Side::flag;
     }
     if (site.is_reduction) site.reads.push_back(*site.write);
     for (Access& read : site.reads) {

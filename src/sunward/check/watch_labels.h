@@ -66,7 +66,7 @@ class LabelWatcher {
   std::vector<std::vector<Tagger>> taggers_;                    ///< By buffer.
   std::vector<std::unordered_map<int64_t, Element>> elements_;  ///< By buffer, in this task.
   std::unordered_map<const tile::Operation*, tile::Iteration> variables_;
-  std::array<Labels, 3> sides_;  ///< Of the current point, by Touch::Side.
+  std::array<Labels, 4> sides_;  ///< Of the current point, by Touch::Side.
 };
 
 }  // namespace sunward::check

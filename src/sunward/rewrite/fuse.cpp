@@ -173,8 +173,11 @@ class Fuser {
   /// Whether the stage is rows times one matrix of activations, for each batch of rows.
   bool multiplies_rows(const Stage& stage, const Contraction& contraction) const {
     const Node& node = stage.node;
+    const Predicate& domain = node.reduce()->domain;
+    const bool can_ignore_domain =
+        domain.always() || where_not(domain, contraction.broadcast) == Expr();
     return !stage.row_dims.empty() && stage.row_dims == moving_dims(node, contraction.column_dim) &&
-           !is_constant(graph_, contraction.panel) && node.reduce()->domain.always() &&
+           !is_constant(graph_, contraction.panel) && can_ignore_domain &&
            node.reduce()->axes.size() == 1 && node.body.type() == DType::f32 &&
            !uses(contraction.panel, node.axes[stage.row_dims.back()].name) &&
            !uses(contraction.broadcast, node.axes[contraction.column_dim].name);

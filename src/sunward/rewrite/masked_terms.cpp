@@ -4,9 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "sunward/rewrite/access.h"
 #include "sunward/rewrite/add_node.h"
-#include "sunward/rewrite/value_facts.h"
 
 namespace sunward {
 namespace {
@@ -54,13 +52,15 @@ Expr add_finite_copy(Graph& graph, const Expr& factor, const std::vector<LayerId
               factor.type());
 }
 
-Expr isolated_sum(Graph& graph, Node node, const Contraction& product, bool keeps_signs) {
+Expr tiled_or_plain_sum(Graph& graph, const Node& node, const Contraction& product) {
+  const Expr flag = add_flag(graph, node, product.panel);
+  const Expr plain = add_flagged_sum(graph, node, flag, node.body);
+  return select(flag, plain, add_helper(graph, node));
+}
+
+Expr sum_of_finite_and_other(Graph& graph, Node node, const Contraction& product) {
   const Expr& hidden = product.panel;
   const Expr flag = add_flag(graph, node, hidden);
-  if (!keeps_signs || !is_plain_load(unwidened(hidden))) {
-    const Expr plain = add_flagged_sum(graph, node, flag, node.body);
-    return select(flag, plain, add_helper(graph, node));
-  }
   const Expr rest =
       add_flagged_sum(graph, node, flag, select(is_finite(hidden), zero_like(hidden), hidden));
   node.body = product.broadcast * add_finite_copy(graph, hidden, node.layers);
@@ -85,14 +85,23 @@ std::optional<Predicate> diagonal_guard(const Node& node, const Expr& left) {
 
 }  // namespace
 
-Graph isolate_hidden_terms(Graph graph) {
+bool weighs_values(const ValueFacts& facts, const Node& node, const Contraction& product) {
+  return node.reduce()->axes.size() == 1 && node.body.type() == DType::f32 &&
+         is_plain_load(unwidened(product.panel)) && facts.is_never_negative(product.broadcast);
+}
+
+Graph isolate_hidden_terms(Graph graph, bool on_device) {
   const std::vector<Node> nodes = std::exchange(graph.nodes, {});
   const ValueFacts facts(graph, nodes);
   for (Node node : nodes) {
     const auto product = find_masked_product(graph, node);
     if (product && !facts.is_finite(product->panel)) {
-      node.body = isolated_sum(graph, node, *product, facts.is_never_negative(product->broadcast));
-      node.kind = Map{};
+      const bool is_attention = weighs_values(facts, node, *product);
+      if (on_device || !is_attention) {
+        node.body = is_attention ? sum_of_finite_and_other(graph, node, *product)
+                                 : tiled_or_plain_sum(graph, node, *product);
+        node.kind = Map{};
+      }
     }
     graph.nodes.push_back(std::move(node));
   }

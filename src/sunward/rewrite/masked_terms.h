@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "sunward/graph/graph.h"
+#include "sunward/rewrite/access.h"
+#include "sunward/rewrite/value_facts.h"
 
 // A register tile multiplies the terms that a sum leaves out by zero, and attention skips terms
 // that the model multiplies by zero. The two differ only where the other factor is infinite or NaN.
@@ -14,9 +15,13 @@ namespace sunward {
 ///
 ///     sum(a * b where c)  ->  all of b is finite ? the register tile's sum : the plain sum
 ///
-/// The plain sum is skipped while `b` is finite. After a softmax it needs only the values of `b`
-/// that are not, so the weights can stay inside their kernel.
-Graph isolate_hidden_terms(Graph graph);
+/// The plain sum is skipped while `b` is finite. That would take a softmax's weights out of their
+/// kernel, so a CPU's attention keeps its domain and does this itself. A device's gets a copy of
+/// `b` with zeros for what is not finite, and a plain sum of just those values.
+Graph isolate_hidden_terms(Graph graph, bool on_device);
+
+/// Whether it is such a product of weights and values, along one axis.
+bool weighs_values(const ValueFacts& facts, const Node& node, const Contraction& product);
 
 /// Appends `node`, with NaN wherever the model multiplies a zero by a value of `factor` that is not
 /// finite. It does so at each step of `depth` that is not `live`, and `node` need not.

@@ -48,7 +48,7 @@ Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerI
 
 /// sum(a * b where c)  ->  select(c, sum(a * b), 0), or sum(select(c, a, 0) * b) if c moves with
 /// the sum. A register tile over all pairs beats a plain loop over the live ones, as in causal
-/// attention.
+/// attention. That keeps its domain too, for values that are not finite: see masked_terms.h.
 Graph unmask_products(Graph graph);
 
 /// sum(r) (c * sum(k) a[r, k] * b[k] + d)  ->  c * sum(k) (sum(r) a[r, k]) * b[k] + n * d, as for a

@@ -66,7 +66,7 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
 }
 
 Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<LayerId>& direct) {
-  graph = isolate_hidden_terms(drop_empty_work(std::move(graph)));
+  graph = isolate_hidden_terms(drop_empty_work(std::move(graph)), /*on_device=*/false);
   const auto may_change = [&](const Node& node) {
     return may_change_algorithm(node, algorithms, direct);
   };
@@ -92,7 +92,8 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
 }
 
 Plan make_device_plan(Graph graph, int threads, int64_t units) {
-  graph = isolate_hidden_terms(inline_widenings(drop_empty_work(std::move(graph))));
+  graph =
+      isolate_hidden_terms(inline_widenings(drop_empty_work(std::move(graph))), /*on_device=*/true);
   graph = simplify_reductions(refine_means(folded(std::move(graph), threads)));
   // OpenCL promises a kernel 1,024 bytes of parameters, and a tensor takes 16.
   constexpr size_t kMostInputs = 48;

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "sunward/rewrite/access.h"
+#include "sunward/rewrite/masked_terms.h"
 #include "sunward/rewrite/passes.h"
 
 namespace sunward {
 namespace {
 
 /// Appends nodes that do the work of `node` without its domain, if it is a product that can.
-bool add_unmasked(Graph& graph, Node node) {
+bool add_unmasked(Graph& graph, const ValueFacts& facts, Node node) {
   auto* reduce = std::get_if<Reduce>(&node.kind);
   if (reduce == nullptr || reduce->domain.always()) return false;
   const Predicate domain = std::exchange(reduce->domain, {});
@@ -30,6 +30,8 @@ bool add_unmasked(Graph& graph, Node node) {
   }
   if (domain.uses(node.axes[product->column_dim].name)) return false;
   node.body = guarded(domain, product->broadcast, zero) * product->panel;
+  if (weighs_values(facts, node, *product) && !facts.is_finite(product->panel))
+    reduce->domain = domain;
   graph.nodes.push_back(std::move(node));
   return true;
 }
@@ -37,8 +39,10 @@ bool add_unmasked(Graph& graph, Node node) {
 }  // namespace
 
 Graph unmask_products(Graph graph) {
-  for (Node& node : std::exchange(graph.nodes, {})) {
-    if (!add_unmasked(graph, node)) graph.nodes.push_back(std::move(node));
+  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  const ValueFacts facts(graph, nodes);
+  for (const Node& node : nodes) {
+    if (!add_unmasked(graph, facts, node)) graph.nodes.push_back(node);
   }
   return graph;
 }

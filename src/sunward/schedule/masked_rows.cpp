@@ -76,8 +76,8 @@ class MaskFinder {
     const std::optional<size_t> dim = column_dim_of(stage);
     if (!reduces && point_count(node.axes) == row_count(stage))
       return reads_only_at(node, std::nullopt);
-    if (reduces ? node.reduce()->axes.size() != 1 || !node.reduce()->domain.always() : !dim)
-      return false;
+    if (reduces ? node.reduce()->axes.size() != 1 : !dim) return false;
+    if (reduces && place != last_ && !node.reduce()->domain.always()) return false;
     Axis& column = reduces ? std::get<Reduce>(node.kind).axes[0] : node.axes[*dim];
     const Axis whole = column;
     if (whole.extent != found_.columns || !reads_only_at(node, whole.index()) ||
@@ -85,7 +85,7 @@ class MaskFinder {
       return false;
     }
     column.extent = live_;
-    node.body = substitute(node.body, {{whole.name, column.index()}});
+    node = substitute(node, {{whole.name, column.index()}});
     if (reduces) return add_rest(stage, whole, place == last_);
     shortened_[node.output] = {&stage.node, *dim};
     return std::ranges::count(group_.outputs, node.output) == 0;

@@ -7,6 +7,7 @@
 
 #include "sunward/base/integers.h"
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/value_facts.h"
 #include "sunward/schedule/families.h"
 #include "sunward/schedule/masked_rows.h"
 #include "sunward/schedule/nest.h"
@@ -216,7 +217,49 @@ class RowKernel {
     const Predicate is_whole = Predicate::below(block_.index(), space_.rows / blocks_.size);
     code.emplace_back(tile::If{is_whole, tiles(blocks_.size),
                                rest != 0 ? for_actual(rest, blocks_.size - 1, tiles) : Block{}});
+    if (!nest.domain.always())
+      append(code, repeat_within_domain(nest, column, panels, broadcast, panel));
     return code;
+  }
+
+  /// Register tiles multiply the terms outside the domain by zero. So if the matrix has a value
+  /// that is not finite, each row is summed again without those. Lowering skips this otherwise.
+  Block repeat_within_domain(const Nest& nest, const Axis& column, const Tiling& panels,
+                             const Expr& broadcast, const Expr& panel) {
+    const Expr flag = flag_not_finite(nest.term->operands[1], nest.reduce_axes, column);
+    const Block rows = each_row(panels.each_tile([&](const Index& which, const Size& columns) {
+      Block block;
+      const RegisterTile tile(builder_, block, 1, padded_width(problem_.hardware, largest(columns)),
+                              nest.identity());
+      const Substitution values{{panels.name, which},
+                                {tile.column.name, tile.column.index()},
+                                {column.name, (which * panels.size) + tile.column.index()}};
+      tile::Operation sum = tile.reduce(Reducer::sum, serial(nest.reduce_axes),
+                                        substitute(broadcast * panel, values));
+      sum.domain = nest.domain;
+      const Expr target = substitute(nest.target, values);
+      append(block,
+             {sum, tile.map(target, select(flag, nest.result(tile.element), target), columns)});
+      return block;
+    }));
+    return {tile::For{"again", 0, 1, false, rows}};
+  }
+
+  /// A boolean that each task sets at its start if some element of the matrix is not finite.
+  Expr flag_not_finite(const Expr& element, Axes axes, const Axis& column) {
+    axes.push_back(column);
+    const Expr sum =
+        builder_.at(builder_.allocate(task_, "sum", DType::f32, {1}, Scope::registers), {0});
+    Expr flag =
+        builder_.at(builder_.allocate(task_, "flag", DType::boolean, {1}, Scope::local), {0});
+    // x - x is NaN for just those.
+    append(task_, {tile::store(sum, Expr()),
+                   tile::Operation{.reduce_axes = vectorised(axes),
+                                   .reducer = Reducer::sum,
+                                   .target = sum,
+                                   .value = apply(Op::sub, element, element)},
+                   tile::store(flag, apply(Op::bit_not, is_finite(sum)))});
+    return flag;
   }
 
   /// Copies a matrix at the start of the task, padded with zeros. Returns its element.

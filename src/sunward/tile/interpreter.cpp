@@ -313,6 +313,7 @@ class Interpreter : public Position {
     // A masked store keeps what its lane held, even nothing.
     if (!operation.reducer && *source == operation.target) return;
     Scalar value = is_product(operation) ? evaluate_product(*source) : evaluate(*source, true);
+    if (is_flagged_store(operation) && !touches_.empty()) touches_[0].side = Touch::Side::flag;
     if (operation.reducer) {
       value = apply(combiner_of(*operation.reducer), operation.target.type(),
                     read(target, offset, true), value);
@@ -333,6 +334,16 @@ class Interpreter : public Position {
 };
 
 }  // namespace
+
+bool is_flagged_store(const Operation& operation) {
+  const Expr& value = operation.value;
+  if (operation.reducer || value->kind != Kind::select || value->operands[2] != operation.target)
+    return false;
+  const Expr& flag = value->operands[0];
+  return flag->is_load() && flag->operands.empty() && flag->guard.always() &&
+         operation.target->operands.empty() &&
+         std::ranges::all_of(flag->indices, &Index::is_constant);
+}
 
 KernelFault::KernelFault(Kind fault, std::string deed, int at_line, Iteration at)
     : VerificationError("the kernel {}{}", deed, iteration_suffix(at)),

@@ -51,12 +51,16 @@ class Position {
 
 /// One element that a point reads.
 struct Touch {
-  enum class Side : uint8_t { neither, left, right };
+  /// A `flag` only says whether a store happens, so its labels do not reach the result.
+  enum class Side : uint8_t { neither, left, right, flag };
 
   BufferId buffer = 0;
   int64_t offset = 0;
   Side side = Side::neither;  ///< In an `mma`.
 };
+
+/// Whether it is `target = select(flag[0], value, target)`, with one boolean for all its points.
+bool is_flagged_store(const Operation& operation);
 
 /// Follows a run. It may end it by throwing.
 class Watcher {

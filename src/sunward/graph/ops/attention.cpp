@@ -98,8 +98,8 @@ Attention attention(Builder& b, TensorId query, TensorId key, TensorId value,
   stages.scores = unary(b, products, [&](const Expr& x) { return scaled(x, scale); });
   stages.capped = apply_softcap(b, stages.scores, options.softcap);
   stages.masked = apply_masks(b, stages.capped, options);
-  const bool may_see_nothing = options.mask || options.key_counts || options.reach_before ||
-                               !options.first_query.never_negative();
+  const bool may_see_nothing = options.hides_by_scores || options.mask || options.key_counts ||
+                               options.reach_before || !options.first_query.never_negative();
   const TensorId logits =
       options.wide_softmax ? cast_to(b, stages.masked, DType::f64) : stages.masked;
   stages.weights = cast_to(

@@ -19,6 +19,8 @@ struct AttentionOptions {
   Size first_query;  ///< The position of the first query among the keys.
   /// Integers [batch]. Later keys are padding, and the last query is at the last real key.
   std::optional<TensorId> key_counts;
+  /// Scores that are all minus infinity give zeros even without a mask, as in PyTorch.
+  bool hides_by_scores = false;
   bool wide_softmax = false;  ///< Takes the softmax in f64.
   bool all_scores = false;    ///< Computes the scores of pairs out of reach too, instead of 0.
 };

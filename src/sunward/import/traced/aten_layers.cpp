@@ -115,7 +115,7 @@ std::optional<int64_t> offset_of_causal_mask(const Call& call) {
 TensorId attention(Call& call) {
   Builder& b = call.builder();
   const Shape leading = ops::joined({1}, ops::part(call.shape(), 0, call.shape().size() - 2));
-  ops::AttentionOptions options;
+  ops::AttentionOptions options{.hides_by_scores = true};
   if (call.has("scale")) options.scale = call.real("scale");
   if (call.flag("is_causal")) options.reach_after = 0;
   if (const auto offset = offset_of_causal_mask(call)) {
