@@ -37,10 +37,11 @@ class Checker {
   using Memory = std::function<Array(const Slot&, DType, const Dims&)>;
 
   /// Floats may be off by `tolerance`, if that is more than their own type's. Inputs that were
-  /// drawn for a `trouble` get fewer samples, but of every size, and each is judged by its own terms.
+  /// drawn for a `trouble` get fewer samples, but of every size, and each is judged by its own
+  /// terms.
   Checker(const Graph& reference, const std::vector<StepMeaning>& steps,
           const std::vector<Array>& inputs, double tolerance = 0,
- std::optional<Trouble> trouble = std::nullopt);
+          std::optional<Trouble> trouble = std::nullopt);
 
   /// Call after every step, in order. With `check`, says what is wrong with it, if anything is.
   std::optional<std::string> after_step(size_t step, const Memory& memory, bool check);
@@ -69,7 +70,8 @@ Dims position_of(int64_t offset, const Dims& dims);
 
 constexpr int64_t kSamples = 384;
 /// Row-major offsets to check: all of a small tensor, else corners, borders and seeded random ones.
-std::vector<int64_t> sample_offsets(const Dims& dims, int64_t samples = kSamples, uint64_t seed = 0);
+std::vector<int64_t> sample_offsets(const Dims& dims, int64_t samples = kSamples,
+                                    uint64_t seed = 0);
 /// How many of them are checked of a step's result, on the example or in a trial.
 int64_t samples_for(const StepMeaning& step, bool is_trial);
 

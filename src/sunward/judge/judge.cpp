@@ -69,7 +69,8 @@ std::string_view name_of(Timing timing) {
 Judge::Judge(const Workload& workload, std::vector<StepMeaning> steps, Venue venue)
     : workload_(workload), steps_(std::move(steps)), venue_(std::move(venue)) {}
 
-Judge Judge::elsewhere(const Workload& workload, std::vector<StepMeaning> steps, Venue venue) const {
+Judge Judge::elsewhere(const Workload& workload, std::vector<StepMeaning> steps,
+                       Venue venue) const {
   venue.timing = Timing::none;
   Judge other(workload, std::move(steps), std::move(venue));
   other.effort_ = 0.25;

@@ -43,9 +43,9 @@ void StepVerifier::look_for_trouble(double effort, bool is_emulated) const {
   const std::vector<bool> wanted = first_repeats(program_, 2, false);
   const double work = work_of_a_trial(wanted, is_emulated) / effort;
   const bool needs_one = trials.is_degenerate() && work <= kMostWorkForOneTrial;
-  const double count = std::max({kWorkForAllTrials / work,
-                                 std::min(kWorkForFirstTrials / work, kFirstTrials),
-                                 static_cast<double>(needs_one)});
+  const double count =
+      std::max({kWorkForAllTrials / work, std::min(kWorkForFirstTrials / work, kFirstTrials),
+                static_cast<double>(needs_one)});
   for (const Trouble trouble : trials.troubles(static_cast<int64_t>(count))) {
     if (!try_inputs(trials.draw(trouble, 0, false), wanted, trouble))
       try_inputs(trials.draw(trouble, 0, true), wanted, trouble);
@@ -89,10 +89,9 @@ void StepVerifier::check(const std::vector<Array>& inputs, const std::vector<boo
     runner_.run_step(0, step);
     const std::optional<std::string> fault = checker.after_step(step, memory, wanted[step]);
     if (!fault) continue;
-    throw VerificationError("the kernel for {} failed its check{}: {}",
-                            quote(program_.steps[step].name),
-                            trouble ? fmt::format(" on inputs with {}", name_of(*trouble)) : "",
-                            *fault);
+    throw VerificationError(
+        "the kernel for {} failed its check{}: {}", quote(program_.steps[step].name),
+        trouble ? fmt::format(" on inputs with {}", name_of(*trouble)) : "", *fault);
   }
 }
 

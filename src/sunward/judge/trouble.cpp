@@ -77,7 +77,8 @@ class Disturber {
     for (int64_t first = 0; first < array_.size(); first += dims[last]) {
       double of_row = 0;
       int64_t rest = first / dims[last];
-      for (size_t dim = last; dim-- > 0; rest /= dims[dim]) of_row += profile(dim, rest % dims[dim]);
+      for (size_t dim = last; dim-- > 0; rest /= dims[dim])
+        of_row += profile(dim, rest % dims[dim]);
       for (int64_t i = 0; i < dims[last]; ++i) use(first + i, of_row + along_row[i]);
     }
   }
@@ -121,10 +122,13 @@ class Disturber {
 
   void fill_regions(Scalar value) {
     const auto chosen = bands();
-    for_each([&](size_t dim, int64_t at) { return at >= chosen[dim].first && at < chosen[dim].second ? 1.0 : 0.0; },
-             [&](int64_t i, double bands_here) {
-               if (bands_here > 0) array_.set(i, value);
-             });
+    for_each(
+        [&](size_t dim, int64_t at) {
+          return at >= chosen[dim].first && at < chosen[dim].second ? 1.0 : 0.0;
+        },
+        [&](int64_t i, double bands_here) {
+          if (bands_here > 0) array_.set(i, value);
+        });
   }
 
   /// Bands of the dimensions are scaled down and up in turn.
@@ -159,9 +163,8 @@ class Disturber {
       return profile(dim, static_cast<double>(at) / static_cast<double>(extent(dim) - 1)) /
              long_dims;
     };
-    for_each(share, [&](int64_t i, double sum) {
-      set(i, from + ((to - from) * std::min(sum, 1.0)));
-    });
+    for_each(share,
+             [&](int64_t i, double sum) { set(i, from + ((to - from) * std::min(sum, 1.0))); });
   }
 
   void ramp(double from, double to) const {
@@ -197,10 +200,9 @@ class Disturber {
 
 std::string_view name_of(Trouble trouble) {
   constexpr std::array<std::string_view, kTroubleCount> kNames{
-      "random values", "one huge value", "regions of zeros", "one NaN",
-      "mixed scales",  "flat regions",   "ties",             "one infinity",
-      "ascending values", "large values", "small values",    "equal values",
-      "smooth values", "descending values"};
+      "random values", "one huge value", "regions of zeros", "one NaN",          "mixed scales",
+      "flat regions",  "ties",           "one infinity",     "ascending values", "large values",
+      "small values",  "equal values",   "smooth values",    "descending values"};
   return kNames.at(static_cast<size_t>(trouble));
 }
 

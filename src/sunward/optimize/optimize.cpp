@@ -239,7 +239,8 @@ class Optimization {
     try {
       verified = verify(judge, {});
     } catch (const VerificationError& error) {
-      result_.warnings.push_back(fmt::format("kept the default kernels, since with the tuned ones {}", error.what()));
+      result_.warnings.push_back(
+          fmt::format("kept the default kernels, since with the tuned ones {}", error.what()));
       standings.forget_winners(build_ = defaults);
       return;
     }
@@ -299,7 +300,8 @@ class Optimization {
     warn_of_scalar_code(build_, result_);
     Judge::Final last;
     if (venues_.runs) {
-      last = judge.try_artifact({folder_, build.path(), program, graph_}, verified, options_.examples);
+      last =
+          judge.try_artifact({folder_, build.path(), program, graph_}, verified, options_.examples);
       result_.verified_against = {"fp64 interpreter" + venues_.under};
       result_.framework_error = last.example_error;
       if (last.example_error) result_.verified_against.push_back(options_.examples[0].framework);
