@@ -156,7 +156,9 @@ def test_a_configuration_has_the_work_of_the_model_that_it_describes(family, tmp
     ids = torch.arange(tokens)[None]
     bound = sunward_json("bound", tmp_path, f"--dim=seq={tokens}", "--backward")
     forward = [own for own in bound["layers"] if not own["name"].endswith("(backward)")]
-    # PyTorch's counter takes in the masked pairs too, and rotary angles as a product.
+    # PyTorch's counter sees no product in the weighted sum of the experts' results.
+    forward = [own for own in forward if not own["name"].endswith("mlp.combine")]
+    # It takes in the masked pairs too, and rotary angles as a product.
     attention = sum(own["contraction_flops"] for own in forward if own["operation"] == "attention")
     masked = attention * (tokens - 1) // (tokens + 1)
     with torch.no_grad():

@@ -204,7 +204,9 @@ def test_onnx_conventions():
         np.testing.assert_allclose(
             node("Softmax", np.zeros((1, 2, 5), "f"), axis=1, opset=opset), share, 1e-6
         )
-    assert node("Div", np.int32([5, -(2**31)]), np.int32([0, -1])).tolist() == [0, -(2**31)]
+    assert node("Div", np.int32([5, -(2**31)]), np.int32([2, -1])).tolist() == [2, -(2**31)]
+    with pytest.raises(sunward.InputError, match="zero"):
+        node("Div", np.int32([5]), np.int32([0]))
 
 
 def test_a_kernel_past_the_tile_languages_limits_is_only_unproved():

@@ -122,7 +122,8 @@ def test_a_cache_that_is_also_returned_is_copied_only_for_that():
     step = torch.tensor([3]), torch.randn(1, 4)
     fast = sunward.optimize(model, ours, *step, budget=0)
     assert_close([fast(ours, *step), ours], [model(theirs, *step), theirs])
-    assert [kernel["family"] for kernel in fast.report["kernels"]] == ["ordered", "map"]
+    # The first checks the position.
+    assert [kernel["family"] for kernel in fast.report["kernels"]] == ["map", "ordered", "map"]
 
 
 def test_one_artifact_serves_a_range_of_batches_and_lengths():

@@ -124,8 +124,12 @@ def test_the_oracle_takes_the_path_that_was_traced():
 
 
 @pytest.mark.parametrize("setting", ["high", "medium", "fp32_precision"])
-def test_the_oracle_ignores_settings_for_coarser_products(setting):
+def test_the_oracle_ignores_settings_for_coarser_products(setting, monkeypatch):
     backends = torch.backends
+    # Importing PyTorch's samples of its operators, as another test does, freezes these settings.
+    monkeypatch.setitem(
+        backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", True
+    )
     operations = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
 
     def precisions():

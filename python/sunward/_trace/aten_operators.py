@@ -57,6 +57,9 @@ def implied_arguments(node: Any) -> dict[str, Json]:
     name = operator_name(node.target).partition(".")[0]
     if "upsample_nearest" in name:
         return {"channels_last": _has_channels_last(node.args[0].meta["val"])}
+    if name in ("_to_copy", "copy") and node.meta["val"].dtype == torch.float8_e4m3fn:
+        # Older releases of PyTorch give NaN for what is too large.
+        return {"saturates": not torch.tensor(1e4).to(torch.float8_e4m3fn).float().isnan().item()}
     if name not in _COMPARISONS:
         return {}
     operands = (a.meta["val"] if isinstance(a, torch.fx.Node) else a for a in node.args)

@@ -39,7 +39,7 @@ void add_llm(CLI::App& app, llm::Settings& llm) {
   add("--llm-tokens", llm.tokens, "N", "Tokens to spend in all (default 1000000)")
       ->check(CLI::PositiveNumber);
   add("--llm-reply-tokens", llm.reply_tokens, "N",
-      "The longest reply, reasoning included (default: from 32768, as the model needs)")
+      "The longest reply, with reasoning (default: 32768, or as needed)")
       ->check(CLI::Range(1, 1'000'000));
   add("--llm-seconds", llm.seconds, "S", "Time to spend waiting for it in all")
       ->check(CLI::PositiveNumber);

@@ -21,7 +21,6 @@ using Json = nlohmann::json;
 using End = ChildResult::End;
 
 constexpr double kTimeoutSeconds = 3600;
-constexpr double kFewestProbedTerms = 1e6;
 constexpr TimingLimits kBriefTiming{.min_rounds = 3, .max_rounds = 101, .seconds = 0.5};
 
 std::string fingerprint_of(const std::vector<Array>& arrays) {
@@ -182,9 +181,7 @@ Judge::Final Judge::try_artifact(const Artifact& artifact, const Verified& verif
       venue_.site ? build_caller(artifact.build, artifact.program, manifest.prefix) : Path();
   const auto job = [&] {
     Final found;
-    // The arithmetic rate says nothing of a call that is over in microseconds.
-    const bool probes =
-        !venue_.site && runs_for_times() && term_count(workload_.reference) >= kFewestProbedTerms;
+    const bool probes = !venue_.site && runs_for_times();
     const double flops_before = probes ? live_flops(manifest.threads) : 0;
     {
       const auto calls = venue_.site

@@ -4,15 +4,15 @@
 #include "sunward/base/error.h"
 #include "sunward/judge/runner.h"
 #include "sunward/measure/timing.h"
+#include "sunward/runtime/driver_source.h"
 #include "sunward/runtime/embedded/thread_pool.h"
 #include "sunward/runtime/shared_library.h"
 
 namespace sunward {
 
-void throw_bad_index(const std::string& where) {
-  throw InputError(
-      "an index in the data is out of range in {}; give valid inputs with --input NAME=FILE.npy",
-      where);
+void throw_bad_index(const Program& program, const Step& step) {
+  throw InputError("in the layer {}, {}; give valid inputs with --input NAME=FILE.npy",
+                   quote(step.name), refusal_text(program));
 }
 
 int64_t bytes_to_poison(int64_t arena_bytes, const Dims& sizes) {
@@ -108,7 +108,7 @@ void LocalRunner::run_step(size_t program, size_t step) {
   const Step& described = programs_[program]->steps[step];
   const Job job{launch.function, launch.arguments.data(), launch.tasks,
                 reinterpret_cast<char*>(workspace_.get() + arena_bytes_), scratch_bytes_};
-  if (pool_->run(job) != 0) throw_bad_index("the layer " + quote(described.name));
+  if (pool_->run(job) != 0) throw_bad_index(*programs_[program], described);
 }
 
 std::vector<double> LocalRunner::time_steps(size_t program) {

@@ -60,7 +60,7 @@ class RemoteRunner final : public Runner {
   void run_step(size_t program, size_t step) override {
     ask({kRun, first_step(program) + static_cast<int64_t>(step)});
     if (ask({kRead, state_, 0, 1})[0] != 0)
-      throw_bad_index("the layer " + quote(given_.programs[program]->steps[step].name));
+      throw_bad_index(*given_.programs[program], given_.programs[program]->steps[step]);
   }
 
   std::vector<double> time_steps(size_t program) override {

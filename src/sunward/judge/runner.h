@@ -53,6 +53,6 @@ Path build_server(const Path& folder, const std::vector<const Program*>& program
 std::map<std::string, std::string> describe_site(const Site& site, const Path& server);
 
 /// The error for a step whose kernel reported an index out of range.
-[[noreturn]] void throw_bad_index(const std::string& where);
+[[noreturn]] void throw_bad_index(const Program& program, const Step& step);
 
 }  // namespace sunward

@@ -156,8 +156,29 @@ std::string device_tables(const Path& folder, const Program& program) {
       objects, codes, checks_indices);
 }
 
-/// A kernel reports only that it failed, so this names every cause that the model has.
-std::string refusal(const Program& program) {
+std::string description(const Program& program, const WeightsFile& weights) {
+  size_t most_slots = 1;
+  for (const Step& step : program.steps) most_slots = std::max(most_slots, step.arguments.size());
+  return fmt::format(
+      "const Description& description() {{\n"
+      "  static const Description all = {{inputs, {}, outputs, {}, ranges, preloads, steps,\n"
+      "    {}, {}, {}, {}, {}, {}, {},\n"
+      "    {}, {}}};\n  return all;\n}}\n",
+      program.inputs.size(), program.outputs.size(), program.steps.size(), most_slots,
+      program.arena_bytes, program.scratch_bytes(), program.threads, weights.start, weights.bytes,
+      fmt::format("{:#x}u", weights.checksum), string_literal(refusal_text(program)));
+}
+
+std::string replaced(std::string text, std::string_view placeholder, std::string_view value) {
+  for (size_t at = 0; (at = text.find(placeholder, at)) != std::string::npos; at += value.size()) {
+    text.replace(at, placeholder.size(), value);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string refusal_text(const Program& program) {
   constexpr size_t kMostCauses = 8;
   std::vector<std::string> causes;
   for (const std::string& message : program.requirements) {
@@ -170,28 +191,6 @@ std::string refusal(const Program& program) {
   return fmt::format("the model refuses these inputs with {}; or else {}",
                      fmt::join(causes, " or "), index);
 }
-
-std::string description(const Program& program, const WeightsFile& weights) {
-  size_t most_slots = 1;
-  for (const Step& step : program.steps) most_slots = std::max(most_slots, step.arguments.size());
-  return fmt::format(
-      "const Description& description() {{\n"
-      "  static const Description all = {{inputs, {}, outputs, {}, ranges, preloads, steps,\n"
-      "    {}, {}, {}, {}, {}, {}, {},\n"
-      "    {}, {}}};\n  return all;\n}}\n",
-      program.inputs.size(), program.outputs.size(), program.steps.size(), most_slots,
-      program.arena_bytes, program.scratch_bytes(), program.threads, weights.start, weights.bytes,
-      fmt::format("{:#x}u", weights.checksum), string_literal(refusal(program)));
-}
-
-std::string replaced(std::string text, std::string_view placeholder, std::string_view value) {
-  for (size_t at = 0; (at = text.find(placeholder, at)) != std::string::npos; at += value.size()) {
-    text.replace(at, placeholder.size(), value);
-  }
-  return text;
-}
-
-}  // namespace
 
 std::string header_text(const std::string& prefix, Target target) {
   return replaced(replaced(std::string(kHeaderTemplate), "ON_DEVICES",

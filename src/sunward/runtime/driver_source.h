@@ -8,6 +8,9 @@
 
 namespace sunward {
 
+/// Why a kernel failed on its data. It reports only that it did, so this names every cause.
+std::string refusal_text(const Program& program);
+
 /// The text of model.h.
 std::string header_text(const std::string& prefix, Target target);
 

@@ -83,9 +83,15 @@ Results power_of_number(Call& call) {
   })(call);
 }
 
-/// A tensor in the result's type, which may be an integer too narrow for its floats.
+/// A tensor in the result's type, which may be too narrow for its values.
 TensorId copied(Call& call, Key key) {
   Builder& b = call.builder();
+  if (call.has("saturates") && call.flag("saturates")) {
+    return ops::unary(b, call.operand(key, DType::f32), [&](const Expr& x) {
+      const Expr most = constant(DType::f32, 448.0);  // Only f8e4m3 does.
+      return cast(apply(Op::min, apply(Op::max, x, -most), most), call.type());
+    });
+  }
   if (!is_float(b.type(call.tensor(key))) || !is_integer(call.type())) {
     return call.operand(key, call.type());
   }
