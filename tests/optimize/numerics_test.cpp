@@ -138,8 +138,10 @@ input b: f32[20, 20]
 y: f32[i < 20, j < 20] = sum(k < 20) a[i, k] * b[k, j] where k <= i
 output y)",
                            {Values(20 * 20, -1), b});
-  for (int i = 0; i < 20 * 20; ++i)
-    EXPECT_EQ(outputs[0][i], i % 20 == 3 && i / 20 >= 7 ? kInfinity : -1 - (i / 20)) << i;
+  for (int i = 0; i < 20 * 20; ++i) {
+    const int row = i / 20;
+    EXPECT_EQ(outputs[0][i], i % 20 == 3 && row >= 7 ? kInfinity : -1 - row) << i;
+  }
 }
 
 TEST_P(Numerics, VectorFunctionsAreWithinAFewUnitsInTheLastPlace) {

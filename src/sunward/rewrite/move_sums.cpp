@@ -206,7 +206,7 @@ class SumMover {
     const Expr most = add_sum(other, outer, over, {}, Reducer::max);
     const Expr has_one_sign =
         apply(Op::bit_or, apply(Op::less, zero, least), apply(Op::less, most, zero));
-    return select(has_one_sign, factor, factor + (factor - factor));
+    return select(has_one_sign, factor, factor + apply(Op::sub, factor, factor));
   }
 
   /// The sum, or another reduction, over `over` where `domain` holds, as a formula of `outer`.

@@ -93,7 +93,7 @@ TensorId volume_grid(Call& call, ops::Outside outside) {
       return select(ops::is_nan(x), ops::like(x, kFar), ops::clamp(x, -kFar, kFar));
     }
     // Reflecting an infinity gives NaN.
-    const Expr folded = outside == ops::Outside::reflection ? x - x : x;
+    const Expr folded = outside == ops::Outside::reflection ? apply(Op::sub, x, x) : x;
     return select(ops::is_nan(folded), ops::like(x, 1), x);
   });
 }
