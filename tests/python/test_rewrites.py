@@ -68,6 +68,16 @@ def test_winograd_keeps_each_input_in_its_windows(shape, filters, convolve):
         assert_as_accurate(fast(image), convolve, image, weight)
 
 
+def test_the_plain_sums_of_a_patch_are_behind_a_branch(tmp_path):
+    weight = randn(16, 16, 3, 3)
+    build(lambda x: F.conv2d(x, weight, padding=1), randn(1, 16, 56, 56), threads=2).save(tmp_path)
+    (source,) = [
+        text for file in tmp_path.glob("kernels/*.cpp") if "uneven" in (text := file.read_text())
+    ]
+    loops = [line for line in source.splitlines() if "for (i64 line_" in line]
+    assert loops and all(line.strip().startswith("if (") for line in loops)
+
+
 def test_a_loud_channel_with_small_weights_hides_no_spike():
     scale = torch.ones(1, 16, 1, 1)
     scale[0, 0] = 1e6

@@ -64,10 +64,11 @@ bool is_idle_without(const Expr& flag, const LoopContents& loop) {
 std::optional<Expr> candidate_flag(const Kernel& kernel, const LoopContents& loop) {
   for (const Expr& read : loads_in(loop.operations.back().value)) {
     if (read.type() != DType::boolean || !read->operands.empty()) continue;
-    const Expr flag = load(read->source, read.type(), read->indices);
+    // The loop may read it only under conditions that keep it inside its buffer.
     const Shape& shape = kernel.buffers[read->source].shape;
-    const bool is_safe = Predicate::inside(flatten(flag->indices, shape), product(shape)).always();
-    if (is_safe && loop.is_fixed(flag)) return flag;
+    const Expr flag = load(read->source, read.type(), read->indices,
+                           Predicate::inside(flatten(read->indices, shape), product(shape)));
+    if (flag->is_load() && loop.is_fixed(flag)) return flag;
   }
   return std::nullopt;
 }

@@ -208,6 +208,14 @@ class WinogradKernel {
     return line.taps - neighbours(line) + 1;
   }
 
+  /// Where they start for a group that the edge cuts short: within the last output's window, and
+  /// past its first input unless only padding follows. They are then not all that a patch has.
+  Index last_shared(const WinogradLine& line) const {
+    Indices at = indices_of(nest_.axes);
+    at[line.dim] = shape_.extents[line.dim];
+    return at[line.dim] - (pixel_at(at).exists.never() ? 1 : 0);
+  }
+
   /// A new register with the least such floor in a patch.
   Expr add_weakest(Block& block, const Index& patch,
                    const std::function<Expr(const Expr&)>& energy) {
@@ -224,7 +232,7 @@ class WinogradKernel {
                const WinogradLine& line = shape_.lines.at(i);
                const Index end = (unflatten(group, groups)[i] + 1) * neighbours(line);
                const Index last = corner[line.dim] + min(end, line.outputs(side_)) - 1;
-               corner[line.dim] = min(last, shape_.extents[line.dim] - 1);
+               corner[line.dim] = min(last, last_shared(line));
              }
              Block own;
              const Expr floor =
