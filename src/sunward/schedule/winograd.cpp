@@ -9,12 +9,12 @@
 #include "sunward/rewrite/winograd.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "sunward/base/integers.h"
 #include "sunward/schedule/families.h"
 #include "sunward/schedule/nest.h"
 #include "sunward/schedule/tiling.h"
+#include "sunward/schedule/winograd_patches.h"
 #include "sunward/schedule/winograd_transforms.h"
 
 namespace sunward::winograd_family {
@@ -42,6 +42,7 @@ class WinogradKernel {
         side_(schedule["side"]),
         down_(shape_.lines[0]),
         across_(shape_.lines[1]),
+        image_{nest_, shape_, side_},
         input_{"input", shape_.inputs()},
         prefetch_(schedule["prefetch"] != 0),
         point_{"point", shape_.points(side_)},
@@ -65,7 +66,7 @@ class WinogradKernel {
     plain_weights_ = pack_plain_weights();
     const Expr share = pack_shares();
     append(body, patches_.each_element([&](const Index& patch) {
-      Block block = measure_patch(patch, share);
+      Block block = winograd::flag_if_uneven(builder_, image_, patch, share, is_uneven(patch));
       append(block, spread_patch(patch));
       return block;
     }));
@@ -96,30 +97,6 @@ class WinogradKernel {
     return builder_.at(products_, {patch - patches_.task_start(), point, column});
   }
 
-  /// The output at `y` and `x` of a patch, in this channel.
-  Indices place(const Index& patch, const Index& y, const Index& x, const Index& channel) const {
-    Indices at = unflatten(patch, shape_.patch_grid(side_));
-    at[1] = channel;
-    at[down_.dim] = (at[down_.dim] * down_.outputs(side_)) + y;
-    at[across_.dim] = (at[across_.dim] * across_.outputs(side_)) + x;
-    return at;
-  }
-
-  /// Whether a place is inside the output, or with `is_input`, in what the output reads.
-  Predicate is_inside(const Indices& at, bool is_input) const {
-    const auto along = [&](const WinogradLine& line) {
-      return Predicate::below(at[line.dim],
-                              shape_.extents[line.dim] + (is_input ? line.taps - 1 : 0));
-    };
-    return along(down_) & along(across_);
-  }
-
-  Axes transformed_taps() const {
-    Axes taps = nest_.reduce_axes;
-    std::erase_if(taps, [&](const Axis& tap) { return std::ranges::count(shape_.depth, tap) > 0; });
-    return taps;
-  }
-
   Axis panel_axis() const { return {panels_.name, panels_.tile_count()}; }
   Axis lane_axis() const { return {"n", width_}; }
 
@@ -131,7 +108,7 @@ class WinogradKernel {
   }
 
   Expr pack_weights() {
-    const Axes taps = transformed_taps();
+    const Axes taps = image_.transformed_taps();
     const Expr weight =
         substitute(weight_in_panel(),
                    assign(shape_.depth, unflatten(input_.index(), extents_of(shape_.depth))));
@@ -144,7 +121,7 @@ class WinogradKernel {
 
   /// All the axes of a window, with the channels last.
   Axes window_axes() const {
-    Axes axes = transformed_taps();
+    Axes axes = image_.transformed_taps();
     axes.insert(axes.end(), shape_.depth.begin(), shape_.depth.end());
     return axes;
   }
@@ -162,122 +139,8 @@ class WinogradKernel {
     return builder_.pack(builder_.at(builder_.table(shares), {channel.index()}), {channel});
   }
 
-  /// An input of the image, and where it is not padding.
-  struct Pixel {
-    Expr value;
-    Predicate exists;
-  };
-
-  /// The first input in the window of the output `at`, at the current depth.
-  Pixel pixel_at(Indices at) const {
-    // A patch may hang over the edge. Where no padding ends a flat image, the last pixel continues
-    // it.
-    for (const WinogradLine& line : shape_.lines) {
-      if (!nest_.domain.uses(nest_.axes[line.dim].name))
-        at[line.dim] = min(at[line.dim], shape_.extents[line.dim] + line.taps - 2);
-    }
-    Substitution values = assign(nest_.axes, at);
-    for (const Axis& tap : transformed_taps()) values[tap.name] = 0;
-    return {substitute(nest_.term->operands[0], values),
-            nest_.domain.substitute(values) & is_inside(at, /*is_input=*/true)};
-  }
-
-  /// A new register with the sum of `term(input)` over all depths and a box of inputs from
-  /// `corner`.
-  Expr add_sum(Block& block, Indices corner, int64_t height, int64_t width,
-               const std::function<Expr(const Expr&)>& term) {
-    Axes axes{{"y", height}, {"x", width}};
-    corner[down_.dim] = corner[down_.dim] + axes[0].index();
-    corner[across_.dim] = corner[across_.dim] + axes[1].index();
-    axes.insert(axes.end(), shape_.depth.begin(), shape_.depth.end());
-    const Pixel pixel = pixel_at(corner);
-    Expr sum = builder_.at(builder_.allocate(block, "sum", DType::f32, {1}, Scope::registers), {0});
-    append(block, {tile::store(sum, Expr()), tile::Operation{.reduce_axes = vectorised(axes),
-                                                             .reducer = Reducer::sum,
-                                                             .domain = pixel.exists,
-                                                             .target = sum,
-                                                             .value = term(pixel.value)}});
-    return sum;
-  }
-
-  /// Neighbouring outputs share some inputs, whose energy is a floor for each of their windows.
-  static int64_t neighbours(const WinogradLine& line) {
-    return std::max<int64_t>(line.taps - 1, 2);
-  }
-  static int64_t shared_inputs(const WinogradLine& line) {
-    return line.taps - neighbours(line) + 1;
-  }
-
-  /// Where they start for a group that the edge cuts short: within the last output's window, and
-  /// past its first input unless only padding follows. They are then not all that a patch has.
-  Index last_shared(const WinogradLine& line) const {
-    Indices at = indices_of(nest_.axes);
-    at[line.dim] = shape_.extents[line.dim];
-    return at[line.dim] - (pixel_at(at).exists.never() ? 1 : 0);
-  }
-
-  /// A new register with the least such floor in a patch.
-  Expr add_weakest(Block& block, const Index& patch,
-                   const std::function<Expr(const Expr&)>& energy) {
-    Expr least =
-        builder_.at(builder_.allocate(block, "least", DType::f32, {1}, Scope::registers), {0});
-    block.emplace_back(tile::store(least, constant(DType::f32, HUGE_VAL)));
-    Shape groups;
-    for (const WinogradLine& line : shape_.lines)
-      groups.emplace_back(ceil_div(line.outputs(side_), neighbours(line)));
-    append(block, loop("group", 0, product(groups), [&](const Index& group) {
-             // The shared inputs start with the window of the group's last output.
-             Indices corner = place(patch, 0, 0, 0);
-             for (size_t i = 0; i < groups.size(); ++i) {
-               const WinogradLine& line = shape_.lines.at(i);
-               const Index end = (unflatten(group, groups)[i] + 1) * neighbours(line);
-               const Index last = corner[line.dim] + min(end, line.outputs(side_)) - 1;
-               corner[line.dim] = min(last, last_shared(line));
-             }
-             Block own;
-             const Expr floor =
-                 add_sum(own, corner, shared_inputs(down_), shared_inputs(across_), energy);
-             own.emplace_back(tile::store(least, apply(Op::min, least, floor)));
-             return own;
-           }));
-    return least;
-  }
-
   Expr is_uneven(const Index& patch) const {
     return builder_.at(uneven_, {patch - patches_.task_start()});
-  }
-
-  /// Sets the patch's flag if Winograd's algorithm would not do for it.
-  Block measure_patch(const Index& patch, const Expr& share) {
-    // How many times a pixel's mean energy in the patch may be that in a window. The error of an
-    // output grows with the square root.
-    constexpr double kMostContrast = 64;
-    // Squares underflow below the first, and transforms could overflow above the second.
-    constexpr double kFaintest = 1e-25;
-    constexpr double kStrongest = 1e30;
-    const auto number = [](double value) { return constant(DType::f32, value); };
-    const auto energy = [&](const Expr& input) { return (input * share) * (input * share); };
-    const auto over_patch = [&](Block& block, const std::function<Expr(const Expr&)>& term) {
-      return add_sum(block, place(patch, 0, 0, 0), down_.span(side_), across_.span(side_), term);
-    };
-    const Expr flag = is_uneven(patch);
-    Block block;
-    const Expr total = over_patch(block, energy);
-    const Expr weakest = add_weakest(block, patch, energy);
-    // A faint patch is even only if it is all zeros, which takes another look.
-    block.emplace_back(tile::store(flag, apply(Op::less, total, number(kFaintest))));
-    const Expr faint_sizes = over_patch(
-        block, [&](const Expr& input) { return select(flag, apply(Op::abs, input), Expr()); });
-    const double windows = static_cast<double>(shape_.points(side_)) /
-                           static_cast<double>(shared_inputs(down_) * shared_inputs(across_));
-    const Expr most = apply(Op::min, weakest * number(kMostContrast * windows), number(kStrongest));
-    // A spike that lies in every window would drown an output whose weight for it is small.
-    const Expr is_even =
-        apply(Op::bit_and, apply(Op::less_equal, total, most),
-              apply(Op::less_equal, weakest, total * number(1 - (1 / kMostContrast))));
-    block.emplace_back(tile::store(flag, apply(Op::bit_or, apply(Op::less, Expr(), faint_sizes),
-                                               apply(Op::bit_not, is_even))));
-    return block;
   }
 
   /// Replaces the pixels of an uneven patch by direct sums. Lowering skips this for any other.
@@ -285,11 +148,11 @@ class WinogradKernel {
     const Axis y{"line", down_.outputs(side_)};
     Block line;
     const RegisterTile tile(builder_, line, across_.outputs(side_), columns, Expr());
-    Indices at = place(patch, y.index(), tile.row.index(), 0);
-    const Axes taps = transformed_taps();
+    Indices at = image_.place(patch, y.index(), tile.row.index(), 0);
+    const Axes taps = image_.transformed_taps();
     at[down_.dim] = at[down_.dim] + taps[0].index();
     at[across_.dim] = at[across_.dim] + taps[1].index();
-    const Pixel pixel = pixel_at(at);
+    const auto pixel = image_.pixel_at(at);
     const Expr weight = substitute(
         plain_weights_, {{panels_.name, panel}, {lane_axis().name, tile.column.index()}});
     tile::Operation product =
@@ -347,7 +210,7 @@ class WinogradKernel {
 
   Block spread_vector(const Index& patch, const Indices& depth, const Axis& lane) {
     const Grid pixel = [&](int64_t y, int64_t x) {
-      const auto [value, exists] = pixel_at(place(patch, y, x, 0));
+      const auto [value, exists] = image_.pixel_at(image_.place(patch, y, x, 0));
       return substitute(guarded(exists, value, Expr()), assign(shape_.depth, depth));
     };
     const Grid point = [&](int64_t y, int64_t x) {
@@ -397,10 +260,10 @@ class WinogradKernel {
     append(block, recompute_patch(patch, panel, padded_width(hardware_, columns)));
     const Axes within{{"y", down_.outputs(side_)}, {"x", across_.outputs(side_)}, {"n", columns}};
     const Indices at = indices_of(within);
-    const Indices position = place(patch, at[0], at[1], (panel * panels_.size) + at[2]);
+    const Indices position = image_.place(patch, at[0], at[1], (panel * panels_.size) + at[2]);
     const Nest part = nest_.substitute(assign(nest_.axes, position));
     block.emplace_back(tile::Operation{.axes = vectorised(within),
-                                       .domain = is_inside(position, /*is_input=*/false),
+                                       .domain = image_.is_inside(position, /*is_input=*/false),
                                        .target = part.target,
                                        .value = part.result(builder_.at(pixels_, at))});
     return block;
@@ -414,6 +277,7 @@ class WinogradKernel {
   int64_t side_;
   WinogradLine down_;
   WinogradLine across_;
+  winograd::Patches image_;
   Axis input_;
   bool prefetch_;
   Axis point_;
