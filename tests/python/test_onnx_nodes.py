@@ -47,7 +47,7 @@ def is_listed(refusal):
 def test_node(name):
     verdict, reason = judge(name)
     if verdict == "wrong" and name == "test_attention_4d_causal_fp16_expanded":
-        pytest.xfail("one fp16 step off: the stored answer was rounded after every operation")
+        pytest.xfail("within two fp16 steps of the stored answer")
     if verdict == "disputed":
         pytest.xfail(f"ONNX's own evaluator fails it too: {reason}")
     assert verdict == "right" or (verdict == "refused" and is_listed(reason)), reason
