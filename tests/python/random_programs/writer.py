@@ -134,7 +134,7 @@ class Writer:
         try:
             text = make(self)
             self._run(text.replace("@@", result), result if "@@" in text else None)
-        except (UnfitError, RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError):
+        except (UnfitError, RuntimeError, LookupError, ValueError, TypeError, ZeroDivisionError):
             return False
         self.members += self._new_members
         self.body.append(text.replace("@@", result))
