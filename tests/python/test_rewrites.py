@@ -195,15 +195,16 @@ def test_causal_attention_does_not_see_a_future_that_is_not_finite(target):
         assert torch.equal(fast(q, spoilt, v)[..., :21, :], clean[..., :21, :])
 
 
-def test_causal_attention_makes_nan_of_an_infinity_that_it_sees_with_no_weight():
+@pytest.mark.parametrize(("target", "width"), [("cpu", 8), ("opencl", 8), ("opencl", 136)])
+def test_causal_attention_makes_nan_of_an_infinity_that_it_sees_with_no_weight(target, width):
     def attend(x):
         return F.scaled_dot_product_attention(x.abs(), x, x, is_causal=True)
 
-    fast = build(attend, x := randn(1, 1, 40, 8))
+    fast = build(attend, x := randn(1, 1, 40, width), target=target)
     x[..., 21, 3] = -math.inf
     got = fast(x)
     assert got[..., :21, :].isfinite().all()
-    assert torch.equal(got[..., 22:, :].isnan(), (torch.arange(8) == 3).expand(1, 1, 18, 8))
+    assert torch.equal(got[..., 22:, :].isnan(), (torch.arange(width) == 3).expand(1, 1, 18, -1))
 
 
 def test_attention_gives_zeros_for_scores_that_are_all_minus_infinity():
@@ -249,6 +250,16 @@ def test_padding_is_not_multiplied_by_a_weight_that_is_not_finite():
     weight[1, 2, 0, 0] = math.inf
     assert_close(fast(x, weight), enlarge(x, weight), equal_nan=True)
     assert_close(build(lambda x: enlarge(x, weight), x)(x), enlarge(x, weight), equal_nan=True)
+
+
+def test_nor_by_one_that_the_model_computes_from_finite_constants():
+    x, weight = randn(1, 4, 6, 6), randn(4, 8, 3, 3, seed=1)
+    weight[1, 2, 0, 0] = 0
+
+    def enlarge(x):
+        return F.conv_transpose2d(x, 1 / weight, stride=2)
+
+    assert_close(build(enlarge, x)(x), enlarge(x), atol=1e-3, rtol=1e-4, equal_nan=True)
 
 
 def test_a_sum_moved_through_a_product_cancels_infinities():

@@ -6,6 +6,7 @@
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/add_node.h"
 #include "sunward/rewrite/passes.h"
+#include "sunward/rewrite/value_facts.h"
 
 namespace sunward {
 namespace {
@@ -22,12 +23,8 @@ bool is_own_element(const Node& node, const Expr& expr) {
 }
 
 bool is_finite_constant(const Graph& graph, const Expr& expr) {
-  if (!expr->is_load() || !expr->operands.empty() || !is_constant(graph, expr)) return false;
-  const Array& data = *graph.tensor(expr->source).data;
-  for (int64_t i = 0; i < data.size(); ++i) {
-    if (!std::isfinite(data.real_at(i))) return false;
-  }
-  return true;
+  return expr->is_load() && expr->operands.empty() && is_constant(graph, expr) &&
+         all_are_finite(*graph.tensor(expr->source).data);
 }
 
 std::optional<Affine> match_affine(const Graph& graph, const Node& node) {

@@ -37,34 +37,15 @@ Expr add_flag(Graph& graph, const Node& product, const Expr& factor) {
   return add_helper(graph, {0, {}, apply(Op::bit_not, is_finite(sum)), Map{}, product.layers});
 }
 
-/// The sum of `term` over the product's domain if `flag` is set, and else zero at little cost.
-Expr add_flagged_sum(Graph& graph, Node product, const Expr& flag, const Expr& term) {
-  product.body = select(flag, term, zero_like(term));
-  return add_helper(graph, product);
-}
-
-/// Reads a copy of the factor's tensor that has zeros for what is not finite.
-Expr add_finite_copy(Graph& graph, const Expr& factor, const std::vector<LayerId>& layers) {
-  const Expr read = unwidened(factor);
-  const Axes axes = make_axes("i", graph.tensor(read->source).shape);
-  const Expr element = finite_or_zero(graph.at(read->source, indices_of(axes)));
-  return cast(graph.at(add_node(graph, {0, axes, element, Map{}, layers}), read->indices),
-              factor.type());
-}
-
-Expr tiled_or_plain_sum(Graph& graph, const Node& node, const Contraction& product) {
+/// Turns the product into a choice between `tiled` and a plain sum, which costs little unless it
+/// is chosen.
+Node tiled_or_plain_sum(Graph& graph, Node node, const Node& tiled, const Contraction& product) {
   const Expr flag = add_flag(graph, node, product.panel);
-  const Expr plain = add_flagged_sum(graph, node, flag, node.body);
-  return select(flag, plain, add_helper(graph, node));
-}
-
-Expr sum_of_finite_and_other(Graph& graph, Node node, const Contraction& product) {
-  const Expr& hidden = product.panel;
-  const Expr flag = add_flag(graph, node, hidden);
-  const Expr rest =
-      add_flagged_sum(graph, node, flag, select(is_finite(hidden), zero_like(hidden), hidden));
-  node.body = product.broadcast * add_finite_copy(graph, hidden, node.layers);
-  return add_helper(graph, node) + rest;
+  node.body = select(flag, node.body, zero_like(node.body));
+  const Expr plain = add_helper(graph, node);
+  node.body = select(flag, plain, add_helper(graph, tiled));
+  node.kind = Map{};
+  return node;
 }
 
 /// The condition outside which the left factor is zero, if it compares the depth with a row.
@@ -90,22 +71,37 @@ bool weighs_values(const ValueFacts& facts, const Node& node, const Contraction&
          is_plain_load(unwidened(product.panel)) && facts.is_never_negative(product.broadcast);
 }
 
-Graph isolate_hidden_terms(Graph graph, bool on_device) {
+Graph isolate_hidden_terms(Graph graph) {
   const std::vector<Node> nodes = std::exchange(graph.nodes, {});
   const ValueFacts facts(graph, nodes);
   for (Node node : nodes) {
     const auto product = find_masked_product(graph, node);
-    if (product && !facts.is_finite(product->panel)) {
-      const bool is_attention = weighs_values(facts, node, *product);
-      if (on_device || !is_attention) {
-        node.body = is_attention ? sum_of_finite_and_other(graph, node, *product)
-                                 : tiled_or_plain_sum(graph, node, *product);
-        node.kind = Map{};
-      }
-    }
+    if (product && !facts.is_finite(product->panel) && !weighs_values(facts, node, *product))
+      node = tiled_or_plain_sum(graph, node, node, *product);
     graph.nodes.push_back(std::move(node));
   }
   return graph;
+}
+
+std::optional<Graph> isolate_in_device_attention(Graph graph, const std::set<TensorId>& fused) {
+  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  for (Node node : nodes) {
+    const auto product = find_masked_product(graph, node);
+    const bool kept_its_domain =
+        product && node.reduce()->axes.size() == 1 && !is_constant(graph, product->panel) &&
+        where_not(node.reduce()->domain, product->broadcast) == zero_like(node.body);
+    if (kept_its_domain && fused.contains(node.output)) {
+      const Expr& values = product->panel;
+      node.body = product->broadcast *
+                  select(add_flag(graph, node, values), values, finite_or_zero(values));
+    } else if (kept_its_domain) {
+      Node tiled = node;
+      std::get<Reduce>(tiled.kind).domain = {};
+      node = tiled_or_plain_sum(graph, node, tiled, *product);
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+  return graph.nodes.size() > nodes.size() ? std::optional(std::move(graph)) : std::nullopt;
 }
 
 void add_with_skipped_nans(Graph& graph, const Node& node, const Expr& factor, const Axis& depth,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/value_facts.h"
@@ -16,9 +17,14 @@ namespace sunward {
 ///     sum(a * b where c)  ->  all of b is finite ? the register tile's sum : the plain sum
 ///
 /// The plain sum is skipped while `b` is finite. That would take a softmax's weights out of their
-/// kernel, so a CPU's attention keeps its domain and does this itself. A device's gets a copy of
-/// `b` with zeros for what is not finite, and a plain sum of just those values.
-Graph isolate_hidden_terms(Graph graph, bool on_device);
+/// kernel, so attention keeps its domain, and its kernel sums again where it must.
+Graph isolate_hidden_terms(Graph graph);
+
+/// The same for attention on a device, once `fused` has the tensors of its kernels. Those keep the
+/// domain and get the flag, in this form. Gives nothing if the graph has no such attention.
+///
+///     sum(a * (all of b is finite ? finite_or_zero(b) : b) where c)
+std::optional<Graph> isolate_in_device_attention(Graph graph, const std::set<TensorId>& fused);
 
 /// Whether it is such a product of weights and values, along one axis.
 bool weighs_values(const ValueFacts& facts, const Node& node, const Contraction& product);

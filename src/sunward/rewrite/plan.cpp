@@ -34,6 +34,15 @@ Graph inlined(Graph graph, size_t most_inputs = SIZE_MAX) {
   return cheapen_functions(std::move(graph));
 }
 
+std::set<TensorId> fused_in_device_attention(const Graph& graph) {
+  std::set<TensorId> fused;
+  for (const Group& group : fuse_for_device(graph, choose_layouts(graph))) {
+    if (group.family != Family::attention) continue;
+    for (const Stage& stage : group.stages) fused.insert(stage.node.output);
+  }
+  return fused;
+}
+
 Plan protected_plan(Plan plan) {
   protect_states(plan);
   return plan;
@@ -66,7 +75,7 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
 }
 
 Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<LayerId>& direct) {
-  graph = isolate_hidden_terms(drop_empty_work(std::move(graph)), /*on_device=*/false);
+  graph = isolate_hidden_terms(drop_empty_work(std::move(graph)));
   const auto may_change = [&](const Node& node) {
     return may_change_algorithm(node, algorithms, direct);
   };
@@ -92,12 +101,13 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
 }
 
 Plan make_device_plan(Graph graph, int threads, int64_t units) {
-  graph =
-      isolate_hidden_terms(inline_widenings(drop_empty_work(std::move(graph))), /*on_device=*/true);
+  graph = isolate_hidden_terms(inline_widenings(drop_empty_work(std::move(graph))));
   graph = simplify_reductions(refine_means(folded(std::move(graph), threads)));
   // OpenCL promises a kernel 1,024 bytes of parameters, and a tensor takes 16.
   constexpr size_t kMostInputs = 48;
   graph = inlined(split_reductions(std::move(graph), units), kMostInputs);
+  if (auto isolated = isolate_in_device_attention(graph, fused_in_device_attention(graph)))
+    graph = inline_maps(*std::move(isolated), kMostInputs);
   const std::vector<Layout> layouts = choose_layouts(graph);
   return protected_plan({graph, layouts, fuse_for_device(graph, layouts)});
 }

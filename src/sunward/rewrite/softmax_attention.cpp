@@ -1,9 +1,11 @@
 #include "sunward/rewrite/softmax_attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/value_facts.h"
 
 namespace sunward {
 namespace {
@@ -38,21 +40,22 @@ class AttentionMatcher {
 
   std::optional<SoftmaxAttention> match() {
     const auto second = find_contraction(graph_, last_);
-    if (!second || !is_plain_sum(nodes_[0]) || !is_plain_sum(last_)) return std::nullopt;
+    if (!second || !is_float_sum(nodes_[0]) || !nodes_[0].reduce()->domain.always() ||
+        !is_float_sum(last_))
+      return std::nullopt;
     const bool swapped = !reads_nodes(second->broadcast);
     const Expr weight = expanded(swapped ? second->panel : second->broadcast);
     form_.value = swapped ? second->broadcast : second->panel;
     form_.keys = last_.reduce()->axes[0];
-    const bool matches =
-        !reads_nodes(form_.value) && find_softmax(weight) && find_first_product() && sort_axes();
+    const bool matches = !reads_nodes(form_.value) && find_softmax(weight) &&
+                         find_first_product() && sort_axes() && find_hidden_values();
     return matches ? std::optional(form_) : std::nullopt;
   }
 
  private:
-  static bool is_plain_sum(const Node& node) {
+  static bool is_float_sum(const Node& node) {
     const DType type = node.body.type();
-    return node.reduce()->axes.size() == 1 && node.reduce()->domain.always() && is_float(type) &&
-           type != DType::f64;
+    return node.reduce()->axes.size() == 1 && is_float(type) && type != DType::f64;
   }
 
   const Node* node_of(TensorId id) const {
@@ -159,6 +162,22 @@ class AttentionMatcher {
       return read == *product ? cast(stand_in(SoftmaxAttention::kProduct), read.type()) : read;
     });
     return !uses(form_.query, form_.keys.name);
+  }
+
+  /// A kernel could not skip its second pass if that had indices from data to check.
+  bool find_hidden_values() {
+    const Predicate& domain = last_.reduce()->domain;
+    Expr& value = form_.value;
+    if (!domain.always() && value->kind == ExprNode::Kind::select &&
+        value->operands[2] == finite_or_zero(value->operands[1])) {
+      form_.is_spoilt = value->operands[0];
+      value = Expr(value->operands[1]);
+    }
+    const auto is_direct = [](const Expr& expr) {
+      return std::ranges::all_of(loads_in(expr), [](auto& read) { return read->operands.empty(); });
+    };
+    const std::array read{form_.query, form_.key, form_.value, form_.logit};
+    return domain.always() || (domain == form_.live && std::ranges::all_of(read, is_direct));
   }
 
   bool sort_axes() {

@@ -31,6 +31,9 @@ struct SoftmaxAttention {
   Expr value;
   Expr logit;
   Predicate live;  ///< The logit is minus infinity elsewhere.
+  /// Set if values that are not live are left out, not multiplied by zero: whether any value is
+  /// infinite or NaN.
+  std::optional<Expr> is_spoilt;
   Expr result;
 };
 

@@ -4,10 +4,30 @@
 #include <cmath>
 #include <span>
 
+#include "sunward/graph/passes.h"
 #include "sunward/rewrite/access.h"
+#include "sunward/rewrite/add_node.h"
+#include "sunward/rewrite/passes.h"
 
 namespace sunward {
 namespace {
+
+/// Whether it is finite if its float operands are.
+bool keeps_finite(const Expr& part) {
+  if (part->kind == ExprNode::Kind::constant)
+    return std::isfinite(convert(part->value, part.type(), part.type()).real);
+  if (part->kind != ExprNode::Kind::cast) return part->kind != ExprNode::Kind::apply;
+  return part.type() == DType::f64 ||
+         (part.type() == DType::f32 && part->operands[0].type() != DType::f64);
+}
+
+bool only_moves_floats(const Expr& value) {
+  return std::ranges::all_of(post_order(value), [](const Expr& part) {
+    return !is_float(part.type()) || keeps_finite(part);
+  });
+}
+
+}  // namespace
 
 bool all_are_finite(const Array& values) {
   if (values.type() == DType::f32) {
@@ -20,12 +40,6 @@ bool all_are_finite(const Array& values) {
   return true;
 }
 
-bool is_made_finite(const Expr& value) {
-  return value->kind == ExprNode::Kind::select && value == finite_or_zero(value->operands[1]);
-}
-
-}  // namespace
-
 Expr is_finite(const Expr& value) {
   return apply(Op::less, apply(Op::abs, value), constant(value.type(), HUGE_VAL));
 }
@@ -35,7 +49,7 @@ Expr finite_or_zero(const Expr& value) {
 }
 
 ValueFacts::ValueFacts(const Graph& graph, const std::vector<Node>& nodes)
-    : graph_(graph), variable_(graph.inputs.begin(), graph.inputs.end()) {
+    : graph_(graph), nodes_(nodes), variable_(graph.inputs.begin(), graph.inputs.end()) {
   for (const Node& node : nodes) {
     producers_[node.output] = &node;
     if (std::ranges::any_of(node.inputs(), [&](TensorId id) { return variable_.contains(id); }))
@@ -49,22 +63,28 @@ const Node* ValueFacts::producer(TensorId id) const {
 }
 
 bool ValueFacts::is_finite(const Expr& value) const {
-  const Expr stored = unwidened(value);
-  if (!is_float(stored.type()) || is_made_finite(stored)) return true;
-  if (stored->is_load()) return holds_finite(stored->source);
-  return std::ranges::all_of(post_order(stored), [&](const Expr& part) {
-    if (part->is_load()) return !variable_.contains(part->source) && holds_finite(part->source);
-    return !is_float(part.type()) || std::isfinite(part->value.real);
-  });
+  return only_moves_floats(value) && std::ranges::all_of(loads_in(value), [&](const Expr& read) {
+           return !is_float(read.type()) || holds_finite(read->source);
+         });
 }
 
 bool ValueFacts::holds_finite(TensorId id) const {
   if (const auto known = finite_.find(id); known != finite_.end()) return known->second;
-  const std::optional<Array>& data = graph_.tensor(id).data;
   const Node* node = producer(id);
-  if (data) return finite_[id] = all_are_finite(*data);
-  const bool may_be = node != nullptr && (node->is_map() || !variable_.contains(id));
-  return finite_[id] = may_be && is_finite(node->body);
+  if (node != nullptr && node->is_map() && only_moves_floats(node->body))
+    return finite_[id] = is_finite(node->body);
+  const std::optional<Array> values = node != nullptr ? folded(id) : graph_.tensor(id).data;
+  return finite_[id] = values && all_are_finite(*values);
+}
+
+/// Nothing if the tensor depends on an input or a size.
+std::optional<Array> ValueFacts::folded(TensorId id) const {
+  if (variable_.contains(id)) return std::nullopt;
+  Graph part{.tensors = graph_.tensors, .nodes = nodes_};
+  const Axes axes = make_axes("i", part.tensor(id).shape);
+  // An output is not folded, so a copy stands behind it.
+  part.outputs = {add_node(part, {0, axes, part.at(id, indices_of(axes)), Map{}})};
+  return fold_constants(remove_dead_nodes(std::move(part)), 1).tensor(id).data;
 }
 
 bool ValueFacts::is_never_negative(const Expr& value, int depth) const {

@@ -8,6 +8,7 @@
 #include "sunward/base/integers.h"
 #include "sunward/rewrite/access.h"
 #include "sunward/rewrite/softmax_attention.h"
+#include "sunward/rewrite/value_facts.h"
 #include "sunward/schedule/simt/block_product.h"
 #include "sunward/schedule/simt/families.h"
 
@@ -27,7 +28,9 @@ struct Formulas {
 
   Matrix queries() const { return {form.query, form.queries, form.depth}; }
   Matrix keys() const { return {form.key, form.keys, form.depth}; }
-  Matrix values() const { return {form.value, form.columns, form.keys}; }
+  Matrix values() const {
+    return {form.is_spoilt ? finite_or_zero(form.value) : form.value, form.columns, form.keys};
+  }
 };
 
 Formulas bind_formulas(KernelBuilder& builder, const Problem& problem) {
@@ -43,6 +46,7 @@ Formulas bind_formulas(KernelBuilder& builder, const Problem& problem) {
     *expr = replace_loads(
         *expr, [&](const Expr& read) { return read->source < 0 ? read : builder.bind_load(read); });
   }
+  if (form.is_spoilt) form.is_spoilt = builder.bind(*form.is_spoilt);
   for (Expr* operand : {&form.query, &form.key, &form.value}) *operand = unwidened(*operand);
   form.result = cast(form.result, last.body.type());
   formulas.target = builder.output_of(writer);
@@ -145,6 +149,8 @@ class AttentionKernel {
       return code;
     };
     append(body, pipeline(*hardware_.device, first, end, tiles_.keys.slots, fetch, use));
+    if (form_.is_spoilt) append(body, add_values_not_finite());
+    append(body, join_rows(Reducer::sum, total_));
     append(body, write());
     Axes grid = form_.batch;
     grid.push_back(query_tile_);
@@ -166,9 +172,20 @@ class AttentionKernel {
     return element;
   }
 
-  Operation over_scores(Reducer reducer, const Expr& target, const Expr& scores) const {
-    Operation reduce = for_rows(target, scores);
+  /// What logits are taken from. A row that has seen no key must not subtract infinity from itself.
+  Expr new_base(Block& block, const Expr& top) {
+    const Expr is_empty = apply(Op::equal, top, real(-INFINITY));
+    return new_row_values(block, "base", select(is_empty, real(0), top));
+  }
+
+  Operation joined_by(Reducer reducer, const Expr& target, const Expr& value) const {
+    Operation reduce = for_rows(target, value);
     reduce.reducer = reducer;
+    return reduce;
+  }
+
+  Operation over_scores(Reducer reducer, const Expr& target, const Expr& scores) const {
+    Operation reduce = joined_by(reducer, target, scores);
     reduce.reduce_axes = {{tiles_.scores.run(), Mode::unrolled},
                           {tiles_.scores.lane(), Mode::unrolled}};
     return reduce;
@@ -208,9 +225,7 @@ class AttentionKernel {
     const Expr top = new_row_values(block, "new_top", top_);
     block.emplace_back(over_scores(Reducer::max, top, scores));
     append(block, join_rows(Reducer::max, top));
-    // A row that has seen no key yet must not subtract infinity from itself.
-    const Expr base =
-        new_row_values(block, "base", select(apply(Op::equal, top, real(-INFINITY)), real(0), top));
+    const Expr base = new_base(block, top);
     const Expr factor = new_row_values(block, "factor", apply(Op::exp, top_ - base));
     append(block, {for_rows(top_, top), for_rows(total_, total_ * factor),
                    tiles_.scores.map(scores, apply(Op::exp, scores - base)),
@@ -228,16 +243,54 @@ class AttentionKernel {
     return block;
   }
 
+  /// Tiles multiply hidden values by zero, so they got zeros for those that are not finite. This
+  /// adds them where they are live, straight from main memory. Lowering skips it if there are none.
+  Block add_values_not_finite() {
+    Block block;
+    const Expr flag = builder_.at(
+        builder_.allocate(block, "spoilt", DType::boolean, {1}, tile::Scope::registers), {0});
+    block.emplace_back(tile::store(flag, *form_.is_spoilt));
+    tile::For keys{"key", 0, form_.keys.extent};
+    const Index row = first_query_ + tiles_.outputs.row();
+    const Index column = tiles_.outputs.column();
+    const Substitution place =
+        assign({form_.queries, form_.keys, form_.columns}, {row, keys.index(), column});
+    const Predicate seen =
+        Predicate::below(row, form_.queries.extent) & form_.live.substitute(place);
+    const Expr weight = weigh_one_key(keys.body, place, seen);
+    const Expr value =
+        read(form_.value, place, seen & Predicate::below(column, form_.columns.extent));
+    const Expr mixed = select(is_finite(value), mixed_, mixed_ + (weight * value));
+    keys.body.emplace_back(tiles_.outputs.map(mixed_, select(flag, mixed, mixed_)));
+    block.emplace_back(keys);
+    return block;
+  }
+
+  static Expr read(const Expr& operand, const Substitution& place, const Predicate& where = {}) {
+    return guarded(where, cast(substitute(operand, place), DType::f32), real(0));
+  }
+
+  /// exp(logit - top) for each of the thread's rows.
+  Expr weigh_one_key(Block& block, const Substitution& place, const Predicate& seen) {
+    const Expr score = new_row_values(block, "score", real(0));
+    Operation product =
+        joined_by(Reducer::sum, score, read(form_.query, place, seen) * read(form_.key, place));
+    product.reduce_axes = {{form_.depth, Mode::serial}};
+    block.emplace_back(product);
+    const Expr logit = with_source(guarded(seen, substitute(form_.logit, place), real(-INFINITY)),
+                                   SoftmaxAttention::kProduct, score);
+    const Expr base = new_base(block, top_);
+    return new_row_values(block, "weight", apply(Op::exp, logit - base));
+  }
+
   Block write() const {
     const Indices place{first_query_ + tiles_.outputs.row(), tiles_.outputs.column()};
     const Substitution position = assign({form_.queries, form_.columns}, place);
     Expr result = with_source(substitute(form_.result, position), SoftmaxAttention::kMixed, mixed_);
     result = with_source(with_source(result, SoftmaxAttention::kTop, top_),
                          SoftmaxAttention::kTotal, total_);
-    Block block = join_rows(Reducer::sum, total_);
-    append(block, tiles_.outputs.write(substitute(formulas_.target, position), result, place,
-                                       {form_.queries.extent, form_.columns.extent}));
-    return block;
+    return tiles_.outputs.write(substitute(formulas_.target, position), result, place,
+                                {form_.queries.extent, form_.columns.extent});
   }
 
   const Hardware& hardware_;
