@@ -21,7 +21,7 @@ def assert_same(cases):
     traced = Traced([(lambda *x, f=function: [f(*x)], inputs) for function, inputs in cases])
     faults = []
     for number, (function, inputs) in enumerate(cases):
-        for trouble in (0, torch.nan):
+        for trouble in (0, torch.nan, torch.inf):
             inputs[0][(0,) * (inputs[0].dim() - 1)][1] = trouble
             if fault := difference(traced.run(number, inputs)[0], function(*inputs)):
                 faults.append(f"{inputs[0].dtype} {inputs[0].shape} {function.keywords}: {fault}")

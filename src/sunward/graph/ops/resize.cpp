@@ -7,6 +7,7 @@
 
 #include "sunward/base/error.h"
 #include "sunward/graph/ops/elementwise.h"
+#include "sunward/graph/ops/formulas.h"
 #include "sunward/graph/ops/indexing.h"
 #include "sunward/graph/ops/shapes.h"
 
@@ -176,8 +177,8 @@ FilterTable filter_table(const Resamplings& all, DType type) {
   for (int64_t entry = 0; entry < all.entry_count(); ++entry) {
     const Resampling& r = all.by_size[entry / all.longest];
     const int64_t i = std::min(entry % all.longest, r.to - 1);
-    std::vector<FilterTap> taps = r.target.copies_same_extent && r.from == r.to
-                                      ? std::vector<FilterTap>{{i, 1}}
+    std::vector<FilterTap> taps = r.target.keeps_places && r.from == r.to
+                                      ? std::vector<FilterTap>{{i, 1}, {i, 0}}
                                       : filter_of(r, r.coordinate(i), stretch, count / 2);
     fill_up(taps, count);
     std::ranges::stable_sort(taps, {}, &FilterTap::position);
@@ -235,6 +236,10 @@ TensorId resize(Builder& b, TensorId x, const std::vector<ResizedDim>& dims,
     shape.at(target.dim) = target.extent;
     if (const auto count = repeat_count(from[target.dim], target, options)) {
       repeats[target.dim] = *count;
+      continue;
+    }
+    if (target.keeps_places && target.extent == from[target.dim]) {
+      x = unary(b, x, [](const Expr& value) { return value + (value * like(value, 0)); });
       continue;
     }
     const Resamplings all = resamplings_of(b, from[target.dim], target, options);

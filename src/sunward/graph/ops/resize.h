@@ -25,7 +25,8 @@ struct ResizedDim {
   Size extent;
   Coordinate coordinate;
   double stride = 1;  ///< Inputs for each output, by which antialiasing widens the filter.
-  bool copies_same_extent = false;  ///< Nothing is interpolated where `from` equals `to`.
+  /// Where `from` equals `to`, both taps read the output's own place, with weights of 1 and 0.
+  bool keeps_places = false;
 };
 
 /// Works one dimension at a time. Extents may depend on one size symbol, with a table for each

@@ -95,9 +95,8 @@ Operator upsample(Sampling sampling, const ops::ResizeOptions& options) {
     const bool by_either = is_nearest && by_pixels != goes_by_pixels(call, /*anywhere=*/true);
     std::vector<ops::ResizedDim> dims;
     for (size_t dim = 2; dim < call.shape().size(); ++dim) {
-      // These kernels copy a dimension that keeps its size, whatever its scale.
-      const bool copies = sampling == Sampling::linear || options.antialias;
-      if (copies && call.shape()[dim] == call.shape_of(0)[dim]) continue;
+      // This kernel copies a dimension that keeps its size, whatever its scale.
+      if (options.antialias && call.shape()[dim] == call.shape_of(0)[dim]) continue;
       ops::ResizedDim& own = dims.emplace_back(along(dim, by_pixels));
       if (by_either) own.coordinate = agreed(own.coordinate, along(dim, true).coordinate);
     }
