@@ -69,18 +69,30 @@ def _difference(found: Any, wanted: Any, case: Any) -> str | None:
     return None
 
 
-def _reference_misses_too(case: Any, inputs: list[Any], wanted: list[Any]) -> bool:
+def _evaluated(case: Any, inputs: list[Any]) -> list[Any]:
     feed = {value.name: x for value, x in zip(case.model.graph.input, inputs, strict=True)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return (
-            _difference(_arrays(ReferenceEvaluator(case.model).run(None, feed)), wanted, case)
-            is not None
-        )
+        return _arrays(ReferenceEvaluator(case.model).run(None, feed))
+
+
+def _is_closer_to_exact(name: str, inputs: list[Any], found: list[Any], wanted: list[Any]) -> bool:
+    """For a case in fp16 that spells an operator out: exact is that operator in fp64."""
+    whole = numeric_cases().get(name.removesuffix("_expanded"))
+    if not name.endswith("_expanded") or not whole or any(y.dtype != np.float16 for y in wanted):
+        return False
+    exact = _evaluated(whole, [x.astype(float) if x.dtype == np.float16 else x for x in inputs])
+    return all(
+        ours.shape == y.shape and np.abs(ours - y).max() <= np.abs(stored - y).max()
+        for ours, stored, y in zip(found, wanted, exact, strict=True)
+    )
 
 
 def judge(name: str) -> tuple[str, str]:
-    """One of VERDICTS, and its reason. A case is disputed if ONNX's own evaluator fails it too."""
+    """One of VERDICTS, and its reason.
+
+    A case is disputed if ONNX's own evaluator fails it too, or its stored answer is the worse one.
+    """
     case = numeric_cases()[name]
     inputs, wanted = map(_arrays, case.data_sets[0])
     try:
@@ -89,7 +101,11 @@ def judge(name: str) -> tuple[str, str]:
         return "refused" if isinstance(error, sunward.InputError) else "wrong", str(error)
     if (difference := _difference(found, wanted, case)) is None:
         return "right", ""
-    return "disputed" if _reference_misses_too(case, inputs, wanted) else "wrong", difference
+    if _difference(_evaluated(case, inputs), wanted, case) is not None:
+        return "disputed", f"ONNX's own evaluator fails it too: {difference}"
+    if _is_closer_to_exact(name, inputs, found, wanted):
+        return "disputed", f"the stored answer is farther from fp64: {difference}"
+    return "wrong", difference
 
 
 def table(verdicts: dict[str, str]) -> str:

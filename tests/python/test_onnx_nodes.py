@@ -46,10 +46,8 @@ def is_listed(refusal):
 @pytest.mark.parametrize("name", chosen_names())
 def test_node(name):
     verdict, reason = judge(name)
-    if verdict == "wrong" and name == "test_attention_4d_causal_fp16_expanded":
-        pytest.xfail("within two fp16 steps of the stored answer")
     if verdict == "disputed":
-        pytest.xfail(f"ONNX's own evaluator fails it too: {reason}")
+        pytest.xfail(reason)
     assert verdict == "right" or (verdict == "refused" and is_listed(reason)), reason
 
 
