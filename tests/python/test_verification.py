@@ -198,3 +198,29 @@ def test_an_edit_without_assertions_is_held_to_the_models(tmp_path):
     )
     with pytest.raises(sunward.VerificationError, match="follows from the model"):
         optimized(model, np.zeros(65, np.float32), kernels=kernels)
+
+
+@pytest.mark.parametrize("how", ["flag", "mask", "module"])
+def test_a_nan_that_pytorch_takes_from_the_future_is_not_required_behind_a_comparison(how):
+    module = nn.MultiheadAttention(4, 1, batch_first=True).eval()
+    seen = torch.ones(33, 33, dtype=torch.bool).tril()
+
+    def model(x):
+        if how == "module":
+            y = module(x, x, x, attn_mask=~seen, is_causal=True, need_weights=False)[0]
+        else:
+            y = F.scaled_dot_product_attention(
+                x, x, x, **({"is_causal": True} if how == "flag" else {"attn_mask": seen})
+            )
+        return x.masked_fill(y < 0, 0)
+
+    assert optimized(model, torch.randn(4, 33, 4)).report["warnings"] == []
+
+
+@pytest.mark.parametrize("rows", [7, 60])
+def test_rows_that_tie_in_exact_numbers_may_all_be_the_largest(rows):
+    def model(x):
+        y = F.layer_norm(x, [5])
+        return y == y.amax(0, keepdim=True), y < y.amax(0, keepdim=True)
+
+    assert optimized(model, torch.zeros(rows, 5)).report["warnings"] == []

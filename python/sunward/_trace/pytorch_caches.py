@@ -65,9 +65,10 @@ def _unsettled(module: OnTensors, calls: _Calls, inputs: Sequence[Any]) -> list[
             tensors, others = calls.call(inputs, provenance, bit)
             seen.append((list(map(provenance.digest, tensors)), repr(others)))
             left.append(_described(module.runner.holdings.roots, provenance))
-    if changes := left[0].changes_in(left[1]):
-        return changes
-    return module.runner.changes if provenance.read & _FIRST or seen[0] != seen[1] else []
+    causes = module.runner.changes
+    if changes := left[0].changes_in(left[1]):  # Some may only follow from others.
+        return [path for path in changes if path in causes] or causes
+    return causes if provenance.read & _FIRST or seen[0] != seen[1] else []
 
 
 def _depends_on_earlier_sizes(calls: _Calls, dimensions: Dimensions) -> bool:

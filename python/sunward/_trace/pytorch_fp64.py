@@ -1,14 +1,49 @@
 """Runs PyTorch code in fp64, whatever floats it asks for. Those of 8 bits or fewer stay."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
-_CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
 # These read no values, so a weight need not be copied for them.
 _ABOUT_A_TENSOR = {"__get__", "__set__", "size", "dim", "numel", "stride", "untyped_storage"}
+_CAN_LOOK_INSIDE = hasattr(torch.overrides, "redispatch_function")  # Older releases lack it.
+
+
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Any:
+    """PyTorch multiplies hidden keys by zero. If one is not finite, a query gets only its own."""
+    attend = partial(functional.scaled_dot_product_attention, dropout_p=dropout_p, **options)
+    hides = is_causal if attn_mask is None else attn_mask.dtype == torch.bool
+    if not hides or not query.numel() or (key.isfinite().all() and value.isfinite().all()):
+        return attend(query, key, value, attn_mask, is_causal=is_causal)
+    if options.get("enable_gqa"):
+        key, value = (x.repeat_interleave(query.size(-3) // x.size(-3), -3) for x in (key, value))
+    seen = query.new_ones(query.size(-2), key.size(-2), dtype=torch.bool)
+    seen = seen.tril() if attn_mask is None else seen & attn_mask
+    rows = [
+        attend(row, key.where(own.mT, 0), value.where(own.mT, 0), own)
+        for row, own in zip(query.split(1, -2), seen.split(1, -2), strict=True)
+    ]
+    return torch.cat(rows, -2)
+
+
+_REPLACEMENTS: dict[Any, Any] = {
+    torch.Tensor.float: torch.Tensor.double,
+    torch.Tensor.half: torch.Tensor.double,
+    torch.Tensor.bfloat16: torch.Tensor.double,
+    functional.scaled_dot_product_attention: _attention,
+}
 
 
 class InFp64(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -37,12 +72,16 @@ class InFp64(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return shadow.as_strided(value.shape, value.stride(), value.storage_offset())
         return value.double()
 
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         if getattr(function, "__name__", "") not in _ABOUT_A_TENSOR:
             args, kwargs = self.widened(args), {k: self.widened(v) for k, v in kwargs.items()}
-        function = torch.Tensor.double if function in _CASTS else function
-        return self.widened(function(*args, **kwargs))
+        if function is functional.multi_head_attention_forward and _CAN_LOOK_INSIDE:
+            with self:
+                return torch.overrides.redispatch_function(function, types, args, kwargs)
+        return self.widened(_REPLACEMENTS.get(function, function)(*args, **kwargs))
 
 
 def _memory_of(tensor: Any) -> tuple[int, Any]:

@@ -15,7 +15,8 @@ struct Shaking {
   bool as_any_framework = false;
 };
 
-/// As `interpret_elements`. Only values that depend on `known` are disturbed.
+/// As `interpret_elements`. Only values that depend on `known` are disturbed. Every fourth seed
+/// runs twice, to find the comparisons whose operands may round to one value.
 std::vector<Scalar> interpret_shaken(const Graph& graph, TensorId tensor,
                                      const std::vector<int64_t>& offsets,
                                      const std::map<TensorId, StridedValues>& known,

@@ -91,10 +91,19 @@ def _attention_row_by_row(query, key, value, is_causal=False, **options):
     return torch.cat(rows, -2)
 
 
+def _layer_norm_by_formula(x, shape, weight=None, bias=None, eps=1e-5):
+    """If the variance overflows, PyTorch's kernel gives NaN or zero, by the order of its sum."""
+    dims = list(range(-len(shape), 0))
+    centred = x - x.mean(dims, keepdim=True)
+    y = centred * (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
+    return y * (1 if weight is None else weight) + (0 if bias is None else bias)
+
+
 def _run_in_fp64(program, calls):
     head, forward = program.source.split("def forward")
     forward = forward.replace("F.scaled_dot_product_attention", "attention")
-    scope = {"attention": _attention_row_by_row}
+    forward = forward.replace("F.layer_norm", "layer_norm")
+    scope = {"attention": _attention_row_by_row, "layer_norm": _layer_norm_by_formula}
     exec(head + "def forward" + re.sub(r"torch\.b?float(16|32)", "torch.float64", forward), scope)
     model = scope["Model"]().double()
     for name, tensor in state_of(model).items():
@@ -102,6 +111,8 @@ def _run_in_fp64(program, calls):
     torch.set_default_dtype(torch.float64)
     try:
         return observe(program, model, model, calls, _widened)
+    except RuntimeError:  # Some kernels for fp64 refuse an empty result, which fp32's give.
+        return None
     finally:
         torch.set_default_dtype(torch.float32)
 
@@ -162,7 +173,7 @@ def faults(program, calls, got):
         if not doubted:
             break
         seen = _run_disturbed(program, calls, run) if run else _run_in_fp64(program, calls)
-        for name, interval in doubted.items():
+        for name, interval in doubted.items() if seen else ():
             interval.add(seen[name])
         if run in RUNS:
             doubted = {name: i for name, i in doubted.items() if i.outside(got[name]).any()}

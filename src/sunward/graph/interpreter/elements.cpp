@@ -250,9 +250,18 @@ std::vector<Scalar> interpret_shaken(const Graph& graph, TensorId tensor,
                                      const std::vector<int64_t>& offsets,
                                      const std::map<TensorId, StridedValues>& known,
                                      const Shaking& shaking, uint64_t seed) {
+  const auto run = [&](interpreter::Shaker& shaker) {
+    for (const auto& [id, values] : known) shaker.mark_varying(id);
+    return interpreter::LazyTensors(graph, known, Precision::fp64, &shaker)
+        .serve({tensor, offsets});
+  };
   interpreter::Shaker shaker(shaking, seed);
-  for (const auto& [id, values] : known) shaker.mark_varying(id);
-  return interpreter::LazyTensors(graph, known, Precision::fp64, &shaker).serve({tensor, offsets});
+  if (seed % 4 == 3) {
+    interpreter::Shaker earlier(shaking, ~seed);
+    run(earlier);
+    shaker.follow(std::move(earlier));
+  }
+  return run(shaker);
 }
 
 }  // namespace sunward

@@ -78,6 +78,7 @@ double Shaker::unsettled(double value) {
 void Shaker::shake(const ExprNode& node, const Scalar* a, const Scalar* b,
                    std::span<Scalar> values) {
   if (node.kind == ExprNode::Kind::cast) shake_cast(node, a, values);
+  if (node.kind == ExprNode::Kind::apply && is_comparison(node.op)) make_ties(node, a, b, values);
   if (node.kind != ExprNode::Kind::apply || !is_float(node.type)) return;
   const double relative = error_of(node.op, node.type);
   // Rewrites move constants through sums, so the error of one goes by its operands.
@@ -91,6 +92,21 @@ void Shaker::shake(const ExprNode& node, const Scalar* a, const Scalar* b,
     double error = relative * std::abs(value);
     if (is_sum) error += of_operands * (std::abs(a[i].real) + std::abs(b[i].real));
     value = disturbed(value, error, node.type);
+  }
+}
+
+/// Random errors alone would never make two values equal, as rounding them to their type does. So
+/// those tie that lie closer than they move.
+void Shaker::make_ties(const ExprNode& node, const Scalar* a, const Scalar* b,
+                       std::span<Scalar> values) {
+  if (!is_float(node.operands[0].type())) return;
+  const size_t place = gaps_.size();
+  std::vector<double>& gaps = gaps_.emplace_back();
+  for (size_t i = 0; i < values.size(); ++i) gaps.push_back(a[i].real - b[i].real);
+  if (place >= earlier_gaps_.size() || earlier_gaps_[place].size() != gaps.size()) return;
+  for (size_t i = 0; i < gaps.size(); ++i) {
+    if (std::abs(gaps[i]) < 2 * std::abs(gaps[i] - earlier_gaps_[place][i]))
+      values[i].integer = node.op == Op::less ? 0 : 1;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <random>
 #include <span>
 #include <unordered_set>
+#include <vector>
 
 #include "sunward/graph/shaken.h"
 
@@ -13,6 +14,9 @@ namespace sunward::interpreter {
 class Shaker {
  public:
   Shaker(const Shaking& shaking, uint64_t seed) : shaking_(shaking), state_(seed) {}
+
+  /// Lets this run see how far the operands of comparisons move, from another of the same elements.
+  void follow(Shaker earlier) { earlier_gaps_ = std::move(earlier.gaps_); }
 
   /// Whether a tensor, as far as it has been computed, depends on the inputs.
   bool varies(TensorId id) const { return varying_.contains(id); }
@@ -42,11 +46,15 @@ class Shaker {
   double unsettled(double value);
   double sum(DType type, std::span<const double> terms);
   double product(DType type, std::span<const double> terms);
+  void make_ties(const ExprNode& node, const Scalar* a, const Scalar* b, std::span<Scalar> values);
   void shake_cast(const ExprNode& node, const Scalar* from, std::span<Scalar> values);
 
   Shaking shaking_;
   uint64_t state_;
   std::unordered_set<TensorId> varying_;
+  /// The differences of each comparison's operands, in the order of evaluation.
+  std::vector<std::vector<double>> gaps_;
+  std::vector<std::vector<double>> earlier_gaps_;
 };
 
 }  // namespace sunward::interpreter
