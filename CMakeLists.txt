@@ -32,17 +32,23 @@ endif()
 include(cmake/Layers.cmake)
 
 # In order: a layer may use only those before it.
-set(SUNWARD_LAYERS base graph import machine bound gemm rewrite tile schedule lower check target
-                   runtime measure judge profile knowledge llm optimize exam bench report cli)
-foreach(layer IN LISTS SUNWARD_LAYERS)
-  add_subdirectory(src/sunward/${layer})
+set(SUNWARD_LAYERS
+    core/base core/graph core/machine core/tile
+    runtime
+    compiler/import compiler/gemm compiler/rewrite compiler/schedule compiler/lower compiler/prove
+    compiler/target compiler/compile
+    analysis/bound analysis/measure analysis/profile
+    tuning/verify tuning/judge tuning/knowledge tuning/chat tuning/optimize tuning/suites tuning/exam
+    app/report app/api app/cli)
+foreach(folder IN LISTS SUNWARD_LAYERS)
+  add_subdirectory(src/sunward/${folder})
 endforeach()
 # Under sanitizers, optimising these would take longer than their tests run.
-foreach(layer import gemm profile bench report cli)
+foreach(layer import gemm profile suites report api cli)
   target_compile_options(sunward_${layer} PRIVATE $<$<CONFIG:Sanitize>:-O0>)
 endforeach()
 if(SUNWARD_BUILD_TESTS)
-  add_subdirectory(tests/devices)
+  add_subdirectory(tests/compiler/devices)
   add_subdirectory(tests/fuzz)
   add_subdirectory(tests/threads)
 endif()

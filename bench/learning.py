@@ -1,6 +1,6 @@
 """Does the knowledge store help? Measures tables of times, then replays tuning policies on them.
 
-    python bench/learning.py FOLDER                  # the comparisons in docs/knowledge.md
+    python bench/learning.py FOLDER                  # the comparisons in docs/tuning/knowledge.md
     python bench/learning.py FOLDER --write-starter  # only the training table, as the starter store
 
 Tables are kept in FOLDER, so a second run only replays. No benchmark model is ever trained on.

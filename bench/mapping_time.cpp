@@ -7,9 +7,9 @@
 #include <chrono>
 #include <span>
 
-#include "sunward/bound/mapping/cost.h"
-#include "sunward/bound/mapping/study_file.h"
-#include "sunward/machine/catalogue.h"
+#include "sunward/analysis/bound/mapping/cost.h"
+#include "sunward/analysis/bound/mapping/study_file.h"
+#include "sunward/core/machine/catalogue.h"
 
 int main(int count, char** words) try {
   using namespace sunward;

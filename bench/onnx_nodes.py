@@ -1,4 +1,4 @@
-"""Runs ONNX's own node tests on compiled code, and writes the operator table of docs/onnx.md.
+"""Runs ONNX's own node tests on compiled code, and writes the manual's table of operators.
 
 The tests on strings, sequences, optionals, training and random operators are left out.
 """
@@ -22,7 +22,7 @@ import results
 import sunward
 from sunward import onnx_backend
 
-PAGE = Path(__file__).parent.parent / "docs" / "onnx.md"
+PAGE = Path(__file__).parent.parent / "docs" / "compiler" / "onnx.md"
 VERDICTS = ["right", "refused", "disputed", "wrong"]
 
 
@@ -136,7 +136,9 @@ def table(verdicts: dict[str, str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the names")
-    parser.add_argument("--write", action="store_true", help="put the table in docs/onnx.md")
+    parser.add_argument(
+        "--write", action="store_true", help="put the table in docs/compiler/onnx.md"
+    )
     options = parser.parse_args()
     names = [name for name in numeric_cases() if re.search(options.pattern, name)]
     verdicts = {}

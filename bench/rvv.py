@@ -1,7 +1,7 @@
 """Compares Sunward's RVV kernels with what clang -O3 makes of plain loops, in modelled cycles.
 
 Both go through one model of one core, on one thread. Nothing here is a measured time.
-docs/rvv.md gives the method.
+docs/compiler/rvv.md gives the method.
 """
 
 import argparse
@@ -176,8 +176,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=ROOT / "build/release", help="CMake's folder")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     options = parser.parse_args()
-    options.sunward = options.build / "src/sunward/cli/sunward"
-    options.model = options.build / "src/sunward/target/rvv_cycles"
+    options.sunward = options.build / "src/sunward/app/cli/sunward"
+    options.model = options.build / "src/sunward/compiler/target/rvv_cycles"
     return options
 
 

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "sunward/target/rvv/time_model.h"
+#include "sunward/compiler/target/rvv/time_model.h"
 
 int main(int count, char** words) try {
   using namespace sunward;

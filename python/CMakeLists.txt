@@ -2,7 +2,7 @@
 nanobind_add_module(_core NB_DOMAIN sunward NB_SUPPRESS_WARNINGS
                     arrays.cpp artifact_snapshot.cpp module.cpp python_observer.cpp trouble.cpp)
 target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
-target_link_libraries(_core PRIVATE sunward_cli)
+target_link_libraries(_core PRIVATE sunward_api)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _core DESTINATION sunward)
 
@@ -15,6 +15,6 @@ if(SUNWARD_BUNDLE_PYTHON_HEADERS)
                              ${NB_DIR}/include ${NB_DIR}/ext/robin_map/include)
   target_compile_definitions(bundle_core PRIVATE NB_DOMAIN=sunward)
   target_compile_options(bundle_core PRIVATE -fno-strict-aliasing)
-  target_link_libraries(bundle_core PRIVATE sunward_cli)
+  target_link_libraries(bundle_core PRIVATE sunward_api)
   target_link_options(bundle_core PRIVATE LINKER:--exclude-libs,ALL)
 endif()

@@ -3,7 +3,7 @@
 #include <map>
 #include <memory>
 
-#include "sunward/base/error.h"
+#include "sunward/error.h"
 
 namespace sunward::python {
 

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <utility>
 
-#include "sunward/base/array.h"
+#include "sunward/array.h"
 
 // Arrays cross as unsigned integers of their elements' size, with the name of their type, since
 // neither NumPy's buffers nor DLPack can carry every type.

@@ -3,8 +3,8 @@
 #include <cerrno>
 #include <cstring>
 
-#include "sunward/base/error.h"
-#include "sunward/runtime/artifact.h"
+#include "sunward/compiler/compile/artifact.h"
+#include "sunward/error.h"
 
 namespace sunward::python {
 namespace {

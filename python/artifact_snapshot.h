@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "sunward/base/files.h"
+#include "sunward/core/base/files.h"
 
 namespace sunward::python {
 

@@ -14,17 +14,17 @@
 #include "arrays.h"
 #include "artifact_snapshot.h"
 #include "python_observer.h"
-#include "sunward/base/hash.h"
-#include "sunward/base/parallel.h"
-#include "sunward/cli/bound_request.h"
-#include "sunward/cli/profile_request.h"
-#include "sunward/graph/interpreter/own_types.h"
-#include "sunward/machine/topology.h"
-#include "sunward/optimize/lone_kernel.h"
-#include "sunward/report/json.h"
-#include "sunward/report/views.h"
-#include "sunward/runtime/model.h"
-#include "sunward/tile/parser.h"
+#include "sunward/app/api/bound_request.h"
+#include "sunward/app/api/profile_request.h"
+#include "sunward/app/report/json.h"
+#include "sunward/app/report/views.h"
+#include "sunward/core/base/hash.h"
+#include "sunward/core/base/parallel.h"
+#include "sunward/core/base/topology.h"
+#include "sunward/core/graph/interpreter/own_types.h"
+#include "sunward/core/tile/parser.h"
+#include "sunward/model.h"
+#include "sunward/tuning/optimize/lone_kernel.h"
 #include "trouble.h"
 
 namespace sunward::python {
@@ -138,9 +138,9 @@ using Request =
     std::tuple<Path, std::map<std::string, std::pair<int64_t, int64_t>>, std::vector<InputArray>,
                std::map<std::string, InputArray>, std::string, std::vector<InputArray>>;
 
-cli::ModelRequest model_request(const Request& given) {
+ModelRequest model_request(const Request& given) {
   const auto& [file, dims, positional, named, operators, buffers] = given;
-  cli::ModelRequest request{.file = file, .positional_inputs = views_of(positional)};
+  ModelRequest request{.file = file, .positional_inputs = views_of(positional)};
   for (const auto& [name, range] : dims) request.dims[name] = {range.first, range.second};
   for (const auto& [name, array] : named) request.named_inputs.emplace(name, view_of(array));
   if (!operators.empty()) request.traced = {operators, views_of(buffers)};
@@ -150,7 +150,7 @@ cli::ModelRequest model_request(const Request& given) {
 /// What the imported graph gives for these inputs, without compiling it. For the importers' tests.
 std::vector<OutputArray> interpret_request(const Request& given,
                                            const std::vector<InputArray>& inputs) {
-  Graph graph = cli::load_model(model_request(given), cli::Purpose::optimize).graph;
+  Graph graph = load_model(model_request(given), Purpose::optimize).graph;
   std::vector<OutputArray> outputs;
   for (Array& output : interpret_in_own_types(std::move(graph), views_of(inputs))) {
     outputs.push_back(to_numpy(std::move(output)));
@@ -161,34 +161,24 @@ std::vector<OutputArray> interpret_request(const Request& given,
 /// The model, its JSON document, and its HTML for a notebook.
 using Optimized = std::tuple<std::unique_ptr<Artifact>, std::string, std::string>;
 
-Optimized optimize_and_load(const cli::ModelRequest& request, const cli::OptimizeSettings& settings,
-                            const cli::Observer& observer) {
+Optimized optimize_and_load(const ModelRequest& request, const OptimizeSettings& settings,
+                            const Observer& observer) {
   const TemporaryFolder parent;
   const Path folder = parent.path() / "artifact";
   StagedArtifact staged(folder);
-  const OptimizeReport report = cli::optimize_model(request, settings, observer, staged);
+  const OptimizeReport report = optimize_model(request, settings, observer, staged);
   return {std::make_unique<Artifact>(folder, report.result.threads, report.result.runs_here),
           json_text(report), html_fragment(page_of(report, folder))};
 }
 
-/// The target, budget, threads, cpu, prefix, direct, arch, tf32, runner, kernels and knowledge.
-using Settings =
-    std::tuple<std::string, double, std::optional<int>, std::string, std::optional<std::string>,
-               bool, std::string, bool, std::string, std::map<std::string, Path>, Path>;
-
-Optimized optimize_request(const Request& given, const Settings& chosen,
-                           const std::pair<std::string, std::string>& llm,
-                           const std::string& precision, bool progress) {
-  auto settings = std::make_from_tuple<cli::OptimizeSettings>(chosen);
-  std::tie(settings.llm.url, settings.llm.model) = llm;
-  settings.precision = precision;
-  const cli::ModelRequest request = model_request(given);
+Optimized optimize_request(const Request& given, const OptimizeSettings& settings, bool progress) {
+  const ModelRequest request = model_request(given);
   PythonObserver python;
-  const cli::Observer observer{.progress =
-                                   [&](const std::string& step) {
-                                     if (progress) python.show(step);
-                                   },
-                               .should_stop = [&] { return python.should_stop(); }};
+  const Observer observer{.progress =
+                              [&](const std::string& step) {
+                                if (progress) python.show(step);
+                              },
+                          .should_stop = [&] { return python.should_stop(); }};
   try {
     Optimized optimized =
         without_gil([&] { return optimize_and_load(request, settings, observer); });
@@ -230,20 +220,48 @@ Forms bound_request(const Request& given, const std::vector<Path>& machines,
                     const std::string& cache, std::optional<int> threads, bool backward,
                     const std::string& precision, const std::string& phase,
                     const std::string& deadline) {
-  const cli::ModelRequest request = model_request(given);
-  const cli::BoundSettings settings{
+  const ModelRequest request = model_request(given);
+  const BoundSettings settings{
       {machines.begin(), machines.end()}, cache, threads, backward, precision, phase, {}, deadline};
-  return without_gil([&] { return forms_of(cli::bound_model(request, settings)); });
+  return without_gil([&] { return forms_of(bound_model(request, settings)); });
 }
 
 Forms profile_request(const Request& given, const std::string& runtime,
                       const std::vector<Path>& traces, const Path& machine,
                       std::optional<int> threads, const Path& recorded) {
-  const cli::ModelRequest request = model_request(given);
-  const cli::ProfileSettings settings{
-      runtime, {traces.begin(), traces.end()}, machine, threads, {}, {}, recorded};
-  const cli::Observer silent{[](const std::string&) {}, [] { return false; }};
-  return without_gil([&] { return forms_of(cli::profile_model(request, settings, silent)); });
+  const ModelRequest request = model_request(given);
+  const ProfileSettings settings{runtime, {traces.begin(), traces.end()}, machine, threads, {}, {},
+                                 recorded};
+  const Observer silent{[](const std::string&) {}, [] { return false; }};
+  return without_gil([&] { return forms_of(profile_model(request, settings, silent)); });
+}
+
+/// Python makes one with these keywords.
+void bind_optimize_settings(nb::module_& module) {
+  using namespace nb::literals;
+  using Text = const std::string&;
+  const auto create = [](Text target, double budget, std::optional<int> threads, Text cpu,
+                         const std::optional<std::string>& prefix, bool direct, Text arch,
+                         bool tf32, Text runner, const std::map<std::string, Path>& kernels,
+                         const Path& knowledge, Text llm, Text llm_model, Text precision) {
+    return OptimizeSettings{.target = target,
+                            .budget = budget,
+                            .threads = threads,
+                            .cpu = cpu,
+                            .prefix = prefix,
+                            .direct = direct,
+                            .arch = arch,
+                            .tf32 = tf32,
+                            .runner = runner,
+                            .kernels = kernels,
+                            .knowledge = knowledge,
+                            .llm = {.url = llm, .model = llm_model},
+                            .precision = precision};
+  };
+  nb::class_<OptimizeSettings>(module, "OptimizeSettings")
+      .def(nb::new_(create), "target"_a, "budget"_a, "threads"_a.none(), "cpu"_a, "prefix"_a.none(),
+           "direct"_a, "arch"_a, "tf32"_a, "runner"_a, "kernels"_a, "knowledge"_a, "llm"_a,
+           "llm_model"_a, "precision"_a);
 }
 
 void set_error(const char* type, const std::exception& error) {
@@ -287,13 +305,14 @@ void bind(nb::module_& module) {
   module.def("supported_operators", supported_traced_operators);
   module.def("interpret", interpret_request);
   module.def("load", load, nb::arg(), nb::arg().none(), ReleasesGil());
+  bind_optimize_settings(module);
   module.def("optimize", optimize_request);
   const nb::arg any;
   module.def("kernel", compile_kernel, nb::arg().none(), any, any, nb::arg().none(), any, any,
              ReleasesGil());
   module.def("bound", bound_request, any, any, any, nb::arg().none(), any, any, any, any);
   module.def("profile", profile_request, any, any, any, any, nb::arg().none(), any);
-  module.def("thread_count", cli::threads_or_default, nb::arg().none());
+  module.def("thread_count", threads_or_default, nb::arg().none());
   bind_trouble(module);
 }
 

@@ -8,10 +8,10 @@
 #include <algorithm>
 
 #include "arrays.h"
-#include "sunward/base/error.h"
-#include "sunward/import/traced.h"
-#include "sunward/judge/trial_inputs.h"
-#include "sunward/judge/workload.h"
+#include "sunward/compiler/compile/workload.h"
+#include "sunward/compiler/import/traced.h"
+#include "sunward/error.h"
+#include "sunward/tuning/verify/trial_inputs.h"
 
 namespace sunward::python {
 namespace {

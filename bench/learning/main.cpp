@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "sunward/import/onnx.h"
-#include "sunward/knowledge/starter.h"
+#include "sunward/compiler/import/onnx.h"
+#include "sunward/tuning/knowledge/starter.h"
 #include "table.h"
 
 namespace sunward::learning {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "sunward/measure/host_machine.h"
-#include "sunward/measure/timing.h"
-#include "sunward/optimize/standings.h"
+#include "sunward/analysis/measure/host_machine.h"
+#include "sunward/analysis/measure/timing.h"
+#include "sunward/tuning/optimize/best_build.h"
 #include "table.h"
 
 namespace sunward::learning {
@@ -72,17 +72,18 @@ class Surveyor {
         meanings_(trace_steps(
             workload_.reference,
             compiler_.results(defaults_, compiler_.assemble(defaults_), workload_.reference))),
-        venue_(find_venues(setup, 1e12, /*has_model=*/true).first),
-        judge_(workload_, meanings_, venue_) {
+        testbed_(find_testbeds(setup, 1e12, /*has_model=*/true).first),
+        verifier_(workload_, meanings_, testbed_) {
     const BuiltBounds bounds(workload_, {}, plan_, setup.machine ? *setup.machine : host_machine(1),
                              CacheState::warm);
     const std::vector<double> seconds = median_by_step(race(defaults_, 11).incumbent);
     total_ = std::accumulate(seconds.begin(), seconds.end(), 0.0);
-    for (const Kind& kind : kinds_of(compiler_, defaults_, seconds, bounds, setup, venue_.timing)) {
-      if (kind.seconds < kSmallestShare * total_) continue;
-      steps_.push_back(kind.steps);
-      surveys_.emplace_back(compiler_.problem(kind.steps[0]),
-                            Landscape{name, static_cast<const knowledge::Subject&>(kind)});
+    for (const Tunable& tunable :
+         tunables_of(compiler_, defaults_, seconds, bounds, setup, testbed_.timing)) {
+      if (tunable.seconds < kSmallestShare * total_) continue;
+      steps_.push_back(tunable.steps);
+      surveys_.emplace_back(compiler_.problem(tunable.steps[0]),
+                            Landscape{name, static_cast<const knowledge::Subject&>(tunable)});
     }
   }
 
@@ -108,9 +109,10 @@ class Surveyor {
   }
 
  private:
-  Judge::Race race(const Build& challenger, int rounds) const {
-    Judge::Race result =
-        judge_.race(compiler_.assemble(defaults_), compiler_.assemble(challenger), {}, rounds, {})
+  Verifier::Race race(const Build& challenger, int rounds) const {
+    Verifier::Race result =
+        verifier_
+            .race(compiler_.assemble(defaults_), compiler_.assemble(challenger), {}, rounds, {})
             .value();
     if (result.crash) throw Error("a race {}", *result.crash);
     return result;
@@ -123,7 +125,7 @@ class Surveyor {
       for (const size_t step : steps_[survey])
         changes[step] = surveys_[survey].point(point).schedule;
     }
-    const Judge::Race times =
+    const Verifier::Race times =
         race(compiler_.with(defaults_, changes, {}),
              static_cast<int>(std::clamp<double>(seconds / (2 * total_), 11, 151)));
     for (const auto& [survey, point] : chosen) {
@@ -139,8 +141,8 @@ class Surveyor {
   Compiler compiler_;
   Build defaults_;
   std::vector<StepMeaning> meanings_;
-  Venue venue_;
-  Judge judge_;
+  Testbed testbed_;
+  Verifier verifier_;
   double total_ = 0;
   std::vector<std::vector<size_t>> steps_;  ///< By survey.
   std::vector<Survey> surveys_;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "sunward/base/files.h"
-#include "sunward/knowledge/actor.h"
-#include "sunward/optimize/optimize.h"
+#include "sunward/core/base/files.h"
+#include "sunward/tuning/knowledge/actor.h"
+#include "sunward/tuning/optimize/optimize.h"
 
 // One table of measured times, which every policy is replayed on.
 
@@ -32,7 +32,7 @@ std::vector<Landscape> read_table(const Path& file);
 /// gains 3%.
 std::vector<std::vector<knowledge::Trial>> training_trials(const Landscape& landscape);
 
-/// Prints the comparisons that docs/knowledge.md reports.
+/// Prints the comparisons that docs/tuning/knowledge.md reports.
 void replay(const std::vector<Landscape>& training, const std::vector<Landscape>& held_out);
 
 }  // namespace sunward::learning

@@ -11,10 +11,6 @@ _Request: TypeAlias = tuple[
     bytes, dict[str, tuple[int, int]], list[Bits], dict[str, Bits], str, list[Bits]
 ]
 
-# The target, budget, threads, cpu, prefix, direct, arch, tf32 and runner.
-_Settings: TypeAlias = tuple[
-    str, float, int | None, str, str | None, bool, str, bool, str, dict[str, bytes], bytes
-]
 # An address on a GPU, a type and a shape.
 _OnDevice: TypeAlias = Sequence[tuple[int, str, list[int]]]
 
@@ -22,6 +18,26 @@ _OnDevice: TypeAlias = Sequence[tuple[int, str, list[int]]]
 _Forms: TypeAlias = tuple[str, str, str]
 
 version: str
+
+class OptimizeSettings:
+    def __init__(
+        self,
+        *,
+        target: str,
+        budget: float,
+        threads: int | None,
+        cpu: str,
+        prefix: str | None,
+        direct: bool,
+        arch: str,
+        tf32: bool,
+        runner: str,
+        kernels: dict[str, bytes],
+        knowledge: bytes,
+        llm: str,
+        llm_model: str,
+        precision: str,
+    ) -> None: ...
 
 class ListedGraph:
     def __init__(self, operators: str, buffers: Sequence[Bits], /) -> None: ...
@@ -53,7 +69,7 @@ def supported_operators(dialect: str, /) -> list[str]: ...
 def interpret(request: _Request, inputs: Sequence[Bits], /) -> list[NDArray[Any]]: ...
 def load(folder: bytes, threads: int | None, /) -> Artifact: ...
 def optimize(
-    request: _Request, settings: _Settings, llm: tuple[str, str], precision: str, progress: bool, /
+    request: _Request, settings: OptimizeSettings, progress: bool, /
 ) -> tuple[Artifact, str, str]: ...
 def kernel(
     source: str | None, origin: bytes, target: str, threads: int | None, cpu: str, arch: str, /

@@ -176,22 +176,23 @@ def optimize(
     A model for hardware that this computer lacks can be saved, but not called.
     """
     request, trace = _arguments.model_request(model, dims, inputs, named)
-    settings = (
-        _arguments.text("target", target),
-        _arguments.seconds("budget", budget),
-        _arguments.thread_count(threads),
-        "native" if cpu is None else _arguments.text("cpu", cpu),
-        None if prefix is None else _arguments.text("prefix", prefix),
-        bool(direct),
-        _arguments.optional_text("arch", arch),
-        bool(tf32),
-        _arguments.optional_text("runner", runner),
-        _arguments.named_paths("kernels", kernels),
-        b"" if knowledge is None else _arguments.path("knowledge", knowledge),
+    settings = _core.OptimizeSettings(
+        target=_arguments.text("target", target),
+        budget=_arguments.seconds("budget", budget),
+        threads=_arguments.thread_count(threads),
+        cpu="native" if cpu is None else _arguments.text("cpu", cpu),
+        prefix=None if prefix is None else _arguments.text("prefix", prefix),
+        direct=bool(direct),
+        arch=_arguments.optional_text("arch", arch),
+        tf32=bool(tf32),
+        runner=_arguments.optional_text("runner", runner),
+        kernels=_arguments.named_paths("kernels", kernels),
+        knowledge=b"" if knowledge is None else _arguments.path("knowledge", knowledge),
+        llm=_arguments.optional_text("llm", llm),
+        llm_model=_arguments.optional_text("llm_model", llm_model),
+        precision=_arguments.text("precision", precision),
     )
-    actor = (_arguments.optional_text("llm", llm), _arguments.optional_text("llm_model", llm_model))
-    weights = _arguments.text("precision", precision)
-    artifact, report, html = _core.optimize(request, settings, actor, weights, bool(progress))
+    artifact, report, html = _core.optimize(request, settings, bool(progress))
     return Model(artifact, json.loads(report), trace, html)
 
 

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "sunward/base/hash.h"
+#include "sunward/core/base/hash.h"
 #include "sunward/runtime/embedded/checksum.h"
 
 namespace sunward {

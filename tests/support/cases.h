@@ -10,18 +10,18 @@
 #include <string>
 #include <vector>
 
-#include "sunward/graph/builder.h"
-#include "sunward/graph/ops/attention.h"
-#include "sunward/graph/ops/convolution.h"
-#include "sunward/graph/ops/elementwise.h"
-#include "sunward/graph/ops/formulas.h"
-#include "sunward/graph/ops/indexing.h"
-#include "sunward/graph/ops/linear.h"
-#include "sunward/graph/ops/normalization.h"
-#include "sunward/graph/ops/pooling.h"
-#include "sunward/graph/ops/reductions.h"
-#include "sunward/graph/ops/views.h"
-#include "sunward/graph/passes.h"
+#include "sunward/core/graph/builder.h"
+#include "sunward/core/graph/ops/attention.h"
+#include "sunward/core/graph/ops/convolution.h"
+#include "sunward/core/graph/ops/elementwise.h"
+#include "sunward/core/graph/ops/formulas.h"
+#include "sunward/core/graph/ops/indexing.h"
+#include "sunward/core/graph/ops/linear.h"
+#include "sunward/core/graph/ops/normalization.h"
+#include "sunward/core/graph/ops/pooling.h"
+#include "sunward/core/graph/ops/reductions.h"
+#include "sunward/core/graph/ops/views.h"
+#include "sunward/core/graph/passes.h"
 
 namespace sunward::cases {
 

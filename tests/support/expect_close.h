@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "sunward/base/array.h"
+#include "sunward/array.h"
 
 namespace sunward {
 

@@ -5,9 +5,9 @@
 #include <random>
 #include <regex>
 
-#include "sunward/check/derive.h"
-#include "sunward/tile/parser.h"
-#include "sunward/tile/printer.h"
+#include "sunward/compiler/prove/derive.h"
+#include "sunward/core/tile/parser.h"
+#include "sunward/core/tile/printer.h"
 #include "support/cases.h"
 #include "support/wander.h"
 
@@ -52,7 +52,7 @@ inline std::vector<tile::Kernel> generated_kernels(const Graph& graph, const Har
   for (const Group& group : plan.groups) {
     const Problem problem{plan, group, hardware};
     ScheduledKernel scheduled = build_kernel(problem, wander(problem, steps, random));
-    scheduled.kernel.invariants = check::derive_invariants(problem, scheduled);
+    scheduled.kernel.invariants = prove::derive_invariants(problem, scheduled);
     kernels.push_back(tile::parse_kernel(tile::print_kernel(scheduled.kernel)));
   }
   return kernels;

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "sunward/graph/interpreter.h"
-#include "sunward/schedule/schedule.h"
-#include "sunward/tile/interpreter.h"
+#include "sunward/compiler/schedule/schedule.h"
+#include "sunward/core/graph/interpreter.h"
+#include "sunward/core/tile/interpreter.h"
 #include "support/cases.h"
 #include "support/expect_close.h"
 

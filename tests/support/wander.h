@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "sunward/schedule/schedule.h"
+#include "sunward/compiler/schedule/schedule.h"
 
 namespace sunward::cases {
 

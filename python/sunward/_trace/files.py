@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sunward._bench import sol
 from sunward._errors import InputError
+from sunward._judge import sol
 
 SEED = 42  # As in KernelBench.
 
@@ -104,7 +104,7 @@ def require_problem(module: Any) -> None:
 
 def _from_folder(path: Path, settings: Sequence[str]) -> Loaded:
     """The first workload of a SOL-ExecBench problem that suits a CPU."""
-    from sunward._bench import problems
+    from sunward._judge import problems
 
     problems.seed_everything(SEED)
     case = problems.SolProblem({"path": path, "settings": settings, "device": "cpu"}).case(0, SEED)

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "sunward/base/array.h"
+#include "sunward/array.h"
 
 namespace sunward {
 

@@ -1,9 +1,10 @@
-#include "sunward/runtime/manifest.h"
+#include "sunward/manifest.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "sunward/base/error.h"
+#include "sunward/core/base/files.h"
+#include "sunward/error.h"
 
 namespace sunward {
 namespace {

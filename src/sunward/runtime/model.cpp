@@ -1,11 +1,11 @@
-#include "sunward/runtime/model.h"
+#include "sunward/model.h"
 
 #include <algorithm>
 #include <array>
 
-#include "sunward/base/error.h"
-#include "sunward/machine/isa.h"
-#include "sunward/machine/topology.h"
+#include "sunward/core/base/isa.h"
+#include "sunward/core/base/topology.h"
+#include "sunward/error.h"
 #include "sunward/runtime/block_pool.h"
 #include "sunward/runtime/embedded/thread_pool.h"
 #include "sunward/runtime/shared_library.h"

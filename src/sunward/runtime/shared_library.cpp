@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "sunward/base/error.h"
+#include "sunward/error.h"
 
 namespace sunward {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "sunward/base/files.h"
+#include "sunward/core/base/files.h"
 
 namespace sunward {
 

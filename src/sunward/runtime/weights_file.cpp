@@ -8,9 +8,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "sunward/base/file_ending.h"
-#include "sunward/base/hash.h"
-#include "sunward/base/integers.h"
+#include "sunward/core/base/file_ending.h"
+#include "sunward/core/base/hash.h"
+#include "sunward/core/base/integers.h"
 #include "sunward/runtime/embedded/checksum.h"
 
 namespace sunward {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "sunward/base/array.h"
-#include "sunward/base/files.h"
+#include "sunward/array.h"
+#include "sunward/core/base/files.h"
 
 namespace sunward {
 

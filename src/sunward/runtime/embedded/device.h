@@ -75,8 +75,8 @@ double wall_seconds() {
 }
 
 // A function of a library that is opened at run time. It has the types of the arguments that it is
-// given, so those must be as wide as the real ones. tests/devices/vendor_headers checks that, by
-// putting a type of its own in the place of this one.
+// given, so those must be as wide as the real ones. tests/compiler/devices/vendor_headers checks
+// that, by putting a type of its own in the place of this one.
 struct Entry {
   void* address;
   const char* name;

@@ -1,0 +1,282 @@
+#include "sunward/app/api/bound_request.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "sunward/analysis/bound/resources.h"
+#include "sunward/app/api/decoder_file.h"
+#include "sunward/app/api/parse_dims.h"
+#include "sunward/app/api/trace_file.h"
+#include "sunward/compiler/import/decoder.h"
+#include "sunward/core/base/file_ending.h"
+#include "sunward/core/base/quantity.h"
+#include "sunward/core/base/units.h"
+#include "sunward/core/machine/catalogue.h"
+
+namespace sunward {
+namespace {
+
+using Settings = std::vector<std::pair<std::string, std::string>>;
+using Machines = std::vector<std::pair<std::string, Machine>>;
+
+constexpr size_t kMostVariants = 256;
+constexpr int64_t kUsualTokens = 1024;
+
+std::vector<std::string> split_at_commas(const std::string& list) {
+  std::vector<std::string> parts;
+  std::istringstream stream(list);
+  for (std::string part; std::getline(stream, part, ',');) parts.emplace_back(trimmed(part));
+  return parts;
+}
+
+Machines named_machines(const std::vector<std::string>& flags, std::optional<int> threads) {
+  std::vector<std::string> names;
+  for (const std::string& flag : flags) {
+    std::error_code missing;
+    const bool is_one = flag.empty() || std::filesystem::is_regular_file(flag, missing);
+    std::ranges::copy(flag == "all" ? catalogue_names()
+                      : is_one      ? std::vector{flag}
+                                    : split_at_commas(flag),
+                      std::back_inserter(names));
+  }
+  if (names.empty()) names.emplace_back("host");
+  const bool has_host = std::ranges::count(names, "host") > 0;
+  Machines machines;
+  for (const std::string& name : names)
+    machines.emplace_back(
+        name, find_machine(name, has_host && name != "host" ? std::nullopt : threads).machine);
+  return machines;
+}
+
+/// Nothing for the model's own types, which tf32 keeps too.
+std::optional<DType> precision_type(const std::string& given) {
+  static const std::map<std::string, DType> aliases{{"fp64", DType::f64},
+                                                    {"fp32", DType::f32},
+                                                    {"fp16", DType::f16},
+                                                    {"fp8", DType::f8e4m3},
+                                                    {"fp4", DType::f4e2m1}};
+  const std::string name = lower_case(given);
+  if (name.empty() || name == "tf32") return std::nullopt;
+  const std::optional<DType> type = aliases.contains(name) ? aliases.at(name) : parse_dtype(name);
+  if (type && type != DType::boolean) return type;
+  throw InputError(
+      "{} is not a precision; give one such as fp32, tf32, bf16, fp16, fp8, fp4, int8 or int4",
+      quote(given));
+}
+
+double deadline_seconds(const std::string& text) {
+  const std::optional<double> seconds = parse_quantity(text, "s");
+  if (seconds >= 1e-12) return seconds.value();
+  throw InputError("the deadline must be a time with its unit, such as 10ms, 250us or 2s, not {}",
+                   quote(text));
+}
+
+/// Every combination of the swept values.
+std::vector<Settings> variants_of(const std::vector<std::string>& sweeps) {
+  std::vector<Settings> variants(1);
+  for (const std::string& sweep : sweeps) {
+    const size_t equals = sweep.rfind('=');
+    const std::string name = sweep.substr(0, equals);
+    const std::vector<std::string> values = split_at_commas(sweep.substr(equals + 1));
+    if (equals == std::string::npos || values.empty() || std::ranges::count(values, "") > 0)
+      throw InputError(
+          "--sweep takes NAME=A,B,C, such as batch=1,8,64 or precision=bf16,fp8, not {}",
+          quote(sweep));
+    if (std::ranges::count(variants[0], name, &Settings::value_type::first) > 0)
+      throw InputError("{} is swept twice; give it once", quote(name));
+    if (variants.size() * values.size() > kMostVariants)
+      throw InputError("the sweeps are past the limit of {} cases", kMostVariants);
+    std::vector<Settings> longer;
+    for (const Settings& variant : variants) {
+      for (const std::string& value : values)
+        longer.emplace_back(variant).emplace_back(name, value);
+    }
+    variants = std::move(longer);
+  }
+  return variants;
+}
+
+/// A model, and what is asked of it, at one value of each setting.
+struct Variant {
+  ModelRequest request;
+  std::string precision;
+  std::string phase;
+
+  void set(const std::string& name, const std::string& value) {
+    const bool is_dimension = !is_for_python(request.file) || name == "batch" || name == "seq" ||
+                              name.find('.') != std::string::npos;
+    if (name == "precision" || name == "phase") {
+      (name == "phase" ? phase : precision) = value;
+    } else if (is_dimension) {
+      request.dims[name] = parse_dims({name + "=" + value}).at(name);
+    } else {
+      request.settings.push_back(name + "=" + value);
+    }
+  }
+};
+
+class Bounder {
+ public:
+  Bounder(const ModelRequest& request, const BoundSettings& settings)
+      : request_(request),
+        settings_(settings),
+        report_{request.file, cache_state(settings.cache), settings.backward},
+        machines_(named_machines(settings.machines, settings.threads)) {
+    if (!settings.deadline.empty()) deadline_ = deadline_seconds(settings.deadline);
+  }
+
+  BoundReport run() && {
+    const bool is_language_model = !request_.traced && is_decoder(request_.file);
+    std::vector<std::string> sweeps = settings_.sweeps;
+    const bool sweeps_phase =
+        std::ranges::any_of(sweeps, [](auto& sweep) { return sweep.starts_with("phase="); });
+    if ((sweeps_phase || !settings_.phase.empty()) && (!is_language_model || settings_.backward))
+      throw InputError("a phase is for a config.json or a Hugging Face name, without --backward");
+    if (is_language_model && !settings_.backward && !sweeps_phase)
+      sweeps.insert(sweeps.begin(),
+                    "phase=" + (settings_.phase.empty() ? "prefill,decode" : settings_.phase));
+    const std::vector<Settings> variants = variants_of(sweeps);
+    for (const Settings& settings : variants) precision_type(variant_at(settings).precision);
+    if (is_language_model) decoder_ = load_decoder_config(request_.file);
+    for (const Settings& settings : variants) add_cases(settings);
+    return std::move(report_);
+  }
+
+ private:
+  Variant variant_at(const Settings& settings) const {
+    Variant variant{request_, settings_.precision};
+    for (const auto& [name, value] : settings) variant.set(name, value);
+    return variant;
+  }
+
+  void note(const std::string& text) {
+    if (std::ranges::count(report_.notes, text) == 0) report_.notes.push_back(text);
+  }
+
+  int64_t decoder_size(const Variant& variant, const std::string& name, int64_t usual) {
+    if (variant.request.dims.contains(name)) return variant.request.dims.at(name).max;
+    note(fmt::format("{} is {}; --dim {}=N changes it", name, usual, name));
+    return usual;
+  }
+
+  void note_types(const DecoderConfig& config) {
+    note(fmt::format("its floats are {}{}{}; --precision changes that", name_of(config.type),
+                     config.type_origin.empty() ? "" : ": ", config.type_origin));
+    if (config.expert_type == config.type) return;
+    note(fmt::format("by its quantization_config, the weights of its {} are stored as {}",
+                     config.matrix_type == config.type ? "experts" : "blocks",
+                     name_of(config.expert_type)));
+  }
+
+  LoadedModel load_decoder(const Variant& variant, BoundCase& common) {
+    const DecoderConfig& config = decoder_.value();
+    for (const auto& [name, range] : variant.request.dims) {
+      if (name != "batch" && name != "seq")
+        throw InputError("a decoder has the dimensions batch and seq, not {}", quote(name));
+    }
+    if (!request_.settings.empty() || !request_.named_inputs.empty() ||
+        !request_.positional_inputs.empty())
+      throw InputError(
+          "a decoder's configuration takes no constants or inputs; give --dim batch=N and --dim "
+          "seq=N");
+    if (!settings_.backward && variant.phase != "prefill" && variant.phase != "decode")
+      throw InputError("the phase must be prefill or decode, not {}", quote(variant.phase));
+    const Phase phase = settings_.backward          ? Phase::training
+                        : variant.phase == "decode" ? Phase::decode
+                                                    : Phase::prefill;
+    const int64_t batch = decoder_size(variant, "batch", 1);
+    const int64_t tokens = decoder_size(variant, "seq", std::min(kUsualTokens, config.positions));
+    if (variant.precision.empty()) note_types(config);
+    LoadedModel model{decoder_graph(config, phase, batch, tokens)};
+    common.tokens = batch * (phase == Phase::decode ? 1 : tokens);
+    if (config.experts.count > 0 && common.tokens > 1)
+      note("all tokens count as going to the same experts, which reads the fewest weights");
+    return model;
+  }
+
+  /// Sweeping a precision traces the model only once.
+  const LoadedModel& model_for(const Variant& variant, Settings settings, BoundCase& common) {
+    std::erase_if(settings, [](const auto& setting) { return setting.first == "precision"; });
+    if (decoder_) {
+      loaded_ = {settings, load_decoder(variant, common)};
+    } else if (!loaded_ || loaded_->first != settings) {
+      loaded_ = {settings, load_model(variant.request, Purpose::bound)};
+    }
+    return loaded_->second;
+  }
+
+  Machines allowing(Machines machines, const Variant& variant) const {
+    for (auto& [name, machine] : machines) {
+      if (lower_case(variant.precision) == "tf32") machine = allowing_tf32(std::move(machine));
+    }
+    return machines;
+  }
+
+  /// Those that were named, or else the host and the whole catalogue.
+  Machines deadline_machines() const {
+    return settings_.machines.empty() ? named_machines({"host", "all"}, settings_.threads)
+                                      : machines_;
+  }
+
+  void add_cases(const Settings& settings) {
+    const Variant variant = variant_at(settings);
+    BoundCase common{.settings = settings};
+    const LoadedModel& loaded = model_for(variant, settings, common);
+    common.dims_at_maximum = loaded.dims_at_maximum;
+    report_.mode = loaded.mode;
+    const BoundModel counted(
+        loaded.graph, machines_[0].second, report_.cache,
+        {settings_.backward, loaded.frozen, precision_type(variant.precision)});
+    const size_t first = report_.cases.size();
+    for (const auto& [name, machine] : allowing(machines_, variant)) {
+      const BoundModel model = counted.on(machine, report_.cache);
+      BoundCase& own = report_.cases.emplace_back(common);
+      own.machine_name = name;
+      own.machine = machine;
+      own.bound = model.whole();
+      if (report_.cases.size() == 1) report_.fusions = best_fusions(model, own.bound);
+      if (report_.cases.size() > 1) own.bound.layers = {};
+      note_limits(own);
+    }
+    if (deadline_) {
+      report_.cases[first].deadline = plan_for_deadline(*deadline_, counted, report_.cache,
+                                                        allowing(deadline_machines(), variant));
+    }
+  }
+
+  void note_limits(const BoundCase& own) {
+    const std::string name = printable(own.machine_name);
+    for (const DType type : bound::unlisted_types(own.machine, own.bound.least))
+      note(fmt::format("{} lists no rate for {}, and is granted its best for that width", name,
+                       name_of(type)));
+    if (report_.cases.size() > 1) return;
+    if (!fits_in_memory(own.bound, own.machine))
+      note(fmt::format("its {} do not fit in the memory of {}",
+                       bytes_text(own.bound.resident_bytes), name));
+    const std::vector<Memory>& levels = own.machine.memories;
+    if (report_.cache == CacheState::warm && levels.size() > 1 &&
+        levels.end()[-2].bytes_per_second == 0 &&
+        own.bound.traffic.back().fused_bytes < own.bound.work.bytes() / 2) {
+      note(
+          fmt::format("most of it can stay in {}, whose bandwidth is not published; --cache cold "
+                      "starts from {}",
+                      printable(levels.end()[-2].name), printable(levels.back().name)));
+    }
+  }
+
+  const ModelRequest& request_;
+  const BoundSettings& settings_;
+  BoundReport report_;
+  Machines machines_;
+  std::optional<double> deadline_;
+  std::optional<DecoderConfig> decoder_;
+  std::optional<std::pair<Settings, LoadedModel>> loaded_;
+};
+
+}  // namespace
+
+BoundReport bound_model(const ModelRequest& request, const BoundSettings& settings) {
+  return Bounder(request, settings).run();
+}
+
+}  // namespace sunward

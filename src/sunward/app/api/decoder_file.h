@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+
+#include "sunward/compiler/import/decoder_config.h"
+#include "sunward/core/base/files.h"
+
+namespace sunward {
+
+/// Whether MODEL is a config.json, a folder with one, or a name on Hugging Face: hf:OWNER/NAME.
+bool is_decoder(const Path& model);
+
+/// For a name, it downloads the configuration alone. A name that may be a mistyped path is looked
+/// up only in Hugging Face's cache. Throws InputError.
+DecoderConfig load_decoder_config(const Path& model);
+
+}  // namespace sunward

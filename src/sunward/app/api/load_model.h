@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sunward/compiler/gemm/description.h"
+#include "sunward/compiler/import/traced.h"
+#include "sunward/core/base/files.h"
+#include "sunward/core/graph/graph.h"
+
+namespace sunward {
+
+/// A model as a user names it, on the command line or in Python.
+struct ModelRequest {
+  Path file;
+  std::map<std::string, Range> dims;
+  /// Real inputs, whose shapes fix the dimensions that `dims` does not.
+  std::vector<Array> positional_inputs;
+  std::map<std::string, Array> named_inputs;
+  std::vector<std::string> settings;   ///< NAME=VALUE, for a Python file's constants.
+  bool eval = false;                   ///< Puts a Python file's module in evaluation mode.
+  std::optional<OperatorList> traced;  ///< Takes the place of the file, which then only names it.
+};
+
+/// A bound takes the largest of a range of sizes, and reads few weights.
+enum class Purpose : uint8_t { optimize, bound };
+
+struct LoadedModel {
+  Graph graph;                          ///< For a bound, with every size fixed.
+  std::map<std::string, Array> inputs;  ///< The real ones, checked against the graph.
+  std::map<std::string, int64_t> dims_at_maximum;
+  std::vector<Example> examples;
+  std::string mode;
+  std::set<TensorId> frozen;
+  std::shared_ptr<const gemm::Description> description;  ///< Of a `.gemm` file.
+};
+
+/// Throws InputError.
+LoadedModel load_model(const ModelRequest& request, Purpose purpose);
+
+}  // namespace sunward

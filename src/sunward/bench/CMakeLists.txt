@@ -1,1 +1,0 @@
-sunward_layer(bench USES optimize import LINKS nlohmann_json::nlohmann_json)

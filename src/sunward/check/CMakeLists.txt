@@ -1,2 +1,0 @@
-pkg_check_modules(z3 REQUIRED IMPORTED_TARGET GLOBAL z3)
-sunward_layer(check USES schedule lower LINKS PkgConfig::z3)

@@ -1,0 +1,256 @@
+#include "sunward/compiler/compile/compiler.h"
+
+#include <algorithm>
+#include <thread>
+#include <unordered_map>
+
+#include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/rewrite/chain.h"
+#include "sunward/compiler/schedule/simt/library_call.h"
+#include "sunward/compiler/target/cuda/blas.h"
+#include "sunward/core/base/parallel.h"
+#include "sunward/core/base/topology.h"
+#include "sunward/core/graph/interpreter.h"
+#include "sunward/error.h"
+
+namespace sunward {
+namespace {
+
+/// Runs jobs on all cores. Only the calling thread may ask whether to stop.
+void run_jobs(const std::vector<std::function<void()>>& jobs, const std::function<bool()>& stop) {
+  const auto caller = std::this_thread::get_id();
+  parallel_for(std::ssize(jobs), default_threads(), [&](int64_t i) {
+    if (stop && std::this_thread::get_id() == caller && stop()) {
+      throw Interrupted("interrupted before there was a verified result");
+    }
+    jobs[i]();
+  });
+}
+
+bool same_packing(const Packing& a, const Packing& b) {
+  const auto same_data = [](const Tensor& x, const Tensor& y) {
+    return x.data->data() == y.data->data() || std::ranges::equal(x.data->bytes(), y.data->bytes());
+  };
+  return a.node.axes == b.node.axes && a.node.body == b.node.body &&
+         std::ranges::equal(a.sources.tensors, b.sources.tensors, same_data);
+}
+
+/// Finds, for each packed argument, one of the same contents: shared layers and unchanged panels
+/// are packed once.
+class PackingIndex {
+ public:
+  using Entry = std::optional<Array>*;
+
+  /// The first entry added for this packing.
+  Entry add(const Packing& packing, Entry entry) {
+    const void* key =
+        packing.sources.tensors.empty() ? nullptr : packing.sources.tensors[0].data->data();
+    auto& bucket = buckets_[key];
+    for (const auto& [known, first] : bucket) {
+      if (same_packing(*known, packing)) return first;
+    }
+    return bucket.emplace_back(&packing, entry).second;
+  }
+
+ private:
+  std::unordered_map<const void*, std::vector<std::pair<const Packing*, Entry>>> buckets_;
+};
+
+Array pack(const Packing& packing) {
+  return evaluate_constant(packing.sources, packing.node, packing.node.body.type(),
+                           to_dims(extents_of(packing.node.axes)));
+}
+
+CompiledKernel library_call(const Backend& backend, const tile::LibraryGemm& gemm,
+                            const std::string& tile_text) {
+  return gemm.cutlass ? backend.compile_cutlass(gemm) : cuda::blas_kernel(gemm, tile_text);
+}
+
+std::optional<int64_t> place_in(const std::vector<TensorId>& list, TensorId id) {
+  const auto found = std::ranges::find(list, id);
+  return found == list.end() ? std::nullopt : std::optional(found - list.begin());
+}
+
+Program interface_of(const Plan& plan) {
+  const Graph& graph = plan.graph;
+  Program program{.symbols = graph.symbols};
+  for (const TensorId id : graph.inputs) program.inputs.push_back(graph.tensor(id));
+  for (const TensorId id : graph.outputs) program.outputs.push_back(graph.tensor(id));
+  for (const auto& [input, output] : graph.states) {
+    const bool preloaded = std::ranges::any_of(plan.groups, [&, id = output](const Group& group) {
+      return group.in_place && group.outputs[0] == id;
+    });
+    program.states.push_back({static_cast<size_t>(place_in(graph.inputs, input).value()),
+                              static_cast<size_t>(place_in(graph.outputs, output).value()),
+                              preloaded});
+  }
+  for (const Requirement& own : graph.requirements) program.requirements.push_back(own.message);
+  return program;
+}
+
+/// The slots of the tensors that are neither inputs, outputs nor constants.
+std::map<TensorId, Slot> place_temporaries(const Graph& graph, const Build& build,
+                                           int64_t& arena_bytes) {
+  std::map<TensorId, Lifetime> by_tensor;
+  for (size_t step = 0; step < build.size(); ++step) {
+    for (size_t i = 0; i < build[step].arguments.size(); ++i) {
+      const TensorId id = build[step].arguments[i].tensor;
+      if (build[step].weights[i] || place_in(graph.inputs, id) || graph.is_output(id)) continue;
+      const int64_t bytes = element_count(graph.tensor(id)) * size_of(graph.tensor(id).type);
+      Lifetime& lifetime = by_tensor.try_emplace(id, Lifetime{bytes, step}).first->second;
+      lifetime.last = step;
+    }
+  }
+  std::vector<Lifetime> lifetimes;
+  lifetimes.reserve(by_tensor.size());
+  for (const auto& [id, lifetime] : by_tensor) lifetimes.push_back(lifetime);
+  const Arena arena = plan_arena(lifetimes);
+  arena_bytes = arena.bytes;
+  std::map<TensorId, Slot> slots;
+  for (const auto& [id, lifetime] : by_tensor) {
+    slots.emplace(id, Slot{Slot::Space::arena, arena.offsets[slots.size()]});
+  }
+  return slots;
+}
+
+}  // namespace
+
+Plan cpu_plan(const Graph& graph, const Hardware& hardware, Algorithms algorithms,
+              const std::set<LayerId>& direct) {
+  Plan plan = make_plan(graph, default_threads(), algorithms, direct);
+  if (hardware.scalable) return plan;
+  return chain_groups(std::move(plan), hardware.l2_bytes, hardware.threads);
+}
+
+std::vector<std::vector<size_t>> steps_by_code(const Build& build) {
+  std::map<const CompiledKernel*, size_t> places;
+  std::vector<std::vector<size_t>> kinds;
+  for (size_t step = 0; step < build.size(); ++step) {
+    const auto [entry, is_new] = places.try_emplace(build[step].code.get(), kinds.size());
+    if (is_new) kinds.emplace_back();
+    kinds[entry->second].push_back(step);
+  }
+  return kinds;
+}
+
+Build Compiler::initial(const std::function<bool()>& stop) {
+  std::map<size_t, Schedule> schedules;
+  for (size_t group = 0; group < plan_.groups.size(); ++group) {
+    schedules[group] = default_schedule(problem(group));
+  }
+  return with(Build(plan_.groups.size()), schedules, stop);
+}
+
+Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
+                     const std::function<bool()>& stop) {
+  Build build = base;
+  std::vector<tile::Kernel> kernels(build.size());
+  std::vector<std::optional<tile::LibraryGemm>> libraries(build.size());
+  std::vector<std::string> texts(build.size());
+  std::vector<std::function<void()>> jobs;
+  for (const auto& change : changes) {
+    jobs.emplace_back([&, group = change.first] {
+      ScheduledKernel scheduled = build_kernel(problem(group), change.second);
+      texts[group] = simt::text_of(scheduled);
+      libraries[group] = scheduled.library;
+      kernels[group] = std::move(scheduled.kernel);
+      build[group] = {change.second, nullptr, std::move(scheduled.arguments),
+                      scheduled.multiply_adds};
+    });
+  }
+  run_jobs(std::exchange(jobs, {}), stop);
+
+  std::map<std::string, std::shared_ptr<const CompiledKernel>> fresh;
+  for (const auto& [group, schedule] : changes) {
+    if (compiled_.contains(texts[group]) || fresh.contains(texts[group])) continue;
+    jobs.emplace_back([&, group = group, &code = fresh[texts[group]]] {
+      CompiledKernel compiled = libraries[group]
+                                    ? library_call(backend_, *libraries[group], texts[group])
+                                    : backend_.compile(kernels[group]);
+      compiled.tile_text = texts[group];
+      code = std::make_shared<CompiledKernel>(std::move(compiled));
+    });
+  }
+
+  PackingIndex index;
+  std::vector<std::pair<PackingIndex::Entry, PackingIndex::Entry>> copies;
+  for (Build* owner : {&base, &build}) {
+    for (BuiltKernel& kernel : *owner) {
+      kernel.weights.resize(kernel.arguments.size());
+      for (size_t i = 0; i < kernel.arguments.size(); ++i) {
+        const auto& [tensor, packing, offset] = kernel.arguments[i];
+        std::optional<Array>* weight = &kernel.weights[i];
+        if (!packing) {
+          *weight = plan_.graph.tensor(tensor).data;
+        } else if (auto* first = index.add(*packing, weight); first != weight) {
+          copies.emplace_back(weight, first);
+        } else if (!*weight) {
+          jobs.emplace_back([weight, &packing = *packing] { *weight = pack(packing); });
+        }
+      }
+    }
+  }
+  run_jobs(jobs, stop);
+
+  compiled_.merge(fresh);
+  for (const auto& [copy, first] : copies) *copy = *first;
+  for (const auto& [group, schedule] : changes) build[group].code = compiled_.at(texts[group]);
+  return build;
+}
+
+Program Compiler::assemble(const Build& build) const {
+  const Graph& graph = plan_.graph;
+  Program program = interface_of(plan_);
+  program.backend = &backend_;
+  program.threads = hardware_.threads;
+  std::map<TensorId, Slot> slots = place_temporaries(graph, build, program.arena_bytes);
+  for (const TensorId id : graph.inputs)
+    slots[id] = {Slot::Space::input, *place_in(graph.inputs, id)};
+  for (const TensorId id : graph.outputs)
+    slots[id] = {Slot::Space::output, *place_in(graph.outputs, id)};
+
+  std::map<std::pair<const void*, int64_t>, int64_t> stored;
+  const auto weight_slot = [&](const Array& array) {
+    const auto [entry, is_new] =
+        stored.try_emplace({array.data(), array.byte_size()}, std::ssize(program.weights));
+    if (is_new) program.weights.push_back(array);
+    return Slot{Slot::Space::weight, entry->second};
+  };
+  for (const BuiltKernel& kernel : build) {
+    Step step{name_of(plan_.groups[program.steps.size()]), kernel.code};
+    for (size_t i = 0; i < kernel.arguments.size(); ++i) {
+      const std::optional<Array>& weight = kernel.weights[i];
+      step.arguments.push_back(weight ? weight_slot(*weight)
+                                      : slots.at(kernel.arguments[i].tensor));
+      step.arguments.back().offset =
+          kernel.arguments[i].offset * size_of(graph.tensor(kernel.arguments[i].tensor).type);
+    }
+    if (!graph.symbols.empty()) step.arguments.push_back({Slot::Space::sizes});
+    program.steps.push_back(std::move(step));
+  }
+  return program;
+}
+
+std::vector<std::vector<StepResult>> Compiler::results(const Build& build, const Program& program,
+                                                       const Graph& reference) const {
+  std::vector<std::vector<StepResult>> all(build.size());
+  for (size_t step = 0; step < build.size(); ++step) {
+    const std::vector<Argument>& arguments = build[step].arguments;
+    for (const TensorId id : plan_.groups[step].outputs) {
+      if (id >= std::ssize(reference.tensors)) continue;
+      const auto argument = std::ranges::find_if(
+          arguments, [&](const Argument& own) { return !own.packing && own.tensor == id; });
+      all[step].push_back({id, program.steps[step].arguments.at(argument - arguments.begin()),
+                           plan_.layouts[id].strides(reference.tensor(id).shape)});
+    }
+  }
+  return all;
+}
+
+std::string Compiler::name_of(const Group& group) const {
+  const std::vector<LayerId>& layers = group.stages[0].node.layers;
+  if (layers.empty()) return std::string(sunward::name_of(group.family));
+  return plan_.graph.layers[layers.back()].name;
+}
+
+}  // namespace sunward

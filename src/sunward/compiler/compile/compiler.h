@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sunward/compiler/compile/program.h"
+#include "sunward/compiler/prove/check.h"
+#include "sunward/compiler/schedule/schedule.h"
+
+namespace sunward {
+
+/// One group under one schedule, ready to run.
+struct BuiltKernel {
+  Schedule schedule;
+  std::shared_ptr<const CompiledKernel> code;
+  std::vector<Argument> arguments;
+  std::optional<Size> multiply_adds;          ///< As in ScheduledKernel.
+  std::vector<std::optional<Array>> weights;  ///< For each argument that is constant.
+  std::optional<prove::CheckResult> edit;     ///< Set if a user wrote the code.
+};
+
+/// The plan for a CPU, with chains to suit its caches.
+Plan cpu_plan(const Graph& graph, const Hardware& hardware,
+              Algorithms algorithms = Algorithms::fastest, const std::set<LayerId>& direct = {});
+
+/// A kernel for each group of a plan.
+using Build = std::vector<BuiltKernel>;
+
+/// The steps that have the same code, such as one layer of every block.
+std::vector<std::vector<size_t>> steps_by_code(const Build& build);
+
+/// Takes the groups of a plan from schedules to object code and packed weights.
+class Compiler {
+ public:
+  Compiler(const Plan& plan, Hardware hardware, const Backend& backend)
+      : plan_(plan), hardware_(hardware), backend_(backend) {}
+
+  Problem problem(size_t group) const { return {plan_, plan_.groups[group], hardware_}; }
+  const Backend& backend() const { return backend_; }
+
+  /// With the default schedules. It throws Interrupted once `stop` is true, as does `with`.
+  Build initial(const std::function<bool()>& stop);
+  /// `base` with new schedules for some groups. Equal code and equal packed weights are shared.
+  Build with(Build base, const std::map<size_t, Schedule>& changes,
+             const std::function<bool()>& stop);
+
+  Program assemble(const Build& build) const;
+  /// What each step of an assembled program leaves of the unoptimised graph's tensors.
+  std::vector<std::vector<StepResult>> results(const Build& build, const Program& program,
+                                               const Graph& reference) const;
+
+  /// The layer that a group is named after: that of its main reduction, or else its last.
+  std::string name_of(const Group& group) const;
+
+ private:
+  const Plan& plan_;
+  Hardware hardware_;
+  const Backend& backend_;
+  std::map<std::string, std::shared_ptr<const CompiledKernel>> compiled_;  ///< By tile text.
+};
+
+}  // namespace sunward

@@ -1,0 +1,291 @@
+#include "sunward/compiler/compile/driver_source.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <map>
+
+#include "sunward/compiler/target/code_writer.h"
+#include "sunward/compiler/target/cpu/toolchain.h"
+#include "sunward/error.h"
+
+namespace sunward {
+namespace {
+
+constexpr std::string_view kHeaderTemplate =
+#include "model.h.in.text"
+    ;
+constexpr std::string_view kDeviceTemplate =
+#include "model_on_device.h.in.text"
+    ;
+
+/// Anything but letters and digits is an octal escape, so no text can end the literal.
+std::string string_literal(std::string_view text) {
+  std::string literal = "\"";
+  for (const unsigned char c : text) {
+    const bool plain = c < 128 && std::isalnum(c) != 0;
+    literal += plain ? std::string(1, static_cast<char>(c)) : fmt::format("\\{:03o}", c);
+  }
+  return literal + "\"";
+}
+
+/// Writes the tables that driver.h reads. Each ends in an unused entry, since C++ has no empty
+/// arrays.
+class TableWriter {
+ public:
+  TableWriter(const Program& program, const WeightsFile& weights)
+      : program_(program), weights_(weights) {}
+
+  std::string write() {
+    std::string tables = tensors("inputs", program_.inputs);
+    tables += tensors("outputs", program_.outputs);
+    tables += steps() + ranges() + preloads();
+    return functions_ + tables;
+  }
+
+ private:
+  std::string formula(const std::string& name, const Size& size) const {
+    CodeWriter code({.minimum = "least({}, {})", .natural_division = "(({}) {} ({}))"});
+    for (size_t i = 0; i < program_.symbols.size(); ++i) {
+      const std::string& variable = program_.symbols[i].variable;
+      code.line(fmt::format("const long {} = sizes[{}];", CodeWriter::name_of(variable), i));
+      code.declare(variable);
+    }
+    code.line(fmt::format("return {};", code.index(size)));
+    return fmt::format("long {}(const long* sizes) {{\n{}}}\n", name, code.text());
+  }
+
+  std::string count(const Size& size) {
+    if (size.is_constant()) return fmt::format("{{{}}}", size.value());
+    const auto [entry, is_new] =
+        names_.try_emplace(size.text(), fmt::format("formula{}", names_.size()));
+    if (is_new) {
+      functions_ += formula(entry->second, size);
+    }
+    return fmt::format("{{0, {}}}", entry->second);
+  }
+
+  std::string tensors(const std::string& name, const std::vector<Tensor>& all) {
+    std::string text = fmt::format("const TensorForm {}[] = {{\n", name);
+    for (const Tensor& tensor : all) {
+      std::vector<std::string> shape;
+      for (const Size& size : tensor.shape) shape.push_back(count(size));
+      text += fmt::format("  {{{}, \"{}\", {}, {}, {{{}}}}},\n", string_literal(tensor.name),
+                          numpy_name_of(tensor.type), size_of(tensor.type), shape.size(),
+                          fmt::join(shape, ", "));
+    }
+    return text + "  {}};\n";
+  }
+
+  std::string steps() {
+    constexpr std::array<std::string_view, 5> kSpaces{"kInput", "kOutput", "kWeights", "kArena",
+                                                      "kSizes"};
+    std::string slots = "const Slot slots[] = {\n";
+    std::string steps = "const Step steps[] = {\n";
+    const std::vector<const CompiledKernel*> kernels = program_.kernels();
+    size_t first = 0;
+    for (const Step& step : program_.steps) {
+      for (const auto& [space, place, offset] : step.arguments) {
+        slots +=
+            fmt::format(" {{{}, {}, {}}},", kSpaces.at(static_cast<size_t>(space)),
+                        space == Slot::Space::weight ? weights_.offsets.at(place) : place, offset);
+      }
+      slots += "\n";
+      steps += fmt::format("  {{{}, {}, slots + {}, {}}},\n", place_of(kernels, step),
+                           count(step.kernel->source.tasks), first, step.arguments.size());
+      first += step.arguments.size();
+    }
+    return slots + "  {}};\n" + steps + "  {}};\n";
+  }
+
+  std::string ranges() const {
+    std::string text = "const Pair ranges[] = {";
+    for (const SizeSymbol& symbol : program_.symbols)
+      text += fmt::format("{{{}, {}}}, ", symbol.range.min, symbol.range.max);
+    return text + "{-1, -1}};\n";
+  }
+
+  std::string preloads() const {
+    std::string text = "const Pair preloads[] = {";
+    for (const auto& [input, output, preloaded] : program_.states) {
+      if (preloaded) text += fmt::format("{{{}, {}}}, ", input, output);
+    }
+    return text + "{-1, -1}};\n";
+  }
+
+  const Program& program_;
+  const WeightsFile& weights_;
+  std::map<std::string, std::string> names_;  ///< Of the functions, by formula.
+  std::string functions_;
+};
+
+std::string cpu_tables(const Program& program) {
+  const Isa& isa = program.backend->toolchain().isa();
+  return fmt::format(
+      "{}\nnamespace {{\n{}const char* wrong_cpu_message() {{\n  return \"the model was built for "
+      "{} ({}), which this CPU lacks; "
+      "optimize it again on this machine, or with --cpu and a lower level\";\n}}\n}}\n",
+      function_table(program.kernels()), runs_here_source(isa), isa.name, isa.vector_name);
+}
+
+/// The kernels' objects are copied into `folder`, and from there into the library.
+std::string device_tables(const Path& folder, const Program& program) {
+  std::string objects;
+  std::string codes;
+  bool checks_indices = false;
+  for (const CompiledKernel* kernel : program.kernels()) {
+    const std::string& symbol = kernel->source.symbol;
+    write_file(folder / symbol, kernel->object_bytes());
+    const std::string assembly = fmt::format(
+        ".pushsection .rodata\n.balign 64\n{0}_start: .incbin {1}\n{0}_end: .byte 0\n.popsection\n",
+        symbol, string_literal((folder / symbol).string()));
+    objects += fmt::format(
+        "asm({1});\nextern \"C\" __attribute__((visibility(\"hidden\"))) const char {0}_start[], "
+        "{0}_end[];\n",
+        symbol, string_literal(assembly));
+    codes += fmt::format("    {{\"{0}\", {0}_start, {0}_end, {{{1}}}}},\n", symbol,
+                         fmt::join(form_of(kernel->source), ", "));
+    checks_indices |= kernel->source.checks_indices;
+  }
+  return fmt::format(
+      "{}\nnamespace {{\nconst Code* codes() {{\n  static const Code all[] = {{\n{}    {{}}}};\n  "
+      "return all;\n}}\n"
+      "bool checks_indices() {{ return {}; }}\n}}\n",
+      objects, codes, checks_indices);
+}
+
+std::string description(const Program& program, const WeightsFile& weights) {
+  size_t most_slots = 1;
+  for (const Step& step : program.steps) most_slots = std::max(most_slots, step.arguments.size());
+  return fmt::format(
+      "const Description& description() {{\n"
+      "  static const Description all = {{inputs, {}, outputs, {}, ranges, preloads, steps,\n"
+      "    {}, {}, {}, {}, {}, {}, {},\n"
+      "    {}, {}}};\n  return all;\n}}\n",
+      program.inputs.size(), program.outputs.size(), program.steps.size(), most_slots,
+      program.arena_bytes, program.scratch_bytes(), program.threads, weights.start, weights.bytes,
+      fmt::format("{:#x}u", weights.checksum), string_literal(refusal_text(program)));
+}
+
+std::string replaced(std::string text, std::string_view placeholder, std::string_view value) {
+  for (size_t at = 0; (at = text.find(placeholder, at)) != std::string::npos; at += value.size()) {
+    text.replace(at, placeholder.size(), value);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string refusal_text(const Program& program) {
+  constexpr size_t kMostCauses = 8;
+  std::vector<std::string> causes;
+  for (const std::string& message : program.requirements) {
+    if (causes.size() < kMostCauses && std::ranges::count(causes, quote(message)) == 0)
+      causes.push_back(quote(message));
+  }
+  std::string index =
+      "an index in the data, such as a token id, is outside the tensor that it selects from";
+  if (causes.empty()) return index;
+  return fmt::format("the model refuses these inputs with {}; or else {}",
+                     fmt::join(causes, " or "), index);
+}
+
+std::string header_text(const std::string& prefix, Target target) {
+  return replaced(replaced(std::string(kHeaderTemplate), "ON_DEVICES",
+                           is_device(target) ? kDeviceTemplate : ""),
+                  "PREFIX", prefix);
+}
+
+std::map<std::string_view, std::string_view> embedded_headers() {
+  // clang-format off
+  return {
+      {"driver.h",
+#include "driver.h.text"
+      },
+      {"checksum.h",
+#include "checksum.h.text"
+      },
+      {"thread_pool.h",
+#include "thread_pool.h.text"
+      },
+      {"cpu_instance.h",
+#include "cpu_instance.h.text"
+      },
+      {"device.h",
+#include "device.h.text"
+      },
+      {"device_instance.h",
+#include "device_instance.h.text"
+      },
+      {"cuda_blas.h",
+#include "cuda_blas.h.text"
+      },
+      {"cuda_launcher.h",
+#include "cuda_launcher.h.text"
+      },
+      {"cuda_device.h",
+#include "cuda_device.h.text"
+      },
+      {"opencl_device.h",
+#include "opencl_device.h.text"
+      },
+  };
+  // clang-format on
+}
+
+std::string device_header(Target target) { return fmt::format("{}_device.h", name_of(target)); }
+
+Dims form_of(const KernelSource& kernel) {
+  const tile::LibraryGemm gemm = kernel.library.value_or(tile::LibraryGemm());
+  const int64_t type = !kernel.library           ? 0
+                       : gemm.cutlass            ? 4
+                       : gemm.type == DType::f32 ? 1
+                       : gemm.type == DType::f16 ? 2
+                                                 : 3;
+  return {kernel.threads,
+          kernel.shared_bytes,
+          type,
+          gemm.rows,
+          gemm.columns,
+          gemm.depth,
+          gemm.left_is_transposed,
+          gemm.right_is_transposed,
+          gemm.allows_tf32,
+          gemm.left,
+          gemm.right,
+          gemm.bias,
+          gemm.output};
+}
+
+std::string function_table(const std::vector<const CompiledKernel*>& kernels) {
+  std::string text;
+  std::string list;
+  for (const CompiledKernel* kernel : kernels) {
+    text += fmt::format("extern \"C\" int {}(void* const*, char*, long);\n", kernel->source.symbol);
+    list += kernel->source.symbol + ", ";
+  }
+  return text +
+         "namespace {\nconst sunward::KernelFunction* functions() {\n  static const "
+         "sunward::KernelFunction all[] = {" +
+         list + "nullptr};\n  return all;\n}\n}\n";
+}
+
+Path write_driver_source(const Path& folder, const Program& program, const WeightsFile& weights,
+                         const std::string& prefix) {
+  const Target target = program.backend->target();
+  std::string text = fmt::format(
+      "#include \"model.h\"\n#define API(name) {}_##name\n#include \"driver.h\"\n", prefix);
+  text += is_device(target) ? fmt::format("#include \"{}\"\n#include \"device_instance.h\"\n\n{}",
+                                          device_header(target), device_tables(folder, program))
+                            : "#include \"cpu_instance.h\"\n\n" + cpu_tables(program);
+  text += "\nnamespace {\n" + TableWriter(program, weights).write() +
+          description(program, weights) + "}\n";
+  write_file(folder / "model.h", header_text(prefix, target));
+  for (const auto& [name, header] : embedded_headers()) write_file(folder / name, header);
+  write_file(folder / "driver.cpp", text);
+  return folder / "driver.cpp";
+}
+
+}  // namespace sunward

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "sunward/compiler/compile/program.h"
+
+namespace sunward {
+
+/// A model at one value of each of its sizes, with inputs to run it on.
+struct Workload {
+  Dims sizes;
+  Graph reference;  ///< The unoptimised graph, with those sizes fixed.
+  std::vector<Array> inputs;
+};
+
+/// Inputs that are not given are made up. Throws InputError if a given one does not fit.
+Workload make_workload(const Graph& graph, const Dims& sizes,
+                       const std::map<std::string, Array>& given = {});
+
+/// As in `sizes_for`, with the inputs given by name.
+Dims sizes_of_given(const std::vector<SizeRange>& ranges, const std::vector<std::string>& names,
+                    const std::map<std::string, Array>& given);
+/// The same for a graph's own ranges and inputs.
+Dims sizes_of_given(const Graph& graph, const std::map<std::string, Array>& given);
+
+/// The graph with the sizes that its first inputs have.
+Graph at_sizes_of(const Graph& graph, const std::vector<Array>& inputs);
+
+/// Where else kernels should be checked: at both ends of the ranges, and with ragged tails.
+std::vector<Dims> other_sizes(const std::vector<SizeRange>& ranges, const Dims& checked);
+
+}  // namespace sunward

@@ -1,0 +1,272 @@
+#include "sunward/compiler/import/traced.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "sunward/compiler/import/traced/operators.h"
+#include "sunward/core/graph/ops/views.h"
+#include "sunward/core/graph/passes.h"
+
+namespace sunward {
+namespace traced {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using OperatorTable = std::map<std::string, Operator>;
+
+constexpr int kListVersion = 1;
+
+OperatorTable table_of(const std::vector<OperatorRows>& families) {
+  OperatorTable table;
+  for (const OperatorRows& rows : families) {
+    for (const auto& [names, build] : rows) {
+      std::istringstream words(names);
+      for (std::string name; words >> name;) table[name] = build;
+    }
+  }
+  return table;
+}
+
+const OperatorTable& operators_of(std::string_view dialect) {
+  static const OperatorTable aten =
+      table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
+                aten_reduction_operators(), aten_resize_operators(), aten_view_operators(),
+                aten_window_operators()});
+  static const OperatorTable jaxpr =
+      table_of({jaxpr_elementwise_operators(), jaxpr_indexing_operators(), jaxpr_linear_operators(),
+                jaxpr_view_operators()});
+  return dialect == "aten" ? aten : jaxpr;
+}
+
+DType type_named(const std::string& name) {
+  if (const auto type = parse_dtype(name)) return *type;
+  throw InputError("the element type {} is not supported", quote(name));
+}
+
+std::string origin_of(const Json& operation) {
+  return printable(operation.value("source", operation.at("layer").get<std::string>()));
+}
+
+class ListImporter {
+ public:
+  ListImporter(const OperatorList& list, const ImportOptions& options)
+      : json_(Json::parse(list.json)),
+        buffers_(list.buffers),
+        options_(options),
+        operators_(operators_of(json_.at("dialect").get<std::string>())) {}
+
+  TracedModel import() && {
+    if (json_.at("version") != kListVersion) {
+      throw Error(
+          "the Python package is of another version than this program; install Sunward again");
+    }
+    check_operators();
+    for (const Json& symbol : json_.at("symbols")) {
+      const Range range{symbol.at("min"), symbol.at("max")};
+      symbols_.push_back(range.min == range.max ? range.min
+                                                : builder_.symbol(symbol.at("name"), range));
+    }
+    for (const Json& input : json_.at("inputs")) {
+      const Declared own = declared(input);
+      values_[input.at("value")] = builder_.input(input.at("name"), own.type, own.shape);
+    }
+    for (const Json& weight : json_.at("constants")) {
+      values_[weight.at("value")] = builder_.constant(data_of(weight), weight.at("name"));
+      if (weight.value("frozen", false)) frozen_.insert(values_[weight.at("value")]);
+    }
+    for (const Json& operation : json_.at("operations")) run(operation);
+    for (const Json& output : json_.at("outputs")) add_output(output);
+    Graph graph = remove_dead_nodes(std::move(builder_).finish());
+    validate(graph);
+    return {std::move(graph), examples(), json_.value("mode", ""), frozen_};
+  }
+
+ private:
+  /// Names every operator that is missing, with the first line that uses it.
+  void check_operators() const {
+    std::map<std::string, std::string> missing;
+    for (const Json& operation : json_.at("operations")) {
+      const std::string name = operation.at("op");
+      if (operation.value("random", false) && !options_.only_counted) {
+        throw InputError(
+            "{} at {} draws random numbers, which is not supported; call .eval() to turn "
+            "dropout off, or pass the numbers as an input",
+            quote(name), origin_of(operation));
+      }
+      if (!operators_.contains(name)) missing.try_emplace(name, origin_of(operation));
+    }
+    if (missing.empty()) return;
+    std::string lines;
+    for (const auto& [name, origin] : missing)
+      lines += fmt::format("\n  {} at {}", quote(name), origin);
+    throw InputError("the model uses operators that are not supported; rewrite these lines:{}",
+                     lines);
+  }
+
+  Size size_of(const Json& json) const {
+    if (!json.is_object())
+      return json.is_boolean() ? int64_t{json.get<bool>()} : json.get<int64_t>();
+    if (json.contains("symbol")) return symbols_.at(json["symbol"]);
+    const std::string function = json.at("apply");
+    const Size a = size_of(json.at("to").at(0));
+    const Size b = size_of(json.at("to").at(1));
+    if (function == "add") return a + b;
+    if (function == "multiply") return a * b;
+    if (function == "divide") return a / b;
+    if (function == "remainder") return a % b;
+    return function == "min" ? min(a, b) : max(a, b);
+  }
+
+  Declared declared(const Json& json) const {
+    Declared result{type_named(json.at("type")), {}, json.contains("value")};
+    for (const Json& size : json.at("shape")) result.shape.push_back(size_of(size));
+    return result;
+  }
+
+  Array data_of(const Json& json) const {
+    const auto [type, shape, used] = declared(json);
+    const Dims dims = to_dims(shape);
+    const int64_t bytes = element_count(dims) * sunward::size_of(type);
+    if (!json.contains("buffer")) {
+      if (options_.only_counted) return {type, dims, zero_pages(bytes)};
+      throw InputError("{} is on the meta device, so the model has only a bound; load its weights",
+                       quote(json.at("name").get<std::string>()));
+    }
+    const Array& buffer = buffers_.at(json["buffer"]);
+    if (buffer.byte_size() != bytes)
+      throw Error("a traced tensor has {} bytes, not {}", buffer.byte_size(), bytes);
+    return {type, dims, {std::make_shared<Array>(buffer), buffer.data()}};
+  }
+
+  Argument argument_of(const Json& json) const {
+    if (json.is_null()) return {};
+    if (json.is_number_float()) return json.get<double>();
+    if (json.is_string()) return json.get<std::string>();
+    if (json.is_array()) {
+      std::vector<Argument> items;
+      for (const Json& item : json) items.push_back(argument_of(item));
+      return items;
+    }
+    if (json.contains("tensor")) return TensorArgument{values_.at(json["tensor"])};
+    if (json.contains("real")) return std::stod(json["real"].get<std::string>());
+    return size_of(json);
+  }
+
+  void run(const Json& operation) {
+    const std::string name = operation.at("op");
+    try {
+      Arguments arguments;
+      for (const auto& [key, value] : operation.at("arguments").items()) {
+        arguments.emplace_back(key, argument_of(value));
+      }
+      std::vector<Declared> results;
+      for (const Json& result : operation.at("results")) results.push_back(declared(result));
+      // The operators that one call of the framework was decomposed into are one layer.
+      const std::string own_call = operation.value("call", "");
+      if (own_call.empty() || std::exchange(call_, own_call) != own_call)
+        builder_.begin_layer(operation.at("layer"),
+                             operation.value("called", name.substr(0, name.find('.'))));
+      Call call(builder_, known_, requirements_, std::move(arguments), results);
+      const Results built = operators_.at(name)(call);
+      for (size_t i = 0; i < results.size(); ++i) {
+        if (!results[i].used) continue;
+        if (i >= built.size()) throw InputError("its result number {} is not supported", i);
+        values_[operation["results"][i]["value"]] = conformed(built[i], results[i]);
+        if (options_.only_counted &&
+            (name == "stop_gradient" || operation.value("called", "") == "detach"))
+          stop_gradient(values_[operation["results"][i]["value"]]);
+      }
+    } catch (const InputError& error) {
+      throw InputError("{} at {}: {}", quote(name), origin_of(operation), error.what());
+    }
+  }
+
+  void stop_gradient(TensorId& id) {
+    id = builder_.map(builder_.shape(id), [&](const Indices& at) { return builder_.at(id, at); });
+    frozen_.insert(id);
+  }
+
+  /// The framework's formulas for sizes are kept, so that equal sizes stay plainly equal.
+  TensorId conformed(TensorId id, const Declared& wanted) {
+    const Shape shape = builder_.shape(id);
+    const auto agrees = [](const Size& a, const Size& b) {
+      return a == b || !a.is_constant() || !b.is_constant();
+    };
+    if (!std::ranges::equal(shape, wanted.shape, agrees)) {
+      throw InputError("this use is not supported: it would give {}, not {}",
+                       ops::text_of(builder_, shape), ops::text_of(builder_, wanted.shape));
+    }
+    if (shape != wanted.shape) {
+      id = builder_.map(wanted.shape, [&](const Indices& at) { return builder_.at(id, at); });
+    }
+    return known_.simplified(ops::cast_to(builder_, id, wanted.type));
+  }
+
+  /// A state that the model also returns keeps the original, so that it can be written in place.
+  bool is_copy_of_state(const Json& output) const {
+    return !output.contains("updates") &&
+           std::ranges::any_of(json_.at("outputs"), [&](const Json& other) {
+             return other.contains("updates") && other.at("value") == output.at("value");
+           });
+  }
+
+  void add_output(const Json& output) {
+    TensorId id = values_.at(output.at("value"));
+    if (!builder_.is_fresh_result(id) || is_copy_of_state(output)) {
+      builder_.begin_layer(output.at("name"), "output");
+      id = builder_.map(builder_.shape(id), [&](const Indices& at) { return builder_.at(id, at); });
+    }
+    builder_.output(id, output.at("name"));
+    if (output.contains("updates")) builder_.update_in_place(output["updates"]);
+  }
+
+  std::vector<Example> examples() const {
+    std::vector<Example> all;
+    for (const Json& json : json_.at("examples")) {
+      Example& example = all.emplace_back(Example{json.at("framework")});
+      for (const Json& input : json.at("inputs")) example.inputs.push_back(data_of(input));
+      for (const Json& output : json.at("outputs")) example.outputs.push_back(data_of(output));
+      for (const Json& output : json.at("exact")) example.exact.push_back(data_of(output));
+      example.trouble = json.at("trouble");
+    }
+    return all;
+  }
+
+  const Json json_;
+  const std::vector<Array>& buffers_;
+  const ImportOptions& options_;
+  const OperatorTable& operators_;
+  Builder builder_;
+  KnownValues known_{builder_};
+  Requirements requirements_{builder_, known_, options_.only_counted};
+  std::vector<Size> symbols_;
+  std::map<int64_t, TensorId> values_;
+  std::set<TensorId> frozen_;
+  std::string call_;
+};
+
+}  // namespace
+}  // namespace traced
+
+OperatorList read_operator_list(const Path& folder) {
+  OperatorList list{read_file(folder / "operators.json")};
+  for (Path next; std::filesystem::exists(next = folder / std::to_string(list.buffers.size()));) {
+    const MappedFile file = map_file(next);
+    list.buffers.emplace_back(DType::u8, Dims{file.size}, file.data);
+  }
+  return list;
+}
+
+TracedModel import_traced(const OperatorList& list, const ImportOptions& options) {
+  return traced::ListImporter(list, options).import();
+}
+
+std::vector<std::string> supported_traced_operators(const std::string& dialect) {
+  std::vector<std::string> names;
+  for (const auto& [name, build] : traced::operators_of(dialect)) names.push_back(name);
+  return names;
+}
+
+}  // namespace sunward

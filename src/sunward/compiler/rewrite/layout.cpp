@@ -1,0 +1,161 @@
+#include "sunward/compiler/rewrite/layout.h"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "sunward/compiler/rewrite/access.h"
+
+namespace sunward {
+namespace {
+
+/// Orders the node's dimensions as they lie in what it reads. Those that it does not read along,
+/// and those of extent one, keep their places.
+Layout follow(const Node& node, const Index& address) {
+  Layout layout = Layout::row_major(node.axes.size());
+  std::vector<size_t> places;
+  std::ranges::copy_if(layout.order, std::back_inserter(places),
+                       [&](size_t dim) { return address.uses(node.axes[dim].name); });
+  std::vector<size_t> dims = places;
+  std::ranges::stable_sort(dims, std::greater{},
+                           [&](size_t dim) { return mean_stride(address, node.axes[dim]); });
+  for (size_t i = 0; i < dims.size(); ++i) layout.order[places[i]] = dims[i];
+  return layout;
+}
+
+void move_innermost(Layout& layout, size_t dim) {
+  std::erase(layout.order, dim);
+  layout.order.push_back(dim);
+}
+
+/// Orders a tensor's dimensions as the reader's loops run through them, so that heads that a
+/// reshape joins after a transpose lie side by side.
+Layout as_read(const Node& reader, const Expr& read) {
+  const Axes loops = reader.all_axes();
+  const auto depth = [&](size_t dim) {
+    std::pair<size_t, double> key(0, 0);
+    for (size_t loop = 0; loop < loops.size(); ++loop) {
+      const Index& index = read->indices[dim];
+      if (!index.uses(loops[loop].name)) continue;
+      const Index step =
+          index.substitute({{loops[loop].name, 1}}) - index.substitute({{loops[loop].name, 0}});
+      key = {loop + 1, step == 0 ? mean_stride(index, loops[loop]) : 1.0};
+    }
+    return key;
+  };
+  Layout layout = Layout::row_major(read->indices.size());
+  std::ranges::stable_sort(layout.order, {}, depth);
+  return layout;
+}
+
+/// Of `layout` and those that keep its innermost dimension, one that a reader needs no division
+/// for.
+Layout suit_reader(Layout layout, const Tensor& tensor, TensorId id, const Node& reader) {
+  for (const Expr& read : loads_in(reader.body)) {
+    if (read->source != id || !read->operands.empty()) continue;
+    if (layout.offset(read->indices, tensor.shape).is_polynomial()) continue;
+    const Layout wanted = as_read(reader, read);
+    if (wanted.order.back() == layout.order.back() &&
+        wanted.offset(read->indices, tensor.shape).is_polynomial()) {
+      return wanted;
+    }
+  }
+  return layout;
+}
+
+/// By tensor: whether any contraction depends on it.
+std::vector<bool> feeding_products(const Graph& graph) {
+  std::vector<bool> feeds(graph.tensors.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (!feeds[node.output] && !find_contraction(graph, node)) continue;
+    for (const TensorId input : node.inputs()) feeds[input] = true;
+  }
+  return feeds;
+}
+
+}  // namespace
+
+Layout Layout::row_major(size_t rank) {
+  Layout layout{std::vector<size_t>(rank)};
+  std::iota(layout.order.begin(), layout.order.end(), 0);
+  return layout;
+}
+
+Indices Layout::arrange(const Indices& by_dimension) const {
+  Indices arranged;
+  for (const size_t dim : order) arranged.push_back(by_dimension.at(dim));
+  return arranged;
+}
+
+Index Layout::offset(const Indices& position, const Shape& shape) const {
+  if (!whole) return flatten(arrange(position), arrange(shape));
+  return flatten(arrange(position), arrange(whole->shape)) +
+         flatten(arrange(whole->corner), arrange(whole->shape));
+}
+
+Dims Layout::strides(const Shape& shape) const {
+  const Dims arranged = row_major_strides(to_dims(arrange(shape)));
+  Dims strides(order.size());
+  for (size_t i = 0; i < order.size(); ++i) strides[order[i]] = arranged[i];
+  return strides;
+}
+
+Index address_of(const Graph& graph, const std::vector<Layout>& layouts, const Expr& read) {
+  return layouts[read->source].offset(read->indices, graph.tensor(read->source).shape);
+}
+
+bool suits_planar(const Graph& graph, const std::vector<Layout>& layouts, const Node& node) {
+  constexpr int64_t kNarrowest = 8;
+  constexpr int64_t kMostWeights = 1 << 18;
+  const auto product = find_contraction(graph, node);
+  if (!product || node.body.type() != DType::f32 || !node.reduce()->domain.always()) return false;
+  const auto& [image, weights, column_dim] = *product;
+  const Axis& last = node.axes.back();
+  const Shape extents = extents_of(node.all_axes());
+  return is_plain_load(image) && is_plain_load(weights) && is_constant(graph, weights) &&
+         column_dim > 0 && !depends_on_sizes(Shape(extents.begin() + 1, extents.end())) &&
+         !uses(weights, last.name) && last.extent.value() >= kNarrowest &&
+         address_of(graph, layouts, image).stride_of(last.name) == 1 &&
+         element_count(graph.tensor(weights->source)) <= kMostWeights;
+}
+
+std::vector<Layout> choose_layouts(const Graph& graph) { return choose_layouts(graph, {}); }
+
+std::vector<Layout> choose_layouts(const Graph& graph,
+                                   const std::function<bool(const Node&)>& takes_winograd) {
+  std::vector<Layout> layouts;
+  for (const Tensor& tensor : graph.tensors) {
+    layouts.push_back(Layout::row_major(tensor.shape.size()));
+  }
+  const auto consumers = consumers_of(graph);
+  const std::vector<bool> feeds_product = feeding_products(graph);
+  for (const Node& node : graph.nodes) {
+    if (graph.is_output(node.output) || !(node.is_map() || node.reduce() != nullptr)) continue;
+    if (takes_winograd && !feeds_product[node.output] && suits_planar(graph, layouts, node) &&
+        !takes_winograd(node)) {
+      continue;
+    }
+    Layout& layout = layouts[node.output];
+    if (const auto contraction = find_contraction(graph, node)) {
+      move_innermost(layout, contraction->column_dim);
+    } else if (const auto read = main_load(graph, node)) {
+      layout = follow(node, address_of(graph, layouts, *read));
+    }
+    if (consumers[node.output].size() != 1) continue;
+    const Node& reader = graph.nodes[consumers[node.output][0]];
+    if (takes_winograd && node.is_map() && takes_winograd(reader)) {
+      const Indices at = find_contraction(graph, reader)->broadcast->indices;
+      const std::string& channel = reader.reduce()->axes[0].name;
+      const auto dim = std::ranges::find_if(at, [&](auto& index) { return index.uses(channel); });
+      if (dim != at.end()) move_innermost(layout, dim - at.begin());
+    }
+    // An output is row-major. If it enlarges a map, reordering costs less in that map.
+    const bool enlarged = node.is_map() && reader.is_map() && graph.is_output(reader.output) &&
+                          point_count(reader.axes) > point_count(node.axes);
+    layout = enlarged ? Layout::row_major(node.axes.size())
+                      : suit_reader(layout, graph.tensor(node.output), node.output, reader);
+  }
+  return layouts;
+}
+
+}  // namespace sunward

@@ -1,0 +1,86 @@
+#pragma once
+
+#include "sunward/compiler/rewrite/plan.h"
+
+// Graph in, graph out. A tensor that survives a pass keeps its id and its values.
+
+namespace sunward {
+
+/// Nothing ever reads an element of an empty tensor, so its loads become constants.
+Graph drop_empty_work(Graph graph);
+
+/// Makes reductions that schedules can take as they are: no empty or one-term ones, no argmin or
+/// argmax, and no sum so long that one accumulator would lose precision.
+Graph simplify_reductions(Graph graph);
+
+/// m = sum(x) / n  ->  m + sum(x - m) / n, for a mean that the model subtracts. That of a flat
+/// region is then exact, where a normalisation would enlarge its rounding hundreds of times.
+Graph refine_means(Graph graph);
+
+/// Does in two levels the reductions that have too few outputs to keep a device of this many
+/// multiprocessors busy.
+Graph split_reductions(Graph graph, int64_t units);
+
+/// y = f32(x[i]); z = g(y[j])  ->  z = g(f32(x[j])), so that tensor cores get the short floats.
+Graph inline_widenings(Graph graph);
+
+/// y = x[f(i)]; z = g(y[j])  ->  z = g(x[f(j)])
+Graph inline_views(Graph graph);
+
+/// Rounds numbers to f32 as kernels do, so that what is folded compares equal to what is computed.
+Graph round_literals(Graph graph);
+
+/// Computes what depends on constants alone, outputs aside.
+Graph fold_constants(Graph graph, int threads);
+
+/// (sum(x * w) + b) * s + t  ->  sum(x * (w * s)) + (b * s + t), as BatchNorm after a convolution.
+Graph fold_scales(Graph graph);
+
+/// Makes one convolution of the phases of a transposed one, with a run of channels for each, if
+/// Winograd's algorithm then gains. Gives nothing if it never does.
+///
+///     y[c, i] = (i even ? a[c, i / 2] : b[c, i / 2])  ->  ab[c + C * ((i + 1) % 2), (i + 1) / 2]
+std::optional<Graph> merge_phases(Graph graph, const std::function<bool(const Node&)>& may_change);
+
+/// sum(x[i + r - 1] * w[r] where inside)  ->  p = x with a border of zeros; sum(p[i + r] * w[r])
+/// Not for those that will take Winograd's algorithm, which pads as it reads.
+Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerId>& direct = {});
+
+/// sum(a * b where c)  ->  select(c, sum(a * b), 0), or sum(select(c, a, 0) * b) if c moves with
+/// the sum. A register tile over all pairs beats a plain loop over the live ones, as in causal
+/// attention. That keeps its domain too, for values that are not finite: see masked_terms.h.
+Graph unmask_products(Graph graph);
+
+/// sum(r) (c * sum(k) a[r, k] * b[k] + d)  ->  c * sum(k) (sum(r) a[r, k]) * b[k] + n * d, as for a
+/// mean after a convolution or a linear layer. It needs f32, nothing but linear steps between the
+/// two sums, no other reader of those, and half the work saved. Gives nothing if no sum moves.
+std::optional<Graph> move_sums(Graph graph);
+
+/// Finds constant masks whose matrices are a triangle, a band or a diagonal, and the terms that
+/// they turn into zeros, through a softmax too. Gives nothing if they leave every product whole.
+///
+///     sum(k) w[i, k] * v[k, j]  ->  sum(k) (w[i, k] where the band holds) * v[k, j]
+///     sum(k) diagonal[i, k] * b[k, j]  ->  diagonal[i, i] * b[i, j]
+std::optional<Graph> skip_masked_work(Graph graph);
+
+/// y = sum(a * b); z = select(test(c), f(y), d)  ->  y = sum(a * b where c), which is how a bound
+/// must count a plan. It undoes unmask_products.
+Graph without_unread_products(Graph graph);
+
+/// Rounds the f32 weights of matrix products to bf16, or to i8 with a scale for each output. Unlike
+/// the other passes, this changes the model's results. Gives nothing if it has no such weights.
+std::optional<Graph> narrow_weights(Graph graph, DType type, int threads);
+
+/// Puts a copy between such a convolution and an input or output, whose layout is not ours to
+/// choose.
+Graph copy_at_the_edges(Graph graph, const std::function<bool(const Node&)>& wants_channels_last);
+
+/// Moves maps into their readers where that costs no extra work, and leaves a reader with no more
+/// than `most_inputs` tensors.
+Graph inline_maps(Graph graph, size_t most_inputs = SIZE_MAX);
+
+/// erf(x / c)  ->  erf(x * (1 / c)), as exporters write GELU.
+/// tanh(softplus(x))  ->  n / (n + 2) with n = e * (e + 2) and e = exp(x), as in Mish.
+Graph cheapen_functions(Graph graph);
+
+}  // namespace sunward

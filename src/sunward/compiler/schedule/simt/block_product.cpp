@@ -1,0 +1,224 @@
+#include "sunward/compiler/schedule/simt/block_product.h"
+
+#include <algorithm>
+
+#include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/schedule/tiling.h"
+
+// A tensor core makes 16 x 8 sums. Thread t of the warp has rows t / 4 and t / 4 + 8 of them, and
+// columns 2 * (t % 4) and the next. Fragments are handled 16 rows or 16 columns at a time.
+
+namespace sunward::simt {
+
+using tile::Block;
+using tile::Collective;
+using tile::kWarp;
+using tile::Mode;
+using tile::Operation;
+using tile::Scope;
+
+Multiplier choose_multiplier(const DeviceLimits& device, const std::vector<Expr>& operands) {
+  const DType narrow = unwidened(operands[0]).type();
+  const DType wide = widened(operands[0]).type();
+  const bool are_halves = (narrow == DType::f16 || narrow == DType::bf16) &&
+                          std::ranges::all_of(operands, [&](const Expr& own) {
+                            return unwidened(own).type() == narrow;
+                          });
+  if (device.has_tensor_cores && are_halves) return {true, narrow};
+  return {device.has_tensor_cores && device.allows_tf32 && wide == DType::f32, wide};
+}
+
+BlockProduct::BlockProduct(const Hardware& hardware, Multiplier multiplier, Sizes sizes)
+    : is_cpu_(hardware.device->is_cpu),
+      multiplier_(multiplier),
+      sizes_(sizes),
+      lanes_(multiplier.uses_tensor_cores ? 2
+                                          : dividing_lanes(sizes.thread_columns, hardware.lanes)) {}
+
+TileForm BlockProduct::form(Side side, bool runs_along_depth, int64_t depth, int64_t slots) const {
+  const bool is_left = side == Side::left;
+  TileForm form{multiplier_.operands, is_left ? sizes_.rows : sizes_.columns, depth};
+  form.slots = slots;
+  // Fragments can be loaded from either form, so the copy need not transpose.
+  form.depth_innermost = multiplier_.uses_tensor_cores ? runs_along_depth : is_left;
+  const bool reads_four_rows =
+      multiplier_.uses_tensor_cores && form.type == DType::f32 && !form.depth_innermost;
+  form.padding = (is_cpu_ ? 64 : reads_four_rows ? 32 : 16) / size_of(form.type);
+  return form;
+}
+
+int64_t BlockProduct::row_sharers() const {
+  return multiplier_.uses_tensor_cores ? 4 : sizes_.columns / sizes_.thread_columns;
+}
+
+Indices BlockProduct::position() const {
+  const Index thread = tile::thread_of(sizes_.threads());
+  const int64_t across = sizes_.columns / sizes_.thread_columns;
+  if (multiplier_.uses_tensor_cores)
+    return {thread / kWarp / (across / 4), thread / kWarp % (across / 4)};
+  return {thread / across, thread % across};
+}
+
+// A GPU's threads interleave, so that a warp reads all banks. A CPU's keep to their cache lines.
+
+Index BlockProduct::row() const {
+  const Index m = own_row().index();
+  if (multiplier_.uses_tensor_cores) {
+    return (((position()[0] * sizes_.thread_rows) + m) * 8) +
+           (tile::thread_of(sizes_.threads()) % kWarp / 4);
+  }
+  return is_cpu_ ? (position()[0] * sizes_.thread_rows) + m
+                 : (m * (sizes_.rows / sizes_.thread_rows)) + position()[0];
+}
+
+Index BlockProduct::column() const {
+  const Index j = run().index();
+  const Index in_order = (position()[1] * run().extent) + j;
+  if (multiplier_.uses_tensor_cores)
+    return (in_order * 8) + (tile::thread_of(sizes_.threads()) % 4 * 2) + lane().index();
+  return ((is_cpu_ ? in_order : (j * row_sharers()) + position()[1]) * lanes_) + lane().index();
+}
+
+Expr BlockProduct::new_sums(KernelBuilder& builder, Block& block, const std::string& name,
+                            DType type) const {
+  const Axes axes{own_row(), run(), lane()};
+  Expr sums = builder.at(builder.allocate(block, name, type, extents_of(axes), Scope::registers),
+                         indices_of(axes));
+  block.emplace_back(map(sums, constant(type, 0.0)));
+  return sums;
+}
+
+tile::Operation BlockProduct::map(const Expr& target, const Expr& value) const {
+  return {.axes = {{own_row(), Mode::unrolled}, {run(), Mode::unrolled}, {lane(), Mode::vector}},
+          .target = target,
+          .value = value};
+}
+
+Block BlockProduct::write(const Expr& target, const Expr& value, const Indices& place,
+                          const Shape& extents) const {
+  const Predicate has_row = Predicate::below(place[0], extents[0]);
+  Operation whole = map(target, value);
+  whole.domain =
+      has_row & Predicate::below(place[1].substitute({{lane().name, lanes_ - 1}}), extents[1]);
+  if (extents[1] % lanes_ == 0) return {whole};
+  // Where the last run is cut short, every sum is written on its own.
+  whole.axes.back().mode = Mode::unrolled;
+  whole.domain = has_row & Predicate::below(place[1], extents[1]);
+  return {whole};
+}
+
+Block BlockProduct::multiply(KernelBuilder& builder, const Expr& sums, const SharedTile& left,
+                             const Index& left_slot, const SharedTile& right,
+                             const Index& right_slot) const {
+  if (!multiplier_.uses_tensor_cores)
+    return on_threads(builder, sums, left, left_slot, right, right_slot);
+  const auto fill_left = [&](tile::BufferId registers, const Index& step) {
+    return load_fragments(registers, Side::left, left, left_slot, step);
+  };
+  return on_tensor_cores(builder, sums, fill_left, right, right_slot);
+}
+
+Block BlockProduct::multiply(KernelBuilder& builder, const Expr& sums, const Expr& left,
+                             const SharedTile& right, const Index& slot) const {
+  const auto fill_left = [&](tile::BufferId registers, const Index& step) {
+    const Axis fragment{"f", sizes_.thread_rows / 2};
+    const Axis quarter{"q", 4};
+    const Expr from =
+        substitute(left, {{own_row().name, (2 * fragment.index()) + (quarter.index() % 2)},
+                          {run().name, (2 * step) + (quarter.index() / 2)}});
+    return Block{tile::Operation{
+        .axes = {{fragment, Mode::unrolled}, {quarter, Mode::unrolled}, {lane(), Mode::vector}},
+        .target = builder.at(registers, {fragment.index(), (2 * quarter.index()) + lane().index()}),
+        .value = cast(from, multiplier_.operands)}};
+  };
+  return on_tensor_cores(builder, sums, fill_left, right, slot);
+}
+
+Block BlockProduct::on_threads(KernelBuilder& builder, const Expr& sums, const SharedTile& left,
+                               const Index& left_slot, const SharedTile& right,
+                               const Index& right_slot) const {
+  const Axis within{"u", multiplier_.depth_step()};
+  // A compiler for CPUs interchanges a loop that is the same for all threads with its own loop over
+  // them, which takes the sums out of registers. So there, each thread counts from its own number.
+  const Index first = is_cpu_ ? tile::thread_of(sizes_.threads()) : 0;
+  return loop("step", first, first + (left.form().depth / within.extent), [&](const Index& count) {
+    const Index step = count - first;
+    Block block;
+    const Index depth = (step * within.extent) + within.index();
+    Expr factor = left.at(left_slot, row(), depth);
+    if (!is_cpu_) {
+      // One wide load serves several steps.
+      const Axes axes{own_row(), within};
+      const Expr copy = builder.at(
+          builder.allocate(block, "factors", factor.type(), extents_of(axes), Scope::registers),
+          indices_of(axes));
+      block.emplace_back(
+          tile::Operation{.axes = {{own_row(), Mode::unrolled}, {within, Mode::vector}},
+                          .target = copy,
+                          .value = factor});
+      factor = copy;
+    }
+    tile::Operation add = map(sums, factor * right.at(right_slot, column(), depth));
+    add.reducer = Reducer::sum;
+    add.reduce_axes = {{within, Mode::unrolled}};
+    block.emplace_back(std::move(add));
+    return block;
+  });
+}
+
+Block BlockProduct::on_tensor_cores(
+    KernelBuilder& builder, const Expr& sums,
+    const std::function<Block(tile::BufferId, const Index&)>& fill_left, const SharedTile& right,
+    const Index& slot) const {
+  const DType type = multiplier_.operands;
+  const int64_t elements = 16 / size_of(type);
+  const Axis step{"step", right.form().depth / multiplier_.depth_step()};
+  const Axis fragment{"f", sizes_.thread_rows / 2};
+  Block block;
+  const auto lefts =
+      builder.allocate(block, "lefts", type, {fragment.extent, elements}, Scope::registers);
+  const auto rights =
+      builder.allocate(block, "rights", type, {run().extent / 2, elements}, Scope::registers);
+  append(block, fill_left(lefts, step.index()));
+  append(block, load_fragments(rights, Side::right, right, slot, step.index()));
+  const Index j = run().index();
+  const auto half = [&](int64_t lower) {
+    return builder.at(sums->source, {(2 * fragment.index()) + lower, j, 0});
+  };
+  const Collective multiply{Collective::Kind::mma_fragments,
+                            {half(0), half(1), builder.at(lefts, {fragment.index(), 0}),
+                             builder.at(rights, {j / 2, j % 2 * (elements / 2)})}};
+  append(block, unrolled(fragment, unrolled(run(), {multiply})));
+  return unrolled(step, block);
+}
+
+// Sixteen rows or columns take four words in each thread. On the left, odd words are the second
+// eight rows and the last two the deeper half; on the right it is the other way round.
+Block BlockProduct::load_fragments(tile::BufferId registers, Side side, const SharedTile& from,
+                                   const Index& slot, const Index& step) const {
+  const bool is_left = side == Side::left;
+  const DType type = multiplier_.operands;
+  const Axis fragment{"f", is_left ? sizes_.thread_rows / 2 : sizes_.thread_columns / 4};
+  const Index thread = tile::thread_of(sizes_.threads());
+  const auto in_word = [&](const Index& word, const Index& own, const Index& depth) {
+    const Index first = ((position()[is_left ? 0 : 1] * fragment.extent) + fragment.index()) * 16;
+    const Index deeper = (2 * step) + (is_left ? word / 2 : word % 2);
+    return from.at(slot, first + ((is_left ? word % 2 : word / 2) * 8) + own,
+                   (deeper * (multiplier_.depth_step() / 2)) + depth);
+  };
+  if (type == DType::f32) {
+    const Axis word{"q", 4};
+    return {tile::Operation{.axes = {{fragment, Mode::unrolled}, {word, Mode::unrolled}},
+                            .target = load(registers, type, {fragment.index(), word.index()}),
+                            .value = in_word(word.index(), thread % kWarp / 4, thread % 4)}};
+  }
+  const Expr target = load(registers, type, {fragment.index(), 0});
+  const Index word = thread % kWarp / 8;
+  return unrolled(fragment, {from.form().depth_innermost
+                                 ? Collective{Collective::Kind::load_fragments,
+                                              {target, in_word(word, thread % 8, 0)}}
+                                 : Collective{Collective::Kind::load_transposed_fragments,
+                                              {target, in_word(word, 0, thread % 8)}}});
+}
+
+}  // namespace sunward::simt

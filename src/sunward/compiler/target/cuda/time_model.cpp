@@ -1,0 +1,123 @@
+#include "sunward/compiler/target/cuda/time_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "sunward/core/tile/typical_task.h"
+
+namespace sunward::cuda {
+namespace {
+
+using tile::Collective;
+using tile::Scope;
+
+constexpr double kLaunchSeconds = 2e-6;
+// For one multiprocessor in one cycle.
+constexpr double kSharedBytes = 128;
+constexpr double kCacheBytes = 64;
+
+/// What one thread does.
+struct Effort {
+  double instructions = 0;
+  double tensor_flops = 0;  ///< At the rate for 16-bit floats.
+  double shared_bytes = 0;
+  std::map<tile::BufferId, double> main_bytes;
+};
+
+class EffortCounter {
+ public:
+  EffortCounter(const tile::Kernel& kernel, const Substitution& sizes) : kernel_(kernel) {
+    follow_typical_task(kernel, sizes,
+                        [&](const tile::Block& block, double times) { count(block, times); });
+  }
+
+  const Effort& effort() const { return effort_; }
+
+ private:
+  void count(const tile::Block& block, double times) {
+    std::unordered_set<Expr, ExprHash> loaded;
+    for (const tile::Statement& statement : block) {
+      if (const auto* operation = std::get_if<tile::Operation>(&statement)) {
+        count(*operation, times, loaded);
+      } else if (const auto* collective = std::get_if<Collective>(&statement)) {
+        count(*collective, times);
+      }
+    }
+  }
+
+  void count(const tile::Operation& operation, double times,
+             std::unordered_set<Expr, ExprHash>& loaded) {
+    const auto lanes =
+        static_cast<double>(operation.axes.empty() ? 1 : largest(operation.axes[0].axis.extent));
+    access(operation.target, times, lanes);
+    for (const Expr& part : post_order(operation.value)) {
+      const double width = lanes > 1 && uses(part, operation.axes[0].axis.name) ? lanes : 1;
+      if (part->is_load() && loaded.insert(part).second) access(part, times, width);
+      if (part->is_load() || part->operands.empty()) continue;
+      const bool absorbs_product = part->is(Op::add) && part->operands[1]->is(Op::mul);
+      const bool is_simple =
+          part->kind != ExprNode::Kind::apply || info(part->op).cost == CostClass::simple;
+      if (!absorbs_product) effort_.instructions += times * width * (is_simple ? 1 : 8);
+    }
+  }
+
+  void count(const Collective& collective, double times) {
+    using enum Collective::Kind;
+    constexpr double kFlopsForEachThread = 2.0 * 16 * 8 * 16 / tile::kWarp;
+    effort_.instructions += times * (collective.kind == join ? 2 * std::log2(collective.count) : 1);
+    if (collective.kind == mma_fragments) effort_.tensor_flops += times * kFlopsForEachThread;
+    if (collective.kind == load_fragments || collective.kind == load_transposed_fragments)
+      effort_.shared_bytes += times * 16;
+  }
+
+  void access(const Expr& element, double times, double lanes) {
+    const Scope scope = kernel_.buffers[element->source].scope;
+    if (scope == Scope::registers) return;
+    effort_.instructions += times;
+    double& bytes =
+        scope == Scope::shared ? effort_.shared_bytes : effort_.main_bytes[element->source];
+    bytes += times * lanes * static_cast<double>(size_of(element.type()));
+  }
+
+  const tile::Kernel& kernel_;
+  Effort effort_;
+};
+
+double modelled_seconds(const tile::Kernel& kernel, const Gpu& gpu, const Substitution& sizes) {
+  const auto at_sizes = [&](const Size& size) {
+    return static_cast<double>(size.substitute(sizes).value());
+  };
+  const Effort effort = EffortCounter(kernel, sizes).effort();
+  const double tasks = at_sizes(kernel.task_count());
+  const auto threads = static_cast<double>(kernel.threads);
+  double cached = 0;
+  double distinct = 0;
+  for (const auto& [id, bytes] : effort.main_bytes) {
+    const tile::Buffer& buffer = kernel.buffers[id];
+    cached += bytes;
+    distinct +=
+        std::min(bytes * threads * tasks, at_sizes(product(buffer.shape) * size_of(buffer.type)));
+  }
+  // From Hopper on, the full rate takes instructions that several warps issue together.
+  const double tensor_flops =
+      static_cast<double>(gpu.tensor_flops) * (gpu.capability >= 90 ? 0.6 : 1);
+  const double cycles = std::max({effort.instructions / static_cast<double>(gpu.lanes),
+                                  effort.tensor_flops / tensor_flops,
+                                  effort.shared_bytes / kSharedBytes, cached / kCacheBytes});
+  const double busiest =
+      std::ceil(tasks / static_cast<double>(gpu.multiprocessors)) * threads * cycles / gpu.hertz;
+  return kLaunchSeconds + std::max(busiest, distinct / gpu.bytes_per_second);
+}
+
+}  // namespace
+
+std::function<double(const Substitution&)> time_model(const tile::Kernel& lowered, const Gpu& gpu) {
+  if (lowered.sizes.empty()) {
+    return [seconds = modelled_seconds(lowered, gpu, {})](const Substitution&) { return seconds; };
+  }
+  return
+      [lowered, gpu](const Substitution& sizes) { return modelled_seconds(lowered, gpu, sizes); };
+}
+
+}  // namespace sunward::cuda

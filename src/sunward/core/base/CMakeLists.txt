@@ -1,0 +1,5 @@
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET GLOBAL libzip)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.5)
+sunward_layer(base PUBLIC array.h dtype.h error.h LINKS PkgConfig::hwloc PkgConfig::libzip)
+target_link_libraries(sunward_base PUBLIC fmt::fmt Threads::Threads)
+target_compile_definitions(sunward_base PUBLIC SUNWARD_VERSION="${PROJECT_VERSION}")

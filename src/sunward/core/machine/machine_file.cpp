@@ -1,0 +1,146 @@
+#include "sunward/core/machine/machine_file.h"
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+
+#include "sunward/core/base/isa.h"
+#include "sunward/core/machine/toml_fields.h"
+#include "sunward/error.h"
+
+namespace sunward {
+namespace {
+
+using toml_file::Fields;
+using toml_file::refuse;
+
+constexpr int64_t kVersion = 1;
+
+Engine::Rate read_rate(const Fields& fields) {
+  fields.allow_only({"type", "flops_per_second", "operations_per_second",
+                     "transcendentals_per_second", "source"});
+  const bool is_tf32 = fields.text("type") == "tf32";
+  const std::optional<DType> type = is_tf32 ? DType::f32 : parse_dtype(fields.text("type"));
+  fields.require(type.has_value(), "type", "an element type, such as f32");
+  fields.require(fields.has("operations_per_second") || fields.has("flops_per_second"),
+                 "flops_per_second", "given");
+  return {type.value_or(DType::f32),
+          fields.rate("flops_per_second", "FLOP/s"),
+          fields.rate("operations_per_second", "op/s"),
+          fields.rate("transcendentals_per_second", "op/s"),
+          is_tf32,
+          fields.source()};
+}
+
+Engine read_engine(const Fields& fields) {
+  fields.allow_only({"name", "count", "instructions_per_second", "source", "rate"});
+  return {fields.text("name"), fields.count("count"), fields.list("rate", read_rate),
+          fields.rate("instructions_per_second", "op/s"), fields.source()};
+}
+
+Memory read_memory(const Fields& fields) {
+  constexpr std::string_view kReadRate = "read_bytes_per_second";
+  fields.allow_only(
+      {"name", "bytes", "count", "bytes_per_second", kReadRate, "size_assumed", "source"});
+  Memory memory{.name = fields.text("name"),
+                .bytes = fields.bytes("bytes"),
+                .count = fields.count("count"),
+                .bytes_per_second = fields.rate("bytes_per_second", "B/s"),
+                .read_bytes_per_second = fields.rate(kReadRate, "B/s"),
+                .size_assumed = fields.flag("size_assumed"),
+                .source = fields.source()};
+  fields.require(memory.read_bytes_per_second <= memory.bytes_per_second, kReadRate,
+                 "at most bytes_per_second");
+  return memory;
+}
+
+std::string read_isa(const Fields& fields) {
+  std::vector<std::string_view> names;
+  for (const Isa& isa : known_isas()) names.push_back(isa.name);
+  std::string name = fields.text("isa");
+  fields.require(
+      Machine{.isa = name}.is_gpu() || std::ranges::count(names, name) > 0, "isa",
+      fmt::format("one of {}, or a GPU's such as sm_90 or gfx942", fmt::join(names, ", ")));
+  return name;
+}
+
+double read_launch(const Fields& fields) {
+  if (!fields.has("launch_seconds")) return 0;
+  const double seconds = fields.quantity("launch_seconds", "s", "2 us");
+  fields.require(seconds > 0 && seconds < 1, "launch_seconds", "between 0 and 1");
+  return seconds;
+}
+
+/// The line of a figure or a source, unless it is absent.
+std::string line_of(std::string_view key, double value) {
+  return value > 0 ? fmt::format("{} = {}\n", key, value) : "";
+}
+
+std::string line_of(const std::string& source) {
+  return source.empty() ? "" : fmt::format("source = {}\n", toml_file::quoted(source));
+}
+
+std::string engine_text(const Engine& engine) {
+  std::string text = fmt::format("\n[[engine]]\nname = {}\ncount = {}\n",
+                                 toml_file::quoted(engine.name), engine.count) +
+                     line_of("instructions_per_second", engine.instructions_per_second) +
+                     line_of(engine.source);
+  for (const Engine::Rate& rate : engine.rates) {
+    text += fmt::format("\n[[engine.rate]]\ntype = \"{}\"\n", rate.type_name()) +
+            line_of("flops_per_second", rate.flops_per_second) +
+            line_of("operations_per_second", rate.operations_per_second) +
+            line_of("transcendentals_per_second", rate.transcendentals_per_second) +
+            line_of(rate.source);
+  }
+  return text;
+}
+
+std::string memory_text(const Memory& memory) {
+  return fmt::format("\n[[memory]]\nname = {}\nbytes = {}\ncount = {}\n",
+                     toml_file::quoted(memory.name), memory.bytes, memory.count) +
+         line_of("bytes_per_second", memory.bytes_per_second) +
+         line_of("read_bytes_per_second", memory.read_bytes_per_second) +
+         (memory.size_assumed ? "size_assumed = true\n" : "") + line_of(memory.source);
+}
+
+}  // namespace
+
+Machine parse_machine(std::string_view text) {
+  const toml::table table = toml_file::parse(text, "a machine file");
+  const Fields fields(table);
+  fields.require_version(kVersion);
+  fields.allow_only(
+      {"version", "name", "isa", "threads", "launch_seconds", "source", "engine", "memory"});
+  Machine machine{fields.text("name"),
+                  read_isa(fields),
+                  fields.count("threads"),
+                  fields.list("engine", read_engine),
+                  fields.list("memory", read_memory),
+                  read_launch(fields),
+                  fields.source()};
+  if (machine.memories.back().bytes_per_second == 0)
+    refuse(table["memory"].as_array()->back().source(), "main memory needs bytes_per_second");
+  return machine;
+}
+
+Machine read_machine(const Path& path) {
+  const MappedFile file = map_file(path);
+  try {
+    return parse_machine(file.text());
+  } catch (const InputError& error) {
+    throw InputError("{} {}", quote(path.string()), error.what());
+  }
+}
+
+std::string machine_text(const Machine& machine) {
+  std::string text = fmt::format("version = {}\nname = {}\nisa = {}\nthreads = {}\n", kVersion,
+                                 toml_file::quoted(machine.name), toml_file::quoted(machine.isa),
+                                 machine.threads) +
+                     line_of("launch_seconds", machine.launch_seconds) + line_of(machine.source);
+  for (const Engine& engine : machine.engines) text += engine_text(engine);
+  for (const Memory& memory : machine.memories) text += memory_text(memory);
+  return text;
+}
+
+}  // namespace sunward

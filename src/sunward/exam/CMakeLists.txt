@@ -1,2 +1,0 @@
-sunward_layer(exam USES bound judge llm LINKS nlohmann_json::nlohmann_json)
-sunward_embed(exam reward.py run_model.py)

@@ -1,2 +1,0 @@
-find_package(CURL REQUIRED)
-sunward_layer(llm USES measure LINKS CURL::libcurl nlohmann_json::nlohmann_json)

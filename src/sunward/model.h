@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "sunward/manifest.h"
+
+namespace sunward {
+
+/// A loaded artifact, which no longer needs its folder. Several threads may run it at once.
+class Model {
+ public:
+  /// With `threads` 0: as many as it was built for, or as this machine allows if that is fewer.
+  /// Throws InputError if the artifact is damaged or this CPU cannot run it.
+  explicit Model(const Path& folder, int threads = 0);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model();
+
+  const Manifest& manifest() const { return manifest_; }
+  int threads() const { return threads_; }
+
+  /// Whether a state's output is new memory, or the input's own.
+  enum class States : uint8_t { copy, update };
+
+  /// Both throw InputError for arrays of the wrong number, type or shape, and for an index in the
+  /// data that is out of range.
+  std::vector<Array> run(const std::vector<Array>& inputs, States states = States::copy) const;
+  void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;
+
+  /// The device's name, or nothing on a CPU.
+  std::string device() const;
+  /// For a model on a device: runs it, and gives the kernels' seconds without the copies.
+  double run_timed(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;
+  /// Runs it, and gives the seconds of each of the manifest's steps.
+  std::vector<double> time_steps(const std::vector<Array>& inputs,
+                                 const std::vector<Array>& outputs) const;
+  /// With the caller's workspace. If that is CUDA memory, so are the arrays, and the call is queued
+  /// on `stream`.
+  void run_with(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                void* workspace, void* stream) const;
+  int64_t workspace_bytes() const;
+
+  /// A value for each of the manifest's ranges. Throws InputError for one outside.
+  Dims sizes_of(const std::vector<Array>& inputs) const;
+  /// The inputs and outputs for such values.
+  std::vector<Port> inputs_at(const Dims& sizes) const;
+  std::vector<Port> outputs_at(const Dims& sizes) const;
+
+ private:
+  struct Loaded;
+
+  /// The sizes of a call, once its arrays are checked.
+  Dims checked_sizes(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;
+
+  Manifest manifest_;
+  int threads_;
+  std::unique_ptr<Loaded> loaded_;
+};
+
+/// Whether a device of this name only imitates one, so that its times mean nothing.
+bool is_emulator(std::string_view device);
+
+/// Throws InputError unless a model can run on this many threads.
+void check_thread_count(int threads);
+
+}  // namespace sunward

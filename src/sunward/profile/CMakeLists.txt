@@ -1,3 +1,0 @@
-find_package(ZLIB REQUIRED GLOBAL)
-find_library(SUNWARD_CSV csv REQUIRED)
-sunward_layer(profile USES bound judge LINKS nlohmann_json::nlohmann_json ZLIB::ZLIB ${SUNWARD_CSV})

@@ -1,2 +1,0 @@
-sunward_layer(report USES bench exam LINKS nlohmann_json::nlohmann_json)
-sunward_embed(report report.css report.js)

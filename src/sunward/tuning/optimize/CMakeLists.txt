@@ -1,0 +1,11 @@
+sunward_layer(optimize USES chat judge knowledge profile LINKS nlohmann_json::nlohmann_json)
+set(manuals core/tile.md core/graph.md compiler/gemm.md compiler/check.md tuning/bench.md)
+list(TRANSFORM manuals PREPEND ${PROJECT_SOURCE_DIR}/docs/)
+sunward_embed(optimize ${manuals})
+
+if(SUNWARD_BUILD_TESTS)
+  find_package(CLI11 REQUIRED)
+  file(GLOB learning_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/learning/*.cpp)
+  add_executable(learning EXCLUDE_FROM_ALL ${learning_sources})
+  target_link_libraries(learning PRIVATE sunward_optimize sunward_import CLI11::CLI11 nlohmann_json::nlohmann_json)
+endif()

@@ -1,0 +1,143 @@
+#include "sunward/tuning/optimize/built_bounds.h"
+
+#include <algorithm>
+
+#include "sunward/analysis/bound/resources.h"
+#include "sunward/analysis/profile/habits.h"
+#include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/rewrite/passes.h"
+#include "sunward/core/graph/passes.h"
+
+namespace sunward {
+namespace {
+
+Machine at_rate(Machine machine, double flops) {
+  for (Engine& engine : machine.engines) {
+    const auto single = std::ranges::find(engine.rates, DType::f32, &Engine::Rate::type);
+    if (single == engine.rates.end()) continue;
+    const double share = flops / (single->flops_per_second * engine.count);
+    for (Engine::Rate& rate : engine.rates) {
+      rate.flops_per_second *= share;
+      rate.operations_per_second *= share;
+      rate.transcendentals_per_second *= share;
+    }
+  }
+  return machine;
+}
+
+/// A bound that arithmetic sets shrinks with the share of the multiplications that is left.
+double with_fewer_flops(double seconds, const std::string& limit, const Work& work, int64_t saved) {
+  if (saved <= 0 || (limit != "multiply-add" && limit != "arithmetic")) return seconds;
+  return seconds * (1 - (static_cast<double>(saved) / static_cast<double>(work.contraction_flops)));
+}
+
+Demand with_fewer_flops(Demand demand, int64_t saved) {
+  if (saved == 0) return demand;
+  demand.work.contraction_flops -= saved;
+  demand.least[bound::main_type(demand.least)].multiply_adds -= static_cast<double>(saved) / 2;
+  return demand;
+}
+
+/// A product is counted as one only if it multiplies two loads, and a plan inlines maps there.
+Graph with_plain_factors(Graph graph) {
+  for (Node& node : graph.nodes) {
+    const auto product = find_contraction(graph, node);
+    if (!product) continue;
+    const auto plain = [&](const Expr& factor) {
+      const auto read = main_load(graph, {node.output, node.axes, factor, node.kind});
+      return read ? cast(*read, factor.type()) : factor;
+    };
+    node.body = plain(product->broadcast) * plain(product->panel);
+  }
+  return graph;
+}
+
+/// A step does the work behind all its stages, though it may leave none of them in memory.
+std::vector<StepMeaning> work_of_steps(const Graph& reference, const Plan& plan) {
+  std::vector<std::vector<StepResult>> stages(plan.groups.size());
+  for (size_t step = 0; step < stages.size(); ++step) {
+    for (const Stage& stage : plan.groups[step].stages) {
+      if (stage.node.output < std::ssize(reference.tensors))
+        stages[step].push_back({stage.node.output});
+    }
+  }
+  return trace_steps(reference, stages);
+}
+
+}  // namespace
+
+BuiltBounds::BuiltBounds(const Workload& workload, Substitution sizes, const Plan& plan,
+                         Machine machine, CacheState cache)
+    : counted_(workload.reference),
+      sizes_(std::move(sizes)),
+      steps_(work_of_steps(workload.reference, plan)),
+      machine_(std::move(machine)),
+      cache_(cache),
+      model_(workload.reference, machine_, cache),
+      whole_(model_.whole()),
+      counted_whole_(whole_) {
+  if (plan.has_less_work) recount(plan);
+}
+
+void BuiltBounds::recount(const Plan& plan) {
+  std::map<std::string, int64_t> named;
+  for (const SizeSymbol& symbol : plan.graph.symbols)
+    named[symbol.name] = sizes_.at(symbol.variable).value();
+  counted_ = with_plain_factors(without_unread_products(specialize(plan.graph, named)));
+  model_ = BoundModel(counted_, machine_, cache_);
+  counted_whole_ = model_.whole();
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    steps_[step].covered.clear();
+    for (const Stage& stage : plan.groups[step].stages)
+      steps_[step].covered.push_back(stage.node.output);
+  }
+}
+
+int64_t BuiltBounds::saved_flops(const Build& build, size_t step) const {
+  const auto& multiply_adds = build[step].multiply_adds;
+  if (!multiply_adds) return 0;
+  return model_.bound_of_nodes(steps_[step].covered).work.contraction_flops -
+         (2 * multiply_adds->substitute(sizes_).value());
+}
+
+KernelBound BuiltBounds::of_step(const Build& build, size_t step) const {
+  KernelBound bound = model_.bound_of_nodes(steps_[step].covered);
+  const int64_t saved = saved_flops(build, step);
+  bound.seconds = with_fewer_flops(bound.seconds, bound.limit, bound.work, saved);
+  bound.work.contraction_flops -= saved;
+  return bound;
+}
+
+double BuiltBounds::seconds(const Build& build, const Bound& whole) const {
+  int64_t saved = 0;
+  for (size_t step = 0; step < build.size(); ++step) saved += saved_flops(build, step);
+  return with_fewer_flops(whole.fused_seconds, whole.limit, whole.work, saved);
+}
+
+double BuiltBounds::seconds_at_rate(const Build& build, double flops) const {
+  return seconds(build, model_.on(at_rate(machine_, flops), cache_).whole());
+}
+
+profile::ArtifactWork BuiltBounds::work(const Build& build) const {
+  const BoundModel cold = model_.on(machine_, CacheState::cold);
+  const bound::Roles roles(counted_);
+  profile::ArtifactWork work;
+  int64_t saved = 0;
+  for (size_t step = 0; step < build.size(); ++step) {
+    const CompiledKernel& code = *build[step].code;
+    const int64_t own = saved_flops(build, step);
+    saved += own;
+    profile::Observation& kernel = work.steps.emplace_back(profile::Observation{
+        .readings = {{profile::Reading::tasks, code.source.tasks.substitute(sizes_).value()}},
+        .demand = with_fewer_flops(cold.demand_of_nodes(steps_[step].covered), own),
+        .habits = {.is_scalar = code.is_partly_scalar},
+        .kernel = code.source.symbol});
+    note_habits(roles, steps_[step].covered, profile::Layouts::of_inputs, kernel);
+  }
+  std::vector<TensorId> all;
+  for (const Node& node : counted_.nodes) all.push_back(node.output);
+  work.whole = with_fewer_flops(cold.demand_of_nodes(all), saved);
+  return work;
+}
+
+}  // namespace sunward

@@ -1,0 +1,76 @@
+#include "sunward/tuning/optimize/proofs.h"
+
+#include <atomic>
+#include <thread>
+
+#include "sunward/analysis/measure/timing.h"
+#include "sunward/compiler/prove/derive.h"
+#include "sunward/core/base/parallel.h"
+#include "sunward/core/base/topology.h"
+#include "sunward/core/tile/parser.h"
+#include "sunward/core/tile/printer.h"
+#include "sunward/error.h"
+
+namespace sunward {
+namespace {
+
+constexpr double kSecondsForEach = 10;
+/// Once a model's proofs have taken this long, each of the rest gets only a short try.
+constexpr double kSecondsForAll = 15;
+constexpr double kSecondsWhenLate = 1;
+/// A replay at full size seldom ends, and the judge has run these kernels already.
+constexpr double kSecondsForReplay = 1;
+
+using Code = std::shared_ptr<const CompiledKernel>;
+
+Code annotated(const Problem& problem, const BuiltKernel& built) {
+  ScheduledKernel scheduled = build_kernel(problem, built.schedule);
+  scheduled.kernel.invariants = prove::derive_invariants(problem, scheduled);
+  scheduled.kernel.schedule = built.schedule.knobs;
+  auto code = std::make_shared<CompiledKernel>(*built.code);
+  code->tile_text = tile::print_kernel(scheduled.kernel);
+  return code;
+}
+
+/// Goes through the text, so that a line is a line of the artifact's file.
+std::pair<Code, prove::CheckResult> prove_kernel(const Problem& problem, const BuiltKernel& built,
+                                                 double seconds) {
+  const Code code = annotated(problem, built);
+  tile::Kernel kernel;
+  try {
+    kernel = tile::parse_kernel(code->tile_text);
+  } catch (const InputError& error) {
+    // Past a limit of the language, as one that stacks hundreds of tensors is.
+    return {built.code, {.reason = error.what()}};
+  }
+  return {code, prove::check_kernel(kernel, seconds, kSecondsForReplay)};
+}
+
+}  // namespace
+
+std::vector<std::optional<prove::CheckResult>> prove_build(const Compiler& compiler, Build& build,
+                                                           const std::function<bool()>& stop) {
+  const std::vector<std::vector<size_t>> tunables = steps_by_code(build);
+  std::vector<std::optional<prove::CheckResult>> results(build.size());
+  const double start = now();
+  const auto caller = std::this_thread::get_id();
+  std::atomic<bool> is_stopped = false;
+  parallel_for(std::ssize(tunables), default_threads(), [&](int64_t tunable) {
+    if (stop && std::this_thread::get_id() == caller && stop()) is_stopped = true;
+    const size_t first = tunables[tunable][0];
+    const BuiltKernel& built = build[first];
+    if (built.code->source.library) return;
+    Code code = built.code;
+    std::optional<prove::CheckResult> result = built.edit;
+    const double seconds = now() - start < kSecondsForAll ? kSecondsForEach : kSecondsWhenLate;
+    if (!result && !is_stopped)
+      std::tie(code, result) = prove_kernel(compiler.problem(first), built, seconds);
+    for (const size_t step : tunables[tunable]) {
+      build[step].code = code;
+      results[step] = result;
+    }
+  });
+  return results;
+}
+
+}  // namespace sunward

@@ -1,0 +1,1 @@
+sunward_layer(suites USES optimize import LINKS nlohmann_json::nlohmann_json)
