@@ -9,7 +9,13 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from sunward._errors import InputError
-from sunward._trace.aten_operators import implied_arguments, is_dropped, is_random, operator_name
+from sunward._trace.aten_operators import (
+    evenly_spaced,
+    implied_arguments,
+    is_dropped,
+    is_random,
+    operator_name,
+)
 from sunward._trace.listing import Json, Listing, number
 from sunward._trace.pytorch_state import Holdings
 from sunward._trace.source import is_users_file
@@ -123,6 +129,8 @@ class ProgramLister:
         if node.target is operator.getitem:
             results = self._references.get(node.args[0])
             self._references[node] = results[node.args[1]] if results else None
+        elif (spaced := evenly_spaced(node)) is not None:
+            self._references[node] = self._listing.add_constant(node.name, spaced, frozen=True)
         elif isinstance(value, torch.Tensor):
             (self._references[node],) = self._add_operation(node, [(value, True)])
         elif isinstance(value, list | tuple):

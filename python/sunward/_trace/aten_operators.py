@@ -1,7 +1,7 @@
 """Which of PyTorch's operators are decomposed or dropped, and what is known of the others."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from sunward._trace.aten_checks import reads_data
 from sunward._trace.aten_rules import corrected
 from sunward._trace.listing import Json
 
+_LONGEST_STORED = 1 << 20
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _ASSERTIONS_ON_NUMBERS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
 _ASSERTIONS_ON_TENSORS = {"_assert_async", "_linalg_check_errors"}
@@ -22,11 +23,36 @@ def operator_name(overload: Any) -> str:
     return str(overload).removeprefix("aten.")
 
 
+def _unless_fixed(rule: Any, *args: Any, **options: Any) -> Any:
+    return NotImplemented if _are_numbers(args) else rule(*args, **options)
+
+
+def _are_numbers(args: Any) -> bool:
+    return all(type(arg) in (int, float, bool) for arg in args)
+
+
+def evenly_spaced(node: Any) -> Any:
+    """PyTorch's own values of a fixed arange, linspace or logspace of floats, or else None.
+
+    Its kernels round them in their own way, and an index that is cut from one shows that.
+    """
+    name, value = operator_name(node.target).partition(".")[0], node.meta.get("val")
+    if name not in ("arange", "linspace", "logspace") or not _are_numbers(node.args):
+        return None
+    if name == "arange" and not (value.is_floating_point() and value.numel() <= _LONGEST_STORED):
+        return None
+    return node.target(
+        *node.args, **{**node.kwargs, "device": "cpu"} if value.is_meta else node.kwargs
+    )
+
+
 @cache
 def decompositions() -> dict[Any, Any]:
     """PyTorch's own, for the operators that Sunward has no builder for."""
     supported = set(_core.supported_operators("aten"))
     table = corrected(torch.export.default_decompositions().materialize())
+    for op in (torch.ops.aten.linspace.default, torch.ops.aten.logspace.default):
+        table[op] = partial(_unless_fixed, table[op])
     return {op: rule for op, rule in table.items() if operator_name(op) not in supported}
 
 

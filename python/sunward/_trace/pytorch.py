@@ -19,6 +19,7 @@ from sunward._trace.pytorch_caches import refuse_python_state
 from sunward._trace.pytorch_call import Caller
 from sunward._trace.pytorch_module import OnTensors, split
 from sunward._trace.pytorch_oracle import add_examples
+from sunward._trace.pytorch_probes import heeds_identity, heeds_order
 from sunward._trace.pytorch_ranges import Dimensions
 from sunward._trace.pytorch_state import TraceAgainError
 from sunward._trace.recurrent import shapes_from_first_step
@@ -89,6 +90,9 @@ def _list(module: OnTensors, dimensions: Dimensions, given: Any, listing: Listin
         _refuse_meta([*given.values(), *lister.held, *weights])
         add_examples(module, dimensions, lister, listing)
         refuse_python_state(module, dimensions, lister.states)
+        example = runner.as_traced(dimensions.inputs(lambda size: size))
+        runner.arguments.heeds_order = heeds_order(module, example)
+        runner.arguments.heeds_identity = heeds_identity(module, example)
     return Caller(runner, lister.states, lister.weights, lister.updated)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from sunward._layouts import copy_of
-from sunward._trace.python_state import Path, Snapshot, read, unreproducible
+from sunward._trace.python_state import Path, Snapshot, unreproducible
 from sunward._trace.pytorch_effects import Provenance
 from sunward._trace.pytorch_module import OnTensors
 from sunward._trace.pytorch_ranges import Dimensions
@@ -37,8 +37,7 @@ class _Calls:
         given = [self._source(str(i), x, provenance, bit) for i, x in enumerate(inputs)]
         with provenance:
             outputs = self._runner.call(self._module.model, self._runner.as_traced(given))
-        paths = (self._holdings.held[key].paths[0] for key in self._states)
-        states = [read(self._holdings.roots, path) for path in paths]
+        states = map(self._holdings.now, self._states)
         return [*outputs.arrays.values(), *given, *states], outputs.others
 
     @staticmethod

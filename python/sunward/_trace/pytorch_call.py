@@ -66,6 +66,35 @@ class _Weights:
                 raise overlap_error(name, self._names[i])
 
 
+class _Flags:
+    """The plain values that lie beside a model's state, such as `self.first`.
+
+    Resetting the state may set them too, and the artifact has only what they were.
+    """
+
+    def __init__(self, runner: Runner, states: Sequence[str]) -> None:
+        paths = [path for key in states for path in runner.holdings.held[key].paths]
+        holders = {path[:n] for path in paths for n in range(1, len(path))}
+        ignored = {*vars(torch.nn.Module()), "__name__"}
+        self._values = {
+            path: value
+            for path, value in runner.holdings.snapshot.values.items()
+            if isinstance(value, bool | int | float | str | None) and value == value
+            if (path[:-1] in holders or path[:-2] in holders) and path[-1].key not in ignored
+            if not any(path[: len(changed)] == changed for changed in runner.changes)
+        }
+
+    def refuse_changes(self, roots: dict[str, Any]) -> None:
+        for path, then in self._values.items():
+            now = read(roots, path)
+            if now is not then and (type(now) is not type(then) or now != then):
+                raise InputError(
+                    f"the model's {name_of(path)!r} was {then!r} when it was optimized, and a "
+                    "compiled model cannot follow its change; set it back and reset only "
+                    "tensors, or optimize the model again"
+                )
+
+
 class _Place(NamedTuple):
     """Where the model keeps a tensor of its state."""
 
@@ -93,6 +122,7 @@ class Caller:
             _Place(key, held[key].paths, self._plan.replaced.get(key, State(Change.IN_PLACE)))
             for key in states
         ]
+        self._flags = _Flags(runner, states)
         self._input_count = len(runner.arguments.flat.arrays)
         self._names = [*runner.arguments.flat.arrays, *(held[key].name for key in states)]
         self._keys: list[int | str] = [*range(self._input_count), *states]
@@ -125,6 +155,7 @@ class Caller:
         if self._is_plain:
             return run(inputs)
         sources = [*inputs, *map(self._read, self._places)]
+        self._flags.refuse_changes(self._roots)
         self._refuse_other_layouts(sources)
         self._refuse_overlaps(sources)
         states = {

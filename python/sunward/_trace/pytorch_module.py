@@ -135,7 +135,7 @@ class Runner:
                 self._was_run = True
             for store in plan.stores:
                 results += Flat(read(self.holdings.roots, store.path), split).arrays.values()
-            new = [read(self.holdings.roots, self.holdings.held[k].paths[0]) for k in plan.replaced]
+            new = list(map(self.holdings.now, plan.replaced))
         for place, (tensor, copy) in enumerate(zip(tensors, given, strict=True)):
             if copy is not tensor and place in plan.written:
                 tensor.copy_(copy)

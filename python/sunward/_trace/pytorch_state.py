@@ -93,6 +93,10 @@ class Holdings:
         """By their keys. During an export they are fake."""
         return {key: getattr(self._owner, key) for key in self.held}
 
+    def now(self, key: str) -> Any:
+        """What the model has in that tensor's place."""
+        return read(self.roots, self.held[key].paths[0])
+
     def is_private(self, key: str) -> bool:
         return key in self._private
 

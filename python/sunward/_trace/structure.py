@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from sunward._arrays import is_array
@@ -25,6 +26,7 @@ class Flat:
     def __init__(self, tree: Any, split: Splitter) -> None:
         self.arrays: dict[str, Any] = {}
         self.others: dict[str, Any] = {}
+        self.names: list[str] = []  # Of both, in the tree's order.
         self._split = split
         self._open: set[int] = set()
         self._rebuild = self._add_tree(tree, "")
@@ -43,6 +45,7 @@ class Flat:
     def _add_leaf(self, leaf: Any, name: str) -> Rebuild:
         while name in self.arrays:
             name += "_"
+        self.names.append(name)
         if is_array(leaf):
             self.arrays[name] = leaf
             return next
@@ -67,6 +70,14 @@ class Flat:
         return rebuild
 
 
+def _as_it_is_now(value: Any) -> Any:
+    """A copy, where a set or the like could be changed after the trace."""
+    with suppress(Exception):
+        if not callable(value) and (same := copy.deepcopy(value)) == value:
+            return same
+    return value
+
+
 class Arguments:
     """The arguments that a function was traced with. Those that are not arrays are fixed."""
 
@@ -79,6 +90,9 @@ class Arguments:
             self._signature = inspect.signature(lambda *args, **kwargs: None)
         self._split = split
         self.flat = self.flatten(args, kwargs)
+        self._fixed = {name: _as_it_is_now(value) for name, value in self.flat.others.items()}
+        # Whether the function's results go by the order of a dict, or by `a is b`.
+        self.heeds_order = self.heeds_identity = False
         places = list(map(id, args))
         in_order = places == list(map(id, self.flat.arrays.values())) and not kwargs
         # Another call with just as many arrays then needs no taking apart.
@@ -86,7 +100,7 @@ class Arguments:
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flat:
         try:
-            named = self._signature.bind(*args, **dict(sorted(kwargs.items()))).arguments
+            named = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise InputError(f"the inputs do not fit the model's parameters: {error}") from error
         return Flat(named, self._split)
@@ -97,18 +111,33 @@ class Arguments:
     def arrays_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Those of another call, in the traced order."""
         if len(args) == self._plain_count and not kwargs and all(map(is_array, args)):
-            return list(args)
-        given, traced = self.flatten(args, kwargs), self.flat
+            arrays = list(args)
+        else:
+            arrays = self._matched(self.flatten(args, kwargs))
+        if self.heeds_identity and len(set(map(id, arrays))) < len(arrays):
+            raise InputError(
+                "one tensor is given twice, and the model acts otherwise when two of its inputs "
+                "are the same object; optimize a function that takes it once, or pass a clone"
+            )
+        return arrays
+
+    def _matched(self, given: Flat) -> list[Any]:
+        traced = self.flat
         if given.arrays.keys() != traced.arrays.keys():
             raise InputError(
                 f"the model was optimized for the arrays {list(traced.arrays)}, "
                 f"and was given {list(given.arrays)}"
             )
-        for name in given.others.keys() | traced.others.keys():
-            now, then = given.others.get(name), traced.others.get(name)
+        for name in given.others.keys() | self._fixed.keys():
+            now, then = given.others.get(name), self._fixed.get(name)
             if now is not then and (type(now) is not type(then) or now != then):
                 raise InputError(
                     f"{name!r} is {now!r}, but the model was optimized for {then!r}; "
                     "optimize it again, or make that input an array"
                 )
+        if self.heeds_order and given.names != traced.names:
+            raise InputError(
+                f"the model's results depend on the order of its inputs, which was {traced.names} "
+                f"when it was optimized, and is {given.names}; give them in the first order"
+            )
         return [given.arrays[name] for name in traced.arrays]

@@ -8,38 +8,6 @@ namespace {
 using cases::Maker;
 using cases::Outputs;
 
-int64_t multiplies_in(const Graph& graph) {
-  int64_t count = 0;
-  for (const Node& node : graph.nodes) {
-    if (node.reduce() != nullptr && node.body->is(Op::mul)) count += point_count(node.all_axes());
-  }
-  return count;
-}
-
-TEST(MoveSums, SavesMostMultipliesAndKeepsTheResults) {
-  const auto [graph, inputs] = cases::instantiate("sums_after_products");
-  const Plan plan = make_plan(graph, 1);
-  EXPECT_TRUE(plan.has_less_work);
-  EXPECT_LT(8 * multiplies_in(plan.graph), multiplies_in(graph));
-  validate(plan.graph);
-  expect_close(interpret(plan.graph, inputs), interpret(graph, inputs));
-  EXPECT_FALSE(make_plan(graph, 1, Algorithms::direct).has_less_work);
-}
-
-TEST(MoveSums, StopsAtWhatIsNotLinearOrIsNeededAnyway) {
-  const auto moves = [](const std::function<Outputs(Maker&, TensorId)>& rest) {
-    const auto build = [&](Maker& m) { return rest(m, m.linear(m.in({9, 20}), 32)); };
-    return make_plan(cases::instantiate({"sum", build}).graph, 1).has_less_work;
-  };
-  EXPECT_TRUE(moves([](Maker& m, TensorId y) -> Outputs { return {ops::mean(m, y, {{1}})}; }));
-  EXPECT_FALSE(moves([](Maker& m, TensorId y) -> Outputs { return {ops::mean(m, y, {{1}}), y}; }));
-  EXPECT_FALSE(
-      moves([](Maker& m, TensorId y) -> Outputs { return {ops::mean(m, m.relu(y), {{1}})}; }));
-  EXPECT_FALSE(moves([](Maker& m, TensorId y) -> Outputs {
-    return {ops::mean(m, ops::binary(m, y, y, Op::mul), {{1}})};
-  }));
-}
-
 cases::Instance enlarging(const Dims& dims, int64_t channels, const ops::Window& window) {
   return cases::instantiate(
       {"enlarging", [=](Maker& m) -> Outputs {

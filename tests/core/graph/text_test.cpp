@@ -96,7 +96,7 @@ TEST(GraphText, RandomConstantsFollowTheDocumentedGenerator) {
 TEST(GraphText, OddWhitespaceReadsAsClean) {
   const std::string clean = kHeader + "input x: f32[4]\ny: f32[i < 4] = -x[i]\noutput y\n";
   const std::string odd =
-      "\xEF\xBB\xBFsunward graph 1 \r\n\r\n# note\r\n\tinput\tx: f32[\r\n4,\r\n]\t\r\n"
+      "\xEF\xBB\xBFsunward graph 1 \r\n\r\n# note\r\tinput\tx: f32[\r\n4,\r\n]\t\r\n"
       "y: f32[i<4] =  # more\r\n\t-x[i]\r\noutput y";
   EXPECT_EQ(print_graph(parse_graph(odd)), print_graph(parse_graph(clean)));
 }

@@ -146,3 +146,14 @@ def test_a_bound_needs_only_shapes():
 def test_what_is_refused_is_named_with_its_line(model, words):
     with pytest.raises(sunward.InputError, match=words):
         sunward.optimize(model, jnp.ones(3), budget=0)
+
+
+def test_top_k_goes_by_the_signs_of_zeros_and_nans():
+    def nearest(x):
+        return lax.top_k(-x, 7)
+
+    fast = sunward.optimize(nearest, normal(2, 8), budget=0)
+    special = [np.nan, 0.0, -0.0, np.inf, -np.nan, -np.inf, 1.0, -1.0]
+    x = jnp.asarray([special, special[::-1]], jnp.float32)
+    for found, expected in zip(fast(x), nearest(x), strict=True):
+        np.testing.assert_array_equal(found, expected)

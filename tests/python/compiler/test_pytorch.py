@@ -178,3 +178,44 @@ class Refused(nn.Module):
 def test_what_is_refused_is_named_with_its_line(kind, words):
     with pytest.raises(sunward.InputError, match=words):
         sunward.optimize(Refused(kind), torch.randn(4), budget=0)
+
+
+def test_another_order_of_a_dict_is_refused_only_if_it_matters():
+    a, b = torch.zeros(2), torch.ones(2)
+    by_key = sunward.optimize(lambda batch: batch["a"] - batch["b"], {"a": a, "b": a}, budget=0)
+    assert_close(by_key({"b": b, "a": a}), a - b)
+
+    def joined(**batch):
+        return torch.cat(list(batch.values()))
+
+    in_order = sunward.optimize(joined, b=a, a=a.clone(), budget=0)
+    assert_close(in_order(b=b, a=a), joined(b=b, a=a))
+    with pytest.raises(sunward.InputError, match="order of its inputs"):
+        in_order(a=a, b=b)
+
+
+def test_one_tensor_given_twice_is_refused_only_if_that_matters():
+    x, attention = torch.randn(3, 4), nn.MultiheadAttention(4, 2).eval()
+    assert_close(sunward.optimize(attention, x, x, x, budget=0)(x, x, x), attention(x, x, x))
+    fast = sunward.optimize(lambda q, k: q * 2 if q is k else q + 3 * k, x * 0, x * 0, budget=0)
+    assert_close(fast(x, x.clone()), 4 * x)
+    with pytest.raises(sunward.InputError, match="given twice"):
+        fast(x, x)
+
+
+def test_a_fixed_argument_that_has_changed_since_is_refused():
+    x, kept = torch.ones(2), {1}
+    fast = sunward.optimize(lambda x, kept: x * len(kept), x, kept, budget=0)
+    assert_close(fast(x, kept), x)
+    kept.add(2)
+    with pytest.raises(sunward.InputError, match="'kept' is"):
+        fast(x, kept)
+
+
+def test_evenly_spaced_numbers_are_pytorchs_own():
+    def sampled(video):
+        steps = torch.linspace(-1, 1, 20) + torch.arange(-1, 1, 0.1) + torch.logspace(0, 1, 20)
+        return video[torch.linspace(0, 62, 15).long()], steps + video[:20]
+
+    video = torch.randn(63)
+    assert_close(sunward.optimize(sampled, video, budget=0)(video), sampled(video), rtol=0, atol=0)

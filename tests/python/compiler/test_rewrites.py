@@ -262,7 +262,7 @@ def test_nor_by_one_that_the_model_computes_from_finite_constants():
     assert_close(build(enlarge, x)(x), enlarge(x), atol=1e-3, rtol=1e-4, equal_nan=True)
 
 
-def test_a_sum_moved_through_a_product_cancels_infinities():
+def test_a_sum_of_a_product_cancels_infinities():
     weight = randn(20, 32)
     weight[3] = weight[3].abs()
 
@@ -272,3 +272,29 @@ def test_a_sum_moved_through_a_product_cancels_infinities():
     fast = build(total, x := randn(9, 20, seed=1))
     x[0, 3] = x[1, 4] = math.inf
     assert_close(fast(x), total(x), atol=1e-4, rtol=1e-4, equal_nan=True)
+
+
+def test_a_mean_of_differences_does_not_cancel_their_large_terms():
+    weight = torch.eye(32) - torch.eye(32)[:, torch.arange(32) ^ 1]
+    start = randn(1000, 16).abs() * 1e6
+    x = torch.stack([start + 2, start], -1).flatten(1)
+    fast = build(lambda x: (x @ weight).mean(0), randn(1000, 32))
+    assert_close(fast(x), (x.double() @ weight.double()).mean(0).float())
+
+
+CAUSAL_IN_2D = {
+    "padded": lambda x, w: F.conv2d(F.pad(x, (1, 1, 2, 0)), w),
+    "replicated": lambda x, w: F.conv2d(F.pad(x, (0, 0, 2, 0), "replicate"), w, padding=(0, 1)),
+    "after_a_cache": lambda x, w: F.conv2d(torch.cat([x[:, :, :2].tanh(), x], 2), w),
+    "cropped": lambda x, w: F.conv2d(x, w, padding=(2, 1)).relu()[:, :, :-2],
+    "transposed": lambda x, w: F.conv_transpose2d(x, w)[:, :, :-2],
+    "padded_before_a_transpose": lambda x, w: F.conv2d(F.pad(x.mT, (2, 0)).mT, w),
+}
+
+
+@pytest.mark.parametrize("name", CAUSAL_IN_2D)
+def test_a_causal_convolution_of_a_spectrogram_does_not_move_with_the_future(name):
+    weight, x = randn(16, 16, 3, 3) / 12, randn(1, 16, 16, 16, seed=1)
+    fast = build(lambda x: CAUSAL_IN_2D[name](x, weight), x)
+    other = torch.cat([x[:, :, :9], randn(1, 16, 7, 16, seed=2)], 2)
+    assert torch.equal(fast(x)[:, :, :9], fast(other)[:, :, :9])

@@ -305,3 +305,19 @@ def test_a_jax_function_may_cache_but_not_count():
         build(counting, x)
     fast = build(lambda x: x * memory.setdefault("table", np.arange(3.0)), x)
     assert (fast(x).tolist(), memory) == ([0, 1, 2], {"calls": 0})
+
+
+def test_a_flag_that_is_reset_with_the_state_is_noticed():
+    def step(self, x):
+        self.total = x.clone() if self.first else self.total + x
+        self.first = False
+        return self.total * 1
+
+    model, x = Keeping(step, total=torch.zeros(3), first=False), torch.ones(3)
+    fast = build(model, x)
+    assert_close(fast(x), x)
+    model.first = True
+    with pytest.raises(sunward.InputError, match="'first' was False"):
+        fast(x)
+    model(x)
+    assert_close(fast(x), 2 * x)

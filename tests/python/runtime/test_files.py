@@ -217,3 +217,11 @@ def test_a_home_that_cannot_be_written_stops_nothing(home, model, tmp_path, tmp_
         assert json.loads(output_of(*program, *command, "--json", env=environment))["schema"] == 1
     x = np.ones((8, 32), np.float32)
     assert_close(sunward.load(tmp_path / "out")(x), 3 * x)
+
+
+def test_a_private_artifact_stays_private(tmp_path):
+    (tmp_path / "model.graph").write_text(TRIPLED)
+    folder = build(tmp_path / "model.graph", tmp_path / "out").folder
+    folder.chmod(0o700)
+    build(tmp_path / "model.graph", folder)
+    assert folder.stat().st_mode & 0o777 == 0o700

@@ -98,20 +98,18 @@ TEST(LargeTensors, HaveTheirNextRowsFetchedInMapsAndInReductions) {
 }
 
 TEST(Bounds, AreCountedAgainAfterARewrite) {
-  for (const char* name : {"sums_after_products", "winograd_both_sides"}) {
-    const auto [graph, inputs] = cases::instantiate(name);
-    const auto flops = [&, &graph = graph, &inputs = inputs](bool direct) {
-      OptimizeOptions options = options_for(graph, inputs, "native");
-      options.direct = direct;
-      int64_t total = 0;
-      for (const KernelReport& kernel : optimize(graph, options, TemporaryFolder().path()).kernels)
-        total += kernel.contraction_flops;
-      return total;
-    };
-    const int64_t fewer = flops(false);
-    EXPECT_GT(fewer, 0) << name;
-    EXPECT_LT(2 * fewer, flops(true)) << name;
-  }
+  const auto [graph, inputs] = cases::instantiate("winograd_both_sides");
+  const auto flops = [&, &graph = graph, &inputs = inputs](bool direct) {
+    OptimizeOptions options = options_for(graph, inputs, "native");
+    options.direct = direct;
+    int64_t total = 0;
+    for (const KernelReport& kernel : optimize(graph, options, TemporaryFolder().path()).kernels)
+      total += kernel.contraction_flops;
+    return total;
+  };
+  const int64_t fewer = flops(false);
+  EXPECT_GT(fewer, 0);
+  EXPECT_LT(2 * fewer, flops(true));
 }
 
 TEST(Tuning, StoppedAfterARoundLeavesARightArtifact) {

@@ -138,6 +138,9 @@ StagedArtifact::StagedArtifact(const Path& destination)
 
 std::optional<Path> StagedArtifact::publish() {
   checked_destination(destination_);  // Much may have happened there meanwhile.
+  // A folder that its owner made private stays so.
+  if (fs::exists(destination_))
+    fs::permissions(staged_, fs::status(destination_).permissions() | fs::perms::owner_all);
   if (!is_artifact(destination_)) {
     fs::rename(staged_, destination_);
     return std::nullopt;

@@ -84,6 +84,9 @@ class Settings {
 
 DecoderConfig::Style style_of(const Settings& settings) {
   const std::string family = settings.get<std::string>({"model_type"}, "");
+  if (family.empty())
+    throw InputError(
+        "the configuration has no model_type; give a Hugging Face model's config.json");
   if (!decoder_families().contains(family)) {
     std::vector<std::string> known;
     for (const auto& [name, style] : decoder_families()) known.push_back(name);

@@ -51,11 +51,6 @@ Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerI
 /// attention. That keeps its domain too, for values that are not finite: see masked_terms.h.
 Graph unmask_products(Graph graph);
 
-/// sum(r) (c * sum(k) a[r, k] * b[k] + d)  ->  c * sum(k) (sum(r) a[r, k]) * b[k] + n * d, as for a
-/// mean after a convolution or a linear layer. It needs f32, nothing but linear steps between the
-/// two sums, no other reader of those, and half the work saved. Gives nothing if no sum moves.
-std::optional<Graph> move_sums(Graph graph);
-
 /// Finds constant masks whose matrices are a triangle, a band or a diagonal, and the terms that
 /// they turn into zeros, through a softmax too. Gives nothing if they leave every product whole.
 ///

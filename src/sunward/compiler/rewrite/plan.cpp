@@ -4,6 +4,7 @@
 #include <array>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/rewrite/causal_convolutions.h"
 #include "sunward/compiler/rewrite/masked_terms.h"
 #include "sunward/compiler/rewrite/passes.h"
 #include "sunward/compiler/rewrite/winograd.h"
@@ -18,13 +19,6 @@ Graph folded(Graph graph, int threads) {
   graph = fold_constants(std::move(graph), threads);
   graph = fold_scales(std::move(graph));
   return fold_constants(std::move(graph), threads);
-}
-
-/// Gives nothing if no rewrite saves work.
-std::optional<Graph> with_less_work(const Graph& graph, int threads) {
-  std::optional<Graph> less = skip_masked_work(graph);
-  if (auto moved = move_sums(less.value_or(graph))) less = folded(*std::move(moved), threads);
-  return less;
 }
 
 Graph inlined(Graph graph, size_t most_inputs = SIZE_MAX) {
@@ -74,7 +68,11 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
          std::ranges::none_of(node.layers, [&](LayerId id) { return direct.contains(id); });
 }
 
-Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<LayerId>& direct) {
+Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId> direct) {
+  for (const Node* causal : causal_convolutions(graph)) {
+    direct.insert(causal->layers.begin(), causal->layers.end());
+    if (causal->layers.empty()) algorithms = Algorithms::direct;
+  }
   graph = isolate_hidden_terms(drop_empty_work(std::move(graph)));
   const auto may_change = [&](const Node& node) {
     return may_change_algorithm(node, algorithms, direct);
@@ -85,7 +83,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, const std::set<L
   graph = pad_convolutions(std::move(graph), algorithms, direct);
   graph = folded(std::move(graph), threads);
   std::optional<Graph> less =
-      algorithms == Algorithms::fastest ? with_less_work(graph, threads) : std::nullopt;
+      algorithms == Algorithms::fastest ? skip_masked_work(graph) : std::nullopt;
   graph = inlined(simplify_reductions(refine_means(less.value_or(graph))));
   const auto takes_winograd = [&](const Node& node) {
     const auto product = find_contraction(graph, node);

@@ -65,7 +65,7 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms, const std::se
 
 /// Rewrites a graph, lays out its tensors and groups its nodes into kernels.
 Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fastest,
-               const std::set<LayerId>& direct = {});
+               std::set<LayerId> direct = {});
 
 /// The same for a device with this many multiprocessors. Convolutions pad as they read, long
 /// reductions are split, and an attention group is a SoftmaxAttention and perhaps one map after it.

@@ -50,7 +50,7 @@ constexpr OpInfo of_reals(std::string_view name, CostClass cost = CostClass::tra
 constexpr CostClass kSimple = CostClass::simple;
 
 // In the order of Op.
-constexpr std::array<OpInfo, 41> kOps{{
+constexpr std::array<OpInfo, 42> kOps{{
     {"neg", 1, kSimple, [](double a, double) { return -a; },
      [](Int a, Int, DType) { return wrap(-bits(a)); }},
     {"abs", 1, kSimple, [](double a, double) { return std::abs(a); },
@@ -88,6 +88,7 @@ constexpr std::array<OpInfo, 41> kOps{{
     {"div", 2, CostClass::divide, [](double a, double b) { return a / b; }, divide},
     {"rem", 2, CostClass::divide, [](double a, double b) { return std::fmod(a, b); }, remainder},
     {"pow", 2, CostClass::transcendental, [](double a, double b) { return std::pow(a, b); }, power},
+    {"copysign", 2, kSimple, [](double a, double b) { return std::copysign(a, b); }},
     {"min", 2, kSimple, [](double a, double b) { return a < b || std::isnan(a) ? a : b; },
      [](Int a, Int b, DType type) { return less(a, b, type) ? a : b; }},
     {"max", 2, kSimple, [](double a, double b) { return a > b || std::isnan(a) ? a : b; },

@@ -16,7 +16,7 @@ namespace sunward {
 enum class Op : uint8_t {
   neg, abs, floor, ceil, round, sqrt, exp, expm1, log, log1p, tanh, erf, erfc,
   sin, cos, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, bit_not,
-  add, sub, mul, div, rem, pow, min, max, equal, less, less_equal,
+  add, sub, mul, div, rem, pow, copysign, min, max, equal, less, less_equal,
   bit_and, bit_or, bit_xor, shift_left, shift_right,
 };
 // clang-format on

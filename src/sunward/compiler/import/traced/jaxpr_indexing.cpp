@@ -1,6 +1,11 @@
 // JAX never fails on a position out of range: it clamps, fills or drops.
 
+#include <cmath>
+#include <limits>
+
 #include "sunward/compiler/import/traced/operators.h"
+#include "sunward/core/graph/ops/elementwise.h"
+#include "sunward/core/graph/ops/formulas.h"
 #include "sunward/core/graph/ops/indexing.h"
 #include "sunward/core/graph/ops/views.h"
 
@@ -154,10 +159,26 @@ std::vector<TensorId> sort_by_first(Call& call) {
   return sorted;
 }
 
+/// A key that puts floats in IEEE's total order, which XLA's top-k has: -NaN is below minus
+/// infinity, and -0 below +0. In f64, narrower types leave room for those.
+Expr total_order_key(const Expr& value) {
+  using Limits = std::numeric_limits<double>;
+  const Expr x = cast(value, DType::f64);
+  const Expr is_negative =
+      apply(Op::less, apply(Op::copysign, ops::like(value, 1), value), ops::like(value, 0));
+  const Expr below_zero = apply(Op::min, apply(Op::max, x, ops::like(x, Limits::lowest())),
+                                ops::like(x, -Limits::min()));
+  return select(is_negative, select(apply(Op::equal, x, x), below_zero, ops::like(x, -INFINITY)),
+                x);
+}
+
 std::vector<TensorId> largest_along(Call& call) {
+  Builder& b = call.builder();
   const size_t dim = call.has("axis") ? call.dim("axis") : call.rank_of(0) - 1;
-  const ops::TopK top = ops::top_k(call.builder(), call.tensor(0), dim, call.size("k"), true);
-  return {top.values, top.positions};
+  const TensorId x = call.tensor(0);
+  const TensorId keys = is_float(b.type(x)) ? ops::unary(b, x, total_order_key) : x;
+  const TensorId positions = ops::top_k(b, keys, dim, call.size("k"), true).positions;
+  return {ops::gather_elements(b, x, positions, dim), positions};
 }
 
 }  // namespace

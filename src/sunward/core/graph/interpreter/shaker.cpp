@@ -34,6 +34,7 @@ double error_of(Op op, DType type) {
     case Op::floor:
     case Op::ceil:
     case Op::round:
+    case Op::copysign:
     case Op::min:
     case Op::max: return 0;
     default: break;
@@ -89,6 +90,8 @@ void Shaker::shake(const ExprNode& node, const Scalar* a, const Scalar* b,
     double& value = values[i].real;
     if (std::isnan(value) && skips_masked)
       value = if_masked(node.op, a[i].real, b[i].real).value_or(value);
+    // Processors differ in the sign that they give a NaN.
+    if (node.op == Op::copysign && std::isnan(b[i].real) && coin()) value = -value;
     double error = relative * std::abs(value);
     if (is_sum) error += of_operands * (std::abs(a[i].real) + std::abs(b[i].real));
     value = disturbed(value, error, node.type);

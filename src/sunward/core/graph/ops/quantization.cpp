@@ -1,5 +1,7 @@
 #include "sunward/core/graph/ops/quantization.h"
 
+#include <cmath>
+
 #include "sunward/core/graph/ops/formulas.h"
 #include "sunward/core/graph/ops/reductions.h"
 #include "sunward/error.h"
@@ -43,6 +45,9 @@ TensorId quantize(Builder& b, TensorId x, const Quantization& quantization, DTyp
     if (!is_float(type)) level = apply(Op::round, level);
     if (quantization.zero_point)
       level = level + cast(parameter(*quantization.zero_point), DType::f32);
+    // ONNX leaves a NaN open, and ONNX Runtime gives it the lowest level.
+    if (!is_float(type))
+      level = select(apply(Op::equal, level, level), level, like(level, -INFINITY));
     return quantization.saturate ? saturating_cast(level, type) : cast(level, type);
   });
 }

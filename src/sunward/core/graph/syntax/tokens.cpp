@@ -86,10 +86,10 @@ void TokenReader::skip_blanks() {
   while (!rest_.empty()) {
     const char c = rest_[0];
     if (c == '#') {
-      rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size()));
+      rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
       continue;
     }
-    if (c == '\n') {
+    if (c == '\n' || (c == '\r' && !rest_.starts_with("\r\n"))) {
       ++next_line_;
       next_indent_ = open_brackets_ > 0 ? -1 : 0;
     } else if (c != ' ' && c != '\t' && c != '\r') {
