@@ -66,7 +66,7 @@ class Surveyor {
  public:
   Surveyor(const Graph& graph, const Setup& setup, const std::string& name)
       : workload_(make_workload(graph, {})),
-        plan_(cpu_plan(graph, setup.hardware)),
+        plan_(plan_for(graph, setup.hardware)),
         compiler_(plan_, setup.hardware, *setup.backend),
         defaults_(compiler_.initial({})),
         meanings_(trace_steps(

@@ -17,7 +17,28 @@ using Dims = std::vector<int64_t>;
 struct Range {
   int64_t min = 0;
   int64_t max = 0;
+
+  bool operator==(const Range&) const = default;
 };
+
+/// The integers that a tensor may hold. A call fails if one lies outside, so they can be indices.
+struct ValueRange {
+  /// What else a valid example needs. Calls are not held to it.
+  enum class Example : uint8_t {
+    any,
+    ascending,  ///< As offsets are.
+    distinct,   ///< As the pages of a pool are, as far as the range has values.
+    total,      ///< They add up to `total`, as the sizes of groups do.
+  };
+
+  Range range;
+  Example example = Example::any;
+  int64_t total = 0;
+};
+
+std::string_view name_of(ValueRange::Example example);
+/// Throws InputError, listing the choices.
+ValueRange::Example find_example(std::string_view name);
 
 /// No tensor may have more elements or dimensions than this.
 constexpr int64_t kMaxElements = int64_t{1} << 44;
@@ -65,5 +86,8 @@ class Array {
   int64_t size_;
   std::shared_ptr<std::byte> data_;
 };
+
+/// Seeded integers that keep to the range and to its kind of example.
+Array example_values(DType type, const Dims& dims, const ValueRange& values, uint64_t seed);
 
 }  // namespace sunward

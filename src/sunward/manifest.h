@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct Port {
   std::string name;  ///< A user's text.
   DType type = DType::f32;
   Dims dims;
+  std::optional<ValueRange> values;  ///< Of an input whose integers serve as indices.
 
   int64_t byte_size() const { return element_count(dims) * size_of(type); }
 };
@@ -60,12 +62,20 @@ struct Manifest {
     std::string file;  ///< In kernels/, without the ending .tile or that of its source.
   };
   std::vector<Launch> steps;
+
+  // For an entry of a module.
+  std::string entry;  ///< Its name.
+  /// If not empty, the range that counts rows whose bits do not depend on the call's other rows.
+  std::string batch_invariant;
 };
 
 /// Throws InputError if the folder is no artifact, is damaged, or has a newer format.
 Manifest read_manifest(const Path& folder);
 void write_manifest(const Path& folder, const Manifest& manifest);
-/// Whether its manifest says so, in any format version.
+/// The same for a module, with one for each entry.
+std::vector<Manifest> read_module_manifest(const Path& folder);
+void write_module_manifest(const Path& folder, const std::vector<Manifest>& entries);
+/// Whether its manifest says that it is one or a module, in any format version.
 bool is_artifact(const Path& folder);
 
 /// Throws InputError unless `prefix` can start the names of C functions.

@@ -7,7 +7,10 @@
 
 namespace sunward {
 
-/// A loaded artifact, which no longer needs its folder. Several threads may run it at once.
+class Pool;
+
+/// A loaded artifact, which no longer needs its folder, or an entry of a module. Several threads
+/// may run it at once.
 class Model {
  public:
   /// With `threads` 0: as many as it was built for, or as this machine allows if that is fewer.
@@ -39,6 +42,9 @@ class Model {
   /// on `stream`.
   void run_with(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
                 void* workspace, void* stream) const;
+  /// Such a call of a module's entry does not wait for its checks of the data. This waits for the
+  /// stream, and throws if the last call with that workspace failed one.
+  void wait(void* workspace, void* stream) const;
   int64_t workspace_bytes() const;
 
   /// A value for each of the manifest's ranges. Throws InputError for one outside.
@@ -48,7 +54,13 @@ class Model {
   std::vector<Port> outputs_at(const Dims& sizes) const;
 
  private:
+  friend class Module;
   struct Loaded;
+
+  Model(Manifest manifest, int threads, std::unique_ptr<Loaded> loaded);
+  /// The entries of a module, on these threads.
+  static std::vector<std::unique_ptr<Model>> load_entries(const Path& folder,
+                                                          std::shared_ptr<Pool> pool);
 
   /// The sizes of a call, once its arrays are checked.
   Dims checked_sizes(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;

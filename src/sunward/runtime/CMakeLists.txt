@@ -1,2 +1,2 @@
-sunward_layer(runtime USES base PUBLIC manifest.h model.h target.h
+sunward_layer(runtime USES base PUBLIC manifest.h model.h module.h pool.h target.h
               LINKS nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -12,6 +12,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kFormat = "sunward-artifact";
+constexpr std::string_view kModuleFormat = "sunward-module";
+constexpr int kModuleVersion = 1;
 constexpr size_t kLongestPrefix = 64;
 
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
@@ -24,8 +26,19 @@ Json to_json(const std::vector<Port>& ports) {
     for (const int64_t size : port.dims)
       shape.push_back(size == Manifest::kVaries ? Json() : Json(size));
     list.push_back({{"name", port.name}, {"type", numpy_name_of(port.type)}, {"shape", shape}});
+    if (!port.values) continue;
+    const auto& [range, example, total] = *port.values;
+    list.back()["values"] = {
+        {"min", range.min}, {"max", range.max}, {"example", name_of(example)}, {"total", total}};
   }
   return list;
+}
+
+ValueRange to_value_range(const Json& json) {
+  const Range range{json.at("min"), json.at("max")};
+  if (range.min > range.max || range.min < -kMaxElements || range.max > kMaxElements)
+    throw InputError("an input has the range {}..{}", range.min, range.max);
+  return {range, find_example(json.at("example").get<std::string>()), json.at("total")};
 }
 
 std::vector<Port> to_ports(const Json& list) {
@@ -37,6 +50,7 @@ std::vector<Port> to_ports(const Json& list) {
     Dims& dims = ports.emplace_back(Port{entry.at("name"), *type}).dims;
     for (const Json& size : entry.at("shape"))
       dims.push_back(size.is_null() ? Manifest::kVaries : size.get<int64_t>());
+    if (entry.contains("values")) ports.back().values = to_value_range(entry["values"]);
   }
   return ports;
 }
@@ -68,47 +82,8 @@ Manifest to_manifest(const Json& json) {
   return manifest;
 }
 
-bool names_format(const Json& json) {
-  return json.is_object() && json.contains("format") && json["format"] == kFormat;
-}
-
-}  // namespace
-
-bool is_artifact(const Path& folder) {
-  const Path file = folder / "manifest.json";
-  std::error_code unreadable;
-  return std::filesystem::is_regular_file(file, unreadable) &&
-         names_format(Json::parse(read_file(file), nullptr, /*allow_exceptions=*/false));
-}
-
-Manifest read_manifest(const Path& folder) {
-  const Path file = folder / "manifest.json";
-  if (std::error_code unreadable; !std::filesystem::exists(file, unreadable)) {
-    throw InputError("{} is not an artifact: {}; make one with `sunward optimize MODEL -o DIR`",
-                     quote(folder.string()),
-                     std::filesystem::exists(folder, unreadable) ? "it has no manifest.json"
-                                                                 : "it does not exist");
-  }
-  const std::string text = read_file(file);
-  try {
-    const Json json = Json::parse(text);
-    if (!names_format(json)) throw InputError("its \"format\" is not \"{}\"", kFormat);
-    const int version = json.at("format_version");
-    if (version <= Manifest::kFormatVersion) return to_manifest(json);
-  } catch (const std::exception& error) {
-    throw InputError("{} is damaged: {}; optimize the model again", quote(file.string()),
-                     printable(error.what()));
-  }
-  throw InputError(
-      "{} has a newer format than version {}, which this Sunward reads; upgrade Sunward",
-      quote(file.string()), Manifest::kFormatVersion);
-}
-
-void write_manifest(const Path& folder, const Manifest& manifest) {
-  Json json{{"format", kFormat},
-            {"format_version", Manifest::kFormatVersion},
-            {"sunward_version", SUNWARD_VERSION},
-            {"target", name_of(manifest.target)},
+Json to_json(const Manifest& manifest) {
+  Json json{{"target", name_of(manifest.target)},
             {"instruction_set", manifest.isa},
             {"threads", manifest.threads},
             {"prefix", manifest.prefix},
@@ -132,8 +107,90 @@ void write_manifest(const Path& folder, const Manifest& manifest) {
   for (const auto& [name, file] : manifest.steps) {
     json["steps"].push_back({{"name", name}, {"file", file}});
   }
+  return json;
+}
+
+bool names_format(const Json& json, std::string_view format) {
+  return json.is_object() && json.contains("format") && json["format"] == format;
+}
+
+void write_json(const Path& folder, std::string_view format, int version, const Json& contents) {
+  Json json{{"format", format}, {"format_version", version}, {"sunward_version", SUNWARD_VERSION}};
+  json.update(contents);
   write_file(folder / "manifest.json",
              json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+template <class Convert>
+auto read_json(const Path& folder, std::string_view format, int newest, const Convert& convert) {
+  const Path file = folder / "manifest.json";
+  const bool wants_module = format == kModuleFormat;
+  const auto refusal = [&](std::string_view cause) {
+    return InputError("{} is not {}: {}; make one with {}", quote(folder.string()),
+                      wants_module ? "a module" : "an artifact", cause,
+                      wants_module ? "sunward::compile" : "`sunward optimize MODEL -o DIR`");
+  };
+  if (std::error_code unreadable; !std::filesystem::exists(file, unreadable))
+    throw refusal(std::filesystem::exists(folder, unreadable) ? "it has no manifest.json"
+                                                              : "it does not exist");
+  const std::string text = read_file(file);
+  if (names_format(Json::parse(text, nullptr, /*allow_exceptions=*/false),
+                   wants_module ? kFormat : kModuleFormat))
+    throw refusal(wants_module ? "it is an artifact, for sunward::Model"
+                               : "it is a module, for sunward::Module");
+  try {
+    const Json json = Json::parse(text);
+    if (!names_format(json, format)) throw InputError("its \"format\" is not \"{}\"", format);
+    const int version = json.at("format_version");
+    if (version <= newest) return convert(json);
+  } catch (const std::exception& error) {
+    throw InputError("{} is damaged: {}; {} the model again", quote(file.string()),
+                     printable(error.what()), wants_module ? "compile" : "optimize");
+  }
+  throw InputError(
+      "{} has a newer format than version {}, which this Sunward reads; upgrade Sunward",
+      quote(file.string()), newest);
+}
+
+}  // namespace
+
+bool is_artifact(const Path& folder) {
+  const Path file = folder / "manifest.json";
+  if (std::error_code unreadable; !std::filesystem::is_regular_file(file, unreadable)) return false;
+  const Json json = Json::parse(read_file(file), nullptr, /*allow_exceptions=*/false);
+  return names_format(json, kFormat) || names_format(json, kModuleFormat);
+}
+
+Manifest read_manifest(const Path& folder) {
+  return read_json(folder, kFormat, Manifest::kFormatVersion, to_manifest);
+}
+
+void write_manifest(const Path& folder, const Manifest& manifest) {
+  write_json(folder, kFormat, Manifest::kFormatVersion, to_json(manifest));
+}
+
+std::vector<Manifest> read_module_manifest(const Path& folder) {
+  return read_json(folder, kModuleFormat, kModuleVersion, [](const Json& json) {
+    std::vector<Manifest> entries;
+    for (const Json& own : json.at("entries")) {
+      Manifest& manifest = entries.emplace_back(to_manifest(own));
+      manifest.entry = own.at("name");
+      manifest.batch_invariant = own.value("batch_invariant", "");
+    }
+    if (entries.empty()) throw InputError("it has no entry");
+    return entries;
+  });
+}
+
+void write_module_manifest(const Path& folder, const std::vector<Manifest>& entries) {
+  Json list = Json::array();
+  for (const Manifest& manifest : entries) {
+    Json own{{"name", manifest.entry}};
+    if (!manifest.batch_invariant.empty()) own["batch_invariant"] = manifest.batch_invariant;
+    own.update(to_json(manifest));
+    list.push_back(own);
+  }
+  write_json(folder, kModuleFormat, kModuleVersion, {{"entries", list}});
 }
 
 void check_prefix(const std::string& prefix) {

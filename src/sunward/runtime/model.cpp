@@ -6,6 +6,7 @@
 #include "sunward/core/base/isa.h"
 #include "sunward/core/base/topology.h"
 #include "sunward/error.h"
+#include "sunward/pool.h"
 #include "sunward/runtime/block_pool.h"
 #include "sunward/runtime/embedded/thread_pool.h"
 #include "sunward/runtime/shared_library.h"
@@ -17,6 +18,18 @@ namespace {
 // As in embedded/model.h.in.
 constexpr int kNoResources = 4;
 constexpr int kDeviceError = 6;
+
+// As in embedded/module.h.in.
+using CTask = void (*)(void*, int64_t, int);
+struct CPool {
+  void* context;
+  int threads;
+  void (*run)(void*, CTask, void*, int64_t);
+};
+
+void run_on_pool(void* pool, CTask task, void* data, int64_t tasks) {
+  static_cast<Pool*>(pool)->run(tasks, task, data);
+}
 
 std::vector<void*> pointers_to(const std::vector<Array>& arrays) {
   std::vector<void*> pointers;
@@ -45,19 +58,23 @@ Path library_for_this_cpu(const Path& folder, const Manifest& manifest) {
 }  // namespace
 
 struct Model::Loaded {
-  Loaded(const Path& file, const std::string& prefix) : library(file), prefix(prefix + "_") {}
+  Loaded(const Path& folder, const Manifest& manifest)
+      : library(std::make_shared<SharedLibrary>(library_for_this_cpu(folder, manifest))),
+        prefix(manifest.prefix + "_"),
+        context(fmt::format("cannot load {}: ", quote(folder.string()))) {}
 
   template <class... Arguments>
   auto function(const std::string& name) const {
-    return library.function<int (*)(Arguments...)>(prefix + name);
+    return library->function<int (*)(Arguments...)>(prefix + name);
   }
 
-  void check(int status, const std::string& context) const {
+  void check(int status, const std::string& start) const {
     if (status == 0) return;
-    const char* message = library.function<const char* (*)(int)>(prefix + "status_message")(status);
+    const char* message =
+        library->function<const char* (*)(int)>(prefix + "status_message")(status);
     if (status == kNoResources || status == kDeviceError)
-      throw Error("{}{}", context, printable(message));
-    throw InputError("{}{}", context, message);
+      throw Error("{}{}", start, printable(message));
+    throw InputError("{}{}", start, message);
   }
 
   // As in embedded/model.h.in.
@@ -82,8 +99,40 @@ struct Model::Loaded {
     return ports;
   }
 
-  SharedLibrary library;
+  /// `threads` is a number of them for `create`, and a pool for `create_on`.
+  template <class Threads>
+  void create(const std::string& name, const Path& folder, Threads threads) {
+    const auto destroy = function<void*>("destroy");
+    void* made = nullptr;
+    check(function<const char*, Threads, void**>(name)((folder / "weights.safetensors").c_str(),
+                                                       threads, &made),
+          context);
+    instance = {made, destroy};
+  }
+
+  /// Once there is an instance.
+  void prepare(const Manifest& manifest) {
+    describe_input = library->function<Describer>(prefix + "describe_input");
+    describe_output = library->function<Describer>(prefix + "describe_output");
+    const Dims sizes = sizes_for(manifest.ranges, {});
+    if (!std::ranges::equal(describe(describe_input, sizes), manifest.inputs, fits_outline) ||
+        !std::ranges::equal(describe(describe_output, sizes), manifest.outputs, fits_outline)) {
+      throw InputError("{}manifest.json does not describe model.so; optimize the model again",
+                       context);
+    }
+    run = library->function<decltype(run)>(prefix + "run");
+    check(function<void*, const int64_t*, size_t*>("workspace_size")(instance.get(), sizes.data(),
+                                                                     &workspace_bytes),
+          context);
+    workspaces = std::make_shared<BlockPool>();
+    std::generate_n(std::back_inserter(outputs), manifest.outputs.size(),
+                    std::make_shared<BlockPool>);
+  }
+
+  std::shared_ptr<SharedLibrary> library;
   std::string prefix;
+  std::string context;  ///< For a failure to load.
+  std::shared_ptr<Pool> pool;
   std::shared_ptr<void> instance;
   int (*run)(void*, const int64_t*, void* const*, void* const*, void*, size_t, void*) = nullptr;
   Describer describe_input = nullptr;
@@ -106,43 +155,48 @@ void check_thread_count(int threads) {
 Model::Model(const Path& folder, int threads)
     : manifest_(read_manifest(folder)),
       threads_(threads != 0 ? threads : std::min(manifest_.threads, default_threads())),
-      loaded_(std::make_unique<Loaded>(library_for_this_cpu(folder, manifest_), manifest_.prefix)) {
+      loaded_(std::make_unique<Loaded>(folder, manifest_)) {
   check_thread_count(threads_);
-  Loaded& loaded = *loaded_;
-  const std::string context = fmt::format("cannot load {}: ", quote(folder.string()));
-  const auto destroy = loaded.function<void*>("destroy");
-  void* instance = nullptr;
-  loaded.check(loaded.function<const char*, int, void**>("create")(
-                   (folder / "weights.safetensors").c_str(), threads_, &instance),
-               context);
-  loaded.instance = {instance, destroy};
+  loaded_->create("create", folder, threads_);
   if (is_damaged_first_format(folder / "weights.safetensors"))
-    throw InputError("{}the weights file is damaged; copy it again", context);
-  loaded.describe_input =
-      loaded.library.function<Loaded::Describer>(loaded.prefix + "describe_input");
-  loaded.describe_output =
-      loaded.library.function<Loaded::Describer>(loaded.prefix + "describe_output");
-  const Dims sizes = sizes_for(manifest_.ranges, {});
-  if (!std::ranges::equal(loaded.describe(loaded.describe_input, sizes), manifest_.inputs,
-                          fits_outline) ||
-      !std::ranges::equal(loaded.describe(loaded.describe_output, sizes), manifest_.outputs,
-                          fits_outline)) {
-    throw InputError("{}manifest.json does not describe model.so; optimize the model again",
-                     context);
+    throw InputError("{}the weights file is damaged; copy it again", loaded_->context);
+  loaded_->prepare(manifest_);
+}
+
+Model::Model(Manifest manifest, int threads, std::unique_ptr<Loaded> loaded)
+    : manifest_(std::move(manifest)), threads_(threads), loaded_(std::move(loaded)) {
+  loaded_->prepare(manifest_);
+}
+
+std::vector<std::unique_ptr<Model>> Model::load_entries(const Path& folder,
+                                                        std::shared_ptr<Pool> pool) {
+  const std::vector<Manifest> manifests = read_module_manifest(folder);
+  Loaded whole(folder, manifests[0]);
+  const int own_threads = std::clamp(manifests[0].threads, 1, default_threads());
+  whole.pool = pool ? std::move(pool)
+                    : std::make_shared<Pool>(is_device(manifests[0].target) ? 1 : own_threads);
+  const CPool lent{whole.pool.get(), whole.pool->threads(), run_on_pool};
+  whole.create("create_on", folder, &lent);
+  std::vector<std::unique_ptr<Model>> entries;
+  for (const Manifest& manifest : manifests) {
+    void* handle = nullptr;
+    whole.check(whole.function<void*, const char*, void**>("select")(
+                    whole.instance.get(), manifest.entry.c_str(), &handle),
+                whole.context);
+    auto own = std::make_unique<Loaded>(whole);
+    own->instance = {whole.instance, handle};
+    entries.emplace_back(new Model(manifest, lent.threads, std::move(own)));
   }
-  loaded.run = loaded.library.function<decltype(loaded.run)>(loaded.prefix + "run");
-  loaded.check(loaded.function<void*, const int64_t*, size_t*>("workspace_size")(
-                   instance, sizes.data(), &loaded.workspace_bytes),
-               context);
-  loaded.workspaces = std::make_shared<BlockPool>();
-  std::generate_n(std::back_inserter(loaded.outputs), manifest_.outputs.size(),
-                  std::make_shared<BlockPool>);
+  return entries;
 }
 
 Model::~Model() = default;
 
 std::vector<Port> Model::inputs_at(const Dims& sizes) const {
-  return sizes.empty() ? manifest_.inputs : loaded_->describe(loaded_->describe_input, sizes);
+  if (sizes.empty()) return manifest_.inputs;
+  std::vector<Port> ports = loaded_->describe(loaded_->describe_input, sizes);
+  for (size_t i = 0; i < ports.size(); ++i) ports[i].values = manifest_.inputs[i].values;
+  return ports;
 }
 
 std::vector<Port> Model::outputs_at(const Dims& sizes) const {
@@ -192,6 +246,13 @@ void Model::run_with(const std::vector<Array>& inputs, const std::vector<Array>&
                  "");
 }
 
+void Model::wait(void* workspace, void* stream) const {
+  if (!is_device(manifest_.target) || manifest_.entry.empty()) return;
+  loaded_->check(
+      loaded_->function<void*, void*, void*>("wait")(loaded_->instance.get(), workspace, stream),
+      "");
+}
+
 double Model::run_timed(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const {
   double seconds = 0;
   const auto timed =
@@ -218,8 +279,8 @@ std::vector<double> Model::time_steps(const std::vector<Array>& inputs,
 
 std::string Model::device() const {
   if (!is_device(manifest_.target)) return "";
-  return loaded_->library.function<const char* (*)(void*)>(loaded_->prefix +
-                                                           "device_name")(loaded_->instance.get());
+  return loaded_->library->function<const char* (*)(void*)>(loaded_->prefix +
+                                                            "device_name")(loaded_->instance.get());
 }
 
 int64_t Model::workspace_bytes() const { return static_cast<int64_t>(loaded_->workspace_bytes); }

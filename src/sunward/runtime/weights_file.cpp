@@ -113,6 +113,44 @@ WeightsFile write_weights(const Path& file, const std::vector<Array>& arrays) {
   return layout;
 }
 
+WeightsFile stream_weights(const Path& file, const std::vector<WeightSource>& sources) {
+  WeightsFile layout;
+  nlohmann::ordered_json entries{{"__metadata__", {{"version", "2"}}}};
+  for (const WeightSource& source : sources) {
+    const int64_t padded = round_up(source.elements * size_of(source.type), kAlignment);
+    entries[source.name] = {{"dtype", safetensors_name(source.type)},
+                            {"shape", {padded / size_of(source.type)}},
+                            {"data_offsets", {layout.bytes, layout.bytes + padded}}};
+    layout.offsets.push_back(layout.bytes);
+    layout.bytes += padded;
+  }
+  std::string header = entries.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  layout.start = round_up(8 + std::ssize(header), kAlignment);
+  const uint64_t length = layout.start - 8;
+  header.resize(length, ' ');
+
+  Checksum sum;
+  std::string pending = std::string(reinterpret_cast<const char*>(&length), sizeof length) + header;
+  const auto put = [&](std::string_view piece) {
+    constexpr size_t kMost = 4 << 20;
+    do {
+      pending += piece.substr(0, kMost);
+      piece.remove_prefix(std::min(kMost, piece.size()));
+      const size_t whole = pending.size() / kAlignment * kAlignment;
+      sum.add(pending.data(), whole);
+      append_to_file(file, {pending.data(), whole});
+      pending.erase(0, whole);
+    } while (!piece.empty());
+  };
+  put({});
+  for (const WeightSource& source : sources) {
+    source.write(put);
+    put(std::string(floor_mod(-std::ssize(pending), kAlignment), '\0'));
+  }
+  layout.checksum = sum.value();
+  return layout;
+}
+
 bool is_damaged_first_format(const Path& file) {
   const MappedFile mapped = map_file(file);
   uint64_t length = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,17 @@ struct WeightsFile {
 };
 
 WeightsFile write_weights(const Path& file, const std::vector<Array>& arrays);
+
+/// An array that is made while it is written, so that no more than a piece need be in memory.
+struct WeightSource {
+  std::string name;  ///< Distinct. A user's text.
+  DType type = DType::f32;
+  int64_t elements = 0;
+  std::function<void(const std::function<void(std::string_view)>& put)> write;
+};
+
+/// Into a new file, in a folder that nobody reads yet.
+WeightsFile stream_weights(const Path& file, const std::vector<WeightSource>& sources);
 
 /// The model.so that goes with a file of the first format does not check its data, so this does, by
 /// the fingerprint in the header. That was taken without the arrays' padding, so a file in which

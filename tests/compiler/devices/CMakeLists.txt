@@ -24,6 +24,6 @@ target_compile_definitions(test_devices PRIVATE ${places}
 add_dependencies(test_devices cuda_host cuda_host_blas)
 
 # A process keeps the first driver that it loads, so each kind of device gets its own.
-foreach(device OpenCl Oclgrind CudaHost RealGpu Nvrtc Cutlass Mutations)
+foreach(device OpenCl Oclgrind CudaHost RealGpu Nvrtc Cutlass Mutations CpuModule)
   add_test(NAME ${device} COMMAND test_devices --gtest_filter=${device}*)
 endforeach()

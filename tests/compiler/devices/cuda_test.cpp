@@ -15,26 +15,8 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-class CudaHostCalls : public testing::Test {
+class CudaHostCalls : public testing::Test, public ImitatedGpu {
  protected:
-  template <class... Arguments>
-  void call(const char* function, Arguments... arguments) const {
-    ASSERT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(driver_, function))(arguments...), 0);
-  }
-  int count_of(const char* counter) const { return *static_cast<int*>(dlsym(driver_, counter)); }
-
-  /// Its device memory can be read and written from here.
-  Array on_device(const Array& array) const {
-    void* context = nullptr;
-    std::byte* memory = nullptr;
-    call("cuDevicePrimaryCtxRetain", &context, 0);
-    call("cuCtxPushCurrent_v2", context);
-    call("cuMemAlloc_v2", &memory, array.byte_size());
-    call("cuCtxPopCurrent_v2", &context);
-    std::ranges::copy(array.bytes(), memory);
-    return {array.type(), array.dims(), {std::shared_ptr<void>(), memory}};
-  }
-
   std::string all_source() const {
     std::string text;
     for (const Path& file : std::filesystem::directory_iterator(folder.path() / "kernels")) {
@@ -44,9 +26,6 @@ class CudaHostCalls : public testing::Test {
   }
 
   const TemporaryFolder folder;
-
- private:
-  void* driver_ = use_cuda_host();
 };
 
 TEST_F(CudaHostCalls, RunOnTheCallersMemoryAndReplayAGraph) {

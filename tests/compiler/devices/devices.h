@@ -21,6 +21,31 @@ inline void* use_cuda_host() {
   return dlopen(CUDA_HOST_BINARY "/libcuda.so.1", RTLD_NOW);
 }
 
+/// Calls the imitation of the driver as a user would.
+class ImitatedGpu {
+ public:
+  template <class... Arguments>
+  void call(const char* function, Arguments... arguments) const {
+    ASSERT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(driver_, function))(arguments...), 0);
+  }
+  int count_of(const char* counter) const { return *static_cast<int*>(dlsym(driver_, counter)); }
+
+  /// Its device memory can be read and written from here.
+  Array on_device(const Array& array) const {
+    void* context = nullptr;
+    std::byte* memory = nullptr;
+    call("cuDevicePrimaryCtxRetain", &context, 0);
+    call("cuCtxPushCurrent_v2", context);
+    call("cuMemAlloc_v2", &memory, array.byte_size());
+    call("cuCtxPopCurrent_v2", &context);
+    std::ranges::copy(array.bytes(), memory);
+    return {array.type(), array.dims(), {std::shared_ptr<void>(), memory}};
+  }
+
+ private:
+  void* driver_ = use_cuda_host();
+};
+
 template <class Attempt>
 std::optional<std::string> failure_of(const Attempt& attempt) {
   use_temporary_home();

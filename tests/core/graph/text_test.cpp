@@ -197,7 +197,7 @@ TEST(GraphText, ReadsNpyFilesOnlyFromItsOwnFolder) {
 }
 
 TEST(GraphText, TheDemoIsValid) {
-  const Graph demo = read_graph(Path(__FILE__).parent_path() / "../../examples/demo.graph");
+  const Graph demo = read_graph(Path(EXAMPLES_FOLDER) / "demo.graph");
   validate(demo);
   EXPECT_EQ(to_dims(demo.tensor(demo.outputs.at(0)).shape), Dims{1000});
 }

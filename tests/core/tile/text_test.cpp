@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "sunward/core/tile/interpreter.h"
 #include "sunward/core/tile/parser.h"
 #include "sunward/core/tile/printer.h"
 #include "sunward/error.h"
@@ -117,6 +118,24 @@ TEST(TileText, DamagedTextIsRefusedOrPrintsBack) {
     ASSERT_EQ(print_kernel(parse_kernel(printed)), printed);
   }
   EXPECT_GT(refused, 500);
+}
+
+TEST(TileText, TakesAnIntegerFromDataAsABound) {
+  const Kernel written = parse_kernel(R"(sunward tile 1
+kernel (lengths: i32[2], x: f32[2, 4], out y: f32[2]):
+  grid (b < 2):
+    let n = lengths[b] in 0..4
+    map (): y[b] = 0.0
+    for k in 0..n:
+      map (): y[b] = y[b] + x[b, k]
+)");
+  for (const Kernel& kernel : {written, parse_kernel(print_kernel(written))}) {
+    const Array y(DType::f32, {2});
+    run_kernel(kernel, {Array::of_integers(DType::i32, {2}, {3, 1}),
+                        Array::of_reals(DType::f32, {2, 4}, {1, 2, 4, 8, 16, 32, 64, 128}), y});
+    EXPECT_EQ(y.real_at(0), 7);
+    EXPECT_EQ(y.real_at(1), 16);
+  }
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "sunward/compiler/compile/artifact.h"
+#include "sunward/compiler/compile/compile_module.h"
 #include "sunward/compiler/compile/compiler.h"
 #include "sunward/compiler/target/cpu/toolchain.h"
 #include "sunward/core/base/process.h"
@@ -54,6 +55,18 @@ class RiscvModel {
     }
     objects.push_back(main_object(toolchain));
     toolchain.link(objects, file("main"), {linking == Linking::library ? "-pie" : "-static"});
+  }
+
+  /// One entry of a module that has been compiled with the prefix "model".
+  RiscvModel(const Path& module, const ModuleEntry& entry)
+      : program_{.symbols = entry.graph.symbols} {
+    for (const TensorId id : entry.graph.outputs)
+      program_.outputs.push_back(entry.graph.tensor(id));
+    std::filesystem::copy(module, file(""));
+    write_file(file("main.cpp"), fmt::format("#define ENTRY \"{}\"\n{}", entry.name, kMain));
+    const cpu::Toolchain& toolchain = riscv_setup(0).backend->toolchain();
+    toolchain.compile_portable(file("main.cpp"), file("main.o"));
+    toolchain.link({file("model.so"), file("main.o")}, file("main"), {"-pie"});
   }
 
   /// QEMU's name for a core with vectors of this length, which spoils every lane that it may.
@@ -116,6 +129,9 @@ static void* fenced(size_t bytes) {
 int main(int count, char** paths) {
   model_instance* model;
   if (const int status = model_create(paths[1], 0, &model)) return status;
+#ifdef ENTRY
+  if (const int status = model_select(model, ENTRY, &model)) return status;
+#endif
   void* buffers[64];
   int files[64];
   size_t bytes[64], inputs, outputs, workspace;

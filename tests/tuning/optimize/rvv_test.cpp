@@ -4,7 +4,9 @@
 
 #include "sunward/compiler/target/rvv/time_model.h"
 #include "sunward/core/graph/interpreter.h"
+#include "sunward/core/graph/tables.h"
 #include "sunward/core/graph/text.h"
+#include "support/decoder_module.h"
 #include "support/expect_close.h"
 #include "support/random_model.h"
 #include "tuning/optimize/riscv_model.h"
@@ -35,12 +37,32 @@ TEST_P(Rvv, MatchesTheInterpreterAtEveryVectorLength) {
     const Program program = riscv_program(graph, turn, turn % 2 == 0 ? 0 : 3);
     expect_right_at_every_length(RiscvModel(program), graph, inputs);
     if (!whole_sweeps()) continue;
-    for (const Step& step : program.steps) EXPECT_GT(step.kernel->model({}), 0);
+    const bool reads_tables = has_unknown_tables(graph);
+    for (const Step& step : program.steps)
+      EXPECT_TRUE(step.kernel->model ? step.kernel->model({}) > 0 : reads_tables);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, Rvv, testing::ValuesIn(cases::all_cases()),
                          testing::PrintToStringParamName());
+
+TEST(RvvModule, RunsADecoderLayerAndExperts) {
+  const std::vector<ModuleEntry> all = cases::decoder_entries(/*declares_invariance=*/false);
+  const auto& setup = riscv_setup(0);
+  const TemporaryFolder folder;
+  const CompileResult result =
+      compile_module({all[0], all[2]}, *setup.backend, setup.hardware,
+                     {.prefix = "model", .runs_here = false}, folder.path());
+  EXPECT_THAT(result.unproved, testing::IsEmpty());
+  const Workload step = cases::mixed_step(all[0].graph);
+  const RiscvModel layer(folder.path(), all[0]);
+  expect_right_at_every_length(layer, step.reference, step.inputs, step.sizes);
+  step.inputs[3].set(0, {.integer = cases::kPoolPages});
+  EXPECT_THROW(layer.run(256, step.inputs, step.sizes), InputError);
+  const Workload experts = make_workload(all[2].graph, {});
+  expect_right_at_every_length(RiscvModel(folder.path(), all[2]), experts.reference,
+                               experts.inputs);
+}
 
 TEST(RvvRandomModels, MatchTheInterpreterAcrossTheirRanges) {
   std::mt19937 random(5);

@@ -8,6 +8,7 @@
 #include "sunward/analysis/bound/graph_work.h"
 #include "sunward/analysis/bound/resources.h"
 #include "sunward/analysis/bound/reuse.h"
+#include "sunward/core/graph/tables.h"
 
 namespace sunward {
 namespace {
@@ -136,11 +137,15 @@ KernelBound bound_of(const Demand& demand, const Machine& machine) {
   return {demand.work, limit.seconds, std::move(limit.resource)};
 }
 
+static std::shared_ptr<const GraphWork> count_work(const Graph& graph, const Counting& counting) {
+  if (!has_unknown_tables(graph) || !graph.symbols.empty())
+    return std::make_shared<const GraphWork>(graph, counting);
+  return std::make_shared<const GraphWork>(with_known_tables(graph), counting);
+}
+
 BoundModel::BoundModel(const Graph& graph, Machine machine, CacheState cache,
                        const Counting& counting)
-    : work_(std::make_shared<const GraphWork>(graph, counting)),
-      machine_(std::move(machine)),
-      cache_(cache) {}
+    : work_(count_work(graph, counting)), machine_(std::move(machine)), cache_(cache) {}
 
 BoundModel BoundModel::on(Machine machine, CacheState cache) const {
   BoundModel other = *this;

@@ -11,6 +11,7 @@
 #include "sunward/core/base/file_ending.h"
 #include "sunward/core/base/quantity.h"
 #include "sunward/core/base/units.h"
+#include "sunward/core/graph/tables.h"
 #include "sunward/core/machine/catalogue.h"
 
 namespace sunward {
@@ -225,7 +226,7 @@ class Bounder {
     common.dims_at_maximum = loaded.dims_at_maximum;
     report_.mode = loaded.mode;
     const BoundModel counted(
-        loaded.graph, machines_[0].second, report_.cache,
+        with_known_tables(loaded.graph, loaded.inputs), machines_[0].second, report_.cache,
         {settings_.backward, loaded.frozen, precision_type(variant.precision)});
     const size_t first = report_.cases.size();
     for (const auto& [name, machine] : allowing(machines_, variant)) {

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 
 /// Writes each distinct kernel once, named after the first step that runs it.
 std::vector<Manifest::Launch> write_kernels(const Path& folder, const Program& program) {
-  fs::create_directory(folder);
+  fs::create_directories(folder);
   for (const auto& [name, text] : program.backend->headers()) write_file(folder / name, text);
   std::map<std::string, std::string> files;
   std::vector<Manifest::Launch> launches;
@@ -41,13 +41,14 @@ std::vector<Manifest::Launch> write_kernels(const Path& folder, const Program& p
   return launches;
 }
 
-void link_library(const Path& library, const Program& program, const WeightsFile& weights,
-                  const std::string& prefix, const Path& build) {
-  const cpu::Toolchain& toolchain = program.backend->toolchain();
-  std::vector<Path> objects = objects_of(program.kernels(), program.backend->target());
+void link_library(const Path& library, const std::vector<const Program*>& entries,
+                  const WeightsFile& weights, const std::string& prefix, const Path& build) {
+  const Backend& backend = *entries.at(0)->backend;
+  const cpu::Toolchain& toolchain = backend.toolchain();
+  std::vector<Path> objects = objects_of(distinct_kernels(entries), backend.target());
   objects.push_back(build / "driver.o");
-  const Path driver = write_driver_source(build, program, weights, prefix);
-  if (is_device(program.backend->target())) {
+  const Path driver = write_driver_source(build, entries, weights, prefix);
+  if (is_device(backend.target())) {
     toolchain.compile_portable(driver, objects.back());  // It holds all the kernels' code.
   } else {
     toolchain.compile_portable_once(driver, objects.back());
@@ -61,7 +62,7 @@ void link_library(const Path& library, const Program& program, const WeightsFile
 std::vector<Port> outline(const std::vector<Tensor>& tensors) {
   std::vector<Port> ports;
   for (const Tensor& tensor : tensors) {
-    Dims& dims = ports.emplace_back(Port{tensor.name, tensor.type}).dims;
+    Dims& dims = ports.emplace_back(Port{tensor.name, tensor.type, {}, tensor.values}).dims;
     for (const Size& size : tensor.shape)
       dims.push_back(size.is_constant() ? size.value() : Manifest::kVaries);
   }
@@ -111,22 +112,33 @@ std::string kernel_file_name(size_t step, const std::string& layer) {
   return fmt::format("{:03}_{}", step, prefix_from(layer.substr(start)));
 }
 
+std::vector<Manifest> write_entries(const Path& folder, const std::vector<const Program*>& entries,
+                                    const WeightsFile& weights, const std::string& prefix,
+                                    const Path& build) {
+  check_prefix(prefix);
+  link_library(folder / "model.so", entries, weights, prefix, build);
+  write_file(folder / "model.h", header_text(prefix, entries));
+  std::vector<Manifest> manifests;
+  for (const Program* program : entries) {
+    std::map<size_t, size_t> updates;
+    for (const StatePorts& state : program->states) updates[state.output] = state.input;
+    manifests.push_back({.prefix = prefix,
+                         .isa = program->backend->instruction_set(),
+                         .target = program->backend->target(),
+                         .threads = program->threads,
+                         .inputs = outline(program->inputs),
+                         .outputs = outline(program->outputs),
+                         .updates = updates,
+                         .steps = write_kernels(folder / "kernels" / program->entry, *program),
+                         .entry = program->entry});
+  }
+  return manifests;
+}
+
 Manifest write_artifact(const Path& folder, const Program& program, const std::string& prefix,
                         const Path& build) {
-  check_prefix(prefix);
   const WeightsFile weights = write_weights(folder / "weights.safetensors", program.weights);
-  link_library(folder / "model.so", program, weights, prefix, build);
-  write_file(folder / "model.h", header_text(prefix, program.backend->target()));
-  std::map<size_t, size_t> updates;
-  for (const StatePorts& state : program.states) updates[state.output] = state.input;
-  return {.prefix = prefix,
-          .isa = program.backend->instruction_set(),
-          .target = program.backend->target(),
-          .threads = program.threads,
-          .inputs = outline(program.inputs),
-          .outputs = outline(program.outputs),
-          .updates = updates,
-          .steps = write_kernels(folder / "kernels", program)};
+  return write_entries(folder, {&program}, weights, prefix, build)[0];
 }
 
 StagedArtifact::StagedArtifact(const Path& destination)

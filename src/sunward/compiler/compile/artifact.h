@@ -4,6 +4,7 @@
 
 #include "sunward/compiler/compile/program.h"
 #include "sunward/manifest.h"
+#include "sunward/runtime/weights_file.h"
 
 namespace sunward {
 
@@ -12,6 +13,11 @@ namespace sunward {
 /// `build`.
 Manifest write_artifact(const Path& folder, const Program& program, const std::string& prefix,
                         const Path& build);
+
+/// The same for the entries of a module, whose weights have been written.
+std::vector<Manifest> write_entries(const Path& folder, const std::vector<const Program*>& entries,
+                                    const WeightsFile& weights, const std::string& prefix,
+                                    const Path& build);
 
 /// A hidden folder in which an artifact is made, and which then takes the destination's place in
 /// one step. Until then the destination stays as it was.

@@ -4,13 +4,13 @@
 #include <thread>
 #include <unordered_map>
 
+#include "sunward/compiler/compile/packing.h"
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/chain.h"
 #include "sunward/compiler/schedule/simt/library_call.h"
 #include "sunward/compiler/target/cuda/blas.h"
 #include "sunward/core/base/parallel.h"
 #include "sunward/core/base/topology.h"
-#include "sunward/core/graph/interpreter.h"
 #include "sunward/error.h"
 
 namespace sunward {
@@ -25,14 +25,6 @@ void run_jobs(const std::vector<std::function<void()>>& jobs, const std::functio
     }
     jobs[i]();
   });
-}
-
-bool same_packing(const Packing& a, const Packing& b) {
-  const auto same_data = [](const Tensor& x, const Tensor& y) {
-    return x.data->data() == y.data->data() || std::ranges::equal(x.data->bytes(), y.data->bytes());
-  };
-  return a.node.axes == b.node.axes && a.node.body == b.node.body &&
-         std::ranges::equal(a.sources.tensors, b.sources.tensors, same_data);
 }
 
 /// Finds, for each packed argument, one of the same contents: shared layers and unchanged panels
@@ -56,11 +48,6 @@ class PackingIndex {
   std::unordered_map<const void*, std::vector<std::pair<const Packing*, Entry>>> buckets_;
 };
 
-Array pack(const Packing& packing) {
-  return evaluate_constant(packing.sources, packing.node, packing.node.body.type(),
-                           to_dims(extents_of(packing.node.axes)));
-}
-
 CompiledKernel library_call(const Backend& backend, const tile::LibraryGemm& gemm,
                             const std::string& tile_text) {
   return gemm.cutlass ? backend.compile_cutlass(gemm) : cuda::blas_kernel(gemm, tile_text);
@@ -69,6 +56,22 @@ CompiledKernel library_call(const Backend& backend, const tile::LibraryGemm& gem
 std::optional<int64_t> place_in(const std::vector<TensorId>& list, TensorId id) {
   const auto found = std::ranges::find(list, id);
   return found == list.end() ? std::nullopt : std::optional(found - list.begin());
+}
+
+/// The requirement that a group checks, if it has no other way to fail.
+const Requirement* sole_requirement(const Graph& graph, const Group& group) {
+  const auto own =
+      std::ranges::find(graph.requirements, group.outputs.back(), &Requirement::tensor);
+  if (own == graph.requirements.end()) return nullptr;
+  const auto is_checked = [](const Expr& read) { return !read->operands.empty(); };
+  int64_t checks = 0;
+  for (const Stage& stage : group.stages)
+    checks += std::ranges::count_if(loads_in(stage.node.body), is_checked);
+  return checks == 1 ? &*own : nullptr;
+}
+
+bool is_weight(const Graph& graph, const Argument& argument) {
+  return argument.packing || graph.tensor(argument.tensor).data;
 }
 
 Program interface_of(const Plan& plan) {
@@ -84,7 +87,13 @@ Program interface_of(const Plan& plan) {
                               static_cast<size_t>(place_in(graph.outputs, output).value()),
                               preloaded});
   }
-  for (const Requirement& own : graph.requirements) program.requirements.push_back(own.message);
+  for (const Requirement& own : graph.requirements) {
+    const auto checks_only_it = [&](const Group& group) {
+      return sole_requirement(graph, group) == &own;
+    };
+    if (std::ranges::none_of(plan.groups, checks_only_it))
+      program.requirements.push_back(own.message);
+  }
   return program;
 }
 
@@ -95,7 +104,9 @@ std::map<TensorId, Slot> place_temporaries(const Graph& graph, const Build& buil
   for (size_t step = 0; step < build.size(); ++step) {
     for (size_t i = 0; i < build[step].arguments.size(); ++i) {
       const TensorId id = build[step].arguments[i].tensor;
-      if (build[step].weights[i] || place_in(graph.inputs, id) || graph.is_output(id)) continue;
+      if (is_weight(graph, build[step].arguments[i]) || place_in(graph.inputs, id) ||
+          graph.is_output(id))
+        continue;
       const int64_t bytes = element_count(graph.tensor(id)) * size_of(graph.tensor(id).type);
       Lifetime& lifetime = by_tensor.try_emplace(id, Lifetime{bytes, step}).first->second;
       lifetime.last = step;
@@ -115,8 +126,15 @@ std::map<TensorId, Slot> place_temporaries(const Graph& graph, const Build& buil
 
 }  // namespace
 
-Plan cpu_plan(const Graph& graph, const Hardware& hardware, Algorithms algorithms,
+Hardware cpu_hardware(const Isa& isa, int threads) {
+  Hardware hardware{.lanes = isa.lanes(), .registers = isa.vector_registers, .threads = threads};
+  if (host_runs(isa)) hardware.l2_bytes = host_topology().l2_bytes;
+  return hardware;
+}
+
+Plan plan_for(const Graph& graph, const Hardware& hardware, Algorithms algorithms,
               const std::set<LayerId>& direct) {
+  if (hardware.device) return make_device_plan(graph, default_threads(), hardware.device->units);
   Plan plan = make_plan(graph, default_threads(), algorithms, direct);
   if (hardware.scalable) return plan;
   return chain_groups(std::move(plan), hardware.l2_bytes, hardware.threads);
@@ -133,17 +151,24 @@ std::vector<std::vector<size_t>> steps_by_code(const Build& build) {
   return kinds;
 }
 
-Build Compiler::initial(const std::function<bool()>& stop) {
+std::map<size_t, Schedule> Compiler::default_schedules() const {
   std::map<size_t, Schedule> schedules;
   for (size_t group = 0; group < plan_.groups.size(); ++group) {
     schedules[group] = default_schedule(problem(group));
   }
-  return with(Build(plan_.groups.size()), schedules, stop);
+  return schedules;
 }
 
-Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
-                     const std::function<bool()>& stop) {
-  Build build = base;
+Build Compiler::initial(const std::function<bool()>& stop) {
+  return with(Build(plan_.groups.size()), default_schedules(), stop);
+}
+
+Build Compiler::initial_code(const std::function<bool()>& stop) {
+  return with_code(Build(plan_.groups.size()), default_schedules(), stop);
+}
+
+Build Compiler::with_code(Build build, const std::map<size_t, Schedule>& changes,
+                          const std::function<bool()>& stop) {
   std::vector<tile::Kernel> kernels(build.size());
   std::vector<std::optional<tile::LibraryGemm>> libraries(build.size());
   std::vector<std::string> texts(build.size());
@@ -171,7 +196,16 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
       code = std::make_shared<CompiledKernel>(std::move(compiled));
     });
   }
+  run_jobs(jobs, stop);
+  compiled_.merge(fresh);
+  for (const auto& [group, schedule] : changes) build[group].code = compiled_.at(texts[group]);
+  return build;
+}
 
+Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
+                     const std::function<bool()>& stop) {
+  Build build = with_code(base, changes, stop);
+  std::vector<std::function<void()>> jobs;
   PackingIndex index;
   std::vector<std::pair<PackingIndex::Entry, PackingIndex::Entry>> copies;
   for (Build* owner : {&base, &build}) {
@@ -191,14 +225,25 @@ Build Compiler::with(Build base, const std::map<size_t, Schedule>& changes,
     }
   }
   run_jobs(jobs, stop);
-
-  compiled_.merge(fresh);
   for (const auto& [copy, first] : copies) *copy = *first;
-  for (const auto& [group, schedule] : changes) build[group].code = compiled_.at(texts[group]);
   return build;
 }
 
 Program Compiler::assemble(const Build& build) const {
+  std::vector<Array> weights;
+  std::map<std::pair<const void*, int64_t>, int64_t> stored;
+  Program program = assemble(build, [&](const BuiltKernel& kernel, size_t argument) {
+    const Array& array = kernel.weights[argument].value();
+    const auto [entry, is_new] =
+        stored.try_emplace({array.data(), array.byte_size()}, std::ssize(weights));
+    if (is_new) weights.push_back(array);
+    return entry->second;
+  });
+  program.weights = std::move(weights);
+  return program;
+}
+
+Program Compiler::assemble(const Build& build, const WeightPlace& place_of_weight) const {
   const Graph& graph = plan_.graph;
   Program program = interface_of(plan_);
   program.backend = &backend_;
@@ -209,19 +254,14 @@ Program Compiler::assemble(const Build& build) const {
   for (const TensorId id : graph.outputs)
     slots[id] = {Slot::Space::output, *place_in(graph.outputs, id)};
 
-  std::map<std::pair<const void*, int64_t>, int64_t> stored;
-  const auto weight_slot = [&](const Array& array) {
-    const auto [entry, is_new] =
-        stored.try_emplace({array.data(), array.byte_size()}, std::ssize(program.weights));
-    if (is_new) program.weights.push_back(array);
-    return Slot{Slot::Space::weight, entry->second};
-  };
   for (const BuiltKernel& kernel : build) {
-    Step step{name_of(plan_.groups[program.steps.size()]), kernel.code};
+    const Group& group = plan_.groups[program.steps.size()];
+    Step step{name_of(group), kernel.code};
+    if (const Requirement* own = sole_requirement(graph, group)) step.requirement = own->message;
     for (size_t i = 0; i < kernel.arguments.size(); ++i) {
-      const std::optional<Array>& weight = kernel.weights[i];
-      step.arguments.push_back(weight ? weight_slot(*weight)
-                                      : slots.at(kernel.arguments[i].tensor));
+      step.arguments.push_back(is_weight(graph, kernel.arguments[i])
+                                   ? Slot{Slot::Space::weight, place_of_weight(kernel, i)}
+                                   : slots.at(kernel.arguments[i].tensor));
       step.arguments.back().offset =
           kernel.arguments[i].offset * size_of(graph.tensor(kernel.arguments[i].tensor).type);
     }

@@ -8,6 +8,7 @@
 #include "sunward/compiler/compile/program.h"
 #include "sunward/compiler/prove/check.h"
 #include "sunward/compiler/schedule/schedule.h"
+#include "sunward/core/base/isa.h"
 
 namespace sunward {
 
@@ -21,9 +22,12 @@ struct BuiltKernel {
   std::optional<prove::CheckResult> edit;     ///< Set if a user wrote the code.
 };
 
-/// The plan for a CPU, with chains to suit its caches.
-Plan cpu_plan(const Graph& graph, const Hardware& hardware,
+/// The plan for any target. A CPU's has chains to suit its caches.
+Plan plan_for(const Graph& graph, const Hardware& hardware,
               Algorithms algorithms = Algorithms::fastest, const std::set<LayerId>& direct = {});
+
+/// What schedules go by on a CPU with fixed vectors: this one's caches, if it runs the code.
+Hardware cpu_hardware(const Isa& isa, int threads);
 
 /// A kernel for each group of a plan.
 using Build = std::vector<BuiltKernel>;
@@ -45,8 +49,13 @@ class Compiler {
   /// `base` with new schedules for some groups. Equal code and equal packed weights are shared.
   Build with(Build base, const std::map<size_t, Schedule>& changes,
              const std::function<bool()>& stop);
+  /// As `initial`, but it packs no weights.
+  Build initial_code(const std::function<bool()>& stop);
 
   Program assemble(const Build& build) const;
+  /// The same with weights that are kept elsewhere, at the places that the caller gives.
+  using WeightPlace = std::function<int64_t(const BuiltKernel&, size_t argument)>;
+  Program assemble(const Build& build, const WeightPlace& place_of_weight) const;
   /// What each step of an assembled program leaves of the unoptimised graph's tensors.
   std::vector<std::vector<StepResult>> results(const Build& build, const Program& program,
                                                const Graph& reference) const;
@@ -55,6 +64,10 @@ class Compiler {
   std::string name_of(const Group& group) const;
 
  private:
+  std::map<size_t, Schedule> default_schedules() const;
+  Build with_code(Build build, const std::map<size_t, Schedule>& changes,
+                  const std::function<bool()>& stop);
+
   const Plan& plan_;
   Hardware hardware_;
   const Backend& backend_;

@@ -21,6 +21,13 @@ constexpr std::string_view kDeviceTemplate =
 #include "model_on_device.h.in.text"
     ;
 
+constexpr std::string_view kModuleTemplate =
+#include "module.h.in.text"
+    ;
+constexpr std::string_view kDeviceModuleTemplate =
+#include "module_on_device.h.in.text"
+    ;
+
 /// Anything but letters and digits is an octal escape, so no text can end the literal.
 std::string string_literal(std::string_view text) {
   std::string literal = "\"";
@@ -35,17 +42,45 @@ std::string string_literal(std::string_view text) {
 /// arrays.
 class TableWriter {
  public:
-  TableWriter(const Program& program, const WeightsFile& weights)
-      : program_(program), weights_(weights) {}
+  TableWriter(const Program& program, const WeightsFile& weights,
+              const std::vector<const CompiledKernel*>& kernels)
+      : program_(program), weights_(weights), kernels_(kernels) {}
 
   std::string write() {
     std::string tables = tensors("inputs", program_.inputs);
     tables += tensors("outputs", program_.outputs);
-    tables += steps() + ranges() + preloads();
+    tables += steps();
+    tables += ranges() + preloads() + description();
     return functions_ + tables;
   }
 
  private:
+  /// Only the first has room for scratch memory behind its flag, on a device.
+  int64_t refusal_of(const Step& step) {
+    const bool needs_room =
+        is_device(program_.backend->target()) && step.kernel->source.scratch_bytes > 0;
+    if (step.requirement.empty() || needs_room) return 0;
+    const std::string text = refusal_text(program_, step);
+    if (std::ranges::count(refusals_, text) == 0) refusals_.push_back(text);
+    return std::ranges::find(refusals_, text) - refusals_.begin();
+  }
+
+  std::string description() const {
+    size_t most_slots = 1;
+    for (const Step& step : program_.steps)
+      most_slots = std::max(most_slots, step.arguments.size());
+    std::vector<std::string> refusals;
+    std::ranges::transform(refusals_, std::back_inserter(refusals), string_literal);
+    return fmt::format(
+        "const char* const refusals[] = {{{}}};\n"
+        "const Description all = {{{}, inputs, {}, outputs, {}, ranges, preloads, steps,\n"
+        "  {}, {}, {}, {}, {}, {}, {}, {:#x}u, refusals, {}}};\n",
+        fmt::join(refusals, ", "), string_literal(program_.entry), program_.inputs.size(),
+        program_.outputs.size(), program_.steps.size(), most_slots, program_.arena_bytes,
+        program_.scratch_bytes(), program_.threads, weights_.start, weights_.bytes,
+        weights_.checksum, refusals.size());
+  }
+
   std::string formula(const std::string& name, const Size& size) const {
     CodeWriter code({.minimum = "least({}, {})", .natural_division = "(({}) {} ({}))"});
     for (size_t i = 0; i < program_.symbols.size(); ++i) {
@@ -84,7 +119,6 @@ class TableWriter {
                                                       "kSizes"};
     std::string slots = "const Slot slots[] = {\n";
     std::string steps = "const Step steps[] = {\n";
-    const std::vector<const CompiledKernel*> kernels = program_.kernels();
     size_t first = 0;
     for (const Step& step : program_.steps) {
       for (const auto& [space, place, offset] : step.arguments) {
@@ -93,8 +127,9 @@ class TableWriter {
                         space == Slot::Space::weight ? weights_.offsets.at(place) : place, offset);
       }
       slots += "\n";
-      steps += fmt::format("  {{{}, {}, slots + {}, {}}},\n", place_of(kernels, step),
-                           count(step.kernel->source.tasks), first, step.arguments.size());
+      steps += fmt::format("  {{{}, {}, slots + {}, {}, {}}},\n", place_of(kernels_, step),
+                           count(step.kernel->source.tasks), first, step.arguments.size(),
+                           refusal_of(step));
       first += step.arguments.size();
     }
     return slots + "  {}};\n" + steps + "  {}};\n";
@@ -117,25 +152,26 @@ class TableWriter {
 
   const Program& program_;
   const WeightsFile& weights_;
+  const std::vector<const CompiledKernel*>& kernels_;
+  std::vector<std::string> refusals_{refusal_text(program_, {})};
   std::map<std::string, std::string> names_;  ///< Of the functions, by formula.
   std::string functions_;
 };
 
-std::string cpu_tables(const Program& program) {
-  const Isa& isa = program.backend->toolchain().isa();
+std::string cpu_tables(const Isa& isa, const std::vector<const CompiledKernel*>& kernels) {
   return fmt::format(
       "{}\nnamespace {{\n{}const char* wrong_cpu_message() {{\n  return \"the model was built for "
       "{} ({}), which this CPU lacks; "
       "optimize it again on this machine, or with --cpu and a lower level\";\n}}\n}}\n",
-      function_table(program.kernels()), runs_here_source(isa), isa.name, isa.vector_name);
+      function_table(kernels), runs_here_source(isa), isa.name, isa.vector_name);
 }
 
 /// The kernels' objects are copied into `folder`, and from there into the library.
-std::string device_tables(const Path& folder, const Program& program) {
+std::string device_tables(const Path& folder, const std::vector<const CompiledKernel*>& kernels) {
   std::string objects;
   std::string codes;
   bool checks_indices = false;
-  for (const CompiledKernel* kernel : program.kernels()) {
+  for (const CompiledKernel* kernel : kernels) {
     const std::string& symbol = kernel->source.symbol;
     write_file(folder / symbol, kernel->object_bytes());
     const std::string assembly = fmt::format(
@@ -156,17 +192,20 @@ std::string device_tables(const Path& folder, const Program& program) {
       objects, codes, checks_indices);
 }
 
-std::string description(const Program& program, const WeightsFile& weights) {
-  size_t most_slots = 1;
-  for (const Step& step : program.steps) most_slots = std::max(most_slots, step.arguments.size());
+std::string entry_tables(const std::vector<const Program*>& entries, const WeightsFile& weights) {
+  const std::vector<const CompiledKernel*> kernels = distinct_kernels(entries);
+  std::string text;
+  std::string list;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    text += fmt::format("namespace entry{} {{\n{}}}\n", i,
+                        TableWriter(*entries[i], weights, kernels).write());
+    list += fmt::format("&entry{}::all, ", i);
+  }
   return fmt::format(
-      "const Description& description() {{\n"
-      "  static const Description all = {{inputs, {}, outputs, {}, ranges, preloads, steps,\n"
-      "    {}, {}, {}, {}, {}, {}, {},\n"
-      "    {}, {}}};\n  return all;\n}}\n",
-      program.inputs.size(), program.outputs.size(), program.steps.size(), most_slots,
-      program.arena_bytes, program.scratch_bytes(), program.threads, weights.start, weights.bytes,
-      fmt::format("{:#x}u", weights.checksum), string_literal(refusal_text(program)));
+      "\nnamespace {{\n{}const Description* const descriptions[] = {{{}}};\n"
+      "const Description& description(long entry) {{ return *descriptions[entry]; }}\n"
+      "long entry_count() {{ return {}; }}\n}}\n",
+      text, list, entries.size());
 }
 
 std::string replaced(std::string text, std::string_view placeholder, std::string_view value) {
@@ -178,24 +217,14 @@ std::string replaced(std::string text, std::string_view placeholder, std::string
 
 }  // namespace
 
-std::string refusal_text(const Program& program) {
-  constexpr size_t kMostCauses = 8;
-  std::vector<std::string> causes;
-  for (const std::string& message : program.requirements) {
-    if (causes.size() < kMostCauses && std::ranges::count(causes, quote(message)) == 0)
-      causes.push_back(quote(message));
-  }
-  std::string index =
-      "an index in the data, such as a token id, is outside the tensor that it selects from";
-  if (causes.empty()) return index;
-  return fmt::format("the model refuses these inputs with {}; or else {}",
-                     fmt::join(causes, " or "), index);
-}
-
-std::string header_text(const std::string& prefix, Target target) {
-  return replaced(replaced(std::string(kHeaderTemplate), "ON_DEVICES",
-                           is_device(target) ? kDeviceTemplate : ""),
-                  "PREFIX", prefix);
+std::string header_text(const std::string& prefix, const std::vector<const Program*>& entries) {
+  const bool on_device = is_device(entries[0]->backend->target());
+  const std::string of_modules =
+      std::string(kModuleTemplate).append(on_device ? kDeviceModuleTemplate : "");
+  std::string text =
+      replaced(std::string(kHeaderTemplate), "ON_DEVICES", on_device ? kDeviceTemplate : "");
+  text = replaced(text, "IN_MODULES", entries[0]->entry.empty() ? "" : of_modules);
+  return replaced(text, "PREFIX", prefix);
 }
 
 std::map<std::string_view, std::string_view> embedded_headers() {
@@ -272,17 +301,19 @@ std::string function_table(const std::vector<const CompiledKernel*>& kernels) {
          list + "nullptr};\n  return all;\n}\n}\n";
 }
 
-Path write_driver_source(const Path& folder, const Program& program, const WeightsFile& weights,
-                         const std::string& prefix) {
-  const Target target = program.backend->target();
-  std::string text = fmt::format(
-      "#include \"model.h\"\n#define API(name) {}_##name\n#include \"driver.h\"\n", prefix);
-  text += is_device(target) ? fmt::format("#include \"{}\"\n#include \"device_instance.h\"\n\n{}",
-                                          device_header(target), device_tables(folder, program))
-                            : "#include \"cpu_instance.h\"\n\n" + cpu_tables(program);
-  text += "\nnamespace {\n" + TableWriter(program, weights).write() +
-          description(program, weights) + "}\n";
-  write_file(folder / "model.h", header_text(prefix, target));
+Path write_driver_source(const Path& folder, const std::vector<const Program*>& entries,
+                         const WeightsFile& weights, const std::string& prefix) {
+  const Backend& backend = *entries.at(0)->backend;
+  const std::vector<const CompiledKernel*> kernels = distinct_kernels(entries);
+  std::string text =
+      fmt::format("#include \"model.h\"\n#define API(name) {}_##name\n{}#include \"driver.h\"\n",
+                  prefix, entries[0]->entry.empty() ? "" : "#define SUNWARD_MODULE\n");
+  text += is_device(backend.target())
+              ? fmt::format("#include \"{}\"\n#include \"device_instance.h\"\n\n{}",
+                            device_header(backend.target()), device_tables(folder, kernels))
+              : "#include \"cpu_instance.h\"\n\n" + cpu_tables(backend.toolchain().isa(), kernels);
+  text += entry_tables(entries, weights);
+  write_file(folder / "model.h", header_text(prefix, entries));
   for (const auto& [name, header] : embedded_headers()) write_file(folder / name, header);
   write_file(folder / "driver.cpp", text);
   return folder / "driver.cpp";

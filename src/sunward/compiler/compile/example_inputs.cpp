@@ -41,6 +41,7 @@ void limit_positions(const Graph& graph, const Node& node, std::vector<int64_t>&
 }
 
 Array random_array(const Port& port, int64_t limit, std::mt19937_64& random) {
+  if (port.values) return example_values(port.type, port.dims, *port.values, random());
   Array array(port.type, port.dims);
   std::normal_distribution<double> real;
   std::uniform_int_distribution<int64_t> integer(0, std::max<int64_t>(limit, 1) - 1);
@@ -57,7 +58,7 @@ std::vector<Port> ports_of(const Graph& graph, const std::vector<TensorId>& tens
   std::vector<Port> ports;
   for (const TensorId id : tensors) {
     const Tensor& tensor = graph.tensor(id);
-    ports.push_back({tensor.name, tensor.type, to_dims(tensor.shape)});
+    ports.push_back({tensor.name, tensor.type, to_dims(tensor.shape), tensor.values});
   }
   return ports;
 }

@@ -1,5 +1,7 @@
 #include "sunward/compiler/compile/program.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -19,7 +21,8 @@ std::vector<Port> ports_at(const std::vector<Tensor>& tensors, const Substitutio
   std::vector<Port> ports;
   ports.reserve(tensors.size());
   for (const Tensor& tensor : tensors)
-    ports.push_back({tensor.name, tensor.type, to_dims(substitute(tensor.shape, sizes))});
+    ports.push_back(
+        {tensor.name, tensor.type, to_dims(substitute(tensor.shape, sizes)), tensor.values});
   return ports;
 }
 
@@ -56,6 +59,23 @@ int64_t Program::scratch_bytes() const {
 }
 
 std::vector<const CompiledKernel*> Program::kernels() const { return distinct_kernels({this}); }
+
+std::string refusal_text(const Program& program, const Step& step) {
+  constexpr size_t kLongest = 400;
+  constexpr size_t kMostCauses = 8;
+  if (!step.requirement.empty())
+    return "the model refuses these inputs: " + printable(step.requirement.substr(0, kLongest));
+  std::vector<std::string> causes;
+  for (const std::string& message : program.requirements) {
+    if (causes.size() < kMostCauses && std::ranges::count(causes, quote(message)) == 0)
+      causes.push_back(quote(message));
+  }
+  std::string index =
+      "an index in the data, such as a token id, is outside the tensor that it selects from";
+  if (causes.empty()) return index;
+  return fmt::format("the model refuses these inputs with {}; or else {}",
+                     fmt::join(causes, " or "), index);
+}
 
 std::vector<const CompiledKernel*> distinct_kernels(const std::vector<const Program*>& programs) {
   std::map<std::string, const CompiledKernel*> by_symbol;

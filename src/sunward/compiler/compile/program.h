@@ -45,10 +45,13 @@ struct Step {
   std::string name;  ///< After its layers. A user's text.
   std::shared_ptr<const CompiledKernel> kernel;
   std::vector<Slot> arguments;
+  std::string
+      requirement;  ///< Its message, if checking one is the only way that the step can fail.
 };
 
 /// Compiled kernels in order, with their memory: all that an artifact is made of.
 struct Program {
+  std::string entry;  ///< Its name, if it is in a module. A user's text.
   const Backend* backend = nullptr;
   int threads = 1;
   std::vector<Tensor> inputs;
@@ -58,13 +61,16 @@ struct Program {
   std::vector<Array> weights;
   int64_t arena_bytes = 0;  ///< For the largest sizes.
   std::vector<Step> steps;
-  std::vector<std::string> requirements;  ///< The messages of the graph's. A user's text.
+  std::vector<std::string> requirements;  ///< The messages of those that have no step of their own.
 
   /// The most that any task needs or, on a device, all the tasks of any step.
   int64_t scratch_bytes() const;
   /// The distinct ones, in the order of their symbols.
   std::vector<const CompiledKernel*> kernels() const;
 };
+
+/// Why a step failed on its data. Its kernel reports only that it did.
+std::string refusal_text(const Program& program, const Step& step);
 
 std::vector<const CompiledKernel*> distinct_kernels(const std::vector<const Program*>& programs);
 /// Of a step's kernel in such a list.

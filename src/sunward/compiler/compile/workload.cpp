@@ -5,6 +5,7 @@
 
 #include "sunward/compiler/compile/example_inputs.h"
 #include "sunward/core/graph/passes.h"
+#include "sunward/core/graph/tables.h"
 
 namespace sunward {
 namespace {
@@ -16,6 +17,13 @@ Graph at_sizes(const Graph& graph, const Dims& sizes) {
 }
 
 }  // namespace
+
+Graph Workload::with_own_tables(Graph graph) const {
+  std::map<std::string, Array> named;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    named[reference.tensor(reference.inputs[i]).name] = inputs[i];
+  return with_known_tables(std::move(graph), named);
+}
 
 Workload make_workload(const Graph& graph, const Dims& sizes,
                        const std::map<std::string, Array>& given) {

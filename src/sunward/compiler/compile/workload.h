@@ -13,6 +13,9 @@ struct Workload {
   Dims sizes;
   Graph reference;  ///< The unoptimised graph, with those sizes fixed.
   std::vector<Array> inputs;
+
+  /// That graph, or one rewritten from it, with the tables that these inputs give: for a bound.
+  Graph with_own_tables(Graph graph) const;
 };
 
 /// Inputs that are not given are made up. Throws InputError if a given one does not fit.

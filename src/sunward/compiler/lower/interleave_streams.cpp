@@ -85,7 +85,7 @@ struct Turns {
   /// A cache line of each stream.
   static Turns in_streams(const LineMap& lines) {
     const int64_t across = lines.column_streams();
-    const Axis stream{"strand", kStreams};
+    const Axis stream{"stream", kStreams};
     const Axis row{"turn_row", lines.row.extent / lines.row_streams()};
     const Axis line{"turn_line", lines.column.extent / (kLine * across)};
     const Axis lane{"turn_lane", kLine};
@@ -203,6 +203,8 @@ class Interleaver {
 }  // namespace
 
 Kernel interleave_streams(Kernel kernel, int64_t lanes) {
+  // Only vectors of half a line or more are stored past the caches.
+  if (2 * lanes < kLine) return kernel;
   kernel.body = Interleaver(kernel, lanes == kLine).run();
   return kernel;
 }

@@ -36,13 +36,7 @@ Kernel mark_streams(Kernel kernel);
 Kernel interleave_streams(Kernel kernel, int64_t lanes);
 
 /// All the passes for a CPU with vectors of `lanes` elements.
-inline Kernel lower_for_cpu(Kernel kernel, int64_t lanes) {
-  kernel = unswitch(mark_streams(std::move(kernel)));
-  // Only vectors of half a line or more are stored past the caches.
-  if (2 * lanes >= kLine) kernel = interleave_streams(std::move(kernel), lanes);
-  kernel = block_transposes(std::move(kernel), lanes);
-  return unroll(vectorise(std::move(kernel), lanes));
-}
+Kernel lower_for_cpu(Kernel kernel, int64_t lanes);
 
 /// Turns `spread` axes into loops in which each thread takes its own points.
 Kernel distribute(Kernel kernel);
@@ -51,10 +45,6 @@ Kernel distribute(Kernel kernel);
 Kernel join_through_memory(Kernel kernel, int64_t warp);
 
 /// All the passes for groups of threads. A vector is what one thread moves at once.
-inline Kernel lower_for_device(Kernel kernel, int64_t warp) {
-  constexpr int64_t kWidestVector = 16;
-  kernel = join_through_memory(distribute(std::move(kernel)), warp);
-  return unroll(vectorise(std::move(kernel), kWidestVector));
-}
+Kernel lower_for_device(Kernel kernel, int64_t warp);
 
 }  // namespace sunward::tile

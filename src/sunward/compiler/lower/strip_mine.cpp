@@ -7,6 +7,7 @@
 #include "sunward/compiler/lower/loops.h"
 #include "sunward/compiler/lower/lower.h"
 #include "sunward/compiler/lower/register_life.h"
+#include "sunward/core/tile/validate.h"
 
 namespace sunward::tile {
 namespace {
@@ -251,8 +252,11 @@ class StripMiner {
 }  // namespace
 
 Kernel strip_mine(Kernel kernel, int64_t expected_lanes) {
-  kernel.body = StripMiner(kernel, expected_lanes).expand(std::move(kernel.body));
-  return unroll(std::move(kernel));
+  const auto make_strips = [=](Kernel own) {
+    own.body = StripMiner(own, expected_lanes).expand(std::move(own.body));
+    return own;
+  };
+  return run_passes(std::move(kernel), {{"strip_mine", make_strips}, {"unroll", unroll}});
 }
 
 std::optional<int64_t> lmul_of(const For& loop) {

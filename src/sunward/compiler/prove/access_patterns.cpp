@@ -155,7 +155,7 @@ class PatternFinder {
 
 std::vector<Warning> find_slow_accesses(const tile::Kernel& kernel) {
   if (kernel.threads < kWarp) return {};
-  Substitution sizes;
+  Substitution sizes = tile::tables_at_most(kernel);
   for (const auto& [name, range] : kernel.sizes) sizes[name] = range.max;
   const tile::Kernel distributed = tile::distribute(tile::specialize(kernel, sizes));
   return PatternFinder(distributed).find();

@@ -39,9 +39,11 @@ Variables variables_of(const Formula& formula) {
   return all;
 }
 
-bool has_constant_divisors(const Formula& formula) {
+/// It must have constant divisors, and no data.
+bool can_be_bisected(const Formula& formula) {
   bool all = true;
   formula.for_each_margin([&](const Index& margin) {
+    all &= !margin.reads_tables();
     margin.for_each_atom([&](const Atom& atom) {
       const bool divides = atom.kind == Atom::Kind::quotient || atom.kind == Atom::Kind::remainder;
       all &= !divides || atom.right.is_constant();
@@ -127,7 +129,7 @@ class Bisection {
 }  // namespace
 
 Answer bisect(const Formula& formula, int64_t most_boxes, Point& example) {
-  if (!has_constant_divisors(formula)) return Answer::unknown;
+  if (!can_be_bisected(formula)) return Answer::unknown;
   Bisection bisection(formula, most_boxes);
   const Answer answer = bisection.search();
   if (answer == Answer::possible) example = bisection.point();

@@ -9,6 +9,7 @@
 #include "sunward/compiler/prove/invert.h"
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/winograd.h"
+#include "sunward/core/graph/tables.h"
 
 namespace sunward::prove {
 namespace {
@@ -51,10 +52,22 @@ class Deriver {
       if (scheduled_.kernel.buffers[id].scope == tile::Scope::output) add_results(id);
     }
     for (const Part& part : parts_) add_tags(part);
-    return std::move(invariants_);
+    const Substitution buffers = tables_as_buffers();
+    return buffers.empty() ? std::move(invariants_) : invariants_.substitute(buffers);
   }
 
  private:
+  Substitution tables_as_buffers() const {
+    Substitution names;
+    for (size_t id = 0; id < scheduled_.arguments.size(); ++id) {
+      const Argument& argument = scheduled_.arguments[id];
+      if (argument.packing || !plan_.graph.tensor(argument.tensor).values) continue;
+      names.insert(
+          replacing_table(table_of(argument.tensor).name, {scheduled_.kernel.buffers[id].name}));
+    }
+    return names;
+  }
+
   tile::Region whole(tile::BufferId id) const {
     return {id, make_axes("at", scheduled_.kernel.buffers[id].shape)};
   }
@@ -243,7 +256,7 @@ class Deriver {
       const std::optional<Index> least = extreme_over(index, route.free, false);
       const std::optional<Index> most = extreme_over(index, route.free, true);
       if (!least || (!route.is_exact && uses_any(index, route.free)) ||
-          (!route.is_exact && !route.guard.always()))
+          (!route.is_exact && !route.guard.always()) || route.guard.reads_tables())
         hull.kind = Assertion::Kind::within;
       const Index begin = least.value_or(index.range().min);
       const Index end = most.value_or(index.range().max) + 1;

@@ -55,9 +55,7 @@ class Inverter {
     const std::optional<Index> a = value_of(atom->left);
     const std::optional<Index> b = value_of(atom->right);
     if (!a || !b) return std::nullopt;
-    if (atom->kind == Atom::Kind::minimum) return min(*a, *b);
-    if (atom->kind == Atom::Kind::exclusive_or) return *a ^ *b;
-    return atom->kind == Atom::Kind::quotient ? *a / *b : *a % *b;
+    return atom->on(*a, *b);
   }
 
   std::optional<Index> value_of(const Index& index) const {
@@ -126,6 +124,7 @@ class Inverter {
   bool resolve(const Atom& atom) {
     const Index value = known_.at(atom.text);
     if (value_of(atom.left) && value_of(atom.right)) return true;
+    if (atom.kind == Atom::Kind::lookup) return true;  // Nothing tells where data lies.
     if (atom.kind == Atom::Kind::quotient) return false;
     if (atom.kind == Atom::Kind::remainder) {
       const std::optional<Index> quotient = value_of(atom.left / atom.right);

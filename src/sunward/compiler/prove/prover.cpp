@@ -85,6 +85,7 @@ int64_t value_at(const Index& index, const Point& point) {
     const auto found = point.find(atom.text);
     if (atom.is_variable())
       values[atom.text] = found == point.end() ? atom.range.min : found->second;
+    if (atom.kind == Atom::Kind::lookup) values.insert(filling_table(atom.table.name, 0));
   });
   return index.substitute(values).value();
 }
@@ -172,7 +173,7 @@ Index Prover::divided(const Facts& facts, const Index& index, const Index& divis
 Index Prover::simplified(const Facts& facts, const Atom& atom) {
   const Index a = simplified(facts, atom.left);
   const Index b = simplified(facts, atom.right);
-  if (atom.kind == Atom::Kind::exclusive_or) return a ^ b;
+  if (atom.kind >= Atom::Kind::exclusive_or) return atom.on(a, b);
   if (atom.kind != Atom::Kind::minimum)
     return divided(facts, a, b, atom.kind == Atom::Kind::quotient);
   if (plainly(facts, b - a)) return a;

@@ -60,8 +60,12 @@ bool data_chooses_elements(const tile::Kernel& kernel) {
   return found;
 }
 
-/// Integers are zero, which is a position in any dimension. Floats matter only if they lead to one.
-std::vector<Array> make_arguments(const tile::Kernel& kernel) {
+/// The one value that each table holds in a replay.
+using TableValues = std::map<std::string, int64_t>;
+
+/// Other integers are zero, which is a position in any dimension. Floats matter only if they lead
+/// to one.
+std::vector<Array> make_arguments(const tile::Kernel& kernel, const TableValues& tables) {
   const bool need_values = data_chooses_elements(kernel);
   std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): a replay must repeat.
   std::vector<Array> arguments;
@@ -69,6 +73,8 @@ std::vector<Array> make_arguments(const tile::Kernel& kernel) {
     const Array& array = arguments.emplace_back(buffer.type, to_dims(buffer.shape));
     for (int64_t i = 0; need_values && is_float(buffer.type) && i < array.size(); ++i)
       array.set(i, {.real = std::uniform_real_distribution(-1.0, 1.0)(random)});
+    for (int64_t i = 0; tables.contains(buffer.name) && i < array.size(); ++i)
+      array.set(i, {.integer = tables.at(buffer.name)});
   }
   return arguments;
 }
@@ -106,10 +112,10 @@ Property property_of(tile::KernelFault::Kind kind) {
   return kind == overwritten ? Property::race : Property::bounds;
 }
 
-void run_all_tasks(const tile::Kernel& together, int64_t threads, const Suspect& suspect,
-                   Deadline deadline) {
+void run_all_tasks(const tile::Kernel& together, int64_t threads, const TableValues& tables,
+                   const Suspect& suspect, Deadline deadline) {
   AllWatchers watchers(together, threads, deadline);
-  tile::WatchedRun run(together, make_arguments(together), watchers);
+  tile::WatchedRun run(together, make_arguments(together, tables), watchers);
   const auto run_task = [&](int64_t task) {
     watchers.step();
     watchers.races.begin_task(task);
@@ -137,16 +143,18 @@ Counterexample with_thread_apart(Counterexample found, int64_t threads) {
   return found;
 }
 
-Replay replay_at(const tile::Kernel& kernel, const Point& sizes, const Suspect& suspect,
-                 Deadline deadline) {
+Replay replay_at(const tile::Kernel& kernel, const Point& sizes, const TableValues& tables,
+                 const Suspect& suspect, Deadline deadline) {
   try {
-    const tile::Kernel together =
-        tile::lockstep(tile::specialize(kernel, Substitution(sizes.begin(), sizes.end())));
+    Substitution values(sizes.begin(), sizes.end());
+    for (const auto& [name, value] : tables) values.insert(filling_table(name, value));
+    const tile::Kernel together = tile::lockstep(tile::specialize(kernel, values));
     if (is_too_large(together)) return {.obstacle = "its buffers are too large"};
-    run_all_tasks(together, kernel.threads, suspect, deadline);
+    run_all_tasks(together, kernel.threads, tables, suspect, deadline);
     return {};
   } catch (Violation& violation) {
     violation.found.sizes = sizes;
+    violation.found.sizes.insert(tables.begin(), tables.end());
     return {with_thread_apart(violation.found, kernel.threads)};
   } catch (const TimeIsUp&) {
     return {.obstacle = "time ran out"};
@@ -170,14 +178,27 @@ std::vector<Point> sizes_to_try(const tile::Kernel& kernel, const Suspect& suspe
   return all;
 }
 
+/// All at the top of their ranges, and all at the bottom.
+std::vector<TableValues> tables_to_try(const tile::Kernel& kernel) {
+  std::vector<TableValues> all(2);
+  for (const auto& [name, range] : tile::tables_in(kernel.body)) {
+    all[0][name] = range.max;
+    all[1][name] = range.min;
+  }
+  if (all[0].empty()) all.pop_back();
+  return all;
+}
+
 }  // namespace
 
 Replay replay(const tile::Kernel& kernel, const Suspect& suspect, Deadline deadline) {
   Replay last;
   for (const Point& sizes : sizes_to_try(kernel, suspect)) {
-    Replay own = replay_at(kernel, sizes, suspect, deadline);
-    if (own.counterexample) return own;
-    if (!own.obstacle.empty()) last = std::move(own);
+    for (const TableValues& tables : tables_to_try(kernel)) {
+      Replay own = replay_at(kernel, sizes, tables, suspect, deadline);
+      if (own.counterexample) return own;
+      if (!own.obstacle.empty()) last = std::move(own);
+    }
   }
   return last;
 }

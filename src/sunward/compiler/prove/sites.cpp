@@ -168,7 +168,7 @@ class SiteFinder {
   /// As far as data flow goes, each position comes from all the keys.
   void add(const tile::Sort& sort, Context& context) {
     const tile::Buffer& keys = sites_.kernel.buffers[sort.keys];
-    const Axis place{"place", keys.shape[0]};
+    const Axis place{"place", sites_.kernel.buffers[sort.order].shape[0]};
     const Axis key{"key", keys.shape[0]};
     tile::Operation fill{.axes = {{place}},
                          .target = load(sort.order, DType::i64, {place.index()}),

@@ -1,5 +1,6 @@
 #include "sunward/compiler/prove/smt.h"
 
+#include <fmt/core.h>
 #include <z3++.h>
 
 #include <algorithm>
@@ -85,7 +86,7 @@ class Encoder {
   z3::expr encode(const Atom& atom) {
     if (const auto found = atoms_.find(atom.text); found != atoms_.end()) return found->second;
     const z3::expr value = atom.is_variable() ? variable(atom) : operation(atom);
-    if (atom.is_variable() || atom.kind == Atom::Kind::exclusive_or)
+    if (atom.is_variable() || atom.kind >= Atom::Kind::exclusive_or)
       ranges_.push_back(value >= number(atom.range.min) && value <= number(atom.range.max));
     return atoms_.emplace(atom.text, value).first->second;
   }
@@ -97,7 +98,16 @@ class Encoder {
     return value;
   }
 
+  /// Data is any function of the offset. Bit-vectors have no functions, so there it is any value.
+  z3::expr lookup(const Atom& atom) {
+    if (bits_ > 0) return context_.bv_const(atom.text.c_str(), bits_);
+    const std::string name =
+        fmt::format("{} in {}..{}", atom.table.name, atom.range.min, atom.range.max);
+    return z3::function(name.c_str(), context_.int_sort(), context_.int_sort())(encode(atom.left));
+  }
+
   z3::expr operation(const Atom& atom) {
+    if (atom.kind == Atom::Kind::lookup) return lookup(atom);
     const z3::expr a = encode(atom.left);
     const z3::expr b = encode(atom.right);
     if (atom.kind == Atom::Kind::minimum) return z3::ite(a <= b, a, b);

@@ -158,7 +158,8 @@ void LabelWatcher::sort(const tile::Sort& sort) {
   const int64_t count = kernel_.buffers[sort.keys].shape[0].value();
   for (int64_t i = 0; i < count; ++i) add_labels(all, sort.keys, i);
   for (const size_t own : meeting_channels_) all[own] = kNoLabel;
-  for (int64_t i = 0; i < count; ++i) elements_[sort.order][i] = {all};
+  const int64_t kept = kernel_.buffers[sort.order].shape[0].value();
+  for (int64_t i = 0; i < kept; ++i) elements_[sort.order][i] = {all};
 }
 
 tile::Iteration LabelWatcher::iteration_of(const Element& element) const {

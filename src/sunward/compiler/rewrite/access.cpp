@@ -79,7 +79,7 @@ bool is_plain_load(const Expr& expr) {
 }
 
 bool is_result(const Graph& graph, TensorId id) {
-  return graph.is_output(id) ||
+  return graph.is_output(id) || graph.tensor(id).values ||
          std::ranges::count(graph.requirements, id, &Requirement::tensor) > 0;
 }
 
@@ -113,6 +113,10 @@ Predicate inside_tensor(const Graph& graph, const Expr& read) {
     inside = inside & Predicate::inside(read->indices[dim], shape[dim]);
   }
   return inside;
+}
+
+bool is_ragged(const Node& node) {
+  return node.reduce() != nullptr && node.reduce()->domain.reads_tables();
 }
 
 bool is_view(const Node& node) {
@@ -170,6 +174,7 @@ double mean_stride(const Index& index, const Axis& axis) {
   if (const auto stride = index.stride_of(axis.name)) return std::abs(static_cast<double>(*stride));
   Substitution origin;
   index.for_each_atom([&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::lookup) origin.insert(filling_table(atom.table.name, 0));
     if (atom.is_variable())
       origin[atom.text] = atom.kind == Atom::Kind::symbol ? atom.range.max : 0;
   });
@@ -202,19 +207,10 @@ std::optional<AxisSplit> find_split(const Axes& axes, const Indices& indices) {
   return found;
 }
 
-Indices indices_in(const Expr& expr) {
-  Indices all;
-  for (const Expr& part : post_order(expr)) {
-    all.insert(all.end(), part->indices.begin(), part->indices.end());
-    all.insert(all.end(), part->guard.non_negatives().begin(), part->guard.non_negatives().end());
-  }
-  return all;
-}
-
 std::optional<Contraction> find_contraction(const Graph& graph, const Node& node) {
   const Reduce* reduce = node.reduce();
   if (reduce == nullptr || reduce->reducer != Reducer::sum || !node.body->is(Op::mul) ||
-      node.body.type() == DType::boolean) {
+      node.body.type() == DType::boolean || is_ragged(node)) {
     return std::nullopt;
   }
   Expr broadcast = node.body->operands[0];

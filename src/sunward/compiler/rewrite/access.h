@@ -25,6 +25,8 @@ Expr widened(const Expr& value);
 Expr unwidened(const Expr& value);
 /// Where a direct load lies inside its tensor.
 Predicate inside_tensor(const Graph& graph, const Expr& read);
+/// A reduction whose domain the data decides.
+bool is_ragged(const Node& node);
 /// A map that only renames elements or repeats one number.
 bool is_view(const Node& node);
 
@@ -58,9 +60,6 @@ std::optional<AxisSplit> find_split(const Axes& axes, const Indices& indices);
 Axes used_by(Axes axes, const Expr& expr, const Predicate& domain = {});
 /// What `expr` is wherever `live` does not hold.
 Expr where_not(const Predicate& live, const Expr& expr);
-
-/// Every index of an expression's loads, guards and tests.
-Indices indices_in(const Expr& expr);
 
 /// A sum of `broadcast * panel` that is worth a register tile. `broadcast` is the same along the
 /// output dimension `column_dim`, or along its inner part in a grouped convolution.

@@ -27,7 +27,7 @@ bool is_product(const Group& group) {
 
 bool may_join(const Group& group) {
   const auto is_fixed = [](const Stage& stage) {
-    return !depends_on_sizes(extents_of(stage.node.all_axes()));
+    return !depends_on_sizes(extents_of(stage.node.all_axes())) && stage.node.tables().empty();
   };
   return (is_product(group) || group.family == Family::map || group.family == Family::window ||
           group.family == Family::row) &&

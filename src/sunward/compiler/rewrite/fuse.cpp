@@ -4,6 +4,8 @@
 #include <set>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/rewrite/grouped_product.h"
+#include "sunward/compiler/rewrite/paged_attention.h"
 #include "sunward/compiler/rewrite/plan.h"
 #include "sunward/compiler/rewrite/softmax_attention.h"
 #include "sunward/compiler/rewrite/winograd.h"
@@ -62,6 +64,12 @@ class Fuser {
   Group start_group(const Node& node) const {
     if (node.is_map()) return {Family::map, {{node}}};
     if (node.reduce() == nullptr) return {Family::ordered, {{node}}};
+    if (auto paged = paged_attention_from(node)) return *std::move(paged);
+    if (const auto grouped = find_grouped_product(graph_, node)) {
+      Node ordered = node;
+      ordered.body = grouped->broadcast * grouped->panel;
+      return with_epilogue(Family::grouped, ordered);
+    }
     const auto contraction = find_contraction(graph_, node);
     if (contraction && style_ == Style::device) {
       return softmax_attention_from(node).value_or(with_epilogue(Family::contraction, node));
@@ -151,6 +159,22 @@ class Fuser {
     return gains ? std::optional(group) : std::nullopt;
   }
 
+  /// The group runs in the place of its last node, so no other reader may come before that.
+  std::optional<Group> paged_attention_from(const Node& scores) const {
+    const std::vector<int>& readers = consumers_[scores.output];
+    if (!is_ragged(scores) || readers.size() != 3 || is_result(graph_, scores.output)) return {};
+    Group group{Family::paged, {{scores}}};
+    for (const int place : readers) {
+      const auto is_early = [&](int reader) {
+        return reader < readers.back() && std::ranges::count(readers, reader) == 0;
+      };
+      const Node& node = graph_.nodes[place];
+      if (taken_[place] || std::ranges::any_of(consumers_[node.output], is_early)) return {};
+      group.stages.push_back({node});
+    }
+    return find_paged_attention(graph_, group) ? std::optional(group) : std::nullopt;
+  }
+
   /// Follows the readers up to the next product, which must be the only one to see their results.
   std::optional<Group> softmax_attention_from(const Node& first) const {
     std::vector<Node> nodes{first};
@@ -199,7 +223,8 @@ class Fuser {
 
   std::optional<Stage> as_stage(const Group& group, const Node& node) const {
     const auto row_dims = find_row_dims(group, node);
-    if (!row_dims) return std::nullopt;
+    const auto is_own = [&](TensorId id) { return stage_of(group, id) != nullptr; };
+    if (!row_dims || std::ranges::any_of(node.tables(), is_own)) return std::nullopt;
     const Stage stage{node, *row_dims};
     const Shape rows = pick(extents_of(node.axes), *row_dims);
     const int64_t length = point_count(node.axes) / largest(product(rows));

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/rewrite/grouped_product.h"
 #include "sunward/compiler/rewrite/passes.h"
 #include "sunward/core/graph/passes.h"
 
@@ -72,11 +73,23 @@ bool has_tame_indices(const Node& map) {
 class MapInliner {
  public:
   MapInliner(Graph& graph, size_t most_inputs)
-      : graph_(graph), most_inputs_(most_inputs), epilogue_(graph.tensors.size()) {
+      : graph_(graph),
+        most_inputs_(most_inputs),
+        epilogue_(graph.tensors.size()),
+        follows_ragged_(graph.tensors.size()) {
     for (const auto& readers : consumers_of(graph)) {
       readers_.emplace_back(readers.begin(), readers.end());
     }
     find_epilogues();
+    for (const Node& node : graph.nodes) {
+      const auto follows = [&](TensorId id) -> bool { return follows_ragged_[id]; };
+      follows_ragged_[node.output] =
+          node.is_map()
+              ? std::ranges::any_of(node.inputs(), follows)
+              : is_ragged(node) && std::ranges::none_of(node.reduce()->axes, [&](const Axis& axis) {
+                  return node.reduce()->domain.uses(axis.name);
+                });
+    }
   }
 
   /// Goes backwards, so that the branches of a diamond have joined before its top is decided.
@@ -106,18 +119,31 @@ class MapInliner {
       const bool stays_in_memory = std::ranges::any_of(
           readers_[node.output], [&](int reader) { return !graph_.nodes[reader].is_map(); });
       leads[node.output] = !stays_in_memory && (epilogue_[node.output] || slides(node) ||
+                                                find_grouped_product(graph_, node) ||
                                                 find_contraction(graph_, node).has_value());
     }
   }
 
   bool should_inline(const Node& map) const {
     const std::set<int>& readers = readers_[map.output];
+    if (lies_between_ragged_sums(map)) return true;
     const bool shared = readers.size() > 1;
     if (shared && (readers.size() > 2 || !is_cheap_to_repeat(map))) return false;
     return has_tame_indices(map) && std::ranges::all_of(readers, [&](int place) {
              const Node& reader = graph_.nodes[place];
              return can_inline(map, reader) && fits(map, reader) && is_profitable(map, reader);
            });
+  }
+
+  /// Such as attention's weights. On its own, it would be computed where no reader looks.
+  bool lies_between_ragged_sums(const Node& map) const {
+    const auto takes_it = [&](int place) {
+      const Node& reader = graph_.nodes[place];
+      return is_ragged(reader) && can_inline(map, reader) && fits(map, reader) &&
+             used_by(reader.reduce()->axes, reads_of(reader, map.output).at(0)).size() ==
+                 reader.reduce()->axes.size();
+    };
+    return follows_ragged_[map.output] && std::ranges::all_of(readers_[map.output], takes_it);
   }
 
   /// Such as x - mean: one simple operation, on one tensor of full size.
@@ -173,6 +199,8 @@ class MapInliner {
   size_t most_inputs_;
   std::vector<std::set<int>> readers_;
   std::vector<bool> epilogue_;
+  /// Made by maps from a sum of which the data leaves out whole elements, as of attention's scores.
+  std::vector<bool> follows_ragged_;
 };
 
 Graph inline_all(Graph graph, bool (*wanted)(const Node&)) {

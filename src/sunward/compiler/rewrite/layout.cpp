@@ -63,6 +63,16 @@ Layout suit_reader(Layout layout, const Tensor& tensor, TensorId id, const Node&
   return layout;
 }
 
+/// Lookups take a table to be so, and where the data chooses an address there is no order to
+/// follow.
+bool stays_row_major(const Graph& graph, const Node& node, const std::vector<int>& readers) {
+  const auto looks_up = [&](const Node& own) {
+    return own.reduce() != nullptr && !own.tables().empty();
+  };
+  return graph.tensor(node.output).values || looks_up(node) ||
+         std::ranges::any_of(readers, [&](int place) { return looks_up(graph.nodes[place]); });
+}
+
 /// By tensor: whether any contraction depends on it.
 std::vector<bool> feeding_products(const Graph& graph) {
   std::vector<bool> feeds(graph.tensors.size());
@@ -131,6 +141,7 @@ std::vector<Layout> choose_layouts(const Graph& graph,
   const std::vector<bool> feeds_product = feeding_products(graph);
   for (const Node& node : graph.nodes) {
     if (graph.is_output(node.output) || !(node.is_map() || node.reduce() != nullptr)) continue;
+    if (stays_row_major(graph, node, consumers[node.output])) continue;
     if (takes_winograd && !feeds_product[node.output] && suits_planar(graph, layouts, node) &&
         !takes_winograd(node)) {
       continue;

@@ -14,7 +14,7 @@ Expr zero_like(const Expr& value) { return constant(value.type(), 0.0); }
 /// The factors of a product whose domain leaves out some terms of a sum.
 std::optional<Contraction> find_masked_product(const Graph& graph, Node node) {
   auto* reduce = std::get_if<Reduce>(&node.kind);
-  if (reduce == nullptr || !is_float(node.body.type())) return std::nullopt;
+  if (reduce == nullptr || !is_float(node.body.type()) || is_ragged(node)) return std::nullopt;
   const Predicate domain = std::exchange(reduce->domain, {});
   if (std::ranges::none_of(reduce->axes, [&](auto& axis) { return domain.uses(axis.name); }))
     return std::nullopt;

@@ -6,6 +6,13 @@
 
 namespace sunward {
 
+/// Adds the requirement that each table keeps to its range, as soon as it has its values.
+Graph check_ranges(Graph graph);
+
+/// Copies the weights of a grouped product into panels, if they are not constants, which are
+/// packed.
+Graph lay_out_group_weights(Graph graph);
+
 /// Nothing ever reads an element of an empty tensor, so its loads become constants.
 Graph drop_empty_work(Graph graph);
 

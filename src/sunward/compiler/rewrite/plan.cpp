@@ -13,19 +13,27 @@
 namespace sunward {
 namespace {
 
-Graph folded(Graph graph, int threads) {
-  graph = unmask_products(round_literals(std::move(graph)));
-  graph = inline_views(std::move(graph));
-  graph = fold_constants(std::move(graph), threads);
-  graph = fold_scales(std::move(graph));
-  return fold_constants(std::move(graph), threads);
+using Rewrite = std::function<Graph(Graph)>;
+
+/// `pass`, with its other arguments given.
+template <class... Arguments>
+Rewrite with(Graph (*pass)(Graph, Arguments...), std::decay_t<Arguments>... arguments) {
+  return [=](Graph graph) { return pass(std::move(graph), arguments...); };
 }
 
-Graph inlined(Graph graph, size_t most_inputs = SIZE_MAX) {
-  graph = inline_maps(std::move(graph), most_inputs);
-  // Only now are the masks inside their products.
-  if (auto restored = restore_skipped_nans(graph)) graph = inline_maps(*restored, most_inputs);
-  return cheapen_functions(std::move(graph));
+/// For a pass that gives nothing where it saves no work. `saved` is set if it does.
+Rewrite if_it_saves(const std::function<std::optional<Graph>(Graph)>& pass, bool& saved) {
+  return [pass, &saved](Graph graph) {
+    std::optional<Graph> less = pass(graph);
+    saved |= less.has_value();
+    return less ? *std::move(less) : graph;
+  };
+}
+
+/// Only after inlining are the masks inside their products.
+Graph restore_nans(Graph graph, size_t most_inputs) {
+  const std::optional<Graph> restored = restore_skipped_nans(graph);
+  return restored ? inline_maps(*restored, most_inputs) : graph;
 }
 
 std::set<TensorId> fused_in_device_attention(const Graph& graph) {
@@ -35,6 +43,11 @@ std::set<TensorId> fused_in_device_attention(const Graph& graph) {
     for (const Stage& stage : group.stages) fused.insert(stage.node.output);
   }
   return fused;
+}
+
+Graph isolate_in_attention(Graph graph, size_t most_inputs) {
+  const auto isolated = isolate_in_device_attention(graph, fused_in_device_attention(graph));
+  return isolated ? inline_maps(*isolated, most_inputs) : graph;
 }
 
 Plan protected_plan(Plan plan) {
@@ -57,8 +70,9 @@ Graph drop_empty_work(Graph graph) {
 }
 
 std::string_view name_of(Family family) {
-  constexpr std::array<std::string_view, 9> kNames{
-      "map", "contraction", "winograd", "window", "row", "attention", "ordered", "planar", "chain"};
+  constexpr std::array<std::string_view, 11> kNames{"map",   "contraction", "winograd", "window",
+                                                    "row",   "attention",   "ordered",  "planar",
+                                                    "chain", "paged",       "grouped"};
   return kNames.at(static_cast<size_t>(family));
 }
 
@@ -73,39 +87,75 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
     direct.insert(causal->layers.begin(), causal->layers.end());
     if (causal->layers.empty()) algorithms = Algorithms::direct;
   }
-  graph = isolate_hidden_terms(drop_empty_work(std::move(graph)));
   const auto may_change = [&](const Node& node) {
     return may_change_algorithm(node, algorithms, direct);
   };
-  std::optional<Graph> merged = merge_phases(graph, may_change);
-  const bool has_merged = merged.has_value();
-  if (merged) graph = std::move(*merged);
-  graph = pad_convolutions(std::move(graph), algorithms, direct);
-  graph = folded(std::move(graph), threads);
-  std::optional<Graph> less =
-      algorithms == Algorithms::fastest ? skip_masked_work(graph) : std::nullopt;
-  graph = inlined(simplify_reductions(refine_means(less.value_or(graph))));
-  const auto takes_winograd = [&](const Node& node) {
-    const auto product = find_contraction(graph, node);
-    return product && is_constant(graph, product->panel) && may_change(node) &&
-           suits_winograd(graph, node);
+  const auto takes_winograd = [&](const Graph& own, const Node& node) {
+    const auto product = find_contraction(own, node);
+    return product && is_constant(own, product->panel) && may_change(node) &&
+           suits_winograd(own, node);
   };
-  const size_t nodes = graph.nodes.size();
-  graph = copy_at_the_edges(graph, takes_winograd);
+  const auto merge = [&](Graph own) { return merge_phases(std::move(own), may_change); };
+  const auto skip = [&](Graph own) {
+    return algorithms == Algorithms::fastest ? skip_masked_work(std::move(own)) : std::nullopt;
+  };
   // Behind a copy, Winograd's kernel no longer stands for a node of the model.
-  const bool has_less_work = less || has_merged || graph.nodes.size() > nodes;
-  const std::vector<Layout> layouts = choose_layouts(graph, takes_winograd);
+  const auto copy = [&](const Graph& own) {
+    Graph more = copy_at_the_edges(own, std::bind_front(takes_winograd, std::cref(own)));
+    return more.nodes.size() > own.nodes.size() ? std::optional(std::move(more)) : std::nullopt;
+  };
+  bool has_less_work = false;
+  graph = run_passes(std::move(graph),
+                     {
+                         {"check_ranges", check_ranges},
+                         {"drop_empty_work", drop_empty_work},
+                         {"isolate_hidden_terms", isolate_hidden_terms},
+                         {"merge_phases", if_it_saves(merge, has_less_work)},
+                         {"pad_convolutions", with(pad_convolutions, algorithms, direct)},
+                         {"round_literals", round_literals},
+                         {"unmask_products", unmask_products},
+                         {"inline_views", inline_views},
+                         {"fold_constants", with(fold_constants, threads)},
+                         {"fold_scales", fold_scales},
+                         {"fold_constants", with(fold_constants, threads)},
+                         {"skip_masked_work", if_it_saves(skip, has_less_work)},
+                         {"refine_means", refine_means},
+                         {"simplify_reductions", simplify_reductions},
+                         {"inline_maps", with(inline_maps, SIZE_MAX)},
+                         {"restore_skipped_nans", with(restore_nans, SIZE_MAX)},
+                         {"cheapen_functions", cheapen_functions},
+                         {"lay_out_group_weights", lay_out_group_weights},
+                         {"copy_at_the_edges", if_it_saves(copy, has_less_work)},
+                     });
+  const std::vector<Layout> layouts =
+      choose_layouts(graph, std::bind_front(takes_winograd, std::cref(graph)));
   return protected_plan({graph, layouts, fuse(graph, layouts, algorithms, direct), has_less_work});
 }
 
 Plan make_device_plan(Graph graph, int threads, int64_t units) {
-  graph = isolate_hidden_terms(inline_widenings(drop_empty_work(std::move(graph))));
-  graph = simplify_reductions(refine_means(folded(std::move(graph), threads)));
   // OpenCL promises a kernel 1,024 bytes of parameters, and a tensor takes 16.
   constexpr size_t kMostInputs = 48;
-  graph = inlined(split_reductions(std::move(graph), units), kMostInputs);
-  if (auto isolated = isolate_in_device_attention(graph, fused_in_device_attention(graph)))
-    graph = inline_maps(*std::move(isolated), kMostInputs);
+  graph = run_passes(std::move(graph),
+                     {
+                         {"check_ranges", check_ranges},
+                         {"drop_empty_work", drop_empty_work},
+                         {"inline_widenings", inline_widenings},
+                         {"isolate_hidden_terms", isolate_hidden_terms},
+                         {"round_literals", round_literals},
+                         {"unmask_products", unmask_products},
+                         {"inline_views", inline_views},
+                         {"fold_constants", with(fold_constants, threads)},
+                         {"fold_scales", fold_scales},
+                         {"fold_constants", with(fold_constants, threads)},
+                         {"refine_means", refine_means},
+                         {"simplify_reductions", simplify_reductions},
+                         {"split_reductions", with(split_reductions, units)},
+                         {"inline_maps", with(inline_maps, kMostInputs)},
+                         {"restore_skipped_nans", with(restore_nans, kMostInputs)},
+                         {"cheapen_functions", cheapen_functions},
+                         {"isolate_in_attention", with(isolate_in_attention, kMostInputs)},
+                         {"lay_out_group_weights", lay_out_group_weights},
+                     });
   const std::vector<Layout> layouts = choose_layouts(graph);
   return protected_plan({graph, layouts, fuse_for_device(graph, layouts)});
 }

@@ -28,6 +28,8 @@ enum class Family : uint8_t {
   ordered,      ///< One scan, sort or scatter.
   planar,       ///< A convolution with vectors along its pixels, and perhaps one map.
   chain,        ///< Several of the others, which one slab after another goes through: see chain.h.
+  paged,        ///< Attention over as many keys as the data says: see paged_attention.h.
+  grouped,      ///< A product whose weights or depth the data chooses, and perhaps one map.
 };
 
 std::string_view name_of(Family family);

@@ -146,7 +146,8 @@ void add_simplified(Graph& graph, Node node) {
   } else if (finds_position(reduce->reducer)) {
     add_simplified(graph, find_position_by_value(graph, std::move(node)));
   } else if (reduce->reducer == Reducer::sum && terms > kLongestSum &&
-             (type == DType::f32 || type == DType::f64) && !find_contraction(graph, node)) {
+             (type == DType::f32 || type == DType::f64) && !find_contraction(graph, node) &&
+             node.tables().empty()) {
     Node total = reduce_in_two_levels(graph, std::move(node));
     centre_on_partial_means(graph, total);
     add_simplified(graph, std::move(total));
@@ -183,7 +184,7 @@ Node split_product(Graph& graph, const Node& node, int64_t depth) {
 }
 
 Node split_if_idle(Graph& graph, const Node& node, int64_t units) {
-  if (node.reduce() == nullptr) return node;
+  if (node.reduce() == nullptr || !node.tables().empty()) return node;
   if (const auto product = find_contraction(graph, node)) {
     // With so few rows, each output gets threads of its own anyway.
     const bool is_thin =

@@ -10,7 +10,7 @@ namespace {
 /// Appends nodes that do the work of `node` without its domain, if it is a product that can.
 bool add_unmasked(Graph& graph, const ValueFacts& facts, Node node) {
   auto* reduce = std::get_if<Reduce>(&node.kind);
-  if (reduce == nullptr || reduce->domain.always()) return false;
+  if (reduce == nullptr || reduce->domain.always() || is_ragged(node)) return false;
   const Predicate domain = std::exchange(reduce->domain, {});
   const auto product = find_contraction(graph, node);
   const auto safe_everywhere = [&](const Expr& operand) {

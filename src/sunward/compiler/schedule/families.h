@@ -13,12 +13,13 @@ struct FamilySchedules {
 
 // clang-format off
 namespace map_family { FamilySchedules schedules(); }
-namespace contraction_family { FamilySchedules schedules(); ProductSizes main_sizes(const Problem&); }
+namespace contraction_family { FamilySchedules schedules(); ProductSizes main_sizes(const Problem&); }  // Grouped too.
 namespace winograd_family { FamilySchedules schedules(); }
 namespace planar_family { FamilySchedules schedules(); }
 namespace chain_family { FamilySchedules schedules(); }
 namespace window_family { FamilySchedules schedules(); }
 namespace row_family { FamilySchedules schedules(); }  // Attention too.
+namespace paged_family { FamilySchedules schedules(); }
 namespace ordered_family { FamilySchedules schedules(); }
 // clang-format on
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/core/graph/tables.h"
 
 namespace sunward {
 namespace {
@@ -201,7 +202,18 @@ tile::Block KernelBuilder::embed(ScheduledKernel part, const std::map<TensorId, 
 }
 
 ScheduledKernel KernelBuilder::finish(Axes grid, tile::Block body) const {
-  std::vector<BufferId> used;
+  KernelBuilder whole = *this;
+  std::vector<BufferId> tables;
+  for (const auto& [name, range] : tile::tables_in(body)) {
+    const TensorId tensor = sunward::tensor_of({name});
+    tables.push_back(whole.parameter(tensor, flat(tensor)));
+  }
+  return whole.with_buffers_in_use(std::move(grid), std::move(body), tables);
+}
+
+ScheduledKernel KernelBuilder::with_buffers_in_use(Axes grid, tile::Block body,
+                                                   const std::vector<BufferId>& tables) const {
+  std::vector<BufferId> used = tables;
   map_buffers(body, [&](BufferId id) {
     if (std::ranges::count(used, id) == 0) used.push_back(id);
     return id;
@@ -215,14 +227,19 @@ ScheduledKernel KernelBuilder::finish(Axes grid, tile::Block body) const {
   for (const SizeSymbol& symbol : problem_.plan.graph.symbols)
     result.kernel.sizes.push_back({symbol.variable, symbol.range});
   std::map<std::string, int> namesakes;
+  Substitution table_names;
   for (const BufferId id : used) {
     tile::Buffer buffer = entries_[id].buffer;
     buffer.name += std::to_string(namesakes[buffer.name]++);
+    if (std::ranges::count(tables, id) > 0)
+      table_names.insert(replacing_table(table_of(tensor_of(id)).name, {buffer.name}));
     if (buffer.is_parameter()) result.arguments.push_back(entries_[id].argument);
     result.kernel.buffers.push_back(std::move(buffer));
   }
+  if (!tables.empty()) result.kernel.body = substitute(result.kernel.body, table_names);
   const int64_t alignment = problem_.hardware.device ? tile::kDeviceAlignment : 1;
-  for (BufferId id = 0; id < std::ssize(result.arguments); ++id)
+  // The tables come first, and lookups may read all of them.
+  for (auto id = static_cast<BufferId>(tables.size()); id < std::ssize(result.arguments); ++id)
     narrow_to_what_is_read(result, id, alignment);
   return result;
 }

@@ -47,7 +47,7 @@ class KernelBuilder {
   /// `held` are in those local ones.
   tile::Block embed(ScheduledKernel part, const std::map<TensorId, tile::BufferId>& held);
 
-  /// Keeps only the buffers that `body` uses.
+  /// Keeps only the buffers that `body` uses, and makes parameters of the tables that it reads.
   ScheduledKernel finish(Axes grid, tile::Block body) const;
 
  private:
@@ -58,6 +58,8 @@ class KernelBuilder {
   };
 
   tile::BufferId parameter(TensorId tensor, const Shape& shape);
+  ScheduledKernel with_buffers_in_use(Axes grid, tile::Block body,
+                                      const std::vector<tile::BufferId>& tables) const;
   Shape flat(TensorId tensor) const;
   bool lies_inside(const Expr& read) const;
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/core/graph/tables.h"
 #include "sunward/core/tile/transposing.h"
 
 namespace sunward {
@@ -152,6 +153,17 @@ Nest Nest::substitute(const Substitution& values) const {
     *expr = sunward::substitute(*expr, values);
   }
   return changed;
+}
+
+Nest Nest::within_span() const {
+  if (!domain.reads_tables() || reduce_axes.size() != 1) return *this;
+  const std::optional<LiveSpan> span = span_of(reduce_axes[0], domain);
+  if (!span) return *this;
+  const Axis live{reduce_axes[0].name, max(span->end - span->begin, 0)};
+  Nest limited = substitute({{live.name, span->begin + live.index()}});
+  limited.reduce_axes = {live};
+  limited.domain = {};
+  return limited;
 }
 
 Axis Nest::flatten_axes(const Axes& joined, const std::string& name) {

@@ -25,6 +25,8 @@ struct Nest {
   Expr result(const Expr& reduced) const;
   Expr identity() const { return constant(term.type(), identity_of(reducer, term.type())); }
   Nest substitute(const Substitution& values) const;
+  /// If the data limits its one reduce axis: a nest that visits only those terms.
+  Nest within_span() const;
   /// Replaces `joined`, some of the parallel axes, by one axis that counts through them.
   Axis flatten_axes(const Axes& joined, const std::string& name);
   /// For a contraction: flattens the parallel axes into a batch, rows and columns.

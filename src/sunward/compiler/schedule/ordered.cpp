@@ -1,11 +1,13 @@
-// Scans, sorts and scatters, in which order matters: plain scalar loops. Knob: `tasks`.
+// Scans, sorts and scatters, in which order matters. Knob: `tasks`.
 
 #include <algorithm>
 
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/schedule/families.h"
 #include "sunward/compiler/schedule/kernel_builder.h"
+#include "sunward/compiler/schedule/scatter_nest.h"
 #include "sunward/compiler/schedule/tiling.h"
+#include "sunward/core/base/integers.h"
 
 namespace sunward::ordered_family {
 namespace {
@@ -50,9 +52,10 @@ Block sort_line(KernelBuilder& builder, const Graph& graph, const Node& node, co
   Block block;
   const int64_t length = axis.extent.value();
   const auto keys = builder.allocate(block, "keys", node.body.type(), {length}, Scope::local);
-  const auto order = builder.allocate(block, "order", DType::i64, {length}, Scope::local);
+  const auto order =
+      builder.allocate(block, "order", DType::i64, {largest(kept.extent)}, Scope::local);
   append(block,
-         {Operation{.axes = serial({axis}),
+         {Operation{.axes = vectorised({axis}),
                     .target = builder.at(keys, {axis.index()}),
                     .value = builder.bind(node.body)},
           tile::Sort{order, keys, sort.descending},
@@ -62,24 +65,41 @@ Block sort_line(KernelBuilder& builder, const Graph& graph, const Node& node, co
   return block;
 }
 
-/// One statement that copies the base, and one that writes the updates.
-Block scatter_all(KernelBuilder& builder, const Graph& graph, const Node& node,
-                  const Scatter& scatter) {
-  const Tensor& output = graph.tensor(node.output);
-  std::vector<size_t> dims = Layout::row_major(output.shape.size()).order;
-  const Expr target = builder.bind(
-      indirect_load(node.output, output.type, Indices(dims.size()), dims, scatter.position));
-  const Axes all = make_axes("e", output.shape);
-  const Expr update = builder.bind(node.body);
-  // One buffer names the output in both steps, since a kernel's parameters never overlap.
-  return {
-      Operation{.axes = vectorised(all),
-                .target = builder.at(target->source, dims.empty() ? Indices{0} : indices_of(all)),
-                .value = builder.bind(graph.at(scatter.base, indices_of(all)))},
-      Operation{.axes = serial(node.axes),
-                .target = target,
-                .value = scatter.combine ? apply(combiner_of(*scatter.combine), target, update)
-                                         : update}};
+/// Tasks share out the first axis along which updates never meet, and each applies its own in
+/// order.
+ScheduledKernel build_scatter(const Problem& problem, int64_t tasks) {
+  KernelBuilder builder(problem);
+  const ScatterNest nest = make_scatter_nest(builder, problem);
+  Axes updated = nest.in_order;
+  updated.insert(updated.end(), nest.owned.begin(), nest.owned.end());
+  const bool has_lanes = !nest.owned.empty() && nest.owned.back() == nest.all.back();
+  const auto statements = [&](const Axis& narrowed, const Index& start) {
+    const auto narrow = [&](Axes axes) {
+      std::ranges::replace(axes, narrowed.name, narrowed, &Axis::name);
+      return axes;
+    };
+    const auto moved = [&](Operation operation, tile::TileAxes axes) {
+      operation.axes = std::move(axes);
+      return map_expressions(operation, [&](const Expr& expr) {
+        return substitute(expr, {{narrowed.name, start + narrowed.index()}});
+      });
+    };
+    Block block{
+        moved(nest.update, has_lanes ? vectorised(narrow(updated)) : serial(narrow(updated)))};
+    if (!problem.group.in_place)
+      block.insert(block.begin(), moved(nest.copy, vectorised(narrow(nest.all))));
+    return block;
+  };
+  const auto shared =
+      std::ranges::find_if(nest.owned, [](const Axis& axis) { return largest(axis.extent) > 1; });
+  if (shared == nest.owned.end()) return builder.finish({}, statements({"", 1}, 0));
+  // Two tasks should not write one cache line.
+  const int64_t step = *shared == nest.all.back() ? tile::kLine : 1;
+  const Tiling pieces("piece", shared->extent,
+                      round_up(ceil_div(largest(shared->extent), tasks), step), 1);
+  return builder.finish({pieces.task}, pieces.each_tile([&](const Index& piece, const Size& size) {
+    return statements({shared->name, size}, piece * pieces.size);
+  }));
 }
 
 Schedule initial(const Problem& problem) {
@@ -88,14 +108,10 @@ Schedule initial(const Problem& problem) {
 }
 
 ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
-  KernelBuilder builder(problem);
   const Graph& graph = problem.plan.graph;
   const Node& node = problem.group.stages[0].node;
-  if (const auto* scatter = std::get_if<Scatter>(&node.kind)) {
-    Block block = scatter_all(builder, graph, node, *scatter);
-    if (problem.group.in_place) block.erase(block.begin());
-    return builder.finish({}, block);
-  }
+  if (std::holds_alternative<Scatter>(node.kind)) return build_scatter(problem, schedule["tasks"]);
+  KernelBuilder builder(problem);
   const auto* scan = std::get_if<Scan>(&node.kind);
   const auto* sort = std::get_if<Sort>(&node.kind);
   Axes others = node.axes;

@@ -92,7 +92,7 @@ class RowKernel {
   /// A reduction starts from `start`, if there is one.
   Block one_stage(const Stage& stage, const std::optional<Expr>& start = {}) {
     if (std::ranges::count(problem_.group.outputs, stage.node.output) == 0) keep_local(stage);
-    const Nest nest = nest_of(stage);
+    const Nest nest = nest_of(stage).within_span();
     if (!nest.reduce_axes.empty() && !nest.axes.empty()) return multiply(nest);
     if (!start) return each_row(within_row(nest, nest.identity(), fetch_next_block(stage, nest)));
     const Node first{stage.node.output, stage.node.axes, *start, Map{}};

@@ -16,6 +16,8 @@ FamilySchedules schedules_of(const Problem& problem) {
   if (problem.hardware.device) return simt::schedules_of(problem);
   switch (problem.group.family) {
     case Family::map: return map_family::schedules();
+    case Family::paged: return paged_family::schedules();
+    case Family::grouped:
     case Family::contraction: return contraction_family::schedules();
     case Family::winograd: return winograd_family::schedules();
     case Family::planar: return planar_family::schedules();

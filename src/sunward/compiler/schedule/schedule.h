@@ -37,6 +37,8 @@ struct Hardware {
   bool scalable = false;
   /// Times come from a model without caches, which cannot judge how loops are blocked.
   bool ignores_caches = false;
+  /// Other programs read the same weights, so their packing must not go by this one's sizes.
+  bool shares_weights = false;
 };
 
 /// The few numbers that turn a group into a kernel. Each family's file explains its own.

@@ -68,6 +68,7 @@ std::string CodeWriter::hoist(size_t depth, const std::string& stem, const std::
 
 std::string CodeWriter::atom(const Atom& value) {
   if (value.is_variable()) return name_of(value.text);
+  if (value.kind == Atom::Kind::lookup) return hoist(depth_of(value), "index", lookup(value));
   const std::string left = index(value.left);
   const bool is_quotient = value.kind == Atom::Kind::quotient;
   // A division by an extent that is zero lies in an empty loop, but may be hoisted out of it.
@@ -86,6 +87,16 @@ std::string CodeWriter::atom(const Atom& value) {
     text = fmt::format("floor_{}({}, {})", is_quotient ? "div" : "mod", left, right);
   }
   return hoist(depth_of(value), "index", text);
+}
+
+/// It may be hoisted out of the conditions that keep its offset inside the table.
+std::string CodeWriter::lookup(const Atom& value) {
+  Index offset = value.left;
+  if (offset.range().max >= value.right.range().min) offset = min(offset, value.right - 1);
+  const std::string element = fmt::format("{}[{}]", value.table.name, index(max(offset, 0)));
+  return fmt::format(fmt::runtime(spelling_.integer),
+                     fmt::format("{0} < {1} ? {1} : {0} > {2} ? {2} : {0}", element,
+                                 value.range.min, value.range.max));
 }
 
 std::string CodeWriter::sum(const std::vector<Index::Term>& terms, int64_t constant) {

@@ -13,6 +13,7 @@ struct IndexSpelling {
   std::string_view constant = "const auto {} = {};";
   std::string_view minimum = "op_min<i64>({}, {})";
   std::string_view natural_division = "i64(u64({}) {} ({}))";  ///< With / or % in the middle.
+  std::string_view integer = "i64({})";                        ///< Converts a value to an index.
 };
 
 /// Writes nested blocks of C or C++, and puts index arithmetic in the outermost block that can hold
@@ -54,6 +55,7 @@ class CodeWriter {
   size_t depth_of(const Atom& atom) const;
   size_t depth_of(const Index::Term& term) const;
   std::string atom(const Atom& value);
+  std::string lookup(const Atom& value);
   std::string sum(const std::vector<Index::Term>& terms, int64_t constant);
   std::string hoist(size_t depth, const std::string& stem, const std::string& value);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sunward/core/graph/tables.h"
+
 namespace sunward {
 
 void Builder::begin_layer(std::string name, std::string operation) {
@@ -40,18 +42,17 @@ void Builder::output(TensorId id, std::string name) {
 }
 
 void Builder::require(TensorId condition, std::string message) {
-  const TensorId broken = reduce(Reducer::max, {}, shape(condition), [&](auto&, auto& over) {
-    return Term{cast(apply(Op::bit_not, at(condition, over)), DType::i32)};
-  });
-  // Every target already fails on an index outside its tensor, so a table of one entry does it.
-  Array entry(DType::i32, {1});
-  entry.set(0, {.integer = 0});
-  const TensorId table = constant(entry);
-  const TensorId lookup = map({}, [&](const Indices&) {
-    const Expr position = apply(Op::max, at(broken, {}), sunward::constant(DType::i32, 0.0));
-    return indirect_load(table, DType::i32, {0}, {0}, {cast(position, DType::i64)});
-  });
-  graph_.requirements.push_back({lookup, std::move(message)});
+  const Axes axes = make_axes("r", shape(condition));
+  add_requirement(graph_, axes, at(condition, indices_of(axes)), std::move(message), layers_);
+}
+
+TensorId Builder::declare_range(TensorId id, const ValueRange& values) {
+  graph_.tensors.at(id).values = values;
+  return id;
+}
+
+Index Builder::lookup(TensorId table, const Indices& indices) const {
+  return sunward::lookup(graph_, table, indices);
 }
 
 TensorId Builder::map(const Shape& shape, const Element& element) {

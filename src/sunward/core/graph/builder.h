@@ -42,6 +42,10 @@ class Builder {
   /// Makes a call fail with this message unless every element of the boolean tensor is true.
   void require(TensorId condition, std::string message);
 
+  /// Makes a tensor of i32 or i64 a table, whose elements `lookup` gives as indices.
+  TensorId declare_range(TensorId id, const ValueRange& values);
+  Index lookup(TensorId table, const Indices& indices) const;
+
   TensorId map(const Shape& shape, const Element& element);
   TensorId reduce(Reducer reducer, const Shape& shape, const Shape& over, const Terms& terms);
   /// Adds any node, and gives it a new output tensor and the current layer.

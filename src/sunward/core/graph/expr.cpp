@@ -67,9 +67,12 @@ Expr::Expr(ExprNode node) {
   mix(node.hash, node.indices);
   mix(node.hash, node.guard.non_negatives());
   node.tree_size = 1;
+  node.reads_tables =
+      node.guard.reads_tables() || std::ranges::any_of(node.indices, &Index::reads_tables);
   for (const Expr& operand : node.operands) {
     mix(node.hash, operand->hash);
     node.tree_size += operand->tree_size;
+    node.reads_tables |= operand->reads_tables;
   }
   if (node.tree_size > kMaxExprSize) {
     throw InputError("an expression is past the limit of {} operations", kMaxExprSize);
@@ -180,6 +183,15 @@ std::vector<Expr> loads_in(const Expr& expr) {
   return parts;
 }
 
+Indices indices_in(const Expr& expr) {
+  Indices all;
+  for (const Expr& part : post_order(expr)) {
+    all.insert(all.end(), part->indices.begin(), part->indices.end());
+    all.insert(all.end(), part->guard.non_negatives().begin(), part->guard.non_negatives().end());
+  }
+  return all;
+}
+
 bool uses(const Expr& expr, const std::string& variable) {
   return expr->guard.uses(variable) ||
          std::ranges::any_of(expr->indices, [&](auto& index) { return index.uses(variable); }) ||
@@ -207,14 +219,20 @@ Expr replace_loads(const Expr& expr, const std::function<Expr(const Expr&)>& cha
   return transform(expr, [&](const Expr& part) { return part->is_load() ? change(part) : part; });
 }
 
-Expr substitute(const Expr& expr, const Substitution& values) {
+Expr map_indices(const Expr& expr, const std::function<Index(const Index&)>& change) {
   return transform(expr, [&](const Expr& part) {
     if (part->indices.empty() && part->guard.always()) return part;
     ExprNode node = *part;
-    node.indices = substitute(node.indices, values);
-    node.guard = node.guard.substitute(values);
+    for (Index& index : node.indices) index = change(index);
+    node.guard = {};
+    for (const Index& margin : part->guard.non_negatives())
+      node.guard = node.guard & Predicate::at_least(change(margin), 0);
     return rebuild(std::move(node));
   });
+}
+
+Expr substitute(const Expr& expr, const Substitution& values) {
+  return map_indices(expr, [&](const Index& index) { return index.substitute(values); });
 }
 
 Expr rebuild(ExprNode node) {

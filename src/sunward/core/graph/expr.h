@@ -58,7 +58,8 @@ struct ExprNode {
 
   // Set by Expr's constructor.
   size_t hash = 0;
-  int64_t tree_size = 1;  ///< Nodes, counting shared ones each time.
+  int64_t tree_size = 1;      ///< Nodes, counting shared ones each time.
+  bool reads_tables = false;  ///< Some index in it, at any depth, has a lookup.
 
   bool is_load() const { return kind == Kind::load; }
   bool is(Op operation) const { return kind == Kind::apply && op == operation; }
@@ -97,6 +98,8 @@ inline Expr operator/(const Expr& a, const Expr& b) { return apply(Op::div, a, b
 std::vector<Expr> post_order(const Expr& expr);
 /// The distinct loads.
 std::vector<Expr> loads_in(const Expr& expr);
+/// Every index of the loads, guards and tests.
+Indices indices_in(const Expr& expr);
 bool uses(const Expr& expr, const std::string& variable);
 
 /// Rebuilds `expr` from the leaves up. `change` sees each distinct part with its new operands.
@@ -104,6 +107,8 @@ Expr transform(const Expr& expr, const std::function<Expr(const Expr&)>& change)
 /// `transform` for the loads alone.
 Expr replace_loads(const Expr& expr, const std::function<Expr(const Expr&)>& change);
 Expr substitute(const Expr& expr, const Substitution& values);
+/// Applies `change` to every index of the loads, guards and tests.
+Expr map_indices(const Expr& expr, const std::function<Index(const Index&)>& change);
 /// Builds `node` again through the functions above, after an edit of its fields.
 Expr rebuild(ExprNode node);
 

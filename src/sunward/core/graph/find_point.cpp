@@ -55,9 +55,23 @@ Outcome search(const CoupledAxes& group, const Indices& conditions, int64_t& eff
   return Outcome::none;
 }
 
+/// Each lookup becomes an axis of its own, over its range.
+PointSearch find_point_for_any_data(Axes axes, Indices conditions, int64_t& effort) {
+  for (Index& condition : conditions) {
+    condition = condition.replace_lookups([&](const Atom& lookup) {
+      const Axis axis{lookup.text, lookup.range.max - lookup.range.min + 1};
+      if (std::ranges::count(axes, axis) == 0) axes.push_back(axis);
+      return axis.index() + lookup.range.min;
+    });
+  }
+  return find_point(axes, conditions, effort);
+}
+
 }  // namespace
 
 PointSearch find_point(const Axes& axes, const Indices& conditions, int64_t& effort) {
+  if (std::ranges::any_of(conditions, &Index::reads_tables))
+    return find_point_for_any_data(axes, conditions, effort);
   if (std::ranges::any_of(axes, [](const Axis& axis) { return axis.extent.range().max <= 0; })) {
     return {Outcome::none};
   }

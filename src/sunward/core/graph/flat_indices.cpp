@@ -29,6 +29,7 @@ int64_t value_of(const Step& step, const std::vector<int64_t>& slots) {
     case Step::Kind::exclusive_or: return operand(0) ^ operand(1);
     case Step::Kind::quotient: return floor_div(operand(0), step.constant);
     case Step::Kind::remainder: return floor_mod(operand(0), step.constant);
+    case Step::Kind::lookup: return looked_up(*step.table, operand(0), step.range);
     default: break;
   }
   int64_t sum = step.constant;
@@ -61,6 +62,11 @@ Range exclusive_or_of(Range a, Range b) {
   return {(a.min ^ b.min) & ~varying, (a.min ^ b.min) | varying};
 }
 
+Range range_of_lookup(const Step& step, Range offsets) {
+  const int64_t value = looked_up(*step.table, offsets.min, step.range);
+  return offsets.min == offsets.max ? Range{value, value} : step.range;
+}
+
 Range range_of(const Step& step, const std::vector<Range>& slots) {
   const auto operand = [&](size_t i) { return slots[step.operands[i].slot]; };
   switch (step.kind) {
@@ -71,6 +77,7 @@ Range range_of(const Step& step, const std::vector<Range>& slots) {
       return {floor_div(operand(0).min, step.constant), floor_div(operand(0).max, step.constant)};
     case Step::Kind::exclusive_or: return exclusive_or_of(operand(0), operand(1));
     case Step::Kind::remainder: return remainder_of(operand(0), step.constant);
+    case Step::Kind::lookup: return range_of_lookup(step, operand(0));
     default: break;
   }
   Range sum{step.constant, step.constant};
@@ -113,7 +120,10 @@ FlatIndices::Slot FlatIndices::add(const Atom& atom) {
     throw InputError("the size {} has no value; fix it with --dim", quote(atom.text));
   }
   Step step{.operands = {{add(atom.left)}}};
-  if (atom.kind == Atom::Kind::minimum || atom.kind == Atom::Kind::exclusive_or) {
+  if (atom.kind == Atom::Kind::lookup) {
+    if (!atom.table.values) throw InputError("{} depends on data that is not known", atom.text);
+    step = {Step::Kind::lookup, step.operands, 0, atom.table.values, atom.range};
+  } else if (atom.kind == Atom::Kind::minimum || atom.kind == Atom::Kind::exclusive_or) {
     step.kind = atom.kind == Atom::Kind::minimum ? Step::Kind::minimum : Step::Kind::exclusive_or;
     step.operands.push_back({add(atom.right)});
   } else {

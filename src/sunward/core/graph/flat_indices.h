@@ -9,14 +9,24 @@
 
 namespace sunward {
 
-/// Indices without size symbols, as one list of steps that is quick to evaluate many times.
-/// A step's result goes in the slot with the step's number. The first slots are the axes.
+/// Indices without size symbols or unknown tables, as one list of steps that is quick to evaluate
+/// many times. A step's result goes in the slot with the step's number. The first slots are the
+/// axes.
 class FlatIndices {
  public:
   using Slot = size_t;
 
   struct Step {
-    enum class Kind : uint8_t { axis, sum, product, minimum, quotient, remainder, exclusive_or };
+    enum class Kind : uint8_t {
+      axis,
+      sum,
+      product,
+      minimum,
+      quotient,
+      remainder,
+      exclusive_or,
+      lookup
+    };
     struct Operand {
       Slot slot = 0;
       int64_t coefficient = 1;  ///< In a sum.
@@ -24,7 +34,9 @@ class FlatIndices {
 
     Kind kind = Kind::axis;
     std::vector<Operand> operands;
-    int64_t constant = 0;  ///< A sum's constant term, or the divisor.
+    int64_t constant = 0;               ///< A sum's constant term, or the divisor.
+    std::shared_ptr<const Dims> table;  ///< A lookup's, with its range.
+    Range range;
   };
 
   explicit FlatIndices(const Axes& axes);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sunward/core/graph/tables.h"
+
 namespace sunward {
 
 Axes Node::all_axes() const {
@@ -26,6 +28,26 @@ std::vector<TensorId> Node::inputs() const {
       if (std::ranges::find(ids, read->source) == ids.end()) ids.push_back(read->source);
     }
   }
+  for (const TensorId id : tables()) {
+    if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
+  }
+  return ids;
+}
+
+Indices Node::lookups() const {
+  Indices all = reduce() != nullptr ? reduce()->domain.non_negatives() : Indices();
+  for (const Expr& expr : expressions()) {
+    if (expr->reads_tables) std::ranges::copy(indices_in(expr), std::back_inserter(all));
+  }
+  return lookups_in(all);
+}
+
+std::vector<TensorId> Node::tables() const {
+  std::vector<TensorId> ids;
+  for (const Index& lookup : lookups()) {
+    const TensorId id = tensor_of(lookup.terms()[0].factors[0]->table);
+    if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
+  }
   return ids;
 }
 
@@ -38,6 +60,26 @@ bool Graph::is_output(TensorId id) const { return std::ranges::find(outputs, id)
 
 Expr Graph::at(TensorId id, Indices indices, const Predicate& guard) const {
   return load(id, tensor(id).type, std::move(indices), guard);
+}
+
+void add_requirement(Graph& graph, const Axes& axes, const Expr& condition, std::string message,
+                     const std::vector<LayerId>& layers) {
+  const TensorId broken = graph.add_tensor({"", DType::i32});
+  graph.nodes.push_back({broken,
+                         {},
+                         cast(apply(Op::bit_not, condition), DType::i32),
+                         Reduce{Reducer::max, axes},
+                         layers});
+  // Every target already fails on an index outside its tensor, so a tensor of one entry does it.
+  const TensorId entry = graph.add_tensor({"", DType::i32, {1}, Array(DType::i32, {1})});
+  const Expr position = apply(Op::max, graph.at(broken, {}), constant(DType::i32, 0.0));
+  const TensorId probe = graph.add_tensor({"", DType::i32});
+  graph.nodes.push_back({probe,
+                         {},
+                         indirect_load(entry, DType::i32, {0}, {0}, {cast(position, DType::i64)}),
+                         Map{},
+                         layers});
+  graph.requirements.push_back({probe, std::move(message)});
 }
 
 std::vector<int> producers_of(const Graph& graph) {

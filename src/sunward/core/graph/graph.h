@@ -19,7 +19,8 @@ struct Tensor {
   std::string name;  ///< The model's own, for inputs, outputs and weights. A user's text.
   DType type = DType::f32;
   Shape shape;
-  std::optional<Array> data;  ///< Set for a constant.
+  std::optional<Array> data;         ///< Set for a constant.
+  std::optional<ValueRange> values;  ///< Set for a table, which indices may read: see tables.h.
 };
 
 /// An operator of the source model.
@@ -82,8 +83,10 @@ struct Node {
   Axes all_axes() const;
   /// The body, then a scatter's positions.
   std::vector<Expr> expressions() const;
-  /// The distinct tensors that it reads.
+  /// The distinct tensors that it reads, and those of them that its indices do.
   std::vector<TensorId> inputs() const;
+  std::vector<TensorId> tables() const;
+  Indices lookups() const;
 };
 
 /// An output that may share the memory of an input of the same type and shape, as a KV cache does.
@@ -114,6 +117,10 @@ struct Graph {
   /// tensor[indices]
   Expr at(TensorId id, Indices indices, const Predicate& guard = {}) const;
 };
+
+/// Appends the nodes that make a call fail unless `condition` holds at every point of the axes.
+void add_requirement(Graph& graph, const Axes& axes, const Expr& condition, std::string message,
+                     const std::vector<LayerId>& layers);
 
 /// For each tensor, places in Graph::nodes: of the node that defines it (-1 for none), and of
 /// those that read it.

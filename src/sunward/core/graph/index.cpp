@@ -128,6 +128,9 @@ struct IndexAlgebra {
     if (atom.text.size() > kLongestAtom) {
       throw InputError("an index formula is past the limit of {} characters", kLongestAtom);
     }
+    atom.reads_tables =
+        atom.kind == AtomKind::lookup ||
+        (!atom.is_variable() && (atom.left.reads_tables() || atom.right.reads_tables()));
     return from_terms(0, {{1, {std::make_shared<const Atom>(std::move(atom))}}});
   }
 
@@ -305,6 +308,7 @@ struct IndexAlgebra {
       case AtomKind::axis: return upper ? atom.left - 1 : 0;
       case AtomKind::remainder: return upper ? atom.right - 1 : 0;
       case AtomKind::exclusive_or:
+      case AtomKind::lookup:
       case AtomKind::minimum: return upper ? atom.range.max : atom.range.min;
       case AtomKind::quotient: break;
     }
@@ -320,6 +324,41 @@ Index Index::symbol(const std::string& name, Range range) {
 Index Index::axis(const std::string& name, const Index& extent) {
   const Range range{0, std::max<int64_t>(extent.range().max, 1) - 1};
   return IndexAlgebra::from_atom({AtomKind::axis, name, extent, 0, range});
+}
+
+int64_t looked_up(const Dims& values, int64_t offset, Range range) {
+  const int64_t value = values[std::clamp<int64_t>(offset, 0, std::ssize(values) - 1)];
+  return std::clamp(value, range.min, range.max);
+}
+
+Index Index::lookup(IndexTable table, const Index& offset, const Index& size, Range range) {
+  if (table.values && (offset.is_constant() || table.values->size() == 1))
+    return looked_up(*table.values, offset.constant_term(), range);
+  std::string text =
+      fmt::format("clamp({}[{}], {}, {})", table.name, offset.text(), range.min, range.max);
+  return IndexAlgebra::from_atom(
+      {AtomKind::lookup, std::move(text), offset, size, range, std::move(table)});
+}
+
+Index Atom::on(const Index& new_left, const Index& new_right) const {
+  switch (kind) {
+    case AtomKind::minimum: return min(new_left, new_right);
+    case AtomKind::exclusive_or: return new_left ^ new_right;
+    case AtomKind::lookup: return Index::lookup(table, new_left, new_right, range);
+    case AtomKind::quotient: return new_left / new_right;
+    case AtomKind::remainder: return new_left % new_right;
+    default: throw Error("the variable {} has no operands", text);
+  }
+}
+
+// The key is no identifier, and the value only carries the table.
+Substitution::value_type replacing_table(const std::string& name, IndexTable other) {
+  return {name + "[]",
+          IndexAlgebra::from_atom({AtomKind::lookup, "", 0, 0, {0, 1}, std::move(other)})};
+}
+
+Substitution::value_type filling_table(const std::string& name, int64_t value) {
+  return replacing_table(name, {name, std::make_shared<const Dims>(1, value)});
 }
 
 Index Index::of(Term term) { return IndexAlgebra::from_terms(0, {std::move(term)}); }
@@ -429,8 +468,14 @@ Index Index::highest() const {
   return depends_on_sizes() ? IndexAlgebra::bound(*this, /*upper=*/true) : range().max;
 }
 
+bool Index::reads_tables() const {
+  return std::ranges::any_of(terms_, [](const Term& term) {
+    return std::ranges::any_of(term.factors, &Atom::reads_tables);
+  });
+}
+
 bool Index::depends_on_sizes() const {
-  bool found = false;
+  bool found = reads_tables();
   for_each_atom([&](const Atom& atom) {
     found |=
         atom.kind == AtomKind::symbol || (atom.kind == AtomKind::axis && !atom.left.is_constant());
@@ -505,13 +550,25 @@ Index Index::substitute(const Substitution& values) const {
     }
     const Index left = atom.left.substitute(values);
     const Index right = atom.right.substitute(values);
-    if (atom.kind == AtomKind::minimum) return min(left, right);
-    if (atom.kind == AtomKind::exclusive_or) return left ^ right;
+    if (atom.kind == AtomKind::lookup) {
+      const auto other = values.find(atom.table.name + "[]");
+      return lookup(other == values.end() ? atom.table : other->second.terms_[0].factors[0]->table,
+                    left, right, atom.range);
+    }
     // These sizes empty the dimension whose extent is the divisor, so no element uses the result.
-    if (right == 0 && !atom.right.is_constant()) return 0;
-    return atom.kind == AtomKind::quotient ? left / right : left % right;
+    const bool divides = atom.kind == AtomKind::quotient || atom.kind == AtomKind::remainder;
+    return divides && right == 0 && !atom.right.is_constant() ? 0 : atom.on(left, right);
   };
   return IndexAlgebra::map_atoms(*this, change).recombined();
+}
+
+Index Index::replace_lookups(const std::function<std::optional<Index>(const Atom&)>& change) const {
+  if (!reads_tables()) return *this;
+  return IndexAlgebra::map_atoms(*this, [&](const Atom& atom) -> std::optional<Index> {
+    if (!atom.reads_tables) return std::nullopt;
+    if (auto changed = atom.kind == AtomKind::lookup ? change(atom) : std::nullopt) return changed;
+    return atom.on(atom.left.replace_lookups(change), atom.right.replace_lookups(change));
+  });
 }
 
 Index Index::recombined() const {

@@ -16,6 +16,13 @@ class Index;
 struct Atom;
 using Substitution = std::map<std::string, Index>;
 
+/// Integers in memory that indices read, such as lengths or page numbers.
+struct IndexTable {
+  std::string name;  ///< An identifier: a kernel's buffer, or a graph's tensor as tables.h has it.
+  /// Set where a caller knows them. A single value stands for all elements.
+  std::shared_ptr<const Dims> values;
+};
+
 /// A 64-bit integer formula: a constant plus terms, each a coefficient times a product of atoms.
 ///
 /// It is kept in one canonical form, so `==` compares formulas. Variables carry their ranges, so
@@ -35,6 +42,11 @@ class Index {
   static Index symbol(const std::string& name, Range range);
   /// A loop variable, from 0 to below `extent`.
   static Index axis(const std::string& name, const Index& extent);
+
+  /// An integer from data: the element at `offset` of a table that has `size`. Both the offset and
+  /// the value are clamped, so that a lookup is safe wherever it is evaluated. Others check that
+  /// nothing is: validation the offset, and a step of the model the value.
+  static Index lookup(IndexTable table, const Index& offset, const Index& size, Range range);
 
   /// One term, as a formula.
   static Index of(Term term);
@@ -63,7 +75,8 @@ class Index {
   /// Formulas of the size symbols alone that it never goes below, or above.
   Index lowest() const;
   Index highest() const;
-  /// Whether it, or the extent of an axis in it, has a size symbol.
+  bool reads_tables() const;
+  /// Whether it, or the extent of an axis in it, has a size symbol or a lookup.
   bool depends_on_sizes() const;
   /// True only if that is proved for all values of the variables.
   bool never_negative() const;
@@ -79,6 +92,8 @@ class Index {
 
   /// Replaces variables all at once, also inside the extents of axes, and simplifies.
   Index substitute(const Substitution& values) const;
+  /// Replaces each outermost lookup for which `change` has a value.
+  Index replace_lookups(const std::function<std::optional<Index>(const Atom&)>& change) const;
   /// Joins what a reshape took apart: `x / 4 * 4 + x % 4` becomes `x`.
   Index recombined() const;
 
@@ -93,15 +108,26 @@ class Index {
 };
 
 struct Atom {
-  enum class Kind : uint8_t { symbol, axis, quotient, remainder, minimum, exclusive_or };
+  enum class Kind : uint8_t { symbol, axis, quotient, remainder, minimum, exclusive_or, lookup };
   Kind kind = Kind::symbol;
   std::string text;  ///< A variable's name, or the formula. It identifies and orders atoms.
-  Index left;        ///< An axis's extent, or the first operand.
-  Index right;
+  Index left;        ///< An axis's extent, a lookup's offset, or the first operand.
+  Index right;       ///< The size of a lookup's table, or the second operand.
   Range range;
+  IndexTable table;
+  bool reads_tables = false;
 
   bool is_variable() const { return kind <= Kind::axis; }
+  /// The same operation on other operands.
+  Index on(const Index& new_left, const Index& new_right) const;
 };
+
+/// What a lookup gives, for a table with these values.
+int64_t looked_up(const Dims& values, int64_t offset, Range range);
+/// An entry that makes the lookups of the table `name` read another.
+Substitution::value_type replacing_table(const std::string& name, IndexTable other);
+/// The same with a table that holds only `value`, or the nearest in each lookup's range.
+Substitution::value_type filling_table(const std::string& name, int64_t value);
 
 Index min(const Index& a, const Index& b);
 Index max(const Index& a, const Index& b);
@@ -158,6 +184,7 @@ class Predicate {
   bool always() const { return non_negatives_.empty(); }
   bool never() const;
   bool uses(const std::string& variable) const;
+  bool reads_tables() const;
   Predicate substitute(const Substitution& values) const;
   /// Such as "i - 1 >= 0 and -i + 7 >= 0", or "true".
   std::string text() const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "sunward/core/graph/text.h"
 #include "sunward/error.h"
 
 namespace sunward {
@@ -48,6 +49,11 @@ Graph narrow(Graph graph, const std::map<std::string, Range>& ranges) {
   std::erase_if(graph.symbols, [](const SizeSymbol& s) { return s.range.min == s.range.max; });
   validate(graph);
   return graph;
+}
+
+Graph run_passes(Graph graph, const std::vector<Pass<Graph>>& passes) {
+  const auto print = [](const Graph& own) { return print_graph(own, {.largest_constant = 64}); };
+  return run_passes<Graph>(std::move(graph), {".graph", print, validate}, passes);
 }
 
 Graph remove_dead_nodes(Graph graph) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include "sunward/core/base/passes.h"
 #include "sunward/core/graph/graph.h"
 
 namespace sunward {
@@ -20,5 +21,7 @@ Graph narrow(Graph graph, const std::map<std::string, Range>& ranges);
 
 /// Drops the nodes that no output needs, and the data of constants that nothing reads.
 Graph remove_dead_nodes(Graph graph);
+
+Graph run_passes(Graph graph, const std::vector<Pass<Graph>>& passes);
 
 }  // namespace sunward

@@ -40,6 +40,10 @@ bool Predicate::uses(const std::string& variable) const {
   return std::ranges::any_of(non_negatives_, [&](auto& index) { return index.uses(variable); });
 }
 
+bool Predicate::reads_tables() const {
+  return std::ranges::any_of(non_negatives_, &Index::reads_tables);
+}
+
 Predicate Predicate::substitute(const Substitution& values) const {
   Predicate result;
   for (const Index& index : non_negatives_) result = result & at_least(index.substitute(values), 0);

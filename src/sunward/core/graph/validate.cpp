@@ -7,6 +7,7 @@
 
 #include "sunward/core/graph/find_point.h"
 #include "sunward/core/graph/passes.h"
+#include "sunward/core/graph/tables.h"
 #include "sunward/error.h"
 
 namespace sunward {
@@ -73,6 +74,16 @@ std::string point_text(const std::map<std::string, int64_t>& point) {
   return parts.empty() ? "" : fmt::format(" at {}", fmt::join(parts, ", "));
 }
 
+void check_table(const Tensor& tensor, int64_t fewest_elements) {
+  if (tensor.type != DType::i32 && tensor.type != DType::i64)
+    throw InputError("only i32 and i64 can have a range, not {}", name_of(tensor.type));
+  if (fewest_elements == 0) throw InputError("a tensor with a range cannot be empty");
+  const auto [least, most] = tensor.values->range;
+  const int64_t limit = tensor.type == DType::i32 ? INT32_MAX : kMaxElements;
+  if (least > most || least < -limit || most > limit || std::abs(tensor.values->total) > limit)
+    throw InputError("a range must be low..high with low <= high, from -{0} to {0}", limit);
+}
+
 /// Marks the tensors that exist before any node runs.
 std::vector<bool> check_sources(const Graph& graph) {
   std::vector<bool> defined(graph.tensors.size());
@@ -132,6 +143,9 @@ void Validator::check_variables(const Index& index, const Axes& axes) const {
 }
 
 void Validator::check_size(const Size& size) const {
+  if (size.reads_tables())
+    throw InputError(
+        "a size cannot come from data; give its capacity, and a condition for the count");
   check_variables(size, {});
   if (size.range().max < 0) throw InputError("the size {} is negative", size.text());
 }
@@ -142,7 +156,8 @@ void Validator::check_tensor(const Tensor& tensor) const {
     check_size(size);
     least.push_back(std::max<int64_t>(size.range().min, 0));
   }
-  element_count(least);
+  const int64_t fewest = element_count(least);
+  if (tensor.values) check_table(tensor, fewest);
   if (tensor.data &&
       (tensor.data->type() != tensor.type || to_shape(tensor.data->dims()) != tensor.shape)) {
     throw InputError("its data is {}, but it is declared {}{}",
@@ -192,28 +207,45 @@ void Validator::check_load(const ExprNode& load, const Axes& axes, const Predica
     throw InputError("{} has {} dimensions, but is read with {} indices", label(),
                      source.shape.size(), load.indices.size());
   }
-  const Indices conditions = (load.guard & domain).non_negatives();
   for (size_t dim = 0; dim < load.indices.size(); ++dim) {
-    if (std::ranges::count(load.indirect_dims, dim) > 0) continue;
-    const Index& index = load.indices[dim];
-    const Range range = index.range();
-    if (range.min >= 0 && range.max < source.shape[dim].range().min) continue;
-    for (const Index& margin : {index, source.shape[dim] - 1 - index}) {
-      if (follows(margin, conditions)) continue;
-      Indices violation = conditions;
-      violation.push_back(-margin - 1);
-      const PointSearch search = find_point(axes, violation, effort_);
-      if (search.outcome == PointSearch::Outcome::none) continue;
-      // `specialize` looks again.
-      if (search.outcome == PointSearch::Outcome::depends_on_sizes) continue;
-      const bool found = search.outcome == PointSearch::Outcome::found;
-      throw InputError(
-          "the index {} {} outside dimension {} of {}, of size {}{}; correct it, or guard the load "
-          "with 0 <= {} < {}",
-          index.text(), found ? "is" : "may be", dim, label(), source.shape[dim].text(),
-          found ? point_text(search.point) : "", index.text(), source.shape[dim].text());
-    }
+    const Range range = load.indices[dim].range();
+    if (std::ranges::count(load.indirect_dims, dim) > 0 ||
+        (range.min >= 0 && range.max < source.shape[dim].range().min))
+      continue;
+    check_inside(load.indices[dim], source.shape[dim],
+                 fmt::format("dimension {} of {}", dim, label()), axes, load.guard & domain);
   }
+}
+
+void Validator::check_inside(const Index& index, const Size& extent, const std::string& what,
+                             const Axes& axes, const Predicate& where) {
+  for (const Index& margin : {index, extent - 1 - index}) {
+    if (follows(margin, where.non_negatives())) continue;
+    Indices violation = where.non_negatives();
+    violation.push_back(-margin - 1);
+    const PointSearch search = find_point(axes, violation, effort_);
+    if (search.outcome == PointSearch::Outcome::none) continue;
+    // `specialize` looks again, but no check at one size can stand for all data.
+    if (search.outcome == PointSearch::Outcome::depends_on_sizes && !index.reads_tables()) continue;
+    const bool found = search.outcome == PointSearch::Outcome::found && !index.reads_tables();
+    throw InputError(
+        "the index {} {} outside {}, of size {}{}; correct it, or guard the load with 0 <= {} < {}",
+        index.text(), found ? "is" : "may be", what, extent.text(),
+        found ? point_text(search.point) : "", index.text(), extent.text());
+  }
+}
+
+void Validator::check_index(const Index& index, const Axes& axes, const Predicate& where) {
+  check_variables(index, axes);
+  if (!index.reads_tables()) return;
+  index.for_each_atom([&](const Atom& atom) {
+    if (atom.kind != Atom::Kind::lookup) return;
+    const Tensor& table = tensor(tensor_of(atom.table));
+    const std::string label = label_of(*graph_, tensor_of(atom.table));
+    if (!table.values || table.values->range != atom.range || product(table.shape) != atom.right)
+      throw InputError("{} is used as an index, with a range that it does not declare", label);
+    check_inside(atom.left, atom.right, "the table " + label, axes, where);
+  });
 }
 
 void Validator::check_node(const Node& node) {
@@ -235,11 +267,12 @@ void Validator::check_node(const Node& node) {
   check_kind(node);
 
   const Predicate domain = node.reduce() != nullptr ? node.reduce()->domain : Predicate();
-  for (const Index& index : domain.non_negatives()) check_variables(index, axes);
+  for (const Index& index : domain.non_negatives()) check_index(index, axes, domain);
   for (const Expr& expression : node.expressions()) {
     for (const Expr& part : post_order(expression)) {
-      for (const Index& index : part->indices) check_variables(index, axes);
-      for (const Index& index : part->guard.non_negatives()) check_variables(index, axes);
+      for (const Index& index : part->indices) check_index(index, axes, domain & part->guard);
+      for (const Index& index : part->guard.non_negatives())
+        check_index(index, axes, domain & part->guard);
       if (part->is_load()) check_load(*part, axes, domain);
     }
   }

@@ -21,6 +21,9 @@ class Validator {
   void check_size(const Size& size) const;
   void check_kind(const Node& node) const;
   void check_load(const ExprNode& load, const Axes& axes, const Predicate& domain);
+  void check_inside(const Index& index, const Size& extent, const std::string& what,
+                    const Axes& axes, const Predicate& where);
+  void check_index(const Index& index, const Axes& axes, const Predicate& where);
   const Tensor& tensor(TensorId id) const;
 
   const Graph* graph_;

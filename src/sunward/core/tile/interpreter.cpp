@@ -129,6 +129,7 @@ class Interpreter : public Position {
       return is_nan(b) ? !is_nan(a) : apply(Op::less, type, keys[a], keys[b]).integer != 0;
     });
     if (watcher_ != nullptr) watcher_->sort(sort);
+    order.resize(memory(sort.order).values.size());
     for (int64_t i = 0; i < std::ssize(order); ++i) write(sort.order, i, {.integer = order[i]});
   }
 
@@ -187,10 +188,17 @@ class Interpreter : public Position {
     }
     const int64_t a = value_of(atom.left);
     const int64_t b = value_of(atom.right);
+    if (atom.kind == Atom::Kind::lookup) return looked_up(atom, std::clamp<int64_t>(a, 0, b - 1));
     if (atom.kind == Atom::Kind::minimum) return std::min(a, b);
     if (atom.kind == Atom::Kind::exclusive_or) return a ^ b;
     if (b <= 0) fail("divides an index by " + std::to_string(b));
     return atom.kind == Atom::Kind::quotient ? floor_div(a, b) : floor_mod(a, b);
+  }
+
+  int64_t looked_up(const Atom& lookup, int64_t offset) const {
+    const auto table = std::ranges::find(kernel_->buffers, lookup.table.name, &Buffer::name);
+    const int64_t value = memories_.at(table - kernel_->buffers.begin()).values.at(offset).integer;
+    return std::clamp(value, lookup.range.min, lookup.range.max);
   }
 
   bool holds(const Predicate& predicate) const {

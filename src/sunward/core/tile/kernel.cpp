@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "sunward/error.h"
+
 namespace sunward::tile {
 namespace {
 
@@ -105,6 +107,55 @@ void for_each_operation(const Block& block, const std::function<void(const Opera
   }
 }
 
+void for_each_index(const Block& block, const std::function<void(const Index&)>& visit) {
+  const auto all = [&](const Indices& indices) { std::ranges::for_each(indices, visit); };
+  const auto inside = [&](const std::vector<Expr>& exprs) {
+    for (const Expr& expr : exprs) all(indices_in(expr));
+  };
+  for (const Statement& statement : block) {
+    if (const auto* loop = std::get_if<For>(&statement)) {
+      all({loop->begin, loop->end});
+      for_each_index(loop->body, visit);
+    } else if (const auto* branch = std::get_if<If>(&statement)) {
+      all(branch->condition.non_negatives());
+      for_each_index(branch->then, visit);
+      for_each_index(branch->otherwise, visit);
+    } else if (const auto* operation = std::get_if<Operation>(&statement)) {
+      for (const TileAxis& own : operation->axes) visit(own.axis.extent);
+      for (const TileAxis& own : operation->reduce_axes) visit(own.axis.extent);
+      all(operation->domain.non_negatives());
+      inside({operation->target, operation->value});
+      inside(operation->prefetches);
+    } else if (const auto* collective = std::get_if<Collective>(&statement)) {
+      inside(collective->elements);
+    } else if (const auto* hint = std::get_if<Prefetch>(&statement)) {
+      inside({hint->element});
+    }
+  }
+}
+
+std::map<std::string, Range> tables_in(const Block& block) {
+  std::map<std::string, Range> tables;
+  for_each_index(block, [&](const Index& index) {
+    if (!index.reads_tables()) return;
+    index.for_each_atom([&](const Atom& atom) {
+      if (atom.kind != Atom::Kind::lookup) return;
+      if (tables.emplace(atom.table.name, atom.range).first->second != atom.range)
+        throw InputError("{} is read with two ranges; give all its elements one",
+                         quote(atom.table.name));
+    });
+  });
+  return tables;
+}
+
+Substitution tables_at_most(const Kernel& kernel) {
+  Substitution values;
+  for (const Buffer& buffer : kernel.buffers) {
+    if (buffer.can_be_table()) values.insert(filling_table(buffer.name, INT64_MAX));
+  }
+  return values;
+}
+
 Block replace_statements(Block block,
                          const std::function<std::optional<Block>(const Statement&)>& change) {
   Block result;
@@ -137,6 +188,7 @@ void map_expressions(Block& block, const std::function<Expr(const Expr&)>& chang
     } else if (auto* collective = std::get_if<Collective>(&statement)) {
       for (Expr& element : collective->elements) element = change(element);
     }
+    if (auto* hint = std::get_if<Prefetch>(&statement)) hint->element = change(hint->element);
   });
 }
 

@@ -42,6 +42,11 @@ struct Buffer {
   bool is_streamed = false;   ///< Set by lowering: fetch it ahead, or store past the caches.
 
   bool is_parameter() const { return scope <= Scope::output; }
+  /// Whether indices may read it, which know it by its name.
+  bool can_be_table() const {
+    return scope == Scope::input && (type == DType::i32 || type == DType::i64) &&
+           product(shape).range().min > 0;
+  }
 };
 
 struct Statement;
@@ -115,7 +120,8 @@ struct Prefetch {
 };
 
 /// `sort order by keys`, with an optional `descending`. Fills the one-dimensional i64 buffer with
-/// the positions that put `keys` in order, stably and with NaN largest.
+/// the positions that put `keys` in order, stably and with NaN largest. A shorter one gets the
+/// first of those, without a whole sort: top-k.
 struct Sort {
   BufferId order = 0;
   BufferId keys = 0;
@@ -204,6 +210,12 @@ Kernel specialize(Kernel kernel, const Substitution& sizes);
 /// Visits every statement, outer ones first.
 void for_each_statement(Block& block, const std::function<void(Statement&)>& visit);
 void for_each_operation(const Block& block, const std::function<void(const Operation&)>& visit);
+/// Visits the loops' bounds, the conditions, the extents, and every index of an expression.
+void for_each_index(const Block& block, const std::function<void(const Index&)>& visit);
+/// The tables that those read, by name, each with the range of a lookup.
+std::map<std::string, Range> tables_in(const Block& block);
+/// Gives every lookup of the kernel the top of its range.
+Substitution tables_at_most(const Kernel& kernel);
 /// Puts the block that `change` gives in the place of each statement that it gives one for.
 Block replace_statements(Block block,
                          const std::function<std::optional<Block>(const Statement&)>& change);

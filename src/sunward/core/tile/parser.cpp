@@ -104,19 +104,61 @@ class Parser {
     scope_.restore(mark);
   }
 
-  /// Reads a `const`, a `let` or a `def`, if the line is one.
-  bool definition(int indent) {
+  /// Reads a `const`, a `let` or a `def`, if the line is one. `body` is the block that it stands
+  /// in.
+  bool definition(int indent, Block* body = nullptr) {
     if (tokens_.accept("def")) {
       helper(indent);
     } else if (tokens_.accept("const") || tokens_.accept("let")) {
       tokens_.allow_continuation();
       const std::string name = scope_.take_new_name(tokens_, "a name");
       tokens_.expect("=");
-      scope_.name_formula(name, names_.expand(read_phrase(tokens_)));
+      const TokenReader start = tokens_;
+      Phrase meaning = names_.expand(read_phrase(tokens_));
+      if (tokens_.at("in")) meaning = ranged(std::move(meaning), start, body);
+      scope_.name_formula(name, std::move(meaning));
     } else {
       return false;
     }
     return true;
+  }
+
+  /// `let n = lengths[b] in 0..4096`: the name stands for a lookup, and the kernel fails here if
+  /// the value lies outside the range.
+  Phrase ranged(Phrase written, const TokenReader& start, Block* body) {
+    tokens_ = start;
+    const Expr value = element();
+    const Buffer& table = kernel_.buffers[value->source];
+    if (body == nullptr || !table.can_be_table() || table.shape.empty() || !value->guard.always() ||
+        !value->operands.empty()) {
+      throw InputError(
+          "a range goes inside the grid, after a plain element of an input of i32 or i64 that has "
+          "dimensions");
+    }
+    tokens_.expect("in");
+    const Range range = parse_range(tokens_, names_);
+    append(*body, range_check(value, range));
+    Phrase clamp{.kind = Phrase::Kind::call, .text = "clamp", .place = written.place};
+    add_part(clamp, std::move(written));
+    for (const int64_t end : {range.min, range.max})
+      add_part(clamp, {Phrase::Kind::literal, std::to_string(end)});
+    return clamp;
+  }
+
+  /// Reads the element again, at a position that is outside the buffer unless its value is inside.
+  Block range_check(const Expr& element, Range range) {
+    const Expr value = cast(element, DType::i64);
+    const Expr inside = apply(Op::bit_and, apply(Op::less_equal, index_value(range.min), value),
+                              apply(Op::less_equal, value, index_value(range.max)));
+    const Expr position = select(inside, index_value(element->indices[0]), index_value(-1));
+    const BufferId probe = scope_.declare(
+        {fmt::format("in_range{}", kernel_.buffers.size()), element.type(), {1}, Scope::registers},
+        true);
+    Operation check =
+        store(load(probe, element.type(), {0}),
+              indirect_load(element->source, element.type(), element->indices, {0}, {position}));
+    check.line = tokens_.line();
+    return {Alloc{probe}, check};
   }
 
   void helper(int indent) {
@@ -240,7 +282,7 @@ class Parser {
     Block body;
     while (tokens_.next_indent() > outer) {
       if (begin_line() != indent) misplaced("this line is indented unlike the rest of its block");
-      if (!tokens_.accept("pass") && !definition(indent)) append(body, statements(indent));
+      if (!tokens_.accept("pass") && !definition(indent, &body)) append(body, statements(indent));
     }
     scope_.restore(mark);
     --depth_;
@@ -365,10 +407,12 @@ class Parser {
     sort.keys = scope_.take_buffer(tokens_);
     sort.descending = tokens_.accept("descending");
     const Buffer& order = kernel_.buffers[sort.order];
+    const Buffer& keys = kernel_.buffers[sort.keys];
     check_writable(sort.order);
     if (order.type != DType::i64 || order.shape.size() != 1 || sort.order == sort.keys ||
-        order.shape != kernel_.buffers[sort.keys].shape) {
-      throw InputError("sort takes two one-dimensional buffers of one length, the first of i64");
+        keys.shape.size() != 1 || !(keys.shape[0] - order.shape[0]).never_negative()) {
+      throw InputError(
+          "sort takes two one-dimensional buffers, the first of i64 and no longer than the second");
     }
     return sort;
   }

@@ -39,7 +39,9 @@ std::optional<syntax::Source> NameScope::source(const std::string& name) const {
   const auto found = ids_.find(name);
   if (found == ids_.end() || allocations_[found->second] == 0) return std::nullopt;
   const Buffer& buffer = kernel_.buffers[found->second];
-  return syntax::Source{found->second, buffer.type, buffer.shape.size()};
+  return syntax::Source{
+      found->second, buffer.type, buffer.shape,
+      buffer.can_be_table() ? std::optional(IndexTable{buffer.name}) : std::nullopt};
 }
 
 void NameScope::restore(const Mark& mark) {

@@ -26,6 +26,7 @@ void follow(const Block& block, double times, Substitution& values,
 void follow_typical_task(const Kernel& kernel, Substitution sizes,
                          const std::function<void(const Block&, double)>& visit) {
   sizes["thread"] = 0;
+  sizes.merge(tables_at_most(kernel));
   for (const Axis& axis : kernel.grid)
     sizes[axis.name] = (axis.extent.substitute(sizes).value() - 1) / 2;
   follow(kernel.body, 1, sizes, visit);

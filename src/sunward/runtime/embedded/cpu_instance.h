@@ -19,29 +19,106 @@ int default_threads() {
   return CPU_COUNT(&allowed) < wanted ? CPU_COUNT(&allowed) : wanted;
 }
 
-void preload_states(const void* const* inputs, void* const* outputs, const long* sizes) {
-  for (const Pair* state = description().preloads; state->first >= 0; ++state) {
+void preload_states(const Description& entry, const void* const* inputs, void* const* outputs,
+                    const long* sizes) {
+  for (const Pair* state = entry.preloads; state->first >= 0; ++state) {
     const auto [from, to] = *state;
     if (outputs[to] != inputs[from])
-      memcpy(outputs[to], inputs[from], description().outputs[to].bytes(sizes));
+      memcpy(outputs[to], inputs[from], entry.outputs[to].bytes(sizes));
   }
 }
 
-}  // namespace
-
-// It lies after the weights, in one mapping.
-struct API(instance) {
+// What the entries share. It lies in one mapping with their handles and an artifact's weights.
+struct Shared {
   sunward::ThreadPool pool;
   int threads;
   char* weights;
   void* mapping;
   size_t mapping_bytes;
+  API(instance) * entries;
+#ifdef SUNWARD_MODULE
+  sunward_pool lent;  // The caller's threads, if it has a `run`.
+#endif
+
+  // Returns the union of the tasks' results.
+  int run(const sunward::Job& job) {
+#ifdef SUNWARD_MODULE
+    if (lent.run != nullptr && job.tasks > 1) return run_on_lent_threads(job);
+#endif
+    return pool.run(job);
+  }
+
+#ifdef SUNWARD_MODULE
+  int run_on_lent_threads(const sunward::Job& job) const {
+    struct Work {
+      const sunward::Job& job;
+      int status;
+    } work{job, 0};
+    const auto run_task = [](void* data, int64_t task, int thread) {
+      auto& [own, status] = *(Work*)data;
+      if (own.function(own.arguments, own.scratch + (thread * own.scratch_bytes), task) != 0)
+        __atomic_store_n(&status, 1, __ATOMIC_RELAXED);
+    };
+    lent.run(lent.context, run_task, &work, job.tasks);
+    return work.status;
+  }
+#endif
+};
+
+}  // namespace
+
+struct API(instance) {
+  const Description& entry;
+  Shared& shared;
 
   size_t workspace_bytes() const {
-    return description().arena_bytes + threads * description().scratch_bytes + kAlignment;
+    return entry.arena_bytes + shared.threads * entry.scratch_bytes + kAlignment;
   }
 };
 using Instance = API(instance);
+
+namespace {
+
+#ifdef SUNWARD_MODULE
+constexpr bool kMapsWeights = true;
+#else
+// They are copied into huge pages, which a mapped file seldom gets.
+constexpr bool kMapsWeights = false;
+#endif
+
+const Description& entry_of(const Instance* model) {
+  return model != nullptr ? model->entry : description();
+}
+
+// It starts `own_threads` of the `threads` that will run its tasks.
+sunward_status load(const char* path, int threads, int own_threads, Instance** model) {
+  if (!runs_here()) return SUNWARD_UNSUPPORTED_CPU;
+  const size_t copied = kMapsWeights ? 0 : description().weights_bytes;
+  const size_t bytes =
+      kHugePage + copied + alignof(Shared) + sizeof(Shared) + entry_count() * sizeof(Instance);
+  void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return SUNWARD_NO_RESOURCES;
+  char* room = aligned(mapping, kHugePage);
+  madvise(room, copied, MADV_HUGEPAGE);
+  char* weights = kMapsWeights ? map_weights(path) : read_weights(path, room) ? room : nullptr;
+  if (weights == nullptr) {
+    munmap(mapping, bytes);
+    return SUNWARD_BAD_WEIGHTS;
+  }
+  Shared* shared = new (aligned(room + copied, alignof(Shared)))
+      Shared{sunward::ThreadPool(own_threads), threads, weights, mapping, bytes};
+  shared->entries = (Instance*)(shared + 1);
+  for (long i = 0; i < entry_count(); ++i)
+    new (shared->entries + i) Instance{description(i), *shared};
+  if (!shared->pool.complete()) {
+    API(destroy)(shared->entries);
+    return SUNWARD_NO_RESOURCES;
+  }
+  *model = shared->entries;
+  return SUNWARD_OK;
+}
+
+}  // namespace
 
 sunward_status API(create)(const char* path, int threads, Instance** model) {
   if (model == nullptr) return SUNWARD_BAD_ARGUMENT;
@@ -49,41 +126,43 @@ sunward_status API(create)(const char* path, int threads, Instance** model) {
   if (path == nullptr || threads < 0 || threads > sunward::ThreadPool::kMostThreads) {
     return SUNWARD_BAD_ARGUMENT;
   }
-  if (!runs_here()) return SUNWARD_UNSUPPORTED_CPU;
   if (threads == 0) threads = default_threads();
+  return load(path, threads, threads, model);
+}
 
-  // Weights are copied into huge pages, which a mapped file would not get.
-  const size_t weights_bytes = description().weights_bytes;
-  const size_t bytes = kHugePage + weights_bytes + alignof(Instance) + sizeof(Instance);
-  void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return SUNWARD_NO_RESOURCES;
-  char* weights = aligned(mapping, kHugePage);
-  madvise(weights, weights_bytes, MADV_HUGEPAGE);
-  if (!read_weights(path, weights)) {
-    munmap(mapping, bytes);
-    return SUNWARD_BAD_WEIGHTS;
-  }
-  Instance* instance = new (aligned(weights + weights_bytes, alignof(Instance)))
-      Instance{sunward::ThreadPool(threads), threads, weights, mapping, bytes};
-  if (!instance->pool.complete()) {
-    API(destroy)(instance);
-    return SUNWARD_NO_RESOURCES;
-  }
-  *model = instance;
+#ifdef SUNWARD_MODULE
+sunward_status API(create_on)(const char* path, const sunward_pool* pool, Instance** model) {
+  if (model == nullptr) return SUNWARD_BAD_ARGUMENT;
+  *model = nullptr;
+  if (path == nullptr || pool == nullptr || pool->threads < 1 || pool->run == nullptr)
+    return SUNWARD_BAD_ARGUMENT;
+  const sunward_status status = load(path, pool->threads, 1, model);
+  if (status == SUNWARD_OK) (*model)->shared.lent = *pool;
+  return status;
+}
+
+sunward_status API(select)(Instance* model, const char* name, Instance** entry) {
+  const long number = find_entry(name);
+  if (model == nullptr || entry == nullptr || number < 0) return SUNWARD_BAD_ARGUMENT;
+  *entry = model->shared.entries + number;
   return SUNWARD_OK;
 }
+#endif
 
 sunward_status API(destroy)(Instance* model) {
   if (model == nullptr) return SUNWARD_OK;
-  void* mapping = model->mapping;
-  const size_t bytes = model->mapping_bytes;
-  model->~Instance();
+  Shared& shared = model->shared;
+  void* mapping = shared.mapping;
+  const size_t bytes = shared.mapping_bytes;
+  if (kMapsWeights) unmap_weights(shared.weights);
+  shared.~Shared();
   munmap(mapping, bytes);
   return SUNWARD_OK;
 }
 
 sunward_status API(workspace_size)(const Instance* model, const int64_t* sizes, size_t* bytes) {
-  if (model == nullptr || bytes == nullptr || !are_in_range(sizes)) return SUNWARD_BAD_ARGUMENT;
+  if (model == nullptr || bytes == nullptr || !are_in_range(model->entry, sizes))
+    return SUNWARD_BAD_ARGUMENT;
   *bytes = model->workspace_bytes();
   return SUNWARD_OK;
 }
@@ -93,21 +172,21 @@ extern "C" sunward_status API(time_steps)(Instance* model, const int64_t* sizes,
                                           const void* const* inputs, void* const* outputs,
                                           void* workspace, size_t workspace_bytes,
                                           double* seconds) {
-  const Description& all = description();
+  const Description& all = entry_of(model);
   if (model == nullptr || workspace == nullptr || workspace_bytes < model->workspace_bytes() ||
-      !is_whole_call(sizes, inputs, outputs)) {
+      !is_whole_call(all, sizes, inputs, outputs)) {
     return SUNWARD_BAD_ARGUMENT;
   }
   char* arena = aligned(workspace, kAlignment);
   void** arguments = (void**)__builtin_alloca(all.most_slots * sizeof(void*));
-  model->pool.restart_if_forked();
-  preload_states(inputs, outputs, sizes);
+  model->shared.pool.restart_if_forked();
+  preload_states(all, inputs, outputs, sizes);
   for (const Step* step = all.steps; step != all.steps + all.step_count; ++step) {
     for (long i = 0; i < step->slot_count; ++i) {
       const auto [space, place, offset] = step->slots[i];
       const void* start = space == kInput     ? inputs[place]
                           : space == kOutput  ? outputs[place]
-                          : space == kWeights ? model->weights + place
+                          : space == kWeights ? model->shared.weights + place
                           : space == kArena   ? arena + place
                                               : (const void*)sizes;
       arguments[i] = (char*)start + offset;
@@ -115,7 +194,7 @@ extern "C" sunward_status API(time_steps)(Instance* model, const int64_t* sizes,
     const sunward::Job job{functions()[step->kernel], arguments, step->tasks.at(sizes),
                            arena + all.arena_bytes, all.scratch_bytes};
     const long start = seconds != nullptr ? sunward::ThreadPool::nanoseconds() : 0;
-    if (model->pool.run(job) != 0) return SUNWARD_BAD_INDEX;
+    if (model->shared.run(job) != 0) return refuse(all, step->refusal);
     if (seconds != nullptr) *seconds++ = 1e-9 * (sunward::ThreadPool::nanoseconds() - start);
   }
   return SUNWARD_OK;

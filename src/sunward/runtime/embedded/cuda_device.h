@@ -165,7 +165,9 @@ class Device {
   bool replay(const void* key, long key_bytes, const Enqueue& enqueue) {
     if (is_recording()) return enqueue();
     for (Replay& replay : replays_) {
-      if (replay.key == nullptr || memcmp(replay.key, key, key_bytes) != 0) continue;
+      if (replay.key == nullptr || *(const long*)replay.key != *(const long*)key ||
+          memcmp(replay.key, key, key_bytes) != 0)
+        continue;
       return (replay.graph != nullptr || record(enqueue, &replay.graph)) &&
              CU(cuGraphLaunch, replay.graph, stream_);
     }

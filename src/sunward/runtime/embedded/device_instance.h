@@ -13,24 +13,12 @@ bool checks_indices();
 constexpr long kDeviceAlignment = 16;
 constexpr long kWorkspaceAlignment = 256;
 
-long size_count() {
-  long count = 0;
-  while (description().ranges[count].first >= 0) ++count;
-  return count;
-}
-
-long port_count() { return description().input_count + description().output_count; }
-
-// Inputs come first, and then outputs.
-const TensorForm& port(long i) {
-  const long inputs = description().input_count;
-  return i < inputs ? description().inputs[i] : description().outputs[i - inputs];
-}
-
-long workspace_needed() {
-  return description().arena_bytes + kScratchStart + description().scratch_bytes +
-         kWorkspaceAlignment;
-}
+#ifdef SUNWARD_MODULE
+// A module's caller asks for the outcome when it wants to.
+constexpr bool kWaitsForStatus = false;
+#else
+constexpr bool kWaitsForStatus = true;
+#endif
 
 struct Lock {
   explicit Lock(pthread_mutex_t& mutex) : mutex(mutex) { pthread_mutex_lock(&mutex); }
@@ -38,65 +26,103 @@ struct Lock {
   pthread_mutex_t& mutex;
 };
 
-}  // namespace
-
-struct API(instance) {
+// What the entries share. Their handles follow it in memory.
+struct Shared {
   Device device;
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   pid_t process = getpid();
   void* weights = nullptr;
   Kernel* kernels = nullptr;
   long kernel_count = 0;
-  double* step_seconds = nullptr;  // While it is set, each step is timed on its own.
-  // What stands in for the caller's host memory: each port, and the workspace. It grows as needed.
-  struct Copy {
-    void* memory;
-    long bytes;
-  }* copies = nullptr;
 
-  size_t workspace_bytes() const { return Device::kTakesPointers ? workspace_needed() : 1; }
+  API(instance) * entries() { return (API(instance)*)(this + 1); }
 
   sunward_status open(const char* path) {
     long count = 0;
     while (codes()[count].symbol != nullptr) ++count;
     kernels = (Kernel*)calloc(count + 1, sizeof(Kernel));
-    copies = (Copy*)calloc(port_count() + 1, sizeof(Copy));
-    if (kernels == nullptr || copies == nullptr) return SUNWARD_NO_RESOURCES;
+    if (kernels == nullptr) return SUNWARD_NO_RESOURCES;
     if (!device.open()) return SUNWARD_DEVICE_ERROR;
     const Device::Scope scope(device);
     for (; kernel_count < count; ++kernel_count) {
       if (!device.load(codes()[kernel_count], &kernels[kernel_count])) return SUNWARD_DEVICE_ERROR;
     }
-    return upload_weights(path);
-  }
-
-  sunward_status upload_weights(const char* path) {
+    char* mapped = map_weights(path);
+    if (mapped == nullptr) return SUNWARD_BAD_WEIGHTS;
     const long bytes = description().weights_bytes;
-    char* staged = (char*)malloc(bytes + 1);
-    if (staged == nullptr) return SUNWARD_NO_RESOURCES;
-    const bool is_whole = read_weights(path, staged);
-    const bool arrived =
-        is_whole && device.allocate(bytes, &weights) && device.write({weights}, staged, bytes);
-    free(staged);
-    return arrived ? SUNWARD_OK : is_whole ? SUNWARD_DEVICE_ERROR : SUNWARD_BAD_WEIGHTS;
+    const bool arrived = device.allocate(bytes, &weights) && device.write({weights}, mapped, bytes);
+    unmap_weights(mapped);
+    return arrived ? SUNWARD_OK : SUNWARD_DEVICE_ERROR;
   }
 
   void close() {
-    const Device::Scope scope(device);
     for (long i = 0; i < kernel_count; ++i) device.unload(kernels[i]);
-    for (long i = 0; copies != nullptr && i <= port_count(); ++i) device.release(copies[i].memory);
     device.release(weights);
     free(kernels);
+  }
+};
+
+}  // namespace
+
+struct API(instance) {
+  const Description& all;
+  Shared& shared;
+  Device& device = shared.device;
+  double* step_seconds = nullptr;  // While it is set, each step is timed on its own.
+  // What stands in for the caller's host memory: each port, and the workspace. It grows as needed.
+  struct Copy {
+    void* memory;
+    long bytes;
+  }* copies = (Copy*)calloc(port_count() + 1, sizeof(Copy));
+
+  long size_count() const {
+    long count = 0;
+    while (all.ranges[count].first >= 0) ++count;
+    return count;
+  }
+
+  long port_count() const { return all.input_count + all.output_count; }
+
+  // Inputs come first, and then outputs.
+  const TensorForm& port(long i) const {
+    const long inputs = all.input_count;
+    return i < inputs ? all.inputs[i] : all.outputs[i - inputs];
+  }
+
+  // The arena is followed by a flag for each refusal, the last first, and then the scratch memory.
+  // A kernel's state starts at its own flag. One that needs scratch memory has refusal 0.
+  long flags_bytes() const { return (all.refusal_count * kDeviceAlignment + 255) / 256 * 256; }
+  long state_offset(long refusal) const {
+    return all.arena_bytes + flags_bytes() - (refusal * kDeviceAlignment);
+  }
+  long workspace_needed() const {
+    return state_offset(0) + kScratchStart + all.scratch_bytes + kWorkspaceAlignment;
+  }
+  size_t workspace_bytes() const { return Device::kTakesPointers ? workspace_needed() : 1; }
+
+  void close() {
+    for (long i = 0; copies != nullptr && i <= port_count(); ++i) device.release(copies[i].memory);
     free(copies);
+  }
+
+  // Waits for the work in hand. Refusals are numbered in the order of their steps.
+  sunward_status read_status(void* workspace) {
+    char* flags = (char*)__builtin_alloca(flags_bytes() + 1);
+    if (!device.read(flags, {workspace, all.arena_bytes}, flags_bytes() + 1))
+      return SUNWARD_DEVICE_ERROR;
+    for (long turn = 1; turn <= all.refusal_count; ++turn) {
+      const long refusal = turn % all.refusal_count;
+      if (flags[state_offset(refusal) - all.arena_bytes] != 0) return refuse(all, refusal);
+    }
+    return SUNWARD_OK;
   }
 
   // `memories` has each port's, and then the workspace.
   bool enqueue(const long* sizes, void* const* memories) {
-    const Description& all = description();
     void* const* outputs = memories + all.input_count;
     void* workspace = memories[port_count()];
-    const Address state{workspace, all.arena_bytes};
-    bool done = !checks_indices() || device.fill(state, 0, 1);
+    bool done =
+        !checks_indices() || device.fill({workspace, all.arena_bytes}, 0, flags_bytes() + 1);
     for (const Pair* preload = all.preloads; done && preload->first >= 0; ++preload) {
       const auto [from, to] = *preload;
       done = outputs[to] == memories[from] ||
@@ -107,15 +133,16 @@ struct API(instance) {
       long count = 0;
       for (; count < step->slot_count && step->slots[count].space != kSizes; ++count) {
         const auto [space, place, offset] = step->slots[count];
-        buffers[count] = space == kInput ? Address{memories[place], offset}
-                         : space == kOutput
-                             ? Address{outputs[place], offset}
-                             : Address{space == kWeights ? weights : workspace, place + offset};
+        buffers[count] =
+            space == kInput ? Address{memories[place], offset}
+            : space == kOutput
+                ? Address{outputs[place], offset}
+                : Address{space == kWeights ? shared.weights : workspace, place + offset};
       }
-      buffers[count] = state;
+      buffers[count] = {workspace, state_offset(step->refusal)};
       const auto launch = [&] {
-        return device.launch({&kernels[step->kernel], step->tasks.at(sizes), buffers, count + 1,
-                              sizes, size_count()});
+        return device.launch({&shared.kernels[step->kernel], step->tasks.at(sizes), buffers,
+                              count + 1, sizes, size_count()});
       };
       done = step_seconds != nullptr ? device.time(launch, step_seconds + (step - all.steps))
                                      : launch();
@@ -123,30 +150,28 @@ struct API(instance) {
     return done;
   }
 
-  sunward_status run(const long* sizes, void* const* memories, double* seconds) {
+  sunward_status run(const long* sizes, void* const* memories, double* seconds, bool waits) {
     // The caller's graph runs without us, so nobody would read the outcome of the check.
-    if (checks_indices() && device.is_recording()) {
+    if (waits && checks_indices() && device.is_recording()) {
       fail(
           "the model checks its data, such as its indices, and a captured CUDA graph could not "
           "report a failure; call it outside the capture, where it replays a graph of its own");
       return SUNWARD_DEVICE_ERROR;
     }
-    const long key_bytes = (port_count() + 1 + size_count()) * sizeof(long);
+    // Entries have keys of different lengths, so the first word must tell them apart.
+    const long key_bytes = (port_count() + 2 + size_count()) * sizeof(long);
     long* key = (long*)__builtin_alloca(key_bytes);
-    for (long i = 0; i <= port_count(); ++i) key[i] = (long)memories[i];
-    for (long i = 0; i < size_count(); ++i) key[port_count() + 1 + i] = sizes[i];
+    key[0] = (long)this;
+    for (long i = 0; i <= port_count(); ++i) key[1 + i] = (long)memories[i];
+    for (long i = 0; i < size_count(); ++i) key[port_count() + 2 + i] = sizes[i];
     const auto all_steps = [&] { return enqueue(sizes, memories); };
     const auto call = [&] {
-      return description().step_count > 1 && step_seconds == nullptr
+      return all.step_count > 1 && step_seconds == nullptr
                  ? device.replay(key, key_bytes, all_steps)
                  : all_steps();
     };
-    char is_bad = 0;
-    const bool done =
-        (seconds != nullptr ? device.time(call, seconds) : call()) &&
-        (!checks_indices() ||
-         device.read(&is_bad, {memories[port_count()], description().arena_bytes}, 1));
-    return !done ? SUNWARD_DEVICE_ERROR : is_bad != 0 ? SUNWARD_BAD_INDEX : SUNWARD_OK;
+    if (!(seconds != nullptr ? device.time(call, seconds) : call())) return SUNWARD_DEVICE_ERROR;
+    return waits && checks_indices() ? read_status(memories[port_count()]) : SUNWARD_OK;
   }
 
   bool make_room(Copy& copy, long bytes) {
@@ -158,7 +183,7 @@ struct API(instance) {
 
   sunward_status run_from_host(const long* sizes, const void* const* inputs, void* const* outputs,
                                double* seconds) {
-    const long input_count = description().input_count;
+    const long input_count = all.input_count;
     void** memories = (void**)__builtin_alloca((port_count() + 1) * sizeof(void*));
     for (long i = 0; i <= port_count(); ++i) {
       const long bytes = i < port_count() ? port(i).bytes(sizes) : workspace_needed();
@@ -167,7 +192,7 @@ struct API(instance) {
         return SUNWARD_DEVICE_ERROR;
       memories[i] = copies[i].memory;
     }
-    const sunward_status status = run(sizes, memories, seconds);
+    const sunward_status status = run(sizes, memories, seconds, /*waits=*/true);
     for (long i = input_count; status == SUNWARD_OK && i < port_count(); ++i) {
       if (!device.read(outputs[i - input_count], {memories[i]}, port(i).bytes(sizes)))
         return SUNWARD_DEVICE_ERROR;
@@ -182,7 +207,7 @@ struct API(instance) {
     if constexpr (Kind::kTakesPointers) {
       const Place place = kind.place_of(workspace);
       if (place == Place::kOtherDevice) return SUNWARD_BAD_ARGUMENT;
-      const long input_count = description().input_count;
+      const long input_count = all.input_count;
       void** memories = (void**)__builtin_alloca((port_count() + 1) * sizeof(void*));
       for (long i = 0; i < port_count(); ++i) {
         memories[i] = i < input_count ? (void*)inputs[i] : outputs[i - input_count];
@@ -191,47 +216,93 @@ struct API(instance) {
         if (!is_usable && port(i).bytes(sizes) > 0) return SUNWARD_BAD_ARGUMENT;
       }
       memories[port_count()] = aligned(workspace, kWorkspaceAlignment);
-      if (place == Place::kThisDevice) return run(sizes, memories, nullptr);
+      if (place == Place::kThisDevice) return run(sizes, memories, nullptr, kWaitsForStatus);
     }
     return run_from_host(sizes, inputs, outputs, nullptr);
   }
 
+  // A call on host memory has given its status already.
+  template <class Kind>
+  sunward_status status_of_queued(Kind& kind, void* workspace) {
+    if constexpr (Kind::kTakesPointers) {
+      if (checks_indices() && kind.place_of(workspace) == Place::kThisDevice)
+        return read_status(aligned(workspace, kWorkspaceAlignment));
+    }
+    return SUNWARD_OK;
+  }
+
   template <class Work>
   sunward_status locked(void* stream, const Work& work) {
-    if (process != getpid()) {
+    if (shared.process != getpid()) {
       fail("a model on a device cannot run after fork; start the process afresh");
       return SUNWARD_DEVICE_ERROR;
     }
-    const Lock lock(mutex);
+    const Lock lock(shared.mutex);
     const Device::Scope scope(device, stream);
     return work();
   }
 };
 using Instance = API(instance);
 
+namespace {
+const Description& entry_of(const Instance* model) {
+  return model != nullptr ? model->all : description();
+}
+}  // namespace
+
 sunward_status API(create)(const char* path, int, Instance** model) {
   if (model == nullptr) return SUNWARD_BAD_ARGUMENT;
   *model = nullptr;
   if (path == nullptr) return SUNWARD_BAD_ARGUMENT;
-  void* memory = malloc(sizeof(Instance));
+  void* memory = malloc(sizeof(Shared) + entry_count() * sizeof(Instance));
   if (memory == nullptr) return SUNWARD_NO_RESOURCES;
-  Instance* instance = new (memory) Instance;
-  const sunward_status status = instance->open(path);
-  if (status == SUNWARD_OK) *model = instance;
-  if (status != SUNWARD_OK) API(destroy)(instance);
+  Shared* shared = new (memory) Shared;
+  bool has_room = true;
+  for (long i = 0; i < entry_count(); ++i)
+    has_room &= (new (shared->entries() + i) Instance{description(i), *shared})->copies != nullptr;
+  const sunward_status status = has_room ? shared->open(path) : SUNWARD_NO_RESOURCES;
+  if (status == SUNWARD_OK) *model = shared->entries();
+  if (status != SUNWARD_OK) API(destroy)(shared->entries());
   return status;
 }
 
+#ifdef SUNWARD_MODULE
+sunward_status API(create_on)(const char* path, const sunward_pool*, Instance** model) {
+  return API(create)(path, 0, model);
+}
+
+sunward_status API(select)(Instance* model, const char* name, Instance** entry) {
+  const long number = find_entry(name);
+  if (model == nullptr || entry == nullptr || number < 0) return SUNWARD_BAD_ARGUMENT;
+  *entry = model->shared.entries() + number;
+  return SUNWARD_OK;
+}
+
+sunward_status API(wait)(Instance* model, void* workspace, void* stream) {
+  if (model == nullptr || workspace == nullptr) return SUNWARD_BAD_ARGUMENT;
+  return model->locked(stream, [&] {
+    return model->device.finish() ? model->status_of_queued(model->device, workspace)
+                                  : SUNWARD_DEVICE_ERROR;
+  });
+}
+#endif
+
 sunward_status API(destroy)(Instance* model) {
-  if (model == nullptr || model->process != getpid()) return SUNWARD_OK;
-  model->close();
-  model->~Instance();
-  free(model);
+  if (model == nullptr || model->shared.process != getpid()) return SUNWARD_OK;
+  Shared& shared = model->shared;
+  {
+    const Device::Scope scope(shared.device);
+    for (long i = 0; i < entry_count(); ++i) shared.entries()[i].close();
+    shared.close();
+  }
+  shared.~Shared();
+  free(&shared);
   return SUNWARD_OK;
 }
 
 sunward_status API(workspace_size)(const Instance* model, const int64_t* sizes, size_t* bytes) {
-  if (model == nullptr || bytes == nullptr || !are_in_range(sizes)) return SUNWARD_BAD_ARGUMENT;
+  if (model == nullptr || bytes == nullptr || !are_in_range(model->all, sizes))
+    return SUNWARD_BAD_ARGUMENT;
   *bytes = model->workspace_bytes();
   return SUNWARD_OK;
 }
@@ -240,7 +311,7 @@ sunward_status API(run)(Instance* model, const int64_t* sizes, const void* const
                         void* const* outputs, void* workspace, size_t workspace_bytes,
                         void* stream) {
   if (model == nullptr || workspace == nullptr || workspace_bytes < model->workspace_bytes() ||
-      !is_whole_call(sizes, inputs, outputs)) {
+      !is_whole_call(model->all, sizes, inputs, outputs)) {
     return SUNWARD_BAD_ARGUMENT;
   }
   return model->locked(stream, [&] {
@@ -250,7 +321,7 @@ sunward_status API(run)(Instance* model, const int64_t* sizes, const void* const
 
 sunward_status API(run_timed)(Instance* model, const int64_t* sizes, const void* const* inputs,
                               void* const* outputs, double* seconds) {
-  if (model == nullptr || seconds == nullptr || !is_whole_call(sizes, inputs, outputs))
+  if (model == nullptr || seconds == nullptr || !is_whole_call(model->all, sizes, inputs, outputs))
     return SUNWARD_BAD_ARGUMENT;
   return model->locked(nullptr,
                        [&] { return model->run_from_host(sizes, inputs, outputs, seconds); });

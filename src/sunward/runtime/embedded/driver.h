@@ -1,10 +1,11 @@
 // The part of model.h that all targets share, for a model that generated tables describe. This file
 // is compiled into every artifact, for the oldest CPUs of its architecture and with nothing but the
 // C library. The file that includes it first includes model.h, and defines API(name) to add the
-// prefix.
+// prefix. For a module it also defines SUNWARD_MODULE.
 #pragma once
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -52,6 +53,7 @@ struct Step {
   Count tasks;
   const Slot* slots;
   long slot_count;
+  long refusal;  // Why its kernel may fail on its data: a place in Description::refusals.
 };
 
 // A list of these ends with a negative one.
@@ -60,7 +62,9 @@ struct Pair {
   long second;
 };
 
+// One entry point. An artifact has one, and those of a module differ in all but the weights.
 struct Description {
+  const char* name;
   const TensorForm* inputs;
   size_t input_count;
   const TensorForm* outputs;
@@ -76,10 +80,23 @@ struct Description {
   long weights_start;  // In the file.
   long weights_bytes;
   uint64_t weights_checksum;  // Of the whole file.
-  const char* refusal;        // Why a kernel may have failed on its data.
+  const char* const* refusals;
+  long refusal_count;
 };
 
-const Description& description();
+const Description& description(long entry = 0);
+long entry_count();
+
+// The entry of a handle. Without one it is the first.
+const Description& entry_of(const API(instance) * model);
+
+// Why this thread's last call was refused, if one was.
+thread_local const char* last_refusal;
+
+sunward_status refuse(const Description& entry, long refusal) {
+  last_refusal = entry.refusals[refusal];
+  return SUNWARD_BAD_INDEX;
+}
 
 // For the formulas. Divisors are positive.
 long floor_div(long a, long b) { return (a / b) - (a % b < 0); }
@@ -126,8 +143,40 @@ bool read_weights(const char* path, char* to) {
   return whole && sum.value() == model.weights_checksum;
 }
 
-bool are_in_range(const long* sizes) {
-  for (const Pair* range = description().ranges; range->first >= 0; ++range, ++sizes) {
+// Processes that load one module then share its memory. Gives null on failure.
+char* map_weights(const char* path) {
+  const Description& model = description();
+  const long bytes = model.weights_start + model.weights_bytes;
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return nullptr;
+  struct stat status;
+  const bool is_whole = fstat(file, &status) == 0 && status.st_size == bytes;
+  void* mapping = is_whole ? mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
+  close(file);
+  if (mapping == MAP_FAILED) return nullptr;
+  madvise(mapping, bytes, MADV_HUGEPAGE);
+  sunward::Checksum sum;
+  sum.add((const char*)mapping, bytes);
+  if (sum.value() == model.weights_checksum) return (char*)mapping + model.weights_start;
+  munmap(mapping, bytes);
+  return nullptr;
+}
+
+void unmap_weights(char* weights) {
+  munmap(weights - description().weights_start,
+         description().weights_start + description().weights_bytes);
+}
+
+// The number of the entry with this name, or -1.
+long find_entry(const char* name) {
+  for (long entry = 0; name != nullptr && entry < entry_count(); ++entry) {
+    if (strcmp(description(entry).name, name) == 0) return entry;
+  }
+  return -1;
+}
+
+bool are_in_range(const Description& entry, const long* sizes) {
+  for (const Pair* range = entry.ranges; range->first >= 0; ++range, ++sizes) {
     if (sizes == nullptr || *sizes < range->first || *sizes > range->second) return false;
   }
   return true;
@@ -135,7 +184,7 @@ bool are_in_range(const long* sizes) {
 
 sunward_status describe(const TensorForm* all, size_t count, const long* sizes, size_t index,
                         sunward_tensor* to) {
-  if (index >= count || to == nullptr || !are_in_range(sizes)) return SUNWARD_BAD_ARGUMENT;
+  if (index >= count || to == nullptr) return SUNWARD_BAD_ARGUMENT;
   const TensorForm& form = all[index];
   *to = {form.name, form.type, form.bytes(sizes), form.rank, {}};
   for (size_t dim = 0; dim < form.rank; ++dim) to->shape[dim] = form.shape[dim].at(sizes);
@@ -150,9 +199,9 @@ bool has_buffers(const void* const* buffers, const TensorForm* tensors, size_t c
   return true;
 }
 
-bool is_whole_call(const long* sizes, const void* const* inputs, void* const* outputs) {
-  const Description& all = description();
-  return are_in_range(sizes) && has_buffers(inputs, all.inputs, all.input_count, sizes) &&
+bool is_whole_call(const Description& all, const long* sizes, const void* const* inputs,
+                   void* const* outputs) {
+  return are_in_range(all, sizes) && has_buffers(inputs, all.inputs, all.input_count, sizes) &&
          has_buffers(outputs, all.outputs, all.output_count, sizes);
 }
 
@@ -165,26 +214,31 @@ const char* message_of(sunward_status status) {
       return "the weights file is missing, is cut short or damaged, or belongs to another build of "
              "the model";
     case SUNWARD_NO_RESOURCES: return "there is not enough memory, or a thread could not start";
-    case SUNWARD_BAD_INDEX: return description().refusal;
+    case SUNWARD_BAD_INDEX:
+      return last_refusal != nullptr ? last_refusal : description().refusals[0];
     default: return "unknown status";
   }
 }
 
 }  // namespace
 
-sunward_status API(count_tensors)(const API(instance) *, size_t* inputs, size_t* outputs) {
+sunward_status API(count_tensors)(const API(instance) * model, size_t* inputs, size_t* outputs) {
   if (inputs == nullptr || outputs == nullptr) return SUNWARD_BAD_ARGUMENT;
-  *inputs = description().input_count;
-  *outputs = description().output_count;
+  *inputs = entry_of(model).input_count;
+  *outputs = entry_of(model).output_count;
   return SUNWARD_OK;
 }
 
-sunward_status API(describe_input)(const API(instance) *, const int64_t* sizes, size_t index,
+sunward_status API(describe_input)(const API(instance) * model, const int64_t* sizes, size_t index,
                                    sunward_tensor* tensor) {
-  return describe(description().inputs, description().input_count, sizes, index, tensor);
+  const Description& all = entry_of(model);
+  if (!are_in_range(all, sizes)) return SUNWARD_BAD_ARGUMENT;
+  return describe(all.inputs, all.input_count, sizes, index, tensor);
 }
 
-sunward_status API(describe_output)(const API(instance) *, const int64_t* sizes, size_t index,
+sunward_status API(describe_output)(const API(instance) * model, const int64_t* sizes, size_t index,
                                     sunward_tensor* tensor) {
-  return describe(description().outputs, description().output_count, sizes, index, tensor);
+  const Description& all = entry_of(model);
+  if (!are_in_range(all, sizes)) return SUNWARD_BAD_ARGUMENT;
+  return describe(all.outputs, all.output_count, sizes, index, tensor);
 }

@@ -101,8 +101,15 @@ std::vector<ForeignArrays> GraphReference::draw(int64_t count, Variation variati
       distribution.fill(all, piece * kPiece, std::min(all.size(), (piece + 1) * kPiece));
     });
     for (int64_t call = 0; call < count; ++call) {
-      calls[call].push_back(ForeignArray::at(
-          port, 0, reinterpret_cast<int64_t>(all.data() + (call * port.byte_size()))));
+      std::byte* own = all.data() + (call * port.byte_size());
+      // Shuffled, a table would lose its order or its total.
+      if (port.values) {
+        const Array table = real != real_.end() ? real->second
+                                                : example_values(port.type, port.dims, *port.values,
+                                                                 distribution.seed + call);
+        std::ranges::copy(table.bytes(), own);
+      }
+      calls[call].push_back(ForeignArray::at(port, 0, reinterpret_cast<int64_t>(own)));
     }
   }
   if (!variation.trouble) return calls;

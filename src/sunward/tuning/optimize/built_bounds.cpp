@@ -68,22 +68,23 @@ std::vector<StepMeaning> work_of_steps(const Graph& reference, const Plan& plan)
 
 BuiltBounds::BuiltBounds(const Workload& workload, Substitution sizes, const Plan& plan,
                          Machine machine, CacheState cache)
-    : counted_(workload.reference),
+    : counted_(workload.with_own_tables(workload.reference)),
       sizes_(std::move(sizes)),
       steps_(work_of_steps(workload.reference, plan)),
       machine_(std::move(machine)),
       cache_(cache),
-      model_(workload.reference, machine_, cache),
+      model_(counted_, machine_, cache),
       whole_(model_.whole()),
       counted_whole_(whole_) {
-  if (plan.has_less_work) recount(plan);
+  if (plan.has_less_work) recount(workload, plan);
 }
 
-void BuiltBounds::recount(const Plan& plan) {
+void BuiltBounds::recount(const Workload& workload, const Plan& plan) {
   std::map<std::string, int64_t> named;
   for (const SizeSymbol& symbol : plan.graph.symbols)
     named[symbol.name] = sizes_.at(symbol.variable).value();
-  counted_ = with_plain_factors(without_unread_products(specialize(plan.graph, named)));
+  counted_ = workload.with_own_tables(
+      with_plain_factors(without_unread_products(specialize(plan.graph, named))));
   model_ = BoundModel(counted_, machine_, cache_);
   counted_whole_ = model_.whole();
   for (size_t step = 0; step < steps_.size(); ++step) {

@@ -28,7 +28,7 @@ class BuiltBounds {
 
  private:
   /// Counts the plan's own nodes, instead of those that its steps stand for.
-  void recount(const Plan& plan);
+  void recount(const Workload& workload, const Plan& plan);
   int64_t saved_flops(const Build& build, size_t step) const;
   double seconds(const Build& build, const Bound& whole) const;
 

@@ -1,9 +1,12 @@
 #include "sunward/tuning/optimize/lone_kernel.h"
 
+#include <algorithm>
+
 #include "sunward/compiler/compile/artifact.h"
 #include "sunward/compiler/compile/users_files.h"
 #include "sunward/core/base/topology.h"
 #include "sunward/core/tile/parser.h"
+#include "sunward/core/tile/printer.h"
 #include "sunward/tuning/optimize/setup.h"
 
 namespace sunward {
@@ -34,13 +37,53 @@ Program ports_of(const tile::Kernel& kernel, Step& step) {
   return program;
 }
 
+/// A kernel that fails, as on a bad index, if the table has a value outside the range.
+tile::Kernel range_check(const tile::Kernel& user, const tile::Buffer& table, Range range) {
+  const Axis place{"place", product(table.shape)};
+  const Expr value = load(0, table.type, {place.index()});
+  const Expr outside =
+      apply(Op::bit_or, apply(Op::less, value, constant(table.type, Scalar{.integer = range.min})),
+            apply(Op::less, constant(table.type, Scalar{.integer = range.max}), value));
+  const Expr broken = load(1, table.type, {0});
+  return {.buffers = {{"table", table.type, {place.extent}},
+                      {"broken", table.type, {1}, tile::Scope::registers}},
+          .body = {tile::Alloc{1}, tile::store(broken, constant(table.type, 0.0)),
+                   tile::Operation{.reduce_axes = {{place}},
+                                   .reducer = Reducer::max,
+                                   .target = broken,
+                                   .value = cast(outside, table.type)},
+                   tile::store(broken, indirect_load(0, table.type, {0}, {0},
+                                                     {cast(-broken, DType::i64)}))},
+          .sizes = user.sizes};
+}
+
+/// A lookup is clamped to its range, so without these a value outside would go unnoticed.
+void add_range_checks(Program& program, const tile::Kernel& kernel) {
+  for (const auto& [name, range] : tile::tables_in(kernel.body)) {
+    const auto input = std::ranges::find(program.inputs, name, &Tensor::name);
+    input->values = ValueRange{range};
+    const tile::Kernel check =
+        range_check(kernel, *std::ranges::find(kernel.buffers, name, &tile::Buffer::name), range);
+    const auto code = std::make_shared<CompiledKernel>(program.backend->compile(check));
+    code->tile_text = tile::print_kernel(check);
+    Step step{
+        "range",
+        code,
+        {{Slot::Space::input, input - program.inputs.begin()}},
+        fmt::format("{} has a value outside its range {}..{}", quote(name), range.min, range.max)};
+    if (!kernel.sizes.empty()) step.arguments.push_back({Slot::Space::sizes});
+    program.steps.push_back(std::move(step));
+  }
+}
+
 }  // namespace
 
 Program program_of(const tile::Kernel& kernel, const Backend& backend) {
   Step step{"kernel", std::make_shared<CompiledKernel>(backend.compile(kernel))};
   Program program = ports_of(kernel, step);
   program.backend = &backend;
-  program.steps = {step};
+  add_range_checks(program, kernel);
+  program.steps.push_back(step);
   return program;
 }
 
@@ -52,15 +95,15 @@ LoneKernel build_lone_kernel(const std::string& text, const Path& origin,
   const prove::CheckResult check = prove::check_unless_refuted(kernel, origin);
   Program program = program_of(kernel, *setup.backend);
   program.threads = setup.hardware.threads;
-  const auto code = std::make_shared<CompiledKernel>(*program.steps[0].kernel);
+  const auto code = std::make_shared<CompiledKernel>(*program.steps.back().kernel);
   code->tile_text = text;
-  program.steps[0].kernel = code;
+  program.steps.back().kernel = code;
   const std::vector<SizeRange> ranges = ranges_in(program);
   Manifest manifest = write_artifact(folder, program, options.prefix, TemporaryFolder().path());
   manifest.example_limits.resize(manifest.inputs.size());
   manifest.ranges = ranges;
   write_manifest(folder, manifest);
-  record_generated_files(folder, {manifest.steps[0].file});
+  record_generated_files(folder, {manifest.steps.back().file});
   return {check, program.threads, setup.runs_here};
 }
 

@@ -9,6 +9,7 @@
 #include "sunward/analysis/measure/timing.h"
 #include "sunward/compiler/compile/artifact.h"
 #include "sunward/compiler/compile/example_inputs.h"
+#include "sunward/compiler/compile/proofs.h"
 #include "sunward/compiler/schedule/simt/cutlass_call.h"
 #include "sunward/core/base/topology.h"
 #include "sunward/model.h"
@@ -18,7 +19,6 @@
 #include "sunward/tuning/optimize/llm_tuner.h"
 #include "sunward/tuning/optimize/narrowed.h"
 #include "sunward/tuning/optimize/plan_choice.h"
-#include "sunward/tuning/optimize/proofs.h"
 #include "sunward/tuning/optimize/setup.h"
 #include "sunward/tuning/optimize/tuner.h"
 #include "sunward/tuning/optimize/winner.h"
@@ -43,12 +43,6 @@ struct PlanOptions {
   double seconds = 0;
 };
 
-Plan plan_for(const Graph& graph, const Hardware& hardware, const PlanOptions& plan_options) {
-  return hardware.device
-             ? make_device_plan(graph, default_threads(), hardware.device->units)
-             : cpu_plan(graph, hardware, plan_options.algorithms, plan_options.direct_layers);
-}
-
 /// One attempt at optimize.
 class Optimization {
  public:
@@ -64,7 +58,8 @@ class Optimization {
         workload_(make_workload(graph, sizes_of_given(graph, options.inputs), options.inputs)),
         plan_(options.description && options.target == Target::cuda
                   ? make_described_plan(*options.description)
-                  : plan_for(graph, setup.hardware, plan_options_)),
+                  : plan_for(graph, setup.hardware, plan_options_.algorithms,
+                             plan_options_.direct_layers)),
         compiler_(plan_, setup.hardware, *setup.backend),
         result_{.isa = setup.backend->instruction_set(),
                 .threads = setup.hardware.threads,

@@ -96,7 +96,7 @@ std::optional<PlanChoice::Rivalry> PlanChoice::race_with(
     const std::vector<const Tunable*>& direct) const {
   constexpr int kRounds = 11;
   if (direct.empty()) return std::nullopt;
-  const Plan plan = cpu_plan(graph_, setup_.hardware, Algorithms::fastest, layers_of(direct));
+  const Plan plan = plan_for(graph_, setup_.hardware, Algorithms::fastest, layers_of(direct));
   Compiler compiler(plan, setup_.hardware, *setup_.backend);
   const std::optional<Verifier::Race> race =
       verifier_.race(program_, compiler.assemble(compiler.initial(stop_)), {}, kRounds, stop_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sunward/analysis/measure/host_machine.h"
+#include "sunward/compiler/compile/compiler.h"
 #include "sunward/compiler/target/cpu/backend.h"
 #include "sunward/compiler/target/rvv/cores.h"
 #include "sunward/core/base/process.h"
@@ -31,13 +32,11 @@ void use_runner(Setup& setup, const OptimizeOptions& options) {
 Setup cpu_setup(const OptimizeOptions& options, int threads) {
   const Isa& isa = find_isa(options.cpu);
   if (isa.architecture == Architecture::riscv64) return rvv_setup(options, threads);
-  Setup setup{
-      .backend = std::make_unique<cpu::Backend>(isa),
-      .hardware = {.lanes = isa.lanes(), .registers = isa.vector_registers, .threads = threads},
-      .runs_here = host_runs(isa)};
+  Setup setup{.backend = std::make_unique<cpu::Backend>(isa),
+              .hardware = cpu_hardware(isa, threads),
+              .runs_here = host_runs(isa)};
   const bool is_arm = isa.architecture == Architecture::aarch64;
   if (setup.runs_here) {
-    setup.hardware.l2_bytes = host_topology().l2_bytes;
     setup.machine = host_machine(threads);
   } else if (isa.vector_bytes == 64) {
     setup.cannot_run = "this CPU lacks AVX-512, and so does QEMU";

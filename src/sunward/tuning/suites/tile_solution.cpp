@@ -26,7 +26,7 @@ Program solution_program(const tile::Kernel& kernel, const Signature& signature,
   std::vector<Port> readable = signature.inputs;
   readable.insert(readable.end(), signature.parameters.begin(), signature.parameters.end());
   Program program = program_of(kernel, backend);
-  program.steps[0].name = "solution";
+  program.steps.back().name = "solution";
   view_as(program.inputs, readable);
   view_as(program.outputs, signature.outputs);
   return program;

@@ -12,7 +12,7 @@ namespace sunward {
 
 void throw_bad_index(const Program& program, const Step& step) {
   throw InputError("in the layer {}, {}; give valid inputs with --input NAME=FILE.npy",
-                   quote(step.name), refusal_text(program));
+                   quote(step.name), refusal_text(program, step));
 }
 
 int64_t bytes_to_poison(int64_t arena_bytes, const Dims& sizes) {

@@ -47,6 +47,15 @@ bool tries_both_signs(Trouble trouble) {
          trouble == Trouble::smooth || trouble == Trouble::infinite_value;
 }
 
+/// Some trials keep to one end of a range, if a valid example may repeat a value.
+ValueRange for_trouble(ValueRange values, Trouble trouble) {
+  using enum ValueRange::Example;
+  if (values.example != any && values.example != ascending) return values;
+  if (trouble == Trouble::huge_value) values.range.min = values.range.max;
+  if (trouble == Trouble::zero_regions) values.range.max = values.range.min;
+  return values;
+}
+
 bool gives_positions(const Node& node) {
   return std::holds_alternative<Sort>(node.kind) ||
          (node.reduce() != nullptr && finds_position(node.reduce()->reducer));
@@ -80,8 +89,11 @@ TrialInputs::TrialInputs(const Graph& graph, std::vector<Array> example)
     : example_(std::move(example)) {
   const std::vector<int64_t> limits = example_limits(graph);
   const std::vector<bool> constrained = constrained_inputs(graph);
-  for (size_t i = 0; i < example_.size(); ++i)
-    domains_.emplace_back(domain_of(example_[i], limits.at(i))).is_constrained = constrained[i];
+  for (size_t i = 0; i < example_.size(); ++i) {
+    Domain& domain = domains_.emplace_back(domain_of(example_[i], limits.at(i)));
+    domain.is_constrained = constrained[i];
+    domain.declared = graph.tensor(graph.inputs[i]).values;
+  }
 }
 
 TrialInputs::Domain TrialInputs::domain_of(const Array& example, int64_t limit) {
@@ -104,6 +116,9 @@ TrialInputs::Domain TrialInputs::domain_of(const Array& example, int64_t limit) 
 Array TrialInputs::ordinary(size_t input, Trouble trouble, uint64_t seed) const {
   const Array& example = example_[input];
   const Domain& domain = domains_[input];
+  if (domain.declared)
+    return example_values(example.type(), example.dims(), for_trouble(*domain.declared, trouble),
+                          seed);
   const Array array(example.type(), example.dims());
   if (domain.is_mask) {
     for (int64_t i = 0; i < array.size(); ++i)
@@ -136,7 +151,7 @@ std::vector<Array> TrialInputs::draw(Trouble trouble, uint64_t seed, bool cautio
       continue;
     }
     inputs.push_back(ordinary(place, trouble, scrambled(seed, place)));
-    if (!domain.is_mask && !(domain.is_constrained && is_outlier(trouble)))
+    if (!domain.is_mask && !domain.declared && !(domain.is_constrained && is_outlier(trouble)))
       to_disturb.push_back(inputs.back());
   }
   make_troublesome(to_disturb, trouble, seed, half_range);
@@ -162,7 +177,9 @@ bool TrialInputs::has_constraints() const {
 }
 
 std::vector<bool> constrained_inputs(const Graph& graph) {
-  std::vector<bool> marked(graph.tensors.size());
+  std::vector<bool> marked;
+  marked.reserve(graph.tensors.size());
+  for (const Tensor& tensor : graph.tensors) marked.push_back(tensor.values.has_value());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     mark_checked_values(*node, marked);
     // The positions that a sort or an argmax gives are valid for any keys.

@@ -35,6 +35,7 @@ class TrialInputs {
     double scale = 1;
     int64_t low = 0;  ///< The range of integers, with both ends.
     int64_t high = 1;
+    std::optional<ValueRange> declared;
   };
 
   static Domain domain_of(const Array& example, int64_t limit);

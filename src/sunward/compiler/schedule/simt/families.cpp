@@ -30,6 +30,8 @@ FamilySchedules schedules_of(const Problem& problem) {
     case Family::row: return rows::schedules();
     case Family::attention: return attention::schedules();
     case Family::ordered: return ordered::schedules();
+    case Family::paged: return paged::schedules();
+    case Family::grouped: return grouped::schedules();
     case Family::planar:
     case Family::chain: break;
   }

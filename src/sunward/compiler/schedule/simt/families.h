@@ -11,6 +11,8 @@ namespace patches { FamilySchedules schedules(); }  // Maps and windows.
 namespace rows { FamilySchedules schedules(); }     // Thin contractions too.
 namespace contraction { FamilySchedules schedules(); }
 namespace attention { FamilySchedules schedules(); }
+namespace paged { FamilySchedules schedules(); }
+namespace grouped { FamilySchedules schedules(); }
 namespace ordered { FamilySchedules schedules(); }
 namespace described { FamilySchedules schedules(); }  // The products of a .gemm file.
 // clang-format on

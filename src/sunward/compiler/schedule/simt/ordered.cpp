@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/schedule/scatter_nest.h"
 #include "sunward/compiler/schedule/simt/families.h"
 #include "sunward/compiler/schedule/simt/teams.h"
 #include "sunward/compiler/schedule/tiling.h"
@@ -76,7 +77,7 @@ ScheduledKernel build_scan(const Problem& problem, const Scan& scan, int64_t thr
 }
 
 /// A task sorts one line with a bitonic network. Every comparison puts the earlier element first,
-/// so those with a partner past the end can be left out.
+/// so those with a partner past the end can be left out. For top-k, merges drop their worse half.
 class SortKernel {
  public:
   SortKernel(const Problem& problem, const Sort& sort, int64_t threads)
@@ -103,10 +104,9 @@ class SortKernel {
                    spread(axis, builder_.at(order_, {axis.index()}),
                           cast(index_value(axis.index()), DType::i32)),
                    barrier()});
-    for (int64_t run = 1; run < length_; run *= 2) {
-      for (int64_t gap = run; gap >= 1; gap /= 2) append(block, compare_pairs(gap, gap == run));
-    }
     const Axis kept{axis.name, problem_.plan.graph.tensor(node_.output).shape[sort_.dim]};
+    for (int64_t half = 1; half < length_; half *= 2)
+      append(block, merge_runs(half, power_above(largest(kept.extent))));
     block.emplace_back(spread(kept,
                               substitute(builder_.output_of(node_), {{axis.name, kept.index()}}),
                               cast(builder_.at(order_, {kept.index()}), DType::i64)));
@@ -126,14 +126,31 @@ class SortKernel {
                   apply(Op::bit_or, apply(Op::less, low, high), is_nan(high)));
   }
 
-  Block compare_pairs(int64_t gap, bool mirrored) {
-    const int64_t pairs = ceil_div(length_, 2 * gap) * gap;
+  /// Joins sorted runs that start `half` apart. Only the first `kept` of a run are kept in order.
+  Block merge_runs(int64_t half, int64_t kept) {
+    const int64_t own = std::min(half, kept);
+    Block block = compare_pairs(
+        2 * half, own, [&](const Index& pair) { return std::pair(pair, half + own - 1 - pair); });
+    const int64_t merged = std::min(2 * half, kept);
+    for (int64_t gap = own / 2; gap >= 1; gap /= 2) {
+      append(block, compare_pairs(2 * half, merged / 2, [&](const Index& pair) {
+               const Index low = (pair / gap * (2 * gap)) + (pair % gap);
+               return std::pair(low, low + gap);
+             }));
+    }
+    return block;
+  }
+
+  /// Puts `each` pairs in order in every run, at the places in it that `places` gives.
+  Block compare_pairs(int64_t run, int64_t each,
+                      const std::function<std::pair<Index, Index>(const Index&)>& places) {
+    const int64_t pairs = ceil_div(length_, run) * each;
     Block block = loop("turn", 0, ceil_div(pairs, threads_), [&](const Index& turn) {
       const Index pair = (turn * threads_) + tile::thread_of(threads_);
-      const Index start = pair / gap * (2 * gap);
-      const Index high =
-          mirrored ? start + (2 * gap) - 1 - (pair % gap) : start + gap + (pair % gap);
-      return only_if(Predicate::below(high, length_), put_in_order(start + (pair % gap), high));
+      const Index start = pair / each * run;
+      const auto [low, high] = places(pair % each);
+      return only_if(Predicate::below(start + high, length_),
+                     put_in_order(start + low, start + high));
     });
     block.emplace_back(barrier());
     return block;
@@ -164,32 +181,12 @@ class SortKernel {
   tile::BufferId order_ = 0;
 };
 
-/// Along an axis that is itself a coordinate of the position, updates never meet. Each thread owns
-/// one point of those axes and applies its updates in order, once the task has copied their base.
-ScheduledKernel build_scatter(const Problem& problem, const Scatter& scatter, int64_t threads) {
+/// Each thread owns one point of the axes along which updates never meet. It applies its updates in
+/// order, once the task has copied their base.
+ScheduledKernel build_scatter(const Problem& problem, int64_t threads) {
   KernelBuilder builder(problem);
-  const Graph& graph = problem.plan.graph;
-  const Node& node = problem.group.stages[0].node;
-  const Tensor& output = graph.tensor(node.output);
-  Axes in_order = node.axes;
-  Axes owned;
-  Axes slice;
-  Axes all = make_axes("e", output.shape);
-  for (size_t dim = 0; dim < all.size(); ++dim) {
-    const auto own = std::ranges::find_if(in_order, [&](const Axis& axis) {
-      return axis.extent == all[dim].extent && scatter.position[dim] == index_value(axis.index());
-    });
-    if (own == in_order.end()) {
-      slice.push_back(all[dim]);
-      continue;
-    }
-    owned.push_back(all[dim] = *own);
-    in_order.erase(own);
-  }
-  const std::vector<size_t> dims = Layout::row_major(all.size()).order;
-  const Expr target = builder.bind(
-      indirect_load(node.output, output.type, Indices(dims.size()), dims, scatter.position));
-  const Expr update = builder.bind(node.body);
+  ScatterNest nest = make_scatter_nest(builder, problem);
+  const Axes& owned = nest.owned;
   const Size count = product(extents_of(owned));
   const int64_t per_task = std::min(threads, largest(count));
   const Axis task{"group", ceil_quotient(count, per_task)};
@@ -201,21 +198,15 @@ ScheduledKernel build_scatter(const Problem& problem, const Scatter& scatter, in
 
   Block block;
   if (!problem.group.in_place) {
-    // One buffer names the output in both steps, since a kernel's parameters never overlap.
-    Operation copy{
-        .target = builder.at(target->source, dims.empty() ? Indices{0} : indices_of(all)),
-        .value = builder.bind(graph.at(scatter.base, indices_of(all)))};
+    Axes slice = nest.all;
+    std::erase_if(slice, [&](const Axis& axis) { return std::ranges::count(owned, axis) > 0; });
     slice.push_back({"owner", per_task});
-    for (const Axis& axis : slice) copy.axes.push_back({axis, Mode::spread});
-    block = for_owner(slice.back().index(), copy);
+    for (const Axis& axis : slice) nest.copy.axes.push_back({axis, Mode::spread});
+    block = for_owner(slice.back().index(), nest.copy);
     block.emplace_back(barrier());
   }
-  append(block,
-         for_owner(tile::thread_of(threads),
-                   {.axes = serial(in_order),
-                    .target = target,
-                    .value = scatter.combine ? apply(combiner_of(*scatter.combine), target, update)
-                                             : update}));
+  nest.update.axes = serial(nest.in_order);
+  append(block, for_owner(tile::thread_of(threads), nest.update));
   return finish(builder, {task}, threads, block);
 }
 
@@ -240,7 +231,7 @@ ScheduledKernel build(const Problem& problem, const Schedule& schedule) {
   if (const auto* scan = std::get_if<Scan>(&kind)) return build_scan(problem, *scan, threads);
   if (const auto* sort = std::get_if<Sort>(&kind))
     return SortKernel(problem, *sort, threads).build();
-  return build_scatter(problem, std::get<Scatter>(kind), threads);
+  return build_scatter(problem, threads);
 }
 
 }  // namespace

@@ -308,8 +308,9 @@ void OperationPrinter::store(const Expr& target, const Value& stored) {
   if (in_registers(target)) {
     store_register(target, stored);
   } else if (offset_of(target).stride_of(lane_.name) == 1 && is_stored_as_is(type) &&
-             target->operands.empty()) {
+             std::ranges::none_of(target->operands, [&](const Expr& at) { return varies(at); })) {
     const std::string operands = address(target, true) + ", " + as_vector(stored);
+    if (!target->operands.empty()) code_.line(fmt::format("if ({})", permission(target, {})));
     if (kernel_.buffers[target->source].is_streamed) {
       code_.line(fmt::format("stream({});", operands));
     } else if (lane_.extent.is_constant()) {

@@ -618,10 +618,10 @@ SUNWARD_INLINE f32x vector_expm1(f32x x) {
 #define on_scalar(function, x) vector_##function(splat<f32x>(x))[0]
 #endif
 
-/// Fills `order` with the positions that sort `key(0)` to `key(count - 1)`. It is a heap sort,
-/// which needs no memory; ties go by position, so it is stable.
+/// Fills `order` with the first `kept` of the positions that sort `key(0)` to `key(count - 1)`. A
+/// heap holds the best so far, and needs no other memory. Ties go by position, so it is stable.
 template <bool Descending, class Key>
-static void sort_positions(i64* order, i64 count, Key key) {
+static void sort_positions(i64* order, i64 kept, i64 count, Key key) {
   const auto before = [&](i64 i, i64 j) {
     const auto a = key(Descending ? j : i);
     const auto b = key(Descending ? i : j);
@@ -637,9 +637,14 @@ static void sort_positions(i64* order, i64 count, Key key) {
     }
     order[place] = moving;
   };
-  for (i64 i = 0; i < count; ++i) order[i] = i;
-  for (i64 i = count / 2; i-- > 0;) sink(i, count);
-  for (i64 end = count - 1; end > 0; --end) {
+  for (i64 i = 0; i < kept; ++i) order[i] = i;
+  for (i64 i = kept / 2; i-- > 0;) sink(i, kept);
+  for (i64 i = kept; i < count && kept > 0; ++i) {
+    if (!before(i, order[0])) continue;
+    order[0] = i;
+    sink(0, kept);
+  }
+  for (i64 end = kept - 1; end > 0; --end) {
     const i64 largest = order[0];
     order[0] = order[end];
     order[end] = largest;

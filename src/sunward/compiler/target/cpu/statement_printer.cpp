@@ -59,9 +59,10 @@ void StatementPrinter::print(const tile::If& branch) {
 
 void StatementPrinter::print(const tile::Sort& sort) {
   const tile::Buffer& keys = kernel_.buffers[sort.keys];
-  code_.line(fmt::format("sort_positions<{}>({}, {}, [=](i64 i) {{ return {}; }});",
-                         sort.descending, kernel_.buffers[sort.order].name, keys.shape[0].value(),
-                         from_memory(keys.type, keys.name + "[i]")));
+  const tile::Buffer& order = kernel_.buffers[sort.order];
+  code_.line(fmt::format("sort_positions<{}>({}, {}, {}, [=](i64 i) {{ return {}; }});",
+                         sort.descending, order.name, code_.index(order.shape[0]),
+                         code_.index(keys.shape[0]), from_memory(keys.type, keys.name + "[i]")));
   forget();
 }
 

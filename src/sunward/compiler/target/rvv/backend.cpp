@@ -56,7 +56,8 @@ CompiledKernel Backend::compile(const tile::Kernel& scheduled) const {
   CompiledKernel compiled{.source = emit(tile::strip_mine(scheduled, core_.lanes())),
                           .is_partly_scalar = !tile::all_runs_on_lanes(scheduled)};
   compiled.object = toolchain_.compile_keeping_assembly(compiled.source);
-  if (model_) {
+  // The model follows the code without its data, and so could not count such loops.
+  if (model_ && tile::tables_in(scheduled.body).empty()) {
     compiled.model = [times = std::make_shared<KernelTimes>(model_, threads_, scheduled, compiled)](
                          const Substitution& sizes) { return times->seconds_at(sizes); };
   }

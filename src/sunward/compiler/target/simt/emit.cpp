@@ -17,7 +17,7 @@ using tile::Collective;
 using tile::Scope;
 
 constexpr IndexSpelling kIndices{"const ix {} = {};", "min((ix)({}), (ix)({}))",
-                                 "(ix)((uix)({}) {} (uix)({}))"};
+                                 "(ix)((uix)({}) {} (uix)({}))", "(ix)({})"};
 
 class StatementPrinter {
  public:

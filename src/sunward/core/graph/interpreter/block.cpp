@@ -7,6 +7,7 @@
 
 #include "sunward/core/base/integers.h"
 #include "sunward/core/graph/interpreter/shaker.h"
+#include "sunward/core/graph/tables.h"
 #include "sunward/error.h"
 
 namespace sunward::interpreter {
@@ -58,6 +59,20 @@ int64_t checked_position(const Graph& graph, TensorId tensor, size_t dim, int64_
       position, dim, label_of(graph, tensor), extent);
 }
 
+Substitution::value_type read_table(const Context& context, TensorId id) {
+  const Tensor& tensor = context.graph->tensor(id);
+  Dims numbers(element_count(to_dims(tensor.shape)));
+  std::iota(numbers.begin(), numbers.end(), 0);
+  std::vector<Scalar> values(numbers.size());
+  if (const StridedValues* stored = context.source->stored(id)) {
+    gather(stored->data, tensor.type, 0, numbers, values.data());  // A table is always row-major.
+  } else {
+    context.source->fetch(id, numbers, values.data());
+  }
+  std::ranges::transform(values, numbers.begin(), &Scalar::integer);
+  return known_table(*context.graph, id, std::move(numbers));
+}
+
 void Mask::require(const IndexLanes::Column& index, int64_t count) {
   if (index.range().min >= 0) return;
   off_.resize(count);
@@ -80,7 +95,7 @@ Block::Block(const Context& context, const Axes& axes, const std::vector<Expr>& 
       if (!places.emplace(part, steps_.size()).second) continue;
       Step step{.expr = part, .guard = add(part->guard)};
       for (const Expr& operand : part->operands) step.operands.push_back(places.at(operand));
-      if (part->kind == Kind::index) step.index = indices_.add(part->indices[0]);
+      if (part->kind == Kind::index) step.index = add(part->indices[0]);
       if (part->is_load()) prepare_load(step);
       steps_.push_back(std::move(step));
     }
@@ -88,9 +103,19 @@ Block::Block(const Context& context, const Axes& axes, const std::vector<Expr>& 
   }
 }
 
+FlatIndices::Slot Block::add(const Index& index) {
+  if (!index.reads_tables()) return indices_.add(index);
+  index.for_each_atom([&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::lookup &&
+        !tables_.contains(replacing_table(atom.table.name, {}).first))
+      tables_.insert(read_table(context_, tensor_of(atom.table)));
+  });
+  return indices_.add(index.substitute(tables_));
+}
+
 std::vector<FlatIndices::Slot> Block::add(const Predicate& predicate) {
   std::vector<FlatIndices::Slot> slots;
-  for (const Index& index : predicate.non_negatives()) slots.push_back(indices_.add(index));
+  for (const Index& index : predicate.non_negatives()) slots.push_back(add(index));
   return slots;
 }
 
@@ -103,7 +128,7 @@ void Block::prepare_load(Step& step) {
   for (size_t d = 0; d < step.dims.size(); ++d) {
     offset = offset + step.expr->indices.at(d) * step.strides.at(d);
   }
-  step.index = indices_.add(offset.recombined());
+  step.index = add(offset.recombined());
 }
 
 std::span<const Scalar> Block::values(size_t expression) const {

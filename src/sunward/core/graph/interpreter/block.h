@@ -66,6 +66,7 @@ class Block {
     bool varies = false;  ///< With the inputs. It is known only in a shaken run.
   };
 
+  FlatIndices::Slot add(const Index& index);
   std::vector<FlatIndices::Slot> add(const Predicate& predicate);
   void prepare_load(Step& step);
   void evaluate(Step& step);
@@ -78,6 +79,7 @@ class Block {
 
   Context context_;
   IndexLanes indices_;
+  Substitution tables_;  ///< Those that have been read.
   std::vector<FlatIndices::Slot> domain_;
   std::vector<Step> steps_;
   std::vector<size_t> results_;
@@ -113,6 +115,9 @@ class Sweep {
   int64_t blocks_per_split_ = 1;
   int64_t block_count_ = 1;
 };
+
+/// Reads a whole table. Throws InputError for a value outside its range.
+Substitution::value_type read_table(const Context& context, TensorId id);
 
 /// `position`, if it is inside the dimension. Else an InputError.
 int64_t checked_position(const Graph& graph, TensorId tensor, size_t dim, int64_t extent,

@@ -70,6 +70,7 @@ void IndexLanes::update() {
       case Step::Kind::remainder: update_division(step, columns_[slot]); break;
       case Step::Kind::product:
       case Step::Kind::minimum: update_pair(step, columns_[slot]); break;
+      case Step::Kind::lookup: update_lookup(step, columns_[slot]); break;
       case Step::Kind::exclusive_or: throw Error("a swizzle stands outside a kernel");
     }
   }
@@ -114,6 +115,19 @@ void IndexLanes::update_division(const Step& step, Column& result) const {
   } else if (is_quotient) {
     result.lanes.clear();
   }
+  lanes_changed(result);
+}
+
+void IndexLanes::update_lookup(const Step& step, Column& result) const {
+  const Column& offset = columns_[step.operands[0].slot];
+  const auto value = [&](int64_t lane) {
+    return looked_up(*step.table, offset.at(lane), step.range);
+  };
+  result.base = offset.lanes.empty() ? value(0) : 0;
+  if (!offset.stale && (offset.lanes.empty() || result.made_for.min == offset.base)) return;
+  result.made_for.min = offset.base;
+  result.lanes.resize(offset.lanes.size());
+  for (int64_t i = 0; i < std::ssize(result.lanes); ++i) result.lanes[i] = value(i);
   lanes_changed(result);
 }
 

@@ -52,6 +52,7 @@ class IndexLanes {
  private:
   void update_sum(const FlatIndices::Step& step, Column& result) const;
   void update_division(const FlatIndices::Step& step, Column& result) const;
+  void update_lookup(const FlatIndices::Step& step, Column& result) const;
   void update_pair(const FlatIndices::Step& step, Column& result) const;
 
   FlatIndices flat_;

@@ -168,6 +168,10 @@ void put_inputs(const Graph& graph, const std::vector<Array>& inputs, StoredTens
 std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& inputs, int threads) {
   interpreter::StoredTensors tensors;
   interpreter::put_inputs(graph, inputs, tensors);
+  const auto check_range = [&](TensorId id) {
+    if (graph.tensor(id).values) interpreter::read_table({&graph, &tensors}, id);
+  };
+  std::ranges::for_each(graph.inputs, check_range);
   const std::vector<std::vector<int>> consumers = consumers_of(graph);
   for (int place = 0; place < std::ssize(graph.nodes); ++place) {
     const Node& node = graph.nodes[place];
@@ -176,6 +180,7 @@ std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& input
     const DType wide = output.type == DType::f32 ? DType::f64 : output.type;
     tensors.put(node.output,
                 interpreter::run({&graph, &tensors}, node, wide, to_dims(output.shape), threads));
+    check_range(node.output);
     for (const TensorId id : node.inputs()) {
       if (consumers[id].back() == place && !graph.is_output(id)) tensors.drop(id);
     }

@@ -15,7 +15,9 @@ namespace sunward::syntax {
 struct Source {
   SourceId id = 0;
   DType type = DType::f32;
-  size_t rank = 0;
+  Shape shape;
+  std::optional<IndexTable> table;  ///< Set if an index may read it.
+  std::optional<Range> range;       ///< Of its values, if it declares one.
 };
 
 /// What the names in a formula stand for, or nothing for one that is not in scope.
@@ -34,6 +36,9 @@ Expr parse_expr(TokenReader& tokens, const Names& names, std::optional<DType> ex
 Expr parse_element(TokenReader& tokens, const Names& names);
 /// `name < extent`, where the name is not in scope yet.
 Axis parse_axis(TokenReader& tokens, const Names& names);
+
+/// `low..high`, both included.
+Range parse_range(TokenReader& tokens, const Names& names);
 
 using SourceNames = std::function<std::string(SourceId)>;
 

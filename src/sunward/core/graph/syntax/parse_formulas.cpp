@@ -20,6 +20,19 @@ void expect_operands(const Phrase& call, size_t count) {
   throw InputError("{} takes {} operands, not {}", call.text, count, call.parts.size());
 }
 
+void expect_rank(const Phrase& element, const Source& source, size_t count) {
+  if (count == source.shape.size()) return;
+  throw InputError("{} takes {} indices, not {}", quote(element.text), source.shape.size(), count);
+}
+
+Range checked_range(const Index& least, const Index& most) {
+  const Range range{least.constant_term(), most.constant_term()};
+  if (least.is_constant() && most.is_constant() && range.min <= range.max &&
+      range.min >= -kMaxElements && range.max <= kMaxElements)
+    return range;
+  throw InputError("a range takes two numbers within 2^44 of zero, the lower first");
+}
+
 Index multiply(const Index& a, const Index& b) {
   const auto is_long = [](const Index::Term& term) { return term.factors.size() > kMaxFactors; };
   if (a.terms().size() * b.terms().size() <= kMaxTerms) {
@@ -33,6 +46,7 @@ Index multiply(const Index& a, const Index& b) {
 }
 
 Index divisor(const Index& index) {
+  if (index.reads_tables()) throw InputError("an index is divided by data; divide only by sizes");
   index.for_each_atom([&](const Atom& atom) {
     if (atom.kind != Atom::Kind::axis) return;
     throw InputError("an index is divided by the axis {}; divide only by sizes", quote(atom.text));
@@ -120,7 +134,12 @@ class Resolver {
       return parse_literal(word, DType::i64).integer * Index(1);
     if (phrase.kind == PhraseKind::name) return variable(word);
     if (phrase.is_prefix("-")) return -index(phrase.parts[0]);
-    if (phrase.kind != PhraseKind::element && phrase.parts.size() == 2) {
+    if (phrase.kind == PhraseKind::element) return lookup(phrase, std::nullopt);
+    if (phrase.kind == PhraseKind::call && word == "clamp") {
+      expect_operands(phrase, 3);
+      return lookup(phrase.parts[0], checked_range(index(phrase.parts[1]), index(phrase.parts[2])));
+    }
+    if (phrase.parts.size() == 2) {
       const Index a = index(phrase.parts[0]);
       const Index b = index(phrase.parts[1]);
       if (word == "+") return a + b;
@@ -132,10 +151,26 @@ class Resolver {
       if (word == "min") return min(a, b);
       if (word == "max") return max(a, b);
     }
-    throw InputError(
-        "an index cannot contain {}; use + - * / % min max, or put @ before an index that comes "
-        "from data",
-        quote(word));
+    throw InputError("an index cannot contain {}; use + - * / % min max", quote(word));
+  }
+
+  /// It takes an index for each dimension, or one row-major offset.
+  Index lookup(const Phrase& element, std::optional<Range> range) const {
+    const auto source =
+        element.kind == PhraseKind::element ? names_->source(element.text) : std::nullopt;
+    if (source && !range) range = source->range;
+    if (!source || !source->table || !range) {
+      throw InputError(
+          "an index cannot contain {}; give an input of i32 or i64 a range, as with `in 0..7`, or "
+          "put @ before an index that comes from data",
+          quote(element.text));
+    }
+    Indices indices;
+    for (const Phrase& part : element.parts) indices.push_back(index(part));
+    if (indices.size() != 1) expect_rank(element, *source, indices.size());
+    return Index::lookup(*source->table,
+                         indices.size() == 1 ? indices[0] : flatten(indices, source->shape),
+                         product(source->shape), *range);
   }
 
   Predicate as_predicate(const Phrase& phrase) const {
@@ -207,6 +242,7 @@ class Resolver {
 
   Expr call(const Phrase& phrase, Hint hint) const {
     const std::vector<Phrase>& parts = phrase.parts;
+    if (phrase.text == "clamp") return index_value(index(phrase));
     if (phrase.text == "select") {
       expect_operands(phrase, 3);
       const auto [yes, no] = pair(parts[1], parts[2], hint);
@@ -252,10 +288,7 @@ class Resolver {
         indices.push_back(index(part));
       }
     }
-    if (indices.size() != source->rank) {
-      throw InputError("{} takes {} indices, not {}", quote(phrase.text), source->rank,
-                       indices.size());
-    }
+    expect_rank(phrase, *source, indices.size());
     return indirect_load(source->id, source->type, indices, indirect_dims, positions, guard);
   }
 
@@ -283,6 +316,12 @@ Expr parse_element(TokenReader& tokens, const Names& names) {
   const Phrase phrase = read_expanded(tokens, names, Binding::atom);
   if (phrase.kind != PhraseKind::element) start.unexpected("an element such as x[i]");
   return Resolver(names).value(phrase, std::nullopt);
+}
+
+Range parse_range(TokenReader& tokens, const Names& names) {
+  const Index least = parse_index(tokens, names);
+  tokens.expect("..");
+  return checked_range(least, parse_index(tokens, names));
 }
 
 Axis parse_axis(TokenReader& tokens, const Names& names) {

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "sunward/core/graph/syntax/formulas.h"
+#include "sunward/core/graph/tables.h"
 #include "sunward/core/graph/text.h"
 #include "sunward/core/graph/text/constants.h"
 #include "sunward/core/graph/text/identifiers.h"
@@ -67,7 +69,9 @@ class GraphParser {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) return std::nullopt;
     const Tensor& tensor = graph_.tensor(found->second);
-    return Source{found->second, tensor.type, tensor.shape.size()};
+    if (!tensor.values) return Source{found->second, tensor.type, tensor.shape};
+    return Source{found->second, tensor.type, tensor.shape, table_of(found->second),
+                  tensor.values->range};
   }
 
   bool keyword(std::string_view word) {
@@ -145,8 +149,17 @@ class GraphParser {
       if (is_axis) add_axis();
       tensor.shape.push_back(is_axis ? axes_.back().extent : parse_index(tokens_, names_));
     });
+    if (tokens_.accept("in")) tensor.values = value_range();
     validator_.check_tensor(tensor);
     return declared;
+  }
+
+  ValueRange value_range() {
+    ValueRange values{parse_range(tokens_, names_)};
+    if (tokens_.accept("example")) values.example = find_example(tokens_.take().text);
+    if (values.example == ValueRange::Example::total)
+      values.total = tokens_.take_literal(DType::i64).integer;
+    return values;
   }
 
   TensorId define(Declaration declared) {
@@ -241,9 +254,16 @@ class GraphParser {
   void reduction(Node& node, DType type) {
     Reduce reduce{reducer()};
     reduce.axes = add_axes();
+    // An extent from data is its capacity, and a condition.
+    for (Axis& axis : reduce.axes) {
+      if (!axis.extent.reads_tables()) continue;
+      const Index count = std::exchange(axis.extent, std::max<int64_t>(largest(axis.extent), 0));
+      *std::ranges::find(axes_, axis.name, &Axis::name) = axis;
+      reduce.domain = reduce.domain & Predicate::below(axis.index(), count);
+    }
     node.body = parse_expr(tokens_, names_,
                            finds_position(reduce.reducer) ? std::nullopt : std::optional(type));
-    if (tokens_.accept("where")) reduce.domain = parse_predicate(tokens_, names_);
+    if (tokens_.accept("where")) reduce.domain = reduce.domain & parse_predicate(tokens_, names_);
     node.kind = std::move(reduce);
   }
 

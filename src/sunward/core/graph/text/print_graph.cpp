@@ -13,6 +13,13 @@ namespace {
 
 using namespace syntax;
 
+std::string range_text(const ValueRange& values) {
+  using enum ValueRange::Example;
+  std::string text = fmt::format(" in {}..{}", values.range.min, values.range.max);
+  if (values.example != any) text += fmt::format(" example {}", name_of(values.example));
+  return values.example == total ? fmt::format("{} {}", text, values.total) : text;
+}
+
 class GraphPrinter {
  public:
   GraphPrinter(const Graph& graph, const PrintOptions& options)
@@ -20,8 +27,9 @@ class GraphPrinter {
     std::set<std::string_view> taken;
     for (TensorId id = 0; id < std::ssize(graph.tensors); ++id) {
       const std::string& name = graph.tensor(id).name;
-      const bool usable =
-          is_identifier(name) && !is_numbered_identifier(name) && taken.insert(name).second;
+      // Lookups know a table by its number.
+      const bool usable = !graph.tensor(id).values && is_identifier(name) &&
+                          !is_numbered_identifier(name) && taken.insert(name).second;
       identifiers_.push_back(usable ? name : numbered_identifier(id));
     }
   }
@@ -60,8 +68,9 @@ class GraphPrinter {
   std::string declaration(TensorId id, const std::string& inside) const {
     const Tensor& tensor = graph_->tensor(id);
     const bool quoted = !tensor.name.empty() && tensor.name != identifiers_[id];
-    return fmt::format("{}{}: {}[{}]", identifiers_[id],
-                       quoted ? " " + string_text(tensor.name) : "", name_of(tensor.type), inside);
+    return fmt::format("{}{}: {}[{}]{}", identifiers_[id],
+                       quoted ? " " + string_text(tensor.name) : "", name_of(tensor.type), inside,
+                       tensor.values ? range_text(*tensor.values) : "");
   }
 
   std::string declaration(TensorId id) const {

@@ -1,9 +1,9 @@
-#include "sunward/tuning/optimize/proofs.h"
+#include "sunward/compiler/compile/proofs.h"
 
 #include <atomic>
+#include <chrono>
 #include <thread>
 
-#include "sunward/analysis/measure/timing.h"
 #include "sunward/compiler/prove/derive.h"
 #include "sunward/core/base/parallel.h"
 #include "sunward/core/base/topology.h"
@@ -16,8 +16,10 @@ namespace {
 
 constexpr double kSecondsForEach = 10;
 /// Once a model's proofs have taken this long, each of the rest gets only a short try.
-constexpr double kSecondsForAll = 15;
+constexpr std::chrono::seconds kTimeForAll{15};
 constexpr double kSecondsWhenLate = 1;
+/// A module is built once and has no other check, so each of its kernels gets this long.
+constexpr double kSecondsIfPatient = 60;
 /// A replay at full size seldom ends, and the judge has run these kernels already.
 constexpr double kSecondsForReplay = 1;
 
@@ -49,10 +51,10 @@ std::pair<Code, prove::CheckResult> prove_kernel(const Problem& problem, const B
 }  // namespace
 
 std::vector<std::optional<prove::CheckResult>> prove_build(const Compiler& compiler, Build& build,
-                                                           const std::function<bool()>& stop) {
+                                                           const std::function<bool()>& stop, bool is_patient) {
   const std::vector<std::vector<size_t>> tunables = steps_by_code(build);
   std::vector<std::optional<prove::CheckResult>> results(build.size());
-  const double start = now();
+  const auto late = std::chrono::steady_clock::now() + kTimeForAll;
   const auto caller = std::this_thread::get_id();
   std::atomic<bool> is_stopped = false;
   parallel_for(std::ssize(tunables), default_threads(), [&](int64_t tunable) {
@@ -62,7 +64,7 @@ std::vector<std::optional<prove::CheckResult>> prove_build(const Compiler& compi
     if (built.code->source.library) return;
     Code code = built.code;
     std::optional<prove::CheckResult> result = built.edit;
-    const double seconds = now() - start < kSecondsForAll ? kSecondsForEach : kSecondsWhenLate;
+    const double seconds = is_patient ? kSecondsIfPatient : std::chrono::steady_clock::now() < late ? kSecondsForEach : kSecondsWhenLate;
     if (!result && !is_stopped)
       std::tie(code, result) = prove_kernel(compiler.problem(first), built, seconds);
     for (const size_t step : tunables[tunable]) {

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+
+#include "sunward/core/graph/builder.h"
+
+// Operators for a batch whose sizes are data. Their integer operands are tables: see tables.h.
+
+namespace sunward::ops {
+
+/// A pool of pages, each with `slots` positions of one sequence. The keys' slots come last, so that
+/// a vector holds one element of many keys.
+struct PagedCache {
+  TensorId keys = 0;    ///< [pages, heads, width, slots]
+  TensorId values = 0;  ///< [pages, heads, slots, width]
+};
+
+/// The tokens of one step: any number from each sequence, in any order. A sequence's are faster if
+/// they lie together.
+struct RaggedBatch {
+  TensorId sequences = 0;  ///< [tokens]: rows of `pages`.
+  TensorId positions = 0;  ///< [tokens]: each sees its own position, and those before.
+  TensorId pages = 0;      ///< [sequences, most pages]: each sequence's pages, in order.
+};
+
+struct PagedOptions {
+  std::optional<double> scale;    ///< By default 1 / sqrt(width).
+  double softcap = 0;             ///< As in AttentionOptions.
+  std::optional<int64_t> window;  ///< How many positions a token sees, with its own.
+  /// A context is cut into this many equal parts, which threads can share.
+  int64_t parts = 1;
+};
+
+/// Queries and the result are [tokens, heads, width]. The cache may have fewer heads, each shared
+/// by consecutive heads of the queries. No value outside a token's reach can affect it.
+TensorId paged_attention(Builder& b, TensorId query, const PagedCache& cache,
+                         const RaggedBatch& batch, const PagedOptions& options = {});
+
+/// The cache with each token's key and value, [tokens, heads, width], written at its place:
+/// `page * slots + slot`. As states, the pools are written in place.
+PagedCache write_pages(Builder& b, const PagedCache& cache, TensorId places, TensorId keys,
+                       TensorId values);
+
+/// Consecutive runs of rows. Rows after the last run are in no group.
+struct RowGroups {
+  TensorId starts = 0;  ///< [groups]
+  TensorId ends = 0;
+  TensorId of_row = 0;  ///< [rows]
+};
+
+/// From the size of each. A call fails if they add up to more than `rows`.
+RowGroups group_rows(Builder& b, TensorId sizes, const Size& rows);
+
+/// y[t, n] = sum(k) x[t, k] * weights[group of t, k, n], and zero in a row without a group.
+TensorId grouped_product(Builder& b, TensorId x, TensorId weights, const RowGroups& groups);
+/// Its gradients for `x` and for the weights, given that for its result.
+TensorId grouped_input_gradient(Builder& b, TensorId gradient, TensorId weights,
+                                const RowGroups& groups);
+TensorId grouped_weight_gradient(Builder& b, TensorId x, TensorId gradient,
+                                 const RowGroups& groups);
+
+}  // namespace sunward::ops

@@ -1,0 +1,49 @@
+"""Integers from data as indices, through the program and the Python package."""
+
+import numpy as np
+import pytest
+
+import sunward
+from support import ROOT, assert_close, build, sunward_json
+
+MEAN = ROOT / "examples" / "library" / "mean.graph"
+LIVE_SUM = """sunward tile 1
+kernel (lengths: i32[3], x: f32[3, 40], out y: f32[3]):
+  grid (b < 3):
+    let n = lengths[b] in 0..{most}
+    map (): y[b] = 0.0
+    reduce sum () over (k < n vector): y[b] <- x[b, k]
+"""
+
+
+def test_a_model_with_lengths_is_built_run_and_guarded(tmp_path):
+    folder = build(MEAN, tmp_path / "out").folder
+    assert sunward_json("run", folder)
+    model = sunward.load(folder)
+    x = np.random.default_rng(0).standard_normal((3, 8, 2), np.float32)
+    lengths = np.int32([8, 1, 5])
+    x[1, 1:] = np.nan
+    assert_close(
+        model(x, lengths), np.float32([x[b, :n].mean(0) * [1, 10] for b, n in enumerate(lengths)])
+    )
+    with pytest.raises(sunward.InputError, match=r"'lengths' has a value outside its range 1\.\.8"):
+        model(x, lengths - 1)
+
+
+def test_a_bound_counts_the_lengths_that_are_given():
+    def least_bytes(*lengths):
+        found = sunward.bound(MEAN, np.ones((2, 8, 2), np.float32), np.int32(lengths))
+        return found.to_dict()["bytes"]
+
+    assert least_bytes(8, 8) - least_bytes(2, 3) == (16 - 5) * 2 * 4
+
+
+def test_a_written_kernel_is_proved_over_the_range_and_held_to_it(tmp_path):
+    (file := tmp_path / "sum.tile").write_text(LIVE_SUM.format(most=40))
+    live_sum, x = sunward.kernel(file), np.ones((3, 40), np.float32)
+    np.testing.assert_array_equal(live_sum(np.int32([40, 0, 17]), x), [40, 0, 17])
+    with pytest.raises(sunward.InputError, match="'lengths' has a value outside"):
+        live_sum(np.int32([41, 0, 17]), x)
+    file.write_text(LIVE_SUM.format(most=41))
+    with pytest.raises(sunward.VerificationError, match="outside"):
+        sunward.kernel(file)
