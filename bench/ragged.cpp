@@ -16,7 +16,6 @@
 #include "sunward/compiler/target/cpu/backend.h"
 #include "sunward/core/graph/ops/attention.h"
 #include "sunward/core/graph/ops/linear.h"
-#include "sunward/core/graph/ops/reductions.h"
 #include "sunward/core/graph/passes.h"
 #include "sunward/module.h"
 
@@ -90,6 +89,24 @@ std::function<void()> paged(const Heads& heads, const Dims& sequences, const Dim
   return b.compiled(ops::paged_attention(b, query, cache, batch));
 }
 
+/// The memory's bandwidth: a sum of consecutive elements, at four places at once for each thread.
+std::function<void()> plain_read(int64_t elements) {
+  constexpr int64_t kTasks = 16;
+  constexpr int64_t kStreams = 4;
+  constexpr int64_t kLanes = 64;
+  Contender b;
+  const TensorId all =
+      b.in(noise({kTasks, kStreams, elements / (kTasks * kStreams * kLanes), kLanes}));
+  return b.compiled(b.reduce(Reducer::sum, {kTasks, kLanes}, {b.shape(all)[2]},
+                             [&](const Indices& at, const Indices& over) {
+                               const auto stream = [&](int64_t which) {
+                                 return b.at(all, {at[0], which, over[0], at[1]});
+                               };
+                               return Builder::Term{(stream(0) + stream(1)) +
+                                                    (stream(2) + stream(3))};
+                             }));
+}
+
 /// Sixteen sequences, of lengths from a half to the whole of one that makes 400 MB live.
 void time_decoding(const Heads& heads) {
   const int64_t token_elements = 2 * heads.keys * heads.width;
@@ -100,9 +117,7 @@ void time_decoding(const Heads& heads) {
   Dims positions;
   for (const int64_t i : sequences) positions.push_back(last.at(i).integer);
   const int64_t live = std::accumulate(positions.begin(), positions.end(), int64_t{16});
-  Contender sum;
-  const TensorId all = sum.in(noise({live * token_elements / 4096, 4096}));
-  const auto times = race({sum.compiled(ops::reduce_over(sum, all, Reducer::sum, {{1}})),
+  const auto times = race({plain_read(live * token_elements),
                            paged(heads, sequences, positions, longest / kSlots, longest),
                            paged(heads, sequences, positions, longest / kSlots, 10 * longest)});
   const double bytes = 4.0 * static_cast<double>(live * token_elements);

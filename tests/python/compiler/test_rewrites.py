@@ -298,3 +298,11 @@ def test_a_causal_convolution_of_a_spectrogram_does_not_move_with_the_future(nam
     fast = build(lambda x: CAUSAL_IN_2D[name](x, weight), x)
     other = torch.cat([x[:, :, :9], randn(1, 16, 7, 16, seed=2)], 2)
     assert torch.equal(fast(x)[:, :, :9], fast(other)[:, :, :9])
+
+
+def test_a_corner_with_one_tap_is_as_exact_as_that_tap():
+    weight, x = randn(16, 16, 3, 3) / 12, randn(3, 16, 8, 8, seed=1)
+    x[:, :, 0, 0] /= 2
+    fast = build(lambda x: F.conv_transpose2d(x, weight), x)
+    corner = x[:, :, 0, 0].double() @ weight[:, :, 0, 0].double()
+    assert_close(fast(x)[:, :, 0, 0].double(), corner, rtol=0, atol=1.5e-7)

@@ -40,6 +40,8 @@ class Disturbed(TorchDispatchMode):
     def __init__(self, seed):
         super().__init__()
         self._generator = torch.Generator().manual_seed(seed)
+        # Noise parts values that are equal, and never joins any as rounding does.
+        self._makes_ties = seed % 4 == 0
 
     def _disturbed(self, x):
         if not x.is_floating_point():
@@ -48,6 +50,11 @@ class Disturbed(TorchDispatchMode):
         factors = torch.empty(x.shape, dtype=torch.float64)
         factors.uniform_(1 - size, 1 + size, generator=self._generator)
         moved = (x * factors).to(x.dtype)
+        if self._makes_ties:  # As far, but to a coarser grid.
+            fraction, exponent = torch.frexp(x.double())
+            step, shift = size, (factors.flatten()[:1].sum() - 1) / 2
+            tied = torch.ldexp(((fraction + shift) / step).round() * step - shift, exponent)
+            moved = torch.where(x == 0, x, tied.to(x.dtype))
         return torch.where(moved.isfinite(), moved, x)
 
     def _operand(self, x):
@@ -99,11 +106,18 @@ def _layer_norm_by_formula(x, shape, weight=None, bias=None, eps=1e-5):
     return y * (1 if weight is None else weight) + (0 if bias is None else bias)
 
 
+def _instance_norm_by_formula(x):
+    """PyTorch's kernel leaves some rounding in the place of a flat channel's zeros."""
+    return _layer_norm_by_formula(x, x.shape[2:])
+
+
 def _run_in_fp64(program, calls):
     head, forward = program.source.split("def forward")
     forward = forward.replace("F.scaled_dot_product_attention", "attention")
     forward = forward.replace("F.layer_norm", "layer_norm")
+    forward = forward.replace("F.instance_norm", "instance_norm")
     scope = {"attention": _attention_row_by_row, "layer_norm": _layer_norm_by_formula}
+    scope["instance_norm"] = _instance_norm_by_formula
     exec(head + "def forward" + re.sub(r"torch\.b?float(16|32)", "torch.float64", forward), scope)
     model = scope["Model"]().double()
     for name, tensor in state_of(model).items():

@@ -57,8 +57,8 @@ def test_the_build_refuses_an_include_against_the_layers(file, included, words, 
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(f'#include "sunward/{included}"\n' if name == file else "")
     (rules := tmp_path / "rules.cmake").write_text(
-        "set(layers low high)\nset(low_folder low)\nset(low_may_use low)\nset(low_public public.h)\n"
-        "set(high_folder high)\nset(high_may_use high low)\n"
+        "set(layers low high)\nset(low_folder low)\nset(low_may_use low)\n"
+        "set(low_public public.h)\nset(high_folder high)\nset(high_may_use high low)\n"
     )
     command = [
         "cmake",

@@ -1,7 +1,6 @@
 #include "sunward/compiler/rewrite/paged_attention.h"
 
 #include <algorithm>
-#include <array>
 #include <cfloat>
 #include <cmath>
 #include <numeric>
@@ -88,7 +87,7 @@ void substitute_in(PagedAttention& found, const Substitution& values) {
 }
 
 /// All that chooses the keys and values of a row.
-Indices choices_of(const PagedAttention& found) {
+Indices addresses_of(const PagedAttention& found) {
   Indices all = indices_in(found.keys * found.values);
   all.insert(all.end(), {found.span.begin, found.span.end});
   return all;
@@ -99,23 +98,32 @@ bool any_uses(const Indices& indices, const Axis& axis) {
 }
 
 void sort_rows(PagedAttention& found, Axes rows) {
-  while (const auto split = find_split(rows, choices_of(found))) {
+  while (const auto split = find_split(rows, addresses_of(found))) {
     substitute_in(found, split->substitution());
     split->apply(rows);
   }
-  const Indices choices = choices_of(found);
-  const Indices limits = lookups_in({found.span.begin, found.span.end});
-  std::array<Axes, 3> kinds;
-  for (const Axis& axis : rows)
-    kinds.at(any_uses(limits, axis) ? 0 : any_uses(choices, axis) ? 2 : 1).push_back(axis);
+  const Indices choices = addresses_of(found);
+  const Indices limits{found.span.begin, found.span.end};
+  Axes tokens;
+  Axes parts;
+  Axes key_heads;
+  Axes heads;
+  for (const Axis& axis : rows) {
+    if (any_uses(limits, axis)) {
+      (any_uses(lookups_in(limits), axis) ? tokens : parts).push_back(axis);
+    } else {
+      (any_uses(choices, axis) ? key_heads : heads).push_back(axis);
+    }
+  }
   const auto joined = [&](const Axes& axes, const std::string& name) {
     const Axis flat{name, product(extents_of(axes))};
     substitute_in(found, assign(axes, unflatten(flat.index(), extents_of(axes))));
     return flat;
   };
-  found.token = joined(kinds[0], "token");
-  found.head = joined(kinds[1], "head");
-  found.other = joined(kinds[2], "other");
+  found.token = joined(tokens, "token");
+  found.head = joined(heads, "head");
+  found.key_head = joined(key_heads, "key_head");
+  found.part = joined(parts, "part");
 }
 
 /// A kernel reads the keys of a whole page, and throws away the scores of those outside the span.
@@ -129,6 +137,25 @@ bool can_read_whole_pages(const Graph& graph, const Expr& keys) {
 
 Expr safe_top(const Expr& highest) {
   return apply(Op::max, highest, constant(DType::f32, -FLT_MAX));
+}
+
+LiveSpan PagedAttention::span_at(const Index& own_token) const {
+  const Substitution own{{token.name, own_token}};
+  return {span.begin.substitute(own), span.end.substitute(own)};
+}
+
+Indices PagedAttention::choices() const {
+  Indices found;
+  const auto take_choice = [&](const Atom& lookup) -> std::optional<Index> {
+    const Index whole = lookup.on(lookup.left, lookup.right);
+    if (!used_by({key, depth, column, key_head}, index_value(whole)).empty()) return {};
+    if (std::ranges::count(found, whole) == 0) found.push_back(whole);
+    return Index::symbol("choice", lookup.range);
+  };
+  for (const Index& index : indices_in(keys * values)) {
+    if (index.replace_lookups(take_choice).uses(token.name)) return {token.index()};
+  }
+  return found;
 }
 
 Expr PagedAttention::logit_of(const Expr& score, const Predicate& live,
@@ -158,7 +185,7 @@ std::optional<PagedAttention> find_paged_attention(const Graph& graph, const Gro
     return !loads_of(found->values, stage.node.output).empty();
   };
   const Shape fixed{found->key.extent, found->depth.extent, found->column.extent,
-                    found->head.extent};
+                    found->head.extent, found->key_head.extent};
   if (depends_on_sizes(fixed) || !can_read_whole_pages(graph, found->keys) ||
       std::ranges::any_of(group.stages, reads_stage) ||
       any_uses({found->span.begin, found->span.end}, found->column))

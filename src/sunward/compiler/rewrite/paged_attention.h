@@ -16,10 +16,11 @@ namespace sunward {
 ///
 /// Each is over the keys j of a span that the data gives. Lookups may lead to the keys' pages.
 struct PagedAttention {
-  /// A row is a point of the next three.
+  /// A row is a point of the next four.
   Axis token;  ///< That the span and the pages are looked up by.
   Axis head;   ///< The rows that share a token's keys and values.
-  Axis other;  ///< The heads of the keys, and the parts of a context that is split.
+  Axis key_head;
+  Axis part;  ///< Of a context that is split.
   Axis key;
   Axis depth;
   Axis column;
@@ -33,6 +34,9 @@ struct PagedAttention {
   Expr total;
   Expr mixed;
 
+  LiveSpan span_at(const Index& own_token) const;
+  /// What a token's keys and values depend on: its lookups, such as its sequence, or else itself.
+  Indices choices() const;
   /// The logit of a score where `live` holds, and minus infinity elsewhere.
   Expr logit_of(const Expr& score, const Predicate& live,
                 const std::function<Expr(const Expr&)>& bind_load) const;

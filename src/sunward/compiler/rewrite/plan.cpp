@@ -50,6 +50,15 @@ Graph isolate_in_attention(Graph graph, size_t most_inputs) {
   return isolated ? inline_maps(*isolated, most_inputs) : graph;
 }
 
+/// Only the graph as written shows these, since the passes move its padding.
+std::vector<const Node*> harmed_by_winograd(const Graph& graph) {
+  std::vector<const Node*> nodes = causal_convolutions(graph);
+  for (const Node& node : graph.nodes) {
+    if (has_bare_corners(graph, node)) nodes.push_back(&node);
+  }
+  return nodes;
+}
+
 Plan protected_plan(Plan plan) {
   protect_states(plan);
   return plan;
@@ -83,9 +92,9 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
 }
 
 Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId> direct) {
-  for (const Node* causal : causal_convolutions(graph)) {
-    direct.insert(causal->layers.begin(), causal->layers.end());
-    if (causal->layers.empty()) algorithms = Algorithms::direct;
+  for (const Node* node : harmed_by_winograd(graph)) {
+    direct.insert(node->layers.begin(), node->layers.end());
+    if (node->layers.empty()) algorithms = Algorithms::direct;
   }
   const auto may_change = [&](const Node& node) {
     return may_change_algorithm(node, algorithms, direct);

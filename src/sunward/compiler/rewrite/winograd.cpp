@@ -91,6 +91,24 @@ std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node)
   return shape;
 }
 
+bool has_bare_corners(const Graph& graph, const Node& node) {
+  const std::optional<WinogradShape> shape = find_winograd(graph, node);
+  if (!shape) return false;
+  const Expr image = find_contraction(graph, node)->broadcast;
+  int64_t inside = 1;
+  for (const WinogradLine& line : shape->lines) {
+    int64_t padding = 0;
+    for (size_t dim = 0; dim < image->indices.size(); ++dim) {
+      const Index& index = image->indices[dim];
+      if (!index.uses(node.axes[line.dim].name)) continue;
+      const Index past_the_end = index.highest() + 1 - graph.tensor(image->source).shape[dim];
+      padding = std::max({padding, largest(-index.lowest()), largest(past_the_end)});
+    }
+    inside *= std::max<int64_t>(line.taps - padding, 0);
+  }
+  return 4 * inside < shape->lines[0].taps * shape->lines[1].taps;
+}
+
 bool suits_winograd(const Graph& graph, const Node& node) {
   const auto shape = find_winograd(graph, node);
   if (!shape || !shape->is_profitable()) return false;

@@ -43,7 +43,11 @@ struct WinogradShape {
 
 /// Whether the node has that form. It does not ask whether the weights are constant.
 std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node);
-/// Whether it has, gains by it, and has no weights yet or such as `channel_shares` accepts.
+/// A patch's rounding goes by all its pixels, and would drown a corner that has only a few taps
+/// inside the image, as under the padding of a transposed convolution.
+bool has_bare_corners(const Graph& graph, const Node& node);
+/// Whether it has that form, gains by it, and has no weights yet or such as `channel_shares`
+/// accepts.
 bool suits_winograd(const Graph& graph, const Node& node);
 
 /// How much each input channel weighs in the outputs, from 0 to 1. With these a kernel can tell

@@ -45,7 +45,7 @@ class PagedKernel {
                         return steps;
                       }));
     append(body, write_results());
-    return finish(builder_, {form_.token, form_.other, heads_}, threads_, body);
+    return finish(builder_, {form_.token, form_.part, form_.key_head, heads_}, threads_, body);
   }
 
  private:

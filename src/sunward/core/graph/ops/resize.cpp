@@ -133,13 +133,19 @@ struct FilterTap {
 std::vector<FilterTap> filter_of(const Resampling& r, double centre, double stretch,
                                  int64_t radius) {
   const double support = (r.options.interpolation == Interpolation::linear ? 1 : 2) * stretch;
+  // A coordinate in fp32 may just miss its pixel. The cubic weights of the neighbours would then be
+  // less than a framework's rounding of them, and their exact value is zero.
+  constexpr double kLastPlaces = 0x1p-19;
+  const bool is_on_pixel = r.options.interpolation == Interpolation::cubic &&
+                           std::abs(centre - std::round(centre)) <= kLastPlaces;
+  const double exact = is_on_pixel ? std::round(centre) : centre;
   std::vector<FilterTap> taps;
   double total = 0;
   for (int64_t offset = 1 - radius; offset <= radius; ++offset) {
     const double position = std::floor(centre) + static_cast<double>(offset);
     if (position <= centre - support || position > centre + support) continue;
     if (r.options.exclude_outside && !r.is_inside(position)) continue;
-    const double weight = filter_weight(std::abs(position - centre) / stretch, r.options);
+    const double weight = filter_weight(std::abs(position - exact) / stretch, r.options);
     taps.push_back({r.clamped(position), weight});
     total += weight;
   }
