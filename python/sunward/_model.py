@@ -171,7 +171,7 @@ def optimize(
     `dims` does, and may also come in a mapping, which takes any name, even that of an option.
     `kernels` puts edited `.tile` files in the places of the kernels that it names.
     `knowledge` is the store to learn in, or "none". `llm` is the URL of a language model's server.
-    `precision` "bf16" or "int8" rounds the weights of matrix products; `report` has the error.
+    `precision` "bf16", "int8" or "int4" rounds matrix products' weights; `report` has the error.
     Ctrl-C ends tuning with the best verified result, or raises KeyboardInterrupt if there is none.
     A model for hardware that this computer lacks can be saved, but not called.
     """

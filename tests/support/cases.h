@@ -4,6 +4,7 @@
 // Sizes lie around the vector widths, and leave tails.
 
 #include "support/maker.h"
+#include "support/quantized_cases.h"
 #include "support/ragged_cases.h"
 
 namespace sunward::cases {
@@ -211,7 +212,8 @@ inline std::vector<Case> device_cases() {
 
 inline std::vector<Case> all_cases() {
   std::vector<Case> all = convolution_cases();
-  for (const auto& more : {matrix_cases(), other_cases(), device_cases(), ragged_cases()})
+  for (const auto& more :
+       {matrix_cases(), other_cases(), device_cases(), ragged_cases(), quantized_cases()})
     all.insert(all.end(), more.begin(), more.end());
   return all;
 }

@@ -18,11 +18,12 @@ class Schedules : public testing::TestWithParam<cases::Case> {};
 // The tile interpreter also refuses stray accesses, unwritten reads and races between tasks.
 TEST_P(Schedules, AreRightAfterSeveralTuningSteps) {
   const auto [graph, inputs] = cases::instantiate(GetParam());
-  const Plan plan = make_plan(graph, 1);
+  const Plan plan = make_plan(graph, 1, Algorithms::fastest, {}, DotProducts::pairs);
   const std::vector<Array> expected = interpret(graph, inputs);
   std::mt19937 random(3);
   for (int round = 0; round < (whole_sweeps() ? 40 : 4); ++round) {
-    const Hardware hardware{4 << (round % 3), round % 2 == 0 ? 32 : 16, 1 << 17, 1 + (round % 4)};
+    Hardware hardware{4 << (round % 3), round % 2 == 0 ? 32 : 16, 1 << 17, 1 + (round % 4)};
+    hardware.dot_products = static_cast<DotProducts>((round + (round / 4)) % 4);
     const auto tuned = [&](const Problem& problem) {
       return build_kernel(problem, wander(problem, round % 5, random));
     };

@@ -5,14 +5,21 @@ import torch
 import sunward
 
 
+def rounded_block(weight):
+    scale = weight.gather(1, weight.abs().argmax(1, keepdim=True)) / -8
+    return (weight / scale).nan_to_num().round().clamp(-8, 7) * scale
+
+
 def rounded(weight, precision):
     if precision == "bf16":
         return weight.bfloat16().float()
+    if precision == "int4":
+        return torch.cat([rounded_block(block) for block in weight.split(32, 1)], 1)
     scale = (weight.abs().amax(1, keepdim=True) / 127).clamp(min=1e-37)
     return (weight / scale).round() * scale
 
 
-@pytest.mark.parametrize(("precision", "size"), [("bf16", 2), ("int8", 1)])
+@pytest.mark.parametrize(("precision", "size"), [("bf16", 2), ("int8", 1), ("int4", 0.625)])
 @torch.no_grad()
 def test_weights_are_rounded_and_the_error_is_reported(precision, size, tmp_path):
     torch.manual_seed(0)
@@ -28,7 +35,7 @@ def test_weights_are_rounded_and_the_error_is_reported(precision, size, tmp_path
     torch.testing.assert_close(fast(x), model(x))
     error = (model(x) - exact).abs().max() / exact.abs().max()
     assert fast.report["precision_error"] == pytest.approx(float(error), rel=0.01)
-    assert fast.report["precision"] == {"bf16": "bfloat16", "int8": "int8"}[precision]
+    assert fast.report["precision"] == precision.replace("bf16", "bfloat16")
     fast.save(tmp_path / "model")
     weights = sum(layer.weight.numel() for layer in (model[0], model[2]))
     assert (tmp_path / "model" / "weights.safetensors").stat().st_size < 1.3 * size * weights
@@ -36,7 +43,7 @@ def test_weights_are_rounded_and_the_error_is_reported(precision, size, tmp_path
 
 def test_a_precision_that_cannot_apply_is_refused():
     x = np.ones((4, 8), np.float32)
-    with pytest.raises(sunward.InputError, match="fp32, bf16 or int8"):
+    with pytest.raises(sunward.InputError, match="fp32, bf16, int8 or int4"):
         sunward.optimize(torch.nn.Linear(8, 8), x, budget=0, precision="fp4")
     with pytest.raises(sunward.InputError, match="no matrix product"):
         sunward.optimize(torch.nn.ReLU(), x, budget=0, precision="BF16")

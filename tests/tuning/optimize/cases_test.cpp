@@ -18,12 +18,13 @@ TEST_P(Compiled, MatchesTheInterpreterInEveryElement) {
 }
 
 /// Each case takes one other instruction set, or all of them in the whole sweep. RISC-V has
-/// rvv_test.cpp.
+/// rvv_test.cpp, and the extensions for dot products have narrow_test.cpp.
 TEST_P(Compiled, IsRightForOtherInstructionSets) {
   const auto [graph, inputs] = cases::instantiate(GetParam());
   std::vector<Isa> others(known_isas().begin(), known_isas().end());
   std::erase_if(others, [](const Isa& isa) {
-    return isa.name == host_isa().name || isa.architecture == Architecture::riscv64;
+    return isa.name == host_isa().name || isa.architecture == Architecture::riscv64 ||
+           !isa.extension_flag.empty();
   });
   if (!whole_sweeps()) others = {others[GetParam().name.size() % others.size()]};
   for (const Isa& isa : others) {

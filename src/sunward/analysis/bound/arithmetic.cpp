@@ -8,6 +8,7 @@
 #include "sunward/analysis/bound/footprint.h"
 #include "sunward/core/base/integers.h"
 #include "sunward/core/graph/flat_indices.h"
+#include "sunward/core/graph/quantized.h"
 
 namespace sunward::bound {
 namespace {
@@ -218,6 +219,8 @@ ArithmeticCounter::Origin ArithmeticCounter::origin_of(const Expr& factor) const
       origin.narrowest = load.type();
     const Node* node = roles_->producer(load->source);
     if (!load->operands.empty() || node == nullptr || !node->is_map()) break;
+    if (const auto quantized = dequantized_by(*node))
+      origin.level_bits = bits_of(quantized->levels.type());
     const Expr body = without_casts(node->body);
     if (is_zero(body)) return {body};
     if (!body->is_load() || !body->operands.empty()) break;
@@ -237,9 +240,9 @@ Product ArithmeticCounter::product_of(const Node& node, const std::vector<Origin
     product.is_tileable &= axes[a].extent == 1 || users + int{a < node.axes.size()} >= 2;
   }
   for (size_t side = 0; side < 2; ++side) {
-    const auto& [load, narrowest] = operands[side];
+    const auto& [load, narrowest, level_bits] = operands[side];
     product.is_tileable &= load->operands.empty();
-    product.operands.at(side) = {load->source, bits_of(narrowest),
+    product.operands.at(side) = {load->source, level_bits.value_or(bits_of(narrowest)),
                                  most_repeats(roles_->graph(), load, axes, *counter_)};
   }
   return product;
@@ -267,6 +270,8 @@ std::optional<NodeCount> ArithmeticCounter::count_contraction(const Node& node) 
     if (bits_of(origin.narrowest) < bits_of(narrowest)) narrowest = origin.narrowest;
   }
   if (operands.size() != 2 || operands[0].load == operands[1].load) return std::nullopt;
+  // Their scales can wait until after a sum of integers.
+  if (operands[0].level_bits && operands[1].level_bits) narrowest = DType::i8;
 
   const int64_t unmasked = LivePoints(node.all_axes(), live, *counter_).count();
   const int64_t terms = std::min(unmasked, constant_masks_.live_terms(node, factors));

@@ -60,6 +60,7 @@ class ArithmeticCounter {
   struct Origin {
     Expr load;
     DType narrowest = DType::f32;  ///< Of the short floats on the way, or else the type at the end.
+    std::optional<int> level_bits;  ///< Set if it was quantised.
   };
 
   std::optional<NodeCount> count_contraction(const Node& node);

@@ -5,6 +5,7 @@
 #include "sunward/analysis/bound/aliases.h"
 #include "sunward/analysis/bound/exact.h"
 #include "sunward/analysis/bound/gradients.h"
+#include "sunward/core/graph/quantized.h"
 #include "sunward/error.h"
 
 namespace sunward {
@@ -124,8 +125,12 @@ GraphWork::GraphWork(const Graph& graph, const Counting& counting)
     Entry& entry = tensors[id];
     entry.is_folded = roles.is_constant(id);
     entry.is_map = node.is_map();
-    if (entry.is_map)
-      entry.least_bits = bits[id] = std::min(bits[id], deciding_bits(node.body, bits));
+    if (entry.is_map) {
+      // Scales and zero points are shared by many elements, and do not count.
+      const auto quantized = dequantized_by(node);
+      entry.least_bits = bits[id] =
+          std::min(bits[id], deciding_bits(quantized ? quantized->levels : node.body, bits));
+    }
     entry.layer = node.layers.empty() ? -1 : node.layers.front();
     const bool runs = entry.output_elements > 0 || !(entry.is_folded || roles.is_view(id));
     try {

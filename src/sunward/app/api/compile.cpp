@@ -24,12 +24,12 @@ Setup setup_without_probes(const OptimizeOptions& options) {
 
 CompileResult compile(const std::vector<EntrySource>& entries, const CompileOptions& options,
                       const Path& folder) {
-  const OptimizeOptions target{.budget = 0,
-                               .threads = options.threads,
-                               .cpu = options.cpu,
-                               .prefix = options.prefix,
-                               .target = options.target,
-                               .arch = options.arch};
+  OptimizeOptions target{.budget = 0,
+                         .threads = options.threads,
+                         .cpu = options.cpu,
+                         .prefix = options.prefix,
+                         .target = options.target,
+                         .arch = options.arch};
   check_options(target);
   std::vector<ModuleEntry> graphs;
   SharedWeights named;
@@ -38,6 +38,7 @@ CompileResult compile(const std::vector<EntrySource>& entries, const CompileOpti
         {entry.name, load_model({.file = entry.model, .dims = entry.dims}, Purpose::optimize).graph,
          entry.batch_invariant});
     named.adopt_names(graphs.back().graph);  // So that a second copy does not stay in memory.
+    target = with_instructions_for(graphs.back().graph, target);
   }
   named = {};
   const Setup setup = setup_without_probes(target);

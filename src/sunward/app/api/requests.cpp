@@ -16,7 +16,8 @@ std::optional<DType> weight_type(const std::string& precision) {
   if (name.empty() || name == "fp32") return std::nullopt;
   if (name == "bf16") return DType::bf16;
   if (name == "int8") return DType::i8;
-  throw InputError("the precision must be fp32, bf16 or int8, not {}", quote(precision));
+  if (name == "int4") return DType::i4;
+  throw InputError("the precision must be fp32, bf16, int8 or int4, not {}", quote(precision));
 }
 
 OptimizeOptions checked_options(const Path& model, const OptimizeSettings& settings) {

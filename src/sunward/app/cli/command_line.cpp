@@ -98,7 +98,7 @@ void describe(CLI::App& app, OptimizeCommand& command) {
   app.add_flag("--tf32", settings.tf32,
                "For cuda: multiply fp32 on tensor cores, rounded to 10 bits");
   app.add_option("--precision", settings.precision,
-                 "Round products' weights to bf16 or int8, and report the error")
+                 "Round products' weights to bf16, int8 or int4, and report the error")
       ->option_text("TYPE");
   app.add_option("--runner", settings.runner,
                  "Check and time through this, such as \"ssh board\" or a QEMU")

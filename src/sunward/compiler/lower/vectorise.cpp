@@ -23,6 +23,25 @@ Operation on_lanes(const Expr& target, const Expr& value, const Axis& axis, cons
   return operation;
 }
 
+/// Writes out the terms of a last `dot` axis as one sum, which printers know. Any other such axis
+/// is a plain loop.
+void sum_along_dot(Operation& operation) {
+  constexpr int64_t kMostTerms = 4;
+  if (operation.reducer != Reducer::sum || operation.reduce_axes.empty()) return;
+  const auto [axis, mode] = operation.reduce_axes.back();
+  const auto moves = [&name = axis.name](const Expr& hint) { return uses(hint, name); };
+  if (mode != Mode::dot || operation.value.type() != DType::i32 ||
+      operation.domain.uses(axis.name) || axis.extent == 0 || axis.extent.value() > kMostTerms ||
+      std::ranges::any_of(operation.prefetches, moves)) {
+    return;
+  }
+  Expr sum = substitute(operation.value, {{axis.name, 0}});
+  for (int64_t place = 1; place < axis.extent.value(); ++place)
+    sum = sum + substitute(operation.value, {{axis.name, place}});
+  operation.value = sum;
+  operation.reduce_axes.pop_back();
+}
+
 class Vectoriser {
  public:
   Vectoriser(Kernel& kernel, int64_t lanes) : kernel_(kernel), lanes_(lanes) {}
@@ -49,6 +68,7 @@ class Vectoriser {
     if (const Axis* along = vector_axis(operation.reduce_axes)) {
       return reduce_along_lanes(operation, *along);
     }
+    sum_along_dot(operation);
     const Axis* across = vector_axis(operation.axes);
     Expr value = operation.value;
     if (across != nullptr) {

@@ -5,6 +5,7 @@
 #include "sunward/compiler/rewrite/passes.h"
 #include "sunward/core/graph/interpreter.h"
 #include "sunward/core/graph/passes.h"
+#include "sunward/core/graph/quantized.h"
 
 namespace sunward {
 
@@ -15,6 +16,20 @@ bool varies_with_sizes(const Node& node) {
          std::ranges::any_of(node.expressions(),
                              [](const Expr& e) { return depends_on_sizes(e); }) ||
          (node.reduce() != nullptr && depends_on_sizes(node.reduce()->domain.non_negatives()));
+}
+
+Graph fold_unless(Graph graph, int threads, bool (*stays)(const Node&)) {
+  const auto is_known = [&](TensorId id) { return graph.tensor(id).data.has_value(); };
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (is_result(graph, node.output) || !std::ranges::all_of(node.inputs(), is_known) ||
+        varies_with_sizes(node) || stays(node)) {
+      graph.nodes.push_back(std::move(node));
+      continue;
+    }
+    Tensor& tensor = graph.tensors[node.output];
+    tensor.data = evaluate_constant(graph, node, tensor.type, to_dims(tensor.shape), threads);
+  }
+  return remove_dead_nodes(std::move(graph));
 }
 
 }  // namespace
@@ -31,17 +46,11 @@ Graph round_literals(Graph graph) {
 }
 
 Graph fold_constants(Graph graph, int threads) {
-  const auto is_known = [&](TensorId id) { return graph.tensor(id).data.has_value(); };
-  for (Node& node : std::exchange(graph.nodes, {})) {
-    if (is_result(graph, node.output) || !std::ranges::all_of(node.inputs(), is_known) ||
-        varies_with_sizes(node)) {
-      graph.nodes.push_back(std::move(node));
-      continue;
-    }
-    Tensor& tensor = graph.tensors[node.output];
-    tensor.data = evaluate_constant(graph, node, tensor.type, to_dims(tensor.shape), threads);
-  }
-  return remove_dead_nodes(std::move(graph));
+  return fold_unless(std::move(graph), threads, [](const Node&) { return false; });
+}
+
+Graph fold_all_but_dequantizers(Graph graph, int threads) {
+  return fold_unless(std::move(graph), threads, is_dequantizer);
 }
 
 }  // namespace sunward

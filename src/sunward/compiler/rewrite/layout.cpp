@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/core/graph/quantized.h"
 
 namespace sunward {
 namespace {
@@ -61,6 +62,36 @@ Layout suit_reader(Layout layout, const Tensor& tensor, TensorId id, const Node&
     }
   }
   return layout;
+}
+
+/// The same if all the readers agree.
+Layout suit_readers(const Layout& layout, const Graph& graph, TensorId id,
+                    const std::vector<int>& readers) {
+  const auto wanted = [&](int place) {
+    return suit_reader(layout, graph.tensor(id), id, graph.nodes[place]);
+  };
+  const Layout first = wanted(readers[0]);
+  const auto agrees = [&](int place) { return wanted(place).order == first.order; };
+  return std::ranges::all_of(readers, agrees) ? first : layout;
+}
+
+/// Those that `product` sums over as it reads the tensor with `read`.
+void move_channels_innermost(Layout& layout, const Node& product, const Expr& read) {
+  const std::string& channel = product.reduce()->axes[0].name;
+  const auto dim =
+      std::ranges::find_if(read->indices, [&](auto& index) { return index.uses(channel); });
+  if (dim != read->indices.end()) move_innermost(layout, dim - read->indices.begin());
+}
+
+/// An instruction takes neighbouring bytes as the terms of its sum.
+void suit_dot_products(Layout& layout, const Graph& graph, TensorId id,
+                       const std::vector<int>& readers) {
+  for (const int place : readers) {
+    const auto product = find_contraction(graph, graph.nodes[place]);
+    const auto quantized = product ? find_quantized(product->broadcast) : std::nullopt;
+    if (quantized && quantized->levels->source == id && !graph.nodes[place].reduce()->axes.empty())
+      move_channels_innermost(layout, graph.nodes[place], quantized->levels);
+  }
 }
 
 /// Lookups take a table to be so, and where the data chooses an address there is no order to
@@ -152,14 +183,14 @@ std::vector<Layout> choose_layouts(const Graph& graph,
     } else if (const auto read = main_load(graph, node)) {
       layout = follow(node, address_of(graph, layouts, *read));
     }
+    if (node.is_map() && is_integer(node.body.type()) && bits_of(node.body.type()) <= 8)
+      suit_dot_products(layout, graph, node.output, consumers[node.output]);
+    if (consumers[node.output].size() > 1)
+      layout = suit_readers(layout, graph, node.output, consumers[node.output]);
     if (consumers[node.output].size() != 1) continue;
     const Node& reader = graph.nodes[consumers[node.output][0]];
-    if (takes_winograd && node.is_map() && takes_winograd(reader)) {
-      const Indices at = find_contraction(graph, reader)->broadcast->indices;
-      const std::string& channel = reader.reduce()->axes[0].name;
-      const auto dim = std::ranges::find_if(at, [&](auto& index) { return index.uses(channel); });
-      if (dim != at.end()) move_innermost(layout, dim - at.begin());
-    }
+    if (takes_winograd && node.is_map() && takes_winograd(reader))
+      move_channels_innermost(layout, reader, find_contraction(graph, reader)->broadcast);
     // An output is row-major. If it enlarges a map, reordering costs less in that map.
     const bool enlarged = node.is_map() && reader.is_map() && graph.is_output(reader.output) &&
                           point_count(reader.axes) > point_count(node.axes);

@@ -53,6 +53,11 @@ class WeightNarrower {
     const Axes axes = make_axes("i", graph_.tensor(weights).shape);
     const Expr weight = graph_.at(weights, indices_of(axes));
     if (is_float(type_)) return {add_node(graph_, {0, axes, cast(weight, type_), Map{}})};
+    if (type_ == DType::i4) {
+      const auto dim = std::ranges::find(is_summed, true);
+      return {dim == is_summed.end() ? weights
+                                     : rounded_in_blocks(weights, dim - is_summed.begin())};
+    }
     Axes outputs;
     Axes summed;
     for (size_t dim = 0; dim < axes.size(); ++dim)
@@ -63,6 +68,33 @@ class WeightNarrower {
     const TensorId scales = add_node(graph_, {0, outputs, step, Reduce{Reducer::max, summed}});
     const Expr steps = apply(Op::round, weight / graph_.at(scales, indices_of(outputs)));
     return {add_node(graph_, {0, axes, cast(steps, type_), Map{}}), scales};
+  }
+
+  /// Gives the weights as floats again. Each block's largest one gets the level -8, whatever its
+  /// sign.
+  TensorId rounded_in_blocks(TensorId weights, size_t dim) {
+    constexpr int64_t kBlock = 32;
+    const Axes axes = make_axes("i", graph_.tensor(weights).shape);
+    Axes blocks = axes;
+    blocks[dim].extent = ceil_quotient(axes[dim].extent, kBlock);
+    const Axis within{"r", kBlock};
+    Indices at = indices_of(blocks);
+    at[dim] = (at[dim] * kBlock) + within.index();
+    const auto extreme = [&](Reducer reducer) {
+      const Reduce over{reducer, {within}, Predicate::below(at[dim], axes[dim].extent)};
+      return add_helper(graph_, {0, blocks, graph_.at(weights, at), over});
+    };
+    const Expr least = extreme(Reducer::min);
+    const Expr most = extreme(Reducer::max);
+    const Expr step =
+        select(apply(Op::less, -least, most), most, least) / constant(DType::f32, -8.0);
+    at = indices_of(axes);
+    at[dim] = at[dim] / kBlock;
+    const Expr scale = graph_.at(add_node(graph_, {0, blocks, step, Map{}}), at);
+    // In a block of zeros this is NaN, which the cast makes 0.
+    const Expr steps = apply(Op::round, graph_.at(weights, indices_of(axes)) / scale);
+    const Expr levels = add_helper(graph_, {0, axes, cast(steps, type_), Map{}});
+    return add_node(graph_, {0, axes, cast(levels, DType::f32) * scale, Map{}});
   }
 
   Graph& graph_;
@@ -79,7 +111,7 @@ std::optional<Graph> narrow_weights(Graph graph, DType type, int threads) {
   WeightNarrower narrower(graph, type);
   for (Node& node : std::exchange(graph.nodes, {})) narrower.add(std::move(node));
   if (graph.tensors.size() == tensors) return std::nullopt;
-  return fold_constants(std::move(graph), threads);
+  return fold_all_but_dequantizers(std::move(graph), threads);
 }
 
 }  // namespace sunward

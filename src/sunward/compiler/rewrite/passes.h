@@ -39,6 +39,14 @@ Graph round_literals(Graph graph);
 
 /// Computes what depends on constants alone, outputs aside.
 Graph fold_constants(Graph graph, int threads);
+/// The same, but quantised constants stay as they are.
+Graph fold_all_but_dequantizers(Graph graph, int threads);
+
+/// w = (f32(q) - z) * s; sum(x * w)  ->  sum(x * ((f32(q) - z) * s)), so that the weights stay
+/// narrow. With `has_dots`, the same for a quantised `x`, so that the sum can be one of integers. A
+/// convolution needs both, and is left alone if it `prefers_floats`.
+Graph inline_dequantizers(Graph graph, int threads, bool has_dots,
+                          const std::function<bool(const Graph&, const Node&)>& prefers_floats);
 
 /// (sum(x * w) + b) * s + t  ->  sum(x * (w * s)) + (b * s + t), as BatchNorm after a convolution.
 Graph fold_scales(Graph graph);
@@ -69,8 +77,9 @@ std::optional<Graph> skip_masked_work(Graph graph);
 /// must count a plan. It undoes unmask_products.
 Graph without_unread_products(Graph graph);
 
-/// Rounds the f32 weights of matrix products to bf16, or to i8 with a scale for each output. Unlike
-/// the other passes, this changes the model's results. Gives nothing if it has no such weights.
+/// Rounds the f32 weights of matrix products to bf16, to i8 with a scale for each output, or to i4
+/// with one for each 32 of its weights. Unlike the other passes, this changes the model's results.
+/// Gives nothing if it has no such weights.
 std::optional<Graph> narrow_weights(Graph graph, DType type, int threads);
 
 /// Puts a copy between such a convolution and an input or output, whose layout is not ours to

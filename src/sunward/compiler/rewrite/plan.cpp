@@ -91,7 +91,8 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
          std::ranges::none_of(node.layers, [&](LayerId id) { return direct.contains(id); });
 }
 
-Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId> direct) {
+Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId> direct,
+               DotProducts dot_products) {
   for (const Node* node : harmed_by_winograd(graph)) {
     direct.insert(node->layers.begin(), node->layers.end());
     if (node->layers.empty()) algorithms = Algorithms::direct;
@@ -113,6 +114,14 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
     Graph more = copy_at_the_edges(own, std::bind_front(takes_winograd, std::cref(own)));
     return more.nodes.size() > own.nodes.size() ? std::optional(std::move(more)) : std::nullopt;
   };
+  // Without byte products, Winograd's algorithm in f32 is faster than the direct one in integers.
+  const auto keep_narrow = [&](Graph own) {
+    return inline_dequantizers(std::move(own), threads, dot_products != DotProducts::none,
+                               [&](const Graph& now, const Node& node) {
+                                 return dot_products == DotProducts::pairs && may_change(node) &&
+                                        suits_winograd(now, node);
+                               });
+  };
   bool has_less_work = false;
   graph = run_passes(std::move(graph),
                      {
@@ -124,6 +133,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                          {"round_literals", round_literals},
                          {"unmask_products", unmask_products},
                          {"inline_views", inline_views},
+                         {"inline_dequantizers", keep_narrow},
                          {"fold_constants", with(fold_constants, threads)},
                          {"fold_scales", fold_scales},
                          {"fold_constants", with(fold_constants, threads)},

@@ -40,6 +40,45 @@ Product grouped_by_depth(Nest nest) {
   return {nest, batch, row, column, nest.term->operands[0], nest.term->operands[1]};
 }
 
+/// If `value` goes only by the quotient of the axis, as the scale of a block does: the block's
+/// length.
+std::optional<int64_t> block_along(const Expr& value, const Axis& axis) {
+  std::optional<int64_t> length;
+  for (const Index& index : indices_in(value)) {
+    index.for_each_atom([&](const Atom& atom) {
+      if (atom.kind == Atom::Kind::quotient && atom.left == axis.index() &&
+          atom.right.is_constant())
+        length = atom.right.value();
+    });
+  }
+  if (!length) return std::nullopt;
+  const Axis block{"block", ceil_quotient(axis.extent, *length)};
+  const Axis within{"within", *length};
+  const Expr apart = substitute(value, {{axis.name, (block.index() * *length) + within.index()}});
+  return uses(apart, within.name) ? std::nullopt : length;
+}
+
+/// Packs `value`, with two integers of half a byte in one, and one element for a block that has
+/// one.
+Expr pack_tightly(KernelBuilder& builder, const Expr& value, Axes order) {
+  if (order.size() < 2) return builder.pack(value, order);
+  Axis& inner = order[order.size() - 2];
+  const Axis whole = inner;
+  const bool is_nibble =
+      is_integer(value.type()) && bits_of(value.type()) <= 4 && whole.extent % 2 == 0;
+  const int64_t length = is_nibble ? 2 : block_along(value, whole).value_or(1);
+  inner = {whole.name + "_block", ceil_quotient(whole.extent, length)};
+  const Axis half{"half", is_nibble ? 2 : 1};
+  const Expr stored = substitute(value, {{whole.name, (inner.index() * length) + half.index()}});
+  const Substitution block{{inner.name, whole.index() / length}};
+  if (!is_nibble) return substitute(builder.pack(stored, order), block);
+  const auto bits = [](const Index& place) { return cast(index_value(place * 4), DType::u8); };
+  const Expr nibble = apply(Op::bit_and, cast(stored, DType::u8), constant(DType::u8, 15.0));
+  const Expr byte = builder.pack(apply(Op::shift_left, nibble, bits(half.index())), order, {half});
+  return cast(apply(Op::shift_right, substitute(byte, block), bits(whole.index() % 2)),
+              value.type());
+}
+
 }  // namespace
 
 Axes Product::with_batches(Axes grid) const {
@@ -88,7 +127,8 @@ Expr pack_each_load(KernelBuilder& builder, const Expr& formula, const Axes& ord
                     const Predicate& inside) {
   return replace_loads(formula, [&](const Expr& read) {
     const Expr stored = guarded(inside, read, constant(read.type(), 0.0));
-    return uses(read, order.back().name) ? builder.pack(stored, used_by(order, stored)) : read;
+    return uses(read, order.back().name) ? pack_tightly(builder, stored, used_by(order, stored))
+                                         : read;
   });
 }
 

@@ -141,6 +141,14 @@ class ContractionKernel {
     return operation_count(product_.nest.epilogue) > kLongestUnrolledEpilogue;
   }
 
+  /// Activations are copied. So are weights that take more than a cast to unpack, if several tiles
+  /// of rows would each do that.
+  bool copies_panels() const {
+    constexpr int64_t kFewestTiles = 3;
+    if (!packed_) return !product_.group;
+    return operation_count(product_.panel) > 2 && largest(rows_.per_task) >= kFewestTiles;
+  }
+
   bool reads_in_place() const {
     const ExprNode& read = *product_.broadcast;
     return is_plain_load(product_.broadcast) && std::ranges::all_of(depth(), [&](const Axis& axis) {
@@ -200,7 +208,7 @@ class ContractionKernel {
                          : builder_.pack(product_.panel, order);
   }
 
-  /// Evaluates one block of a panel of activations into local memory.
+  /// Evaluates one block of a panel into local memory.
   tile::BufferId copy_panel(Block& body, Substitution values, const Axis& lane,
                             const Index& block) {
     const tile::BufferId copy =
@@ -226,7 +234,7 @@ class ContractionKernel {
     values[lane.name] = lane.index();
     Expr operand = substitute(product_.panel, values);
     Block body;
-    if (!packed_ && !product_.group) {
+    if (copies_panels()) {
       const tile::BufferId copy = copy_panel(body, values, lane, block);
       operand = builder_.at(copy, {loops.step, lane.index()});
     }
@@ -247,7 +255,7 @@ class ContractionKernel {
 
   std::vector<Expr> fetch_ahead(const Expr& operand, const DepthBlocks::Loops& loops,
                                 const Index& row_tile) const {
-    if (!packed_ && !product_.group) return {};
+    if (copies_panels()) return {};
     const WeightBlock block{loops.step, blocks_.steps(), width_, loops.axes.back().axis};
     if (!product_.group)
       return prefetch_next_block(hardware_, loads_in(operand).at(0), block, rows_, row_tile);

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 #include <sys/auxv.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -28,17 +31,47 @@ std::vector<Isa> list_isas() {
   v3.insert(v3.end(), {"avx", "avx2", "fma", "bmi", "bmi2"});
   std::vector<std::string_view> v4 = v3;
   v4.insert(v4.end(), {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"});
+  const auto with = [](std::vector<std::string_view> features, std::string_view more) {
+    features.push_back(more);
+    return features;
+  };
+  using enum DotProducts;
   return {
-      {"x86-64-v2", x86_64, "SSE4.2", 16, 16, false, v2},
-      {"x86-64-v3", x86_64, "AVX2", 32, 16, true, v3},
-      {"x86-64-v4", x86_64, "AVX-512", 64, 32, true, v4},
+      {"x86-64-v2", x86_64, "SSE4.2", 16, 16, false, v2, pairs},
+      {"x86-64-v3", x86_64, "AVX2", 32, 16, true, v3, pairs},
+      {"x86-64-v3+vnni", x86_64, "AVX-VNNI", 32, 16, true, with(v3, "avxvnni"), mixed_bytes,
+       "-mavxvnni"},
+      {"x86-64-v4", x86_64, "AVX-512", 64, 32, true, v4, pairs},
+      {"x86-64-v4+vnni", x86_64, "AVX-512 VNNI", 64, 32, true, with(v4, "avx512vnni"), mixed_bytes,
+       "-mavx512vnni"},
       {"armv8-a", aarch64, "NEON", 16, 32, true, {}},
+      {"armv8-a+dotprod",
+       aarch64,
+       "NEON with dot products",
+       16,
+       32,
+       true,
+       {"asimddp"},
+       signed_bytes,
+       "-march=armv8.2-a+dotprod"},
       {"rv64gcv", riscv64, "RVV", 16, 32, true, {"V"}},
   };
 }
 
+/// Its place in what getauxval(AT_HWCAP) gives. On RISC-V each letter of an extension has one.
+int capability_bit(std::string_view feature) {
+  return feature == "asimddp" ? 20 : feature[0] - 'A';
+}
+
 #if defined(__x86_64__)
 constexpr Architecture kHostArchitecture = Architecture::x86_64;
+
+/// Older compilers have no name for it. The system's support for AVX is asked for apart.
+bool has_avx_vnni() {
+  std::array<unsigned, 4> words{};
+  return __get_cpuid_count(7, 1, words.data(), &words[1], &words[2], &words[3]) != 0 &&
+         (words[0] >> 4 & 1) != 0;
+}
 
 // The builtin takes only literals.
 #define SUNWARD_IS(literal) (feature == (literal) && __builtin_cpu_supports(literal))
@@ -47,22 +80,22 @@ bool host_has(std::string_view feature) {
          SUNWARD_IS("sse4.2") || SUNWARD_IS("avx") || SUNWARD_IS("avx2") || SUNWARD_IS("fma") ||
          SUNWARD_IS("bmi") || SUNWARD_IS("bmi2") || SUNWARD_IS("avx512f") ||
          SUNWARD_IS("avx512bw") || SUNWARD_IS("avx512cd") || SUNWARD_IS("avx512dq") ||
-         SUNWARD_IS("avx512vl");
+         SUNWARD_IS("avx512vl") || SUNWARD_IS("avx512vnni") ||
+         (feature == "avxvnni" && has_avx_vnni());
 }
 #undef SUNWARD_IS
-#elif defined(__aarch64__)
+#else
+#if defined(__aarch64__)
 constexpr Architecture kHostArchitecture = Architecture::aarch64;
-
-bool host_has(std::string_view /*feature*/) { return false; }
 #elif defined(__riscv) && __riscv_xlen == 64
 constexpr Architecture kHostArchitecture = Architecture::riscv64;
-
-// Linux gives each one-letter extension a bit.
-bool host_has(std::string_view feature) {
-  return (getauxval(AT_HWCAP) >> (feature[0] - 'A') & 1) != 0;
-}
 #else
 #error "Sunward runs on x86-64, AArch64 and 64-bit RISC-V"
+#endif
+
+bool host_has(std::string_view feature) {
+  return (getauxval(AT_HWCAP) >> capability_bit(feature) & 1) != 0;
+}
 #endif
 
 }  // namespace
@@ -89,10 +122,20 @@ const Isa& find_isa(std::string_view name) {
 
 const Isa& host_isa() {
   const std::span<const Isa> isas = known_isas();
-  const auto highest = std::find_if(isas.rbegin(), isas.rend(), host_runs);
+  const auto highest = std::find_if(isas.rbegin(), isas.rend(), [](const Isa& isa) {
+    return isa.extension_flag.empty() && host_runs(isa);
+  });
   if (highest != isas.rend()) return *highest;
   throw Error("this CPU lacks {}, the least that Sunward needs",
               std::ranges::find(isas, kHostArchitecture, &Isa::architecture)->vector_name);
+}
+
+const Isa& host_isa_for_integers() {
+  const Isa& level = host_isa();
+  for (const Isa& isa : known_isas()) {
+    if (isa.march() == level.name && !isa.extension_flag.empty() && host_runs(isa)) return isa;
+  }
+  return level;
 }
 
 bool host_runs(const Isa& isa) {
@@ -108,11 +151,18 @@ int host_vector_bytes() {
 }
 
 std::string runs_here_source(const Isa& isa) {
-  const bool is_riscv = isa.architecture == Architecture::riscv64;
   std::string text = "bool runs_here() {\n  return true";
   for (const std::string_view feature : isa.features) {
-    text += is_riscv ? fmt::format(" && (getauxval(AT_HWCAP) >> {} & 1)", feature[0] - 'A')
-                     : fmt::format(" && __builtin_cpu_supports(\"{}\")", feature);
+    if (isa.architecture != Architecture::x86_64) {
+      text += fmt::format(" && (getauxval(AT_HWCAP) >> {} & 1)", capability_bit(feature));
+    } else if (feature == "avxvnni") {
+      text +=
+          " && [] {\n    unsigned a = 7, b, c = 1, d;\n"
+          "    __asm__(\"cpuid\" : \"+a\"(a), \"=b\"(b), \"+c\"(c), \"=d\"(d));\n"
+          "    return a >> 4 & 1;  // AVX-VNNI\n  }()";
+    } else {
+      text += fmt::format(" && __builtin_cpu_supports(\"{}\")", feature);
+    }
   }
   return text + ";\n}\n";
 }

@@ -10,6 +10,14 @@ namespace sunward {
 
 enum class Architecture : uint8_t { x86_64, aarch64, riscv64 };
 
+/// The widening products of narrow integers that a CPU has.
+enum class DotProducts : uint8_t {
+  none,
+  pairs,         ///< Of i16, and with saturation of u8 by i8: pmaddwd and pmaddubsw.
+  mixed_bytes,   ///< Of four u8 by four i8: VNNI.
+  signed_bytes,  ///< Of four i8 by four i8: sdot.
+};
+
 /// An instruction-set level that code can be built for.
 struct Isa {
   std::string_view name;  ///< As `--cpu` takes it: x86-64-v3, armv8-a, rv64gcv and so on.
@@ -18,10 +26,15 @@ struct Isa {
   int vector_bytes = 0;          ///< For RVV, the least.
   int vector_registers = 0;
   bool has_fma = false;
-  /// What code built for it needs: on x86 as __builtin_cpu_supports names them, and on RISC-V the
-  /// letters of extensions.
+  /// What code built for it needs: on x86 as __builtin_cpu_supports names them, and elsewhere
+  /// as the bits that Linux has for them.
   std::vector<std::string_view> features;
+  DotProducts dot_products = DotProducts::none;
+  /// Set if it is a level with one more extension, for dot products: the compiler's flag for that.
+  std::string_view extension_flag;
 
+  /// The level, without such an extension.
+  std::string_view march() const { return name.substr(0, name.find('+')); }
   int lanes() const { return vector_bytes / 4; }  ///< Of fp32.
 };
 
@@ -31,6 +44,8 @@ std::span<const Isa> known_isas();
 const Isa& find_isa(std::string_view name);
 /// The highest level that this CPU runs.
 const Isa& host_isa();
+/// That level with the extension for dot products, if this CPU has one.
+const Isa& host_isa_for_integers();
 bool host_runs(const Isa& isa);
 /// The bytes in one of this CPU's vector registers.
 int host_vector_bytes();

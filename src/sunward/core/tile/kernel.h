@@ -75,10 +75,11 @@ struct If {
   Block otherwise;
 };
 
-enum class Mode : uint8_t { serial, unrolled, vector, spread };
+enum class Mode : uint8_t { serial, unrolled, vector, spread, dot };
 
 /// `k < 64`, `m < 6 unrolled` or `n < 64 vector`. An unrolled axis has a fixed extent.
 /// The points of the `spread` axes, counted in row-major order, are dealt to the threads in turn.
+/// `d < 4 dot`, as the last axis of a sum of integers, is one step of it: see dot_product.h.
 struct TileAxis {
   Axis axis;
   Mode mode = Mode::serial;

@@ -433,8 +433,10 @@ class Parser {
         own.mode = Mode::vector;
       } else if (tokens_.accept("spread")) {
         own.mode = Mode::spread;
+      } else if (tokens_.accept("dot")) {
+        own.mode = Mode::dot;
       }
-      if (own.mode == Mode::unrolled) fixed_dims({own.axis.extent});
+      if (own.mode == Mode::unrolled || own.mode == Mode::dot) fixed_dims({own.axis.extent});
     });
     return axes;
   }

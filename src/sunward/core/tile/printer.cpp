@@ -13,7 +13,8 @@ std::string axes_text(const TileAxes& axes) {
   std::vector<std::string> texts;
   for (const auto& [axis, mode] : axes) {
     texts.push_back(syntax::axis_text(axis));
-    texts.back() += std::array{"", " unrolled", " vector", " spread"}.at(static_cast<size_t>(mode));
+    texts.back() +=
+        std::array{"", " unrolled", " vector", " spread", " dot"}.at(static_cast<size_t>(mode));
   }
   return fmt::format("({})", fmt::join(texts, ", "));
 }

@@ -26,8 +26,8 @@ std::vector<Array> inputs_for(const Graph& graph, const OptimizeOptions& options
 
 OptimizeResult optimize_narrowed(const Graph& graph, OptimizeOptions options, const Path& folder) {
   const DType type = std::exchange(options.precision, std::nullopt).value();
-  if (type != DType::bf16 && type != DType::i8)
-    throw InputError("the precision must be bf16 or int8, not {}", numpy_name_of(type));
+  if (type != DType::bf16 && type != DType::i8 && type != DType::i4)
+    throw InputError("the precision must be bf16, int8 or int4, not {}", numpy_name_of(type));
   if (options.target != Target::cpu)
     throw InputError("a precision is only for the cpu target; leave one of them out");
   const std::optional<Graph> narrowed = narrow_weights(graph, type, default_threads());

@@ -425,7 +425,7 @@ void check_options(const OptimizeOptions& options) {
 OptimizeResult optimize(const Graph& graph, const OptimizeOptions& options, const Path& folder) {
   check_options(options);
   if (options.precision) return optimize_narrowed(graph, options, folder);
-  const Setup setup = make_setup(options, threads_for(options));
+  const Setup setup = make_setup(with_instructions_for(graph, options), threads_for(options));
   const std::vector<Edit> edits = read_edits(options.kernels, setup.hardware.lanes);
   TuningLog log(options.budget > 0 ? options.knowledge : "none");
   OptimizeResult result = optimize_with(graph, options, setup, folder, edits, log);

@@ -8,6 +8,7 @@
 #include "sunward/compiler/target/rvv/cores.h"
 #include "sunward/core/base/process.h"
 #include "sunward/core/base/topology.h"
+#include "sunward/core/graph/quantized.h"
 #include "sunward/core/machine/gpu.h"
 
 namespace sunward {
@@ -38,8 +39,8 @@ Setup cpu_setup(const OptimizeOptions& options, int threads) {
   const bool is_arm = isa.architecture == Architecture::aarch64;
   if (setup.runs_here) {
     setup.machine = host_machine(threads);
-  } else if (isa.vector_bytes == 64) {
-    setup.cannot_run = "this CPU lacks AVX-512, and so does QEMU";
+  } else if (isa.vector_bytes == 64 || isa.dot_products == DotProducts::mixed_bytes) {
+    setup.cannot_run = fmt::format("this CPU lacks {}, and so does QEMU", isa.vector_name);
   } else if (const auto qemu = find_program(is_arm ? "qemu-aarch64" : "qemu-x86_64")) {
     setup.emulators = {{*qemu, "-cpu", "max"}};
   } else {
@@ -51,6 +52,14 @@ Setup cpu_setup(const OptimizeOptions& options, int threads) {
 int threads_for(const OptimizeOptions& options) {
   constexpr int kMostByDefault = 256;
   return options.threads != 0 ? options.threads : std::min(default_threads(), kMostByDefault);
+}
+
+OptimizeOptions with_instructions_for(const Graph& graph, OptimizeOptions options) {
+  if (options.target == Target::cpu && options.cpu == "native" && options.runner.empty() &&
+      has_quantized_products(graph)) {
+    options.cpu = host_isa_for_integers().name;
+  }
+  return options;
 }
 
 Setup make_setup(const OptimizeOptions& options, int threads) {

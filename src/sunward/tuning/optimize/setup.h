@@ -46,6 +46,9 @@ void check_target_options(const OptimizeOptions& options);
 
 /// Those that the options name, or one for each usable core.
 int threads_for(const OptimizeOptions& options);
+/// The options, with this CPU's dot products in the place of "native" if the graph can use them.
+/// Other artifacts do without, and so run on more CPUs.
+OptimizeOptions with_instructions_for(const Graph& graph, OptimizeOptions options);
 /// Throws Error, saying what to install, if the target's compiler is missing.
 Setup make_setup(const OptimizeOptions& options, int threads);
 

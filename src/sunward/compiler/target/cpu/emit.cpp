@@ -13,7 +13,7 @@ using tile::Scope;
 
 KernelSource emit(const tile::Kernel& lowered, int64_t lanes) {
   return make_source(lowered,
-                     fmt::format("#include \"prelude.h\"\n\nstatic_assert(kLanes == {});", lanes),
+                     fmt::format("#include \"narrow.h\"\n\nstatic_assert(kLanes == {});", lanes),
                      StatementPrinter(lowered, lanes).print_body());
 }
 
@@ -54,6 +54,12 @@ KernelSource make_source(const tile::Kernel& lowered, std::string_view preamble,
 std::string_view prelude_text() {
   return
 #include "prelude.h.text"
+      ;
+}
+
+std::string_view narrow_text() {
+  return
+#include "narrow.h.text"
       ;
 }
 

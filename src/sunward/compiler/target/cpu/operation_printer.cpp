@@ -23,6 +23,13 @@ bool fits_i32(const Index& index) {
   return index.range().min > -kLimit && index.range().max < kLimit;
 }
 
+/// A store keeps only the low bits of an i32 anyway.
+Expr without_truncation(const Expr& value) {
+  const bool truncates = value->kind == Kind::cast && is_integer(value.type()) &&
+                         size_of(value.type()) < 4 && value->operands[0].type() == DType::i32;
+  return truncates ? value->operands[0] : value;
+}
+
 std::string unless_denied(const std::string& allowed, const std::string& formula,
                           const std::string& c_type) {
   return allowed == "true" ? formula : fmt::format("{} ? {} : {}{{}}", allowed, formula, c_type);
@@ -42,11 +49,15 @@ void OperationPrinter::print(const tile::Operation& operation) {
     reduce_lanes(operation);
   } else if (is_tile_step(operation)) {
     multiply_add(operation);
+  } else if (const auto dot = packed_dot(operation)) {
+    add_dot(operation.target, *dot);
   } else if (const auto step = tile::product_step(operation);
              step && step->a.type() == DType::f32) {
     store(operation.target, accumulated(operation.target, *step));
   } else {
-    store(operation.target, value(operation.value));
+    store(operation.target,
+          value(in_registers(operation.target) ? operation.value
+                                               : without_truncation(operation.value)));
   }
   forget(operation.target->source);
 }
@@ -275,15 +286,14 @@ std::optional<std::string> OperationPrinter::load_vector(const Expr& read,
                                                          const Predicate& lane_guard) {
   const DType type = read.type();
   const int64_t stride = offset_of(read).stride_of(lane_.name).value_or(0);
-  if (type == DType::bf16 && stride == 1 && read->operands.empty() && lane_guard.always() &&
-      lane_.extent.is_constant()) {
-    return fmt::format("from_bf16(load<u16x, {}>({}))", lane_count(), address(read, true));
-  }
-  if (stride == 0 || !is_stored_as_is(type) ||
+  if (stride == 0 ||
       std::ranges::any_of(read->operands, [&](const Expr& position) { return varies(position); })) {
     return std::nullopt;
   }
   const std::string from = address(read, true);
+  if (!is_stored_as_is(type))
+    return stride == 1 && lane_guard.always() ? narrow_load(type, from, lane_count())
+                                              : std::nullopt;
   if (!lane_guard.always()) {
     if (stride != 1 || type != DType::f32 || !read->operands.empty()) return std::nullopt;
     return fmt::format("load_masked({}, {} & (lane_numbers() < i32({})))", from,
@@ -305,10 +315,16 @@ std::optional<std::string> OperationPrinter::load_vector(const Expr& read,
 
 void OperationPrinter::store(const Expr& target, const Value& stored) {
   const DType type = target.type();
-  if (in_registers(target)) {
-    store_register(target, stored);
-  } else if (offset_of(target).stride_of(lane_.name) == 1 && is_stored_as_is(type) &&
-             std::ranges::none_of(target->operands, [&](const Expr& at) { return varies(at); })) {
+  if (in_registers(target)) return store_register(target, stored);
+  const bool is_run = offset_of(target).stride_of(lane_.name) == 1 &&
+                      std::ranges::none_of(target->operands, [&](auto& at) { return varies(at); });
+  const auto narrow =
+      is_run && target->operands.empty()
+          ? narrow_store(type, address(target, true), as_vector(stored), lane_count())
+          : std::nullopt;
+  if (narrow) {
+    code_.line(*narrow);
+  } else if (is_run && is_stored_as_is(type)) {
     const std::string operands = address(target, true) + ", " + as_vector(stored);
     if (!target->operands.empty()) code_.line(fmt::format("if ({})", permission(target, {})));
     if (kernel_.buffers[target->source].is_streamed) {
@@ -385,11 +401,11 @@ void OperationPrinter::reduce_lanes(const tile::Operation& operation) {
   const Value lanes = value(operation.value);
   const std::string total = code_.new_name("t");
   const std::string identity = literal(type, identity_of(reducer, type));
-  if (type == DType::f32) {
+  if (type == DType::f32 || type == DType::i32) {
     code_.line(fmt::format(
-        "const f32 {} = fold(lane_numbers() < {} ? {} : splat<f32x>({}), [](auto a, auto b) {{ "
-        "return {}; }});",
-        total, lane_.extent.value(), as_vector(lanes), identity,
+        "const {0} {1} = fold(lane_numbers() < {2} ? {3} : splat<{0}x>({4}), [](auto a, auto b) {{ "
+        "return {5}; }});",
+        scalar_type(type), total, lane_.extent.value(), as_vector(lanes), identity,
         scalar_formula(*join, {"a", "b"})));
   } else {
     code_.line(fmt::format("{} {} = {};", scalar_type(type), total, identity));

@@ -5,6 +5,7 @@
 
 #include "sunward/compiler/lower/idioms.h"
 #include "sunward/compiler/target/code_writer.h"
+#include "sunward/core/tile/dot_product.h"
 
 namespace sunward::cpu {
 
@@ -70,6 +71,14 @@ class OperationPrinter {
   bool is_tile_step(const tile::Operation& operation) const;
   void multiply_add(const tile::Operation& operation);
   Value accumulated(const Expr& target, const tile::ProductStep& step);
+
+  // In dot_printer.cpp.
+  /// Its dot product, if that fills a register and its operands can be read packed.
+  std::optional<tile::DotProduct> packed_dot(const tile::Operation& operation) const;
+  bool can_stay_packed(const Expr& operand) const;
+  /// A vector with the operand and those after it in each lane.
+  std::string packed(const Expr& operand);
+  void add_dot(const Expr& target, const tile::DotProduct& dot);
 
   struct Register {
     std::string name;

@@ -271,7 +271,7 @@ SUNWARD_INLINE void multiply_add(f32x& sum, f32x a, f32x b) {
 
 /// Joins all lanes, half with half.
 template <class V, class Join>
-SUNWARD_INLINE f32 fold(V value, Join join) {
+SUNWARD_INLINE auto fold(V value, Join join) {
   if constexpr (sizeof(V) == 64) {
     return fold(join(__builtin_shufflevector(value, value, 0, 1, 2, 3, 4, 5, 6, 7),
                      __builtin_shufflevector(value, value, 8, 9, 10, 11, 12, 13, 14, 15)),
@@ -289,26 +289,6 @@ SUNWARD_INLINE f32 fold(V value, Join join) {
 // 16-bit floats are stored as bits and computed as f32.
 
 SUNWARD_INLINE f32 from_bf16(u16 bits) { return bits_as<f32>((u32)bits << 16); }
-
-SUNWARD_INLINE f32x from_bf16(u16x bits) {
-  return (f32x)(__builtin_convertvector(bits, u32x) << 16);
-}
-
-/// Compilers widen bytes one at a time.
-SUNWARD_INLINE f32x from_i8(i8x bytes) {
-#if defined(__AVX2__)
-  // Filling half of a register with memcpy would go through the stack, and stall.
-  typedef i64 Register __attribute__((vector_size(16)));
-  i64 halves[2] = {};
-  __builtin_memcpy(halves, &bytes, sizeof bytes);
-  const Register low = {halves[0], kLanes > 8 ? halves[1] : 0};
-  i32x wide;
-  __asm__("vpmovsxbd %1, %0" : "=v"(wide) : "v"(low));
-#else
-  const i32x wide = __builtin_convertvector(__builtin_convertvector(bytes, i16x), i32x);
-#endif
-  return __builtin_convertvector(wide, f32x);
-}
 
 SUNWARD_INLINE u16 to_bf16(f32 value) {
   const u32 bits = bits_as<u32>(value);
@@ -330,21 +310,6 @@ SUNWARD_INLINE u16 to_f16(f32 value) {
   // Adding 0.5 leaves a subnormal's digits, rounded, at the bottom of the sum.
   if (size < 0x1p-14f) return sign | (bits_as<u32>(size + 0.5f) - 0x3f000000);
   return sign | (bits - 0x38000000 + 0xfff + (bits >> 13 & 1)) >> 13;
-}
-
-/// The nearest bf16, kept as an f32.
-SUNWARD_INLINE f32x round_to_bf16(f32x value) {
-  const u32x bits = (u32x)value;
-  return value != value ? value : (f32x)((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
-}
-
-/// The same for f16. Adding 2^13 times a value's own power of two pushes its other digits out.
-SUNWARD_INLINE f32x round_to_f16(f32x value) {
-  const f32x size = (f32x)((u32x)value & 0x7fffffff);
-  const f32x power = size < 0x1p-14f ? splat<f32x>(0x1p-14f) : (f32x)((u32x)size & 0x7f800000);
-  const f32x rounded = (size + power * 0x1p13f) - power * 0x1p13f;
-  const f32x limited = size >= 65520.0f ? splat<f32x>(__builtin_inff()) : rounded;
-  return (f32x)((u32x)limited | ((u32x)value & 0x80000000));
 }
 
 // Types of 8 bits and fewer lie in the low bits of a byte. FloatFormat explains the parameters.

@@ -25,6 +25,20 @@ std::string codec_of(DType type) {
 
 bool is_single(DType type) { return is_float(type) && type != DType::f64; }
 
+/// Whether each element of its vectors is widened to an i32.
+bool is_narrow_integer(DType type) { return is_integer(type) && bits_of(type) < 32; }
+bool lies_in_i32(DType type) { return is_narrow_integer(type) || type == DType::i32; }
+
+std::string wrapped(DType type, const std::string& lanes) {
+  if (!is_narrow_integer(type)) return lanes;
+  return fmt::format("wrap<{}, {}>({})", scalar_type(type), bits_of(type), lanes);
+}
+
+/// Whether `wide` has all the values of the integers `type`.
+bool holds(DType wide, DType type) {
+  return bits_of(wide) > bits_of(type) && (is_signed_integer(wide) || !is_signed_integer(type));
+}
+
 /// What C++ writes the same way for scalars and for vectors.
 std::optional<std::string> shared_formula(const ExprNode& node, const Names& operands) {
   static const std::map<Op, std::string_view> infix{
@@ -80,22 +94,30 @@ std::string converted(const std::string& vector, const std::string& type) {
 std::optional<std::string> vector_cast(DType from, DType to, const std::string& value) {
   if (is_single(from) && (to == DType::bf16 || to == DType::f16))
     return fmt::format("round_to_{}({})", name_of(to), value);
-  if (is_encoded(to) || (is_float(from) && is_integer(to))) return std::nullopt;
-  if (from == DType::i8 && to == DType::f32) return "from_i8(" + value + ")";
+  if (is_single(from) && lies_in_i32(to))
+    return fmt::format("to_integers<{}, {}>({})", scalar_type(to), bits_of(to), value);
+  if (is_short_float(to) || (is_float(from) && is_integer(to))) return std::nullopt;
   if (to == DType::boolean) return converted(value + " != 0", "i32x");
-  return converted(from == DType::boolean ? "-" + value : value, vector_type(to));
+  if (from == DType::boolean) return converted("-" + value, vector_type(to));
+  const std::string lanes = converted(value, vector_type(to));
+  return is_integer(from) && holds(to, from) ? lanes : wrapped(to, lanes);
 }
 
 std::optional<std::string> vector_operation(const ExprNode& node, const Names& operands) {
   const DType type = node.operands[0].type();
   const bool bitwise = node.op >= Op::bit_and && node.op <= Op::bit_xor;
-  if (node.op == Op::bit_not) return "~" + operands[0];
+  if (node.op == Op::bit_not) return wrapped(type, "~" + operands[0]);
   if (type == DType::boolean && !bitwise) return std::nullopt;
   if (const auto shared = shared_formula(node, operands)) {
-    return is_comparison(node.op) && !is_single(type) ? converted(*shared, "i32x") : shared;
+    if (is_comparison(node.op)) return is_single(type) ? shared : converted(*shared, "i32x");
+    return bitwise || node.op == Op::min || node.op == Op::max ? shared : wrapped(type, *shared);
   }
-  if (is_approximated(node) || (node.op == Op::abs && is_single(type)))
-    return fmt::format("vector_{}({})", info(node.op).name, operands[0]);
+  const std::string call =
+      fmt::format("vector_{}({})", info(node.op).name, fmt::join(operands, ", "));
+  if (is_approximated(node) || (node.op >= Op::abs && node.op <= Op::round && is_single(type)))
+    return call;
+  if (node.op == Op::shift_right && lies_in_i32(type)) return call;
+  if (node.op == Op::shift_left && lies_in_i32(type)) return wrapped(type, call);
   return std::nullopt;
 }
 
@@ -108,7 +130,7 @@ std::string scalar_type(DType type) {
 }
 
 std::string vector_type(DType type) {
-  return type == DType::boolean ? "i32x" : scalar_type(type) + "x";
+  return type == DType::boolean || is_narrow_integer(type) ? "i32x" : scalar_type(type) + "x";
 }
 
 std::string memory_type(DType type) {
@@ -116,7 +138,31 @@ std::string memory_type(DType type) {
   return type == DType::boolean ? "u8" : scalar_type(type);
 }
 
-bool is_stored_as_is(DType type) { return !is_encoded(type) && type != DType::boolean; }
+bool is_stored_as_is(DType type) { return size_of(type) >= 4; }
+
+std::optional<std::string> narrow_load(DType type, const std::string& from,
+                                       const std::string& count) {
+  if (type == DType::f16) return fmt::format("load_f16({}, {})", from, count);
+  const std::string bits = fmt::format("load_narrow({}, {})", from, count);
+  if (type == DType::bf16) return "from_bf16(" + bits + ")";
+  if (type == DType::boolean) return "(" + bits + " != 0)";
+  if (!is_narrow_integer(type)) return std::nullopt;
+  return is_encoded(type) ? wrapped(type, bits) : bits;
+}
+
+std::optional<std::string> narrow_store(DType type, const std::string& to, const std::string& value,
+                                        const std::string& count) {
+  if (type == DType::f16) return fmt::format("store_f16({}, {}, {});", to, value, count);
+  std::string bits = value;
+  if (type == DType::bf16) {
+    bits = "to_bf16(" + value + ")";
+  } else if (type == DType::boolean || (is_narrow_integer(type) && is_encoded(type))) {
+    bits += fmt::format(" & {}", type == DType::boolean ? 1 : (1 << bits_of(type)) - 1);
+  } else if (!is_narrow_integer(type)) {
+    return std::nullopt;
+  }
+  return fmt::format("store_narrow({}, {}, {});", to, bits, count);
+}
 
 std::string literal(DType type, Scalar value) {
   const std::string name = scalar_type(type);
@@ -133,7 +179,7 @@ std::string literal(DType type, Scalar value) {
 
 std::string from_memory(DType type, const std::string& stored) {
   if (is_encoded(type)) return fmt::format("from_{}({})", codec_of(type), stored);
-  return from_lane(type, stored);
+  return type == DType::boolean ? from_lane(type, stored) : stored;
 }
 
 std::string to_memory(DType type, const std::string& value) {
@@ -141,10 +187,12 @@ std::string to_memory(DType type, const std::string& value) {
 }
 
 std::string from_lane(DType type, const std::string& lane) {
-  return type == DType::boolean ? "bool(" + lane + ")" : lane;
+  const bool is_widened = type == DType::boolean || is_narrow_integer(type);
+  return is_widened ? fmt::format("{}({})", scalar_type(type), lane) : lane;
 }
 
 std::string to_lane(DType type, const std::string& value) {
+  if (is_narrow_integer(type)) return fmt::format("i32({})", from_lane(type, value));
   return type == DType::boolean ? "-bool(" + value + ")" : value;
 }
 
@@ -160,10 +208,7 @@ std::string scalar_formula(const ExprNode& node, const Names& operands) {
 std::optional<std::string> vector_formula(const ExprNode& node, const Names& operands) {
   if (node.kind == Kind::cast) return vector_cast(node.operands[0].type(), node.type, operands[0]);
   if (node.kind != Kind::select) return vector_operation(node, operands);
-  const int64_t bytes =
-      is_single(node.type) || node.type == DType::boolean ? 4 : size_of(node.type);
-  const std::string mask =
-      bytes == 4 ? operands[0] : converted(operands[0], fmt::format("i{}x", 8 * bytes));
+  const std::string mask = size_of(node.type) == 8 ? converted(operands[0], "i64x") : operands[0];
   return fmt::format("{} ? {} : {}", mask, operands[1], operands[2]);
 }
 

@@ -6,16 +6,22 @@
 
 #include "sunward/core/graph/expr.h"
 
-// How types and operations are written in a CPU kernel, with the help of prelude.h.
+// How types and operations are written in a CPU kernel, with the help of prelude.h and narrow.h.
 
 namespace sunward::cpu {
 
-/// A value in a variable: 16-bit floats are f32 there.
+/// A value in a variable: 16-bit floats are f32 there. Narrow integers are i32 in a vector.
 std::string scalar_type(DType type);
 std::string vector_type(DType type);
 std::string memory_type(DType type);
-/// Whether memory holds the same bits as a variable does.
+/// Whether memory holds the same bits as a vector does.
 bool is_stored_as_is(DType type);
+/// For the other types: a vector of `count` neighbours in memory, and the statement that stores
+/// one. Nothing if that has to go lane by lane.
+std::optional<std::string> narrow_load(DType type, const std::string& from,
+                                       const std::string& count);
+std::optional<std::string> narrow_store(DType type, const std::string& to, const std::string& value,
+                                        const std::string& count);
 
 std::string literal(DType type, Scalar value);
 std::string from_memory(DType type, const std::string& stored);

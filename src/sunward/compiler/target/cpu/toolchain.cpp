@@ -39,7 +39,8 @@ std::string version_of(const Path& compiler) {
 }
 
 Recipe recipe_for(const Isa& isa) {
-  Recipe recipe{.compiler = find_compiler(isa), .headers = {{"prelude.h", prelude_text()}}};
+  Recipe recipe{.compiler = find_compiler(isa),
+                .headers = {{"prelude.h", prelude_text()}, {"narrow.h", narrow_text()}}};
   std::vector<std::string>& flags = recipe.kernel_flags;
   if (isa.vector_bytes == 64) flags.emplace_back("-mprefer-vector-width=512");
   if (version_of(recipe.compiler).find("clang") == std::string::npos) {
@@ -64,8 +65,9 @@ Toolchain::Toolchain(const Isa& isa) : Toolchain(isa, recipe_for(isa)) {}
 Toolchain::Toolchain(const Isa& isa, Recipe recipe)
     : isa_(&isa), recipe_(std::move(recipe)), kernel_flags_(common_flags()) {
   kernel_flags_.insert(kernel_flags_.end(),
-                       {"-march=" + std::string(isa.name), "-ffp-contract=off", "-fwrapv",
+                       {"-march=" + std::string(isa.march()), "-ffp-contract=off", "-fwrapv",
                         "-fno-math-errno", "-fno-trapping-math", "-fno-stack-protector"});
+  if (!isa.extension_flag.empty()) kernel_flags_.emplace_back(isa.extension_flag);
   kernel_flags_.insert(kernel_flags_.end(), recipe_.kernel_flags.begin(),
                        recipe_.kernel_flags.end());
   std::string identity =

@@ -23,6 +23,13 @@ TensorId dequantize(Builder& b, TensorId x, const Quantization& quantization, DT
 /// The u8 quantisation that covers zero and all of `x`.
 Quantization fit_quantization(Builder& b, TensorId x);
 
+/// The symmetric i8 quantisation that covers each `block` along the last dimension of `x`.
+Quantization fit_blocks(Builder& b, TensorId x, int64_t block);
+
+/// The integers of `type` that a u8 tensor packs, lowest bits first, as a matrix. Each row starts a
+/// new byte, and they lie `pitch` bytes apart.
+TensorId unpack_rows(Builder& b, TensorId bytes, DType type, const Shape& shape, const Size& pitch);
+
 /// x - zero_point as i32, for exact integer products. It has one element, or runs along `axis`.
 TensorId without_zero_point(Builder& b, TensorId x, std::optional<TensorId> zero_point,
                             int64_t axis);

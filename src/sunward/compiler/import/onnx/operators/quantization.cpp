@@ -1,8 +1,12 @@
 #include "sunward/core/graph/ops/quantization.h"
 
+#include <bit>
+
 #include "sunward/compiler/import/onnx/operators.h"
+#include "sunward/core/base/integers.h"
 #include "sunward/core/graph/ops/elementwise.h"
 #include "sunward/core/graph/ops/linear.h"
+#include "sunward/core/graph/ops/views.h"
 
 namespace sunward::onnx {
 namespace {
@@ -78,6 +82,59 @@ TensorId quantized_conv(Call& call) {
   return requantize(call, integer_conv(call, {0, 2}, {3, 5}, call.optional_input(8)), 1, 1);
 }
 
+/// The weights of MatMulNBits, with a row for each output.
+TensorId block_weights(Call& call, int64_t block) {
+  Builder& b = call.builder();
+  const auto bits = call.get_int("bits", 4);
+  const int64_t outputs = call.get<int64_t>("N");
+  const int64_t depth = call.get<int64_t>("K");
+  if (bits != 2 && bits != 4 && bits != 8) Call::refuse_attribute("bits", "must be 2, 4 or 8");
+  if (outputs < 1 || depth < 1 || outputs > INT32_MAX || depth > INT32_MAX)
+    throw InputError("N and K must be from 1 to {}", INT32_MAX);
+  const DType type = bits == 2 ? DType::u2 : bits == 4 ? DType::u4 : DType::u8;
+  const int64_t blocks = ceil_div(depth, block);
+  const TensorId levels =
+      ops::unpack_rows(b, call.input(1), type, {outputs, depth}, blocks * block * bits / 8);
+  const auto by_block = [&](size_t input) {
+    return ops::reshape(b, call.input(input), {outputs, blocks});
+  };
+  TensorId zero = 0;
+  if (!call.has_input(3)) {
+    zero = b.map(
+        {}, [&](const Indices&) { return constant(type, Scalar{.integer = 1 << (bits - 1)}); });
+  } else if (is_float(call.type(3))) {
+    zero = by_block(3);
+  } else {
+    zero = ops::unpack_rows(b, call.input(3), type, {outputs, blocks}, ceil_div(blocks * bits, 8));
+  }
+  return ops::dequantize(b, levels, {by_block(2), zero, 1, block}, DType::f32);
+}
+
+TensorId matmul_by_blocks(Call& call) {
+  constexpr int64_t kInt8Accuracy = 4;
+  Builder& b = call.builder();
+  const auto block = call.get<int64_t>("block_size");
+  if (block < 16 || block > (1 << 20) || !std::has_single_bit(static_cast<uint64_t>(block)))
+    Call::refuse_attribute("block_size", "must be a power of two, from 16 to 1,048,576");
+  if (call.get_int("weight_prepacked", 0) != 0)
+    Call::refuse_attribute("weight_prepacked",
+                           "names a GPU's own layout; export the model without it");
+  if (call.has_input(4))
+    throw InputError("g_idx is not supported; export the model without reordered groups");
+  if (!is_float(call.type(0)) || call.rank(0) == 0)
+    throw InputError("A must be floats, in one dimension or more");
+  const TensorId weights = block_weights(call, block);
+  TensorId rows = ops::cast_to(b, call.input(0), DType::f32);
+  if (call.get_int("accuracy_level", 0) == kInt8Accuracy) {
+    const ops::Quantization levels = ops::fit_blocks(b, rows, block);
+    rows = ops::dequantize(b, ops::quantize(b, rows, levels, DType::i8), levels, DType::f32);
+  }
+  std::optional<TensorId> bias = call.optional_input(5);
+  if (bias) bias = ops::cast_to(b, *bias, DType::f32);
+  return ops::cast_to(b, ops::gemm(b, rows, weights, bias, {.transpose_right = true}),
+                      call.type(0));
+}
+
 }  // namespace
 
 OperatorTable quantization_operators() {
@@ -89,6 +146,7 @@ OperatorTable quantization_operators() {
       {"QLinearConv", quantized_conv},
       {"QLinearMatMul", quantized_matmul},
       {"QuantizeLinear", quantize},
+      {"com.microsoft.MatMulNBits", matmul_by_blocks},
   };
 }
 

@@ -1,0 +1,96 @@
+// The part of OperationPrinter that keeps the narrow operands of dot products packed in their
+// lanes.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "sunward/compiler/target/cpu/operation_printer.h"
+#include "sunward/compiler/target/cpu/spelling.h"
+
+namespace sunward::cpu {
+namespace {
+
+/// The byte of `u8 & constant` or `u8 >> constant`, which take a nibble out of it.
+std::optional<Expr> byte_behind(const Expr& operand) {
+  const bool picks_bits = (operand->is(Op::bit_and) || operand->is(Op::shift_right)) &&
+                          operand.type() == DType::u8 &&
+                          operand->operands[1]->kind == ExprNode::Kind::constant;
+  const bool is_in_range =
+      picks_bits && (operand->is(Op::bit_and) || operand->operands[1]->value.integer < 8);
+  return is_in_range ? std::optional(operand->operands[0]) : std::nullopt;
+}
+
+bool only_changes_sign(const Expr& operand) {
+  return operand->kind == ExprNode::Kind::cast && is_integer(operand->operands[0].type()) &&
+         bits_of(operand->operands[0].type()) == bits_of(operand.type());
+}
+
+bool widens_bytes(const Expr& operand) {
+  return operand->kind == ExprNode::Kind::cast && operand.type() == DType::i16 &&
+         operand->operands[0]->is_load() && operand->operands[0].type() == DType::i8;
+}
+
+}  // namespace
+
+std::optional<tile::DotProduct> OperationPrinter::packed_dot(
+    const tile::Operation& operation) const {
+  const Expr& sum = operation.value;
+  if (sum.type() != DType::i32 || lanes_ == 1 || lane_.extent != lanes_ ||
+      !in_registers(operation.target) || !sum->is(Op::add) ||
+      sum->operands[0] != operation.target) {
+    return std::nullopt;
+  }
+  std::optional<tile::DotProduct> dot = tile::find_dot_product(sum->operands[1]);
+  const auto is_packed = [&](const tile::DotProduct::Factors& own) {
+    return can_stay_packed(own.a) && can_stay_packed(own.b);
+  };
+  return dot && std::ranges::all_of(dot->factors, is_packed) ? dot : std::nullopt;
+}
+
+bool OperationPrinter::can_stay_packed(const Expr& operand) const {
+  if (byte_behind(operand) || only_changes_sign(operand))
+    return can_stay_packed(operand->operands[0]);
+  const Expr& read = widens_bytes(operand) ? operand->operands[0] : operand;
+  if (!read->is_load() || !read->guard.always() || !read->operands.empty() || in_registers(read))
+    return false;
+  const auto stride = offset_of(read).stride_of(lane_.name);
+  return stride == 4 / size_of(operand.type()) || (stride == 0 && read == operand);
+}
+
+std::string OperationPrinter::packed(const Expr& operand) {
+  if (only_changes_sign(operand)) return packed(operand->operands[0]);
+  if (const auto known = computed_["packed"].find(operand); known != computed_["packed"].end())
+    return known->second.name;
+  std::string formula;
+  if (const auto byte = byte_behind(operand)) {
+    const int64_t number = operand->operands[1]->value.integer;
+    const bool shifts = operand->is(Op::shift_right);
+    // The mask also drops what a shift of the whole lane brings in from the next byte.
+    formula = fmt::format("{} >> {} & i32({:#x})", packed(*byte), shifts ? number : 0,
+                          (shifts ? 0xff >> number : number) * 0x01010101);
+  } else if (widens_bytes(operand)) {
+    formula = fmt::format("load_packed_as_shorts({})", address(operand->operands[0], true));
+  } else {
+    formula = fmt::format("{}_packed({})", varies(operand) ? "load" : "broadcast",
+                          address(operand, true));
+  }
+  return (computed_["packed"][operand] = vector(DType::i32, formula)).name;
+}
+
+void OperationPrinter::add_dot(const Expr& target, const tile::DotProduct& dot) {
+  const std::string sum = register_of(target).name;
+  std::string shorts;
+  for (const auto& [a, b] : dot.factors) {
+    const std::string types = fmt::format("{}, {}", scalar_type(a.type()), scalar_type(b.type()));
+    const std::string right = packed(b);
+    const std::string operands = packed(a) + ", " + right;
+    if (!dot.saturates)
+      return code_.line(fmt::format("add_dot<{}>({}, {});", types, sum, operands));
+    const std::string pairs = fmt::format("saturated_pairs<{}>({})", types, operands);
+    shorts = shorts.empty() ? pairs : fmt::format("add_shorts({}, {})", shorts, pairs);
+  }
+  code_.line(fmt::format("add_pairs({}, {});", sum, shorts));
+}
+
+}  // namespace sunward::cpu
