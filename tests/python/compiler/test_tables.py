@@ -33,7 +33,7 @@ def test_a_model_with_lengths_is_built_run_and_guarded(tmp_path):
 def test_a_bound_counts_the_lengths_that_are_given():
     def least_bytes(*lengths):
         found = sunward.bound(MEAN, np.ones((2, 8, 2), np.float32), np.int32(lengths))
-        return found.to_dict()["bytes"]
+        return found.to_dict()["bytes_read"]
 
     assert least_bytes(8, 8) - least_bytes(2, 3) == (16 - 5) * 2 * 4
 
