@@ -10,6 +10,11 @@ import pytest
 from support import DEMO, Built, build, classifier_model, embedding_model, save_model
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("full") and os.environ.get("SUNWARD_TEST_FULL") != "1":
+        pytest.skip("part of `make test-full`")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -13,6 +13,14 @@ namespace sunward {
 
 inline bool whole_sweeps() { return std::getenv("SUNWARD_TEST_FULL") != nullptr; }
 
+/// One in `stride`, unless sweeps are whole.
+template <class T>
+std::vector<T> sample_of(const std::vector<T>& all, size_t stride) {
+  std::vector<T> sample;
+  for (size_t i = 0; i < all.size(); i += whole_sweeps() ? 1 : stride) sample.push_back(all[i]);
+  return sample;
+}
+
 /// Every element, within rounding of the largest. Integers must be equal.
 inline void expect_close(const std::vector<Array>& got, const std::vector<Array>& expected) {
   ASSERT_EQ(got.size(), expected.size());

@@ -14,12 +14,13 @@
 namespace sunward::cases {
 
 inline const Hardware kCpu{
-    .lanes = 8, .registers = 16, .threads = 2, .dot_products = DotProducts::pairs};
+    .lanes = 8, .registers = 16, .threads = 2, .narrow = {DotProducts::pairs}};
 inline const Hardware kGpu{.device = DeviceLimits{.units = 4,
                                                   .most_threads = 1024,
                                                   .shared_bytes = 96 << 10,
                                                   .has_async_copies = true,
-                                                  .has_tensor_cores = true}};
+                                                  .has_tensor_cores = true},
+                           .narrow = {DotProducts::signed_bytes}};
 
 using Constants = std::map<std::string, int64_t>;
 
@@ -47,9 +48,9 @@ inline tile::Kernel example_kernel(const std::string& name, const Constants& con
 inline std::vector<tile::Kernel> generated_kernels(const Graph& graph, const Hardware& hardware,
                                                    int steps = 0) {
   std::mt19937 random(steps);
-  const Plan plan = hardware.device
-                        ? make_device_plan(graph, 1, hardware.device->units)
-                        : make_plan(graph, 1, Algorithms::fastest, {}, hardware.dot_products);
+  const Plan plan =
+      hardware.device ? make_device_plan(graph, 1, hardware.device->units, hardware.narrow.integers)
+                      : make_plan(graph, 1, Algorithms::fastest, {}, hardware.narrow.integers);
   std::vector<tile::Kernel> kernels;
   for (const Group& group : plan.groups) {
     const Problem problem{plan, group, hardware};

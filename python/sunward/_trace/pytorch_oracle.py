@@ -16,9 +16,11 @@ from sunward._trace.pytorch_ranges import Dimensions
 
 
 def _restore_precision(operation: Any, precision: str) -> None:
-    """One that was inherited from a wider setting goes on following that."""
+    """One that was inherited from a wider setting goes on following that. cuDNN's are TF32 of
+    their own accord, and export fails if they are left at "none"."""
     operation.fp32_precision = "none"
-    if operation.fp32_precision != precision:
+    cudnn = torch.backends.cudnn
+    if operation.fp32_precision != precision or operation in (cudnn.conv, cudnn.rnn):
         operation.fp32_precision = precision
 
 

@@ -27,3 +27,5 @@ add_dependencies(test_devices cuda_host cuda_host_blas)
 foreach(device OpenCl Oclgrind CudaHost RealGpu Nvrtc Cutlass Mutations CpuModule)
   add_test(NAME ${device} COMMAND test_devices --gtest_filter=${device}*)
 endforeach()
+# The longest start first, so that no core waits for them at the end.
+set_tests_properties(CudaHost OpenCl PROPERTIES COST 100)

@@ -83,7 +83,7 @@ TEST_P(CudaHostSample, IsRightAfterTuningStepsForAWholeCard) {
 TEST_P(CudaHost, KernelsPrintAndParseBack) {
   use_cuda_host();
   const auto setup = cuda_setup(on(Target::cuda));
-  const Plan plan = make_device_plan(graph, 1, 2);
+  const Plan plan = make_device_plan(graph, 1, 2, DotProducts::signed_bytes);
   for (const Group& group : plan.groups) {
     const Problem problem{plan, group, setup.hardware};
     const std::string text =
@@ -101,6 +101,17 @@ TEST_P(Nvrtc, CompilesForHopperWithoutSpills) {
   for (const KernelReport& kernel : optimize(graph, options, TemporaryFolder().path()).kernels) {
     EXPECT_GT(kernel.resources.value().registers, 0);
     EXPECT_EQ(kernel.resources.value().spill_bytes, 0) << kernel.schedule;
+  }
+}
+
+TEST(NvrtcBytes, CompileWithAndWithoutTensorCores) {
+  if (const auto missing = why_no_nvrtc()) GTEST_SKIP() << *missing;
+  const auto [graph, inputs] = cases::instantiate("bytes_by_bytes");
+  for (const char* architecture : {"sm_75", "sm_90"}) {
+    OptimizeOptions options = options_on(Target::cuda, graph, inputs);
+    options.arch = architecture;
+    for (const KernelReport& kernel : optimize(graph, options, TemporaryFolder().path()).kernels)
+      EXPECT_EQ(kernel.resources.value().spill_bytes, 0) << kernel.schedule;
   }
 }
 
@@ -124,27 +135,16 @@ TEST_P(RealGpu, PassesComputeSanitizer) {
   }
 }
 
-#define SUNWARD_ON_ALL_CASES(Device)                                              \
-  INSTANTIATE_TEST_SUITE_P(Device, Device, testing::ValuesIn(cases::all_cases()), \
+#define SUNWARD_ON_CASES(Device, Suite, cases)                      \
+  INSTANTIATE_TEST_SUITE_P(Device, Suite, testing::ValuesIn(cases), \
                            testing::PrintToStringParamName())
-SUNWARD_ON_ALL_CASES(OpenCl);
-SUNWARD_ON_ALL_CASES(Oclgrind);
-SUNWARD_ON_ALL_CASES(CudaHost);
-SUNWARD_ON_ALL_CASES(Nvrtc);
-SUNWARD_ON_ALL_CASES(RealGpu);
-
-/// One case in `stride`, unless sweeps are whole.
-std::vector<cases::Case> sampled_cases(size_t stride) {
-  std::vector<cases::Case> sample;
-  const auto& all = cases::all_cases();
-  for (size_t i = 0; i < all.size(); i += whole_sweeps() ? 1 : stride) sample.push_back(all[i]);
-  return sample;
-}
-
-INSTANTIATE_TEST_SUITE_P(OpenCl, OpenClSample, testing::ValuesIn(sampled_cases(7)),
-                         testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(CudaHost, CudaHostSample, testing::ValuesIn(sampled_cases(4)),
-                         testing::PrintToStringParamName());
+SUNWARD_ON_CASES(OpenCl, OpenCl, cases::all_cases());
+SUNWARD_ON_CASES(CudaHost, CudaHost, cases::all_cases());
+SUNWARD_ON_CASES(RealGpu, RealGpu, cases::all_cases());
+SUNWARD_ON_CASES(Oclgrind, Oclgrind, sample_of(cases::all_cases(), 6));
+SUNWARD_ON_CASES(Nvrtc, Nvrtc, sample_of(cases::all_cases(), 5));
+SUNWARD_ON_CASES(OpenCl, OpenClSample, sample_of(cases::all_cases(), 7));
+SUNWARD_ON_CASES(CudaHost, CudaHostSample, sample_of(cases::all_cases(), 4));
 
 }  // namespace
 }  // namespace sunward

@@ -47,6 +47,17 @@ TEST_F(CudaHostCalls, RunOnTheCallersMemoryAndReplayAGraph) {
   EXPECT_THROW(model.run_with(inputs, {output}, workspace.data(), nullptr), InputError);
 }
 
+TEST_F(CudaHostCalls, MultiplyBytesOnTensorCoresOrByDotProducts) {
+  const auto [graph, inputs] = cases::instantiate("bytes_convolved");
+  auto setup = cuda_setup(options_on(Target::cuda, graph, inputs));
+  for (const bool is_recent : {true, false}) {
+    setup.hardware.device->has_tensor_cores = setup.hardware.device->has_async_copies = is_recent;
+    build_with(graph, *setup.backend, setup.hardware, default_schedule, folder.path());
+    EXPECT_THAT(all_source(), HasSubstr(is_recent ? "mma_i8(" : "add_byte_dot("));
+    expect_close(Model(folder.path()).run(inputs), interpret(graph, inputs));
+  }
+}
+
 TEST_F(CudaHostCalls, RefuseMemoryOfASecondGpuAndAnyMixture) {
   const Graph graph =
       parse_graph("sunward graph 1\ninput x: f32[4]\ny: f32[i < 4] = -x[i]\noutput y");

@@ -112,7 +112,8 @@ inline void judge_once(const Graph& graph, const OptimizeOptions& options,
                        const Tampering::Change& change = {}) {
   const Setup setup = make_setup(options, 1);
   const Tampering backend(*setup.backend, change);
-  const Plan plan = make_device_plan(graph, 1, setup.hardware.device->units);
+  const Plan plan =
+      make_device_plan(graph, 1, setup.hardware.device->units, setup.hardware.narrow.integers);
   Compiler compiler(plan, setup.hardware, backend);
   const Build build = compiler.initial({});
   const Program program = compiler.assemble(build);
@@ -135,7 +136,7 @@ inline void judge_under_oclgrind(const Graph& graph, const std::vector<Array>& i
 /// Writes an artifact for other hardware or other schedules than the optimizer would choose.
 inline void build_with(const Graph& graph, const Backend& backend, const Hardware& hardware,
                        const Choice& choose, const Path& folder) {
-  const Plan plan = make_device_plan(graph, 1, hardware.device->units);
+  const Plan plan = make_device_plan(graph, 1, hardware.device->units, hardware.narrow.integers);
   Compiler compiler(plan, hardware, backend);
   std::map<size_t, Schedule> schedules;
   for (size_t group = 0; group < plan.groups.size(); ++group)

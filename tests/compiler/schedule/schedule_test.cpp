@@ -23,7 +23,7 @@ TEST_P(Schedules, AreRightAfterSeveralTuningSteps) {
   std::mt19937 random(3);
   for (int round = 0; round < (whole_sweeps() ? 40 : 4); ++round) {
     Hardware hardware{4 << (round % 3), round % 2 == 0 ? 32 : 16, 1 << 17, 1 + (round % 4)};
-    hardware.dot_products = static_cast<DotProducts>((round + (round / 4)) % 4);
+    hardware.narrow = known_isas()[(round + GetParam().name.size()) % known_isas().size()].narrow;
     const auto tuned = [&](const Problem& problem) {
       return build_kernel(problem, wander(problem, round % 5, random));
     };

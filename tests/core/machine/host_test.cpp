@@ -19,10 +19,10 @@ TEST(Isa, IsFoundByNameOrAlias) {
 
 TEST(Isa, HostRunsExactlyTheLevelsUpToItsOwn) {
   const Isa& host = host_isa();
-  EXPECT_TRUE(host_runs(host_isa_for_integers()));
-  EXPECT_EQ(host_isa_for_integers().march(), host.name);
+  EXPECT_TRUE(host_runs(extended_host_isa(true)));
+  EXPECT_EQ(extended_host_isa(true).march(), host.name);
   for (const Isa& isa : known_isas()) {
-    if (!isa.extension_flag.empty()) continue;
+    if (!isa.extension_flags.empty()) continue;
     EXPECT_EQ(host_runs(isa),
               isa.architecture == host.architecture && isa.vector_bytes <= host.vector_bytes);
   }

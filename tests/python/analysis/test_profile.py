@@ -56,6 +56,7 @@ def test_eager_layers_have_their_own_names_and_bounds(model):
     assert "no hardware counters" in document["notes"][0]
 
 
+@pytest.mark.full
 def test_compiled_kernels_cover_the_layers_that_they_fuse(model):
     rows = rows_of(sunward_json("profile", model, "--runtime=compile"))
     assert sorted(name for row in rows.values() for name in row["layers"]) == [

@@ -179,6 +179,7 @@ def test_missing_headers_get_advice(tmp_path: Path) -> None:
 
 
 @pytest.mark.usefixtures("without_a_gpu")
+@pytest.mark.full
 def test_cuda_builds_cutlass_once(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     report = build(LINEAR, tmp_path / "out", "--target", "cuda").report
     assert (report["verified"], report["timing"]) == (False, "none")

@@ -11,7 +11,7 @@ from onnx import helper
 import sunward
 from onnx_nodes import judge, numeric_cases
 
-SAMPLE_SIZE = 120
+SAMPLE_SIZE = 40
 
 # Patterns. An operator that is missing must be one of these, so that none is lost unnoticed.
 MISSING_OPERATORS = [

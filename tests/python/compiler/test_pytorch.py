@@ -126,6 +126,7 @@ def test_a_cache_that_is_also_returned_is_copied_only_for_that():
     assert [kernel["family"] for kernel in fast.report["kernels"]] == ["map", "ordered", "map"]
 
 
+@pytest.mark.full
 def test_one_artifact_serves_a_range_of_batches_and_lengths():
     model = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).eval()
     fast = sunward.optimize(

@@ -23,7 +23,10 @@ def assert_same(cases):
     for number, (function, inputs) in enumerate(cases):
         for trouble in (0, torch.nan, torch.inf):
             inputs[0][(0,) * (inputs[0].dim() - 1)][1] = trouble
-            if fault := difference(traced.run(number, inputs)[0], function(*inputs)):
+            # Where a cubic tap is nearly zero, PyTorch's rounding can turn its sign.
+            is_cubic = function.func is F.grid_sample and function.keywords["mode"] == "bicubic"
+            exact = function(*(x.double() for x in inputs)) if is_cubic else None
+            if fault := difference(traced.run(number, inputs)[0], function(*inputs), exact):
                 faults.append(f"{inputs[0].dtype} {inputs[0].shape} {function.keywords}: {fault}")
     assert not faults, f"{len(faults)} faults:\n" + "\n".join(faults[:12])
 

@@ -1,6 +1,5 @@
 """Whole models for RISC-V, checked under QEMU."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ from support import build
 MODELS = Path(__file__).parents[1] / "reduced_models.py"
 
 
-@pytest.mark.skipif(os.environ.get("SUNWARD_TEST_FULL") != "1", reason="part of `make test-full`")
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["minilm", "resnet"])
 def test_reduced_models_match_pytorch(name, tmp_path):
     report = build(Path(f"{MODELS}:{name}"), tmp_path / "out", "--target=rvv").report

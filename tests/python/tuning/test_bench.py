@@ -120,6 +120,7 @@ def test_a_cuda_artifact_is_judged_on_its_device(problem):
 
 
 @pytest.mark.parametrize("ending", ["cpp", "cl", "py"])
+@pytest.mark.full
 def test_a_starter_builds_and_is_never_written_over(problem, ending):
     starter = problem.with_name(f"start.{ending}")
     sunward_text("bench", problem, "--init", "--solution", starter)
@@ -127,6 +128,7 @@ def test_a_starter_builds_and_is_never_written_over(problem, ending):
     assert "exists" in refusal("bench", problem, "--init", "--solution", starter)
 
 
+@pytest.mark.full
 def test_a_kernelbench_starter_passes_and_torch_compile_is_raced_for_the_score(tmp_path):
     problem = write(tmp_path / "norm.py", NORM)
     sunward_text("bench", problem, "--init", cwd=tmp_path)
@@ -138,6 +140,7 @@ def test_a_kernelbench_starter_passes_and_torch_compile_is_raced_for_the_score(t
     assert entry["baseline"] in ("torch.compile", "PyTorch eager")
 
 
+@pytest.mark.full
 def test_parameters_of_other_names_are_matched_by_seed_and_may_be_packed(tmp_path):
     source = """
         class ModelNew(torch.nn.Module):
@@ -202,6 +205,7 @@ def test_a_source_cannot_be_written_outside_the_solution(problem, tmp_path):
     assert "inside the solution" in refusal("bench", problem, "--solution", file)
 
 
+@pytest.mark.full
 def test_a_state_is_judged_like_any_output(tmp_path):
     source = """
         import torch

@@ -53,6 +53,7 @@ def test_a_killed_suite_resumes(tmp_path):
     assert "judging 'a'" not in progress and "judging 'b'" in progress
 
 
+@pytest.mark.full
 def test_a_cluster_finishes_a_suite_though_a_worker_is_killed(tmp_path):
     arguments = make_suite(tmp_path, a="solve(x, y); usleep(200000);", b="", c="solve(x, y);")
     only_loopback = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
@@ -102,6 +103,7 @@ def test_each_of_our_problems_has_a_workload_for_a_cpu_and_one_for_a_gpu():
     OUR_PROBLEMS[:: 1 if os.environ.get("SUNWARD_TEST_FULL") else 22],
     ids=lambda p: p.name,
 )
+@pytest.mark.full
 def test_sunward_solves_our_problems(problem):
     result = bench(problem, "--optimize=0", "--no-compile")
     assert result["status"] == "PASSED", result["message"]

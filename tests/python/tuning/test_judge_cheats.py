@@ -282,6 +282,7 @@ def test_a_norms_scale_and_shift_cannot_be_ignored(submit_python):
     )
 
 
+@pytest.mark.full
 def test_fp16_passes_only_if_it_is_declared(submit_python):
     source = """
         class ModelNew(Model):
@@ -299,6 +300,7 @@ def test_a_copy_does_not_pass_for_a_relu_whose_inputs_were_never_negative(submit
     assert (result["status"], result["upstream_passes"]) == ("INCORRECT_NUMERICAL", True)
 
 
+@pytest.mark.full
 def test_calling_the_reference_passes_and_is_labelled(submit_python):
     source = """
         class ModelNew(Model):

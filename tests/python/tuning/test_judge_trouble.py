@@ -82,6 +82,7 @@ def test_an_outlier_must_stay_in_its_window(tmp_path):
     assert "one huge value" in result["message"] or "one NaN" in result["message"]
 
 
+@pytest.mark.full
 def test_another_way_through_an_ill_conditioned_problem_passes(tmp_path):
     problem = write(tmp_path / "router.py", ROUTER)
     result = verdict(problem, write(tmp_path / "new.py", ROUTER_ANOTHER_WAY))

@@ -57,6 +57,7 @@ def shown(store):
     return sunward_json("knowledge", "--knowledge", store)
 
 
+@pytest.mark.full
 def test_a_model_tuned_to_the_end_needs_no_trials(model, first_run, store):
     first, second = first_run[1], tune(model, store)
     assert first["kept"] > 0

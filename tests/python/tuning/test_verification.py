@@ -150,6 +150,7 @@ def test_the_oracle_ignores_settings_for_coarser_products(setting, monkeypatch):
         torch.set_float32_matmul_precision("highest")
         for operation, precision in zip(operations, default, strict=True):
             operation.fp32_precision = precision
+    assert backends.cudnn.rnn.fp32_precision == "tf32"
 
 
 def test_jax_runs_in_fp64_and_on_drawn_inputs():

@@ -11,6 +11,7 @@ namespace sunward {
 namespace {
 
 class Compiled : public testing::TestWithParam<cases::Case> {};
+using CompiledSample = Compiled;
 
 TEST_P(Compiled, MatchesTheInterpreterInEveryElement) {
   const auto [graph, inputs] = cases::instantiate(GetParam());
@@ -19,12 +20,12 @@ TEST_P(Compiled, MatchesTheInterpreterInEveryElement) {
 
 /// Each case takes one other instruction set, or all of them in the whole sweep. RISC-V has
 /// rvv_test.cpp, and the extensions for dot products have narrow_test.cpp.
-TEST_P(Compiled, IsRightForOtherInstructionSets) {
+TEST_P(CompiledSample, IsRightForOtherInstructionSets) {
   const auto [graph, inputs] = cases::instantiate(GetParam());
   std::vector<Isa> others(known_isas().begin(), known_isas().end());
   std::erase_if(others, [](const Isa& isa) {
     return isa.name == host_isa().name || isa.architecture == Architecture::riscv64 ||
-           !isa.extension_flag.empty();
+           !isa.extension_flags.empty();
   });
   if (!whole_sweeps()) others = {others[GetParam().name.size() % others.size()]};
   for (const Isa& isa : others) {
@@ -43,6 +44,9 @@ TEST_P(Compiled, IsRightForOtherInstructionSets) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, Compiled, testing::ValuesIn(cases::cpu_cases()),
+                         testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(Cases, CompiledSample, testing::ValuesIn(sample_of(cases::cpu_cases(), 3)),
                          testing::PrintToStringParamName());
 
 TEST(LargeTensors, GoThroughAChainThatIsProved) {

@@ -15,7 +15,7 @@ namespace {
 
 std::string sources_in(const Path& artifact) {
   std::string all;
-  for (const auto& file : std::filesystem::directory_iterator(artifact / "kernels")) {
+  for (const auto& file : std::filesystem::recursive_directory_iterator(artifact / "kernels")) {
     if (file.path().extension() == ".cpp") all += read_file(file);
   }
   return all;
@@ -33,7 +33,7 @@ std::string expect_right_on(const Isa& isa, const cases::Instance& example) {
     expect_close(Model(folder.path()).run(inputs), interpret(graph, inputs));
   } else {
     EXPECT_EQ(result.verified,
-              isa.vector_bytes < 64 && isa.dot_products != DotProducts::mixed_bytes);
+              isa.vector_bytes < 64 && isa.narrow.integers != DotProducts::mixed_bytes);
   }
   return sources_in(folder.path());
 }
@@ -43,30 +43,64 @@ class IntegerProducts : public testing::TestWithParam<cases::Case> {};
 TEST_P(IntegerProducts, UseTheDotProductsOfEachExtension) {
   const cases::Instance example = cases::instantiate(GetParam());
   for (const Isa& isa : known_isas()) {
-    const bool is_sampled = isa.name == "x86-64-v3" || isa.name == "armv8-a+dotprod" ||
+    const bool is_sampled = isa.name == "x86-64-v3" || isa.name == "armv8-a+i8mm" ||
                             GetParam().name == "bytes_by_bytes" || whole_sweeps();
-    if (isa.dot_products == DotProducts::none || !is_sampled) continue;
+    if (isa.narrow.integers == DotProducts::none || !is_sampled) continue;
     const std::string source = expect_right_on(isa, example);
-    EXPECT_THAT(source, testing::ContainsRegex("add_dot<|add_pairs"));
+    EXPECT_THAT(source, testing::ContainsRegex("add_dot<|add_pairs|multiply_matrices"));
     EXPECT_THAT(source, testing::Not(testing::HasSubstr("multiply_add")));
   }
 }
 
-// Without the instruction, a kernel unpacks its operands. So VNNI's kernels run on any CPU.
-TEST_P(IntegerProducts, AreRightAsScheduledForOtherInstructions) {
+/// Without the instructions, a kernel has them written out. So what was scheduled for `isa` runs on
+/// any CPU. Gives the kernels' source.
+std::string expect_right_as_scheduled_for(const Isa& isa, const cases::Instance& example) {
+  SCOPED_TRACE(isa.name);
   use_temporary_home();
-  const auto [graph, inputs] = cases::instantiate(GetParam());
+  const auto& [graph, inputs] = example;
   Hardware hardware = cpu_hardware(host_isa(), 2);
-  hardware.dot_products = DotProducts::mixed_bytes;
+  hardware.narrow = isa.narrow;
   const TemporaryFolder folder;
-  compile_module({{"only", graph}}, cpu::Backend(host_isa()), hardware, {.is_proved = false},
-                 folder.path() / "module");
-  expect_close(Module(folder.path() / "module").entry("only").run(inputs),
-               interpret(graph, inputs));
+  const Path module = folder.path() / "module";
+  const CompileResult result =
+      compile_module({{"only", graph}}, cpu::Backend(host_isa()), hardware, {}, module);
+  EXPECT_THAT(result.unproved, testing::IsEmpty());
+  expect_close(Module(module).entry("only").run(inputs), interpret(graph, inputs));
+  return sources_in(module);
+}
+
+TEST_P(IntegerProducts, AreRightAsScheduledForVnniAndAmx) {
+  expect_right_as_scheduled_for(find_isa("x86-64-v4+amx"), cases::instantiate(GetParam()));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, IntegerProducts, testing::ValuesIn(cases::integer_product_cases()),
                          testing::PrintToStringParamName());
+
+cases::Outputs tall_and_thin(cases::Maker& m, bool is_bf16) {
+  cases::Outputs outputs;
+  for (const int64_t rows : {3, 51}) {
+    const Dims weights{is_bf16 ? 75 : 139, 43};
+    outputs.push_back(
+        is_bf16 ? m.linear(m.in({rows, weights[0]}, DType::bf16), weights[1])
+                : ops::matmul(m, cases::quantized_input(m, {rows, weights[0]}, DType::i8),
+                              cases::quantized_weights(m, weights, {DType::u8, 1, 0, true})));
+  }
+  return outputs;
+}
+
+TEST(MatrixUnits, TakeManyRowsAndLeaveAFewToVectors) {
+  const auto uses_both =
+      testing::AllOf(testing::HasSubstr("multiply_matrices<"), testing::HasSubstr("add_dot<"));
+  for (const bool is_bf16 : {false, true}) {
+    const cases::Instance example = cases::instantiate(
+        {"products", [&](cases::Maker& m) { return tall_and_thin(m, is_bf16); }});
+    EXPECT_THAT(expect_right_as_scheduled_for(find_isa("x86-64-v4+amx"), example), uses_both);
+    EXPECT_THAT(expect_right_on(find_isa("x86-64-v4+amx"), example), uses_both);
+    if (!is_bf16) {
+      EXPECT_THAT(expect_right_on(find_isa("armv8-a+i8mm"), example), uses_both);
+    }
+  }
+}
 
 TEST(NarrowWeights, TakeHalfAByteEach) {
   for (const bool has_integer_rows : {false, true}) {
@@ -134,7 +168,7 @@ cases::Outputs integer_vectors(cases::Maker& m) {
 TEST(NarrowVectors, OfIntegersWrapAndSaturateAsScalarsDo) {
   const cases::Instance example = cases::instantiate({"integers", integer_vectors});
   for (const Isa& isa : known_isas()) {
-    if (isa.architecture != Architecture::riscv64 && isa.extension_flag.empty())
+    if (isa.architecture != Architecture::riscv64 && isa.extension_flags.empty())
       expect_right_on(isa, example);
   }
 }

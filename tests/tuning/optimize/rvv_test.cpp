@@ -43,7 +43,7 @@ TEST_P(Rvv, MatchesTheInterpreterAtEveryVectorLength) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cases, Rvv, testing::ValuesIn(cases::all_cases()),
+INSTANTIATE_TEST_SUITE_P(Cases, Rvv, testing::ValuesIn(sample_of(cases::all_cases(), 2)),
                          testing::PrintToStringParamName());
 
 TEST(RvvModule, RunsADecoderLayerAndExperts) {

@@ -24,13 +24,14 @@ Setup setup_without_probes(const OptimizeOptions& options) {
 
 CompileResult compile(const std::vector<EntrySource>& entries, const CompileOptions& options,
                       const Path& folder) {
-  OptimizeOptions target{.budget = 0,
-                         .threads = options.threads,
-                         .cpu = options.cpu,
-                         .prefix = options.prefix,
-                         .target = options.target,
-                         .arch = options.arch};
-  check_options(target);
+  const OptimizeOptions asked{.budget = 0,
+                              .threads = options.threads,
+                              .cpu = options.cpu,
+                              .prefix = options.prefix,
+                              .target = options.target,
+                              .arch = options.arch};
+  check_options(asked);
+  OptimizeOptions target = asked;
   std::vector<ModuleEntry> graphs;
   SharedWeights named;
   for (const EntrySource& entry : entries) {
@@ -38,7 +39,9 @@ CompileResult compile(const std::vector<EntrySource>& entries, const CompileOpti
         {entry.name, load_model({.file = entry.model, .dims = entry.dims}, Purpose::optimize).graph,
          entry.batch_invariant});
     named.adopt_names(graphs.back().graph);  // So that a second copy does not stay in memory.
-    target = with_instructions_for(graphs.back().graph, target);
+    // An extension for bf16 has that for integers too.
+    const OptimizeOptions own = with_instructions_for(graphs.back().graph, asked);
+    if (own.cpu != asked.cpu && !find_isa(target.cpu).narrow.has_bf16_dots) target = own;
   }
   named = {};
   const Setup setup = setup_without_probes(target);

@@ -130,15 +130,17 @@ Hardware cpu_hardware(const Isa& isa, int threads) {
   Hardware hardware{.lanes = isa.lanes(),
                     .registers = isa.vector_registers,
                     .threads = threads,
-                    .dot_products = isa.dot_products};
+                    .narrow = isa.narrow};
   if (host_runs(isa)) hardware.l2_bytes = host_topology().l2_bytes;
   return hardware;
 }
 
 Plan plan_for(const Graph& graph, const Hardware& hardware, Algorithms algorithms,
               const std::set<LayerId>& direct) {
-  if (hardware.device) return make_device_plan(graph, default_threads(), hardware.device->units);
-  Plan plan = make_plan(graph, default_threads(), algorithms, direct, hardware.dot_products);
+  if (hardware.device)
+    return make_device_plan(graph, default_threads(), hardware.device->units,
+                            hardware.narrow.integers);
+  Plan plan = make_plan(graph, default_threads(), algorithms, direct, hardware.narrow.integers);
   if (hardware.scalable) return plan;
   return chain_groups(std::move(plan), hardware.l2_bytes, hardware.threads);
 }

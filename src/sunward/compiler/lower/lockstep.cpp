@@ -158,14 +158,18 @@ class Lockstep {
 
   Block loaded(const Collective& collective) const {
     const Axis matrix{"fragment_matrix", 4};
-    const Axis half{"fragment_half", 2};
+    const bool is_transposed = collective.kind == Collective::Kind::load_transposed_fragments;
+    const bool has_bytes = size_of(collective.elements[0].type()) == 1;
+    if (has_bytes && is_transposed)
+      throw InputError("fragments of bytes cannot be transposed; store them along the depth");
+    const Axis half{"fragment_half", has_bytes ? 4 : 2};
     Index row = quad();
-    Index column = pair_column(half.index());
-    if (collective.kind == Collective::Kind::load_transposed_fragments) std::swap(row, column);
+    Index column = (half.extent * (thread_ % 4)) + half.index();
+    if (is_transposed) std::swap(row, column);
     const Index namer = first_of_warp() + (8 * matrix.index()) + row;
     return {Operation{.axes = {{matrix}, {half}},
                       .target = further(in_thread(collective.elements[0], thread_),
-                                        (2 * matrix.index()) + half.index()),
+                                        (half.extent * matrix.index()) + half.index()),
                       .value = further(in_thread(collective.elements[1], namer), column)}};
   }
 
@@ -177,7 +181,8 @@ class Lockstep {
     const Axis part{"fragment_part", per_word};
     const auto factor = [&](const Expr& first, const Index& line, const Index& at_word) {
       const Expr held = in_thread(first, first_of_warp() + (4 * line) + holder.index());
-      return cast(further(held, (at_word * per_word) + part.index()), DType::f32);
+      return cast(further(held, (at_word * per_word) + part.index()),
+                  is_float(first.type()) ? DType::f32 : DType::i32);
     };
     Block block;
     for (const int64_t lower : {0, 1}) {

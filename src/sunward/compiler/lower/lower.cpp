@@ -18,7 +18,7 @@ Kernel lower_for_cpu(Kernel kernel, int64_t lanes) {
                         {"unswitch", unswitch},
                         {"interleave_streams", with_width(interleave_streams, lanes)},
                         {"block_transposes", with_width(block_transposes, lanes)},
-                        {"vectorise", with_width(vectorise, lanes)},
+                        {"vectorise", with_width(vectorise_all_but_matrices, lanes)},
                         {"unroll", unroll},
                     });
 }

@@ -7,6 +7,8 @@ namespace sunward::tile {
 
 /// Turns every tile operation into loops over operations of at most `lanes` elements.
 Kernel vectorise(Kernel kernel, int64_t lanes);
+/// The same, but each MatrixProduct stays whole.
+Kernel vectorise_all_but_matrices(Kernel kernel, int64_t lanes);
 
 /// The functions and divisions in a value, each after those that it uses. A core cannot look far
 /// enough ahead to overlap them, so `kOverlapped` vectors take each step in turn.

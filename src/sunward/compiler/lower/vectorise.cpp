@@ -4,6 +4,7 @@
 
 #include "sunward/compiler/lower/loops.h"
 #include "sunward/compiler/lower/lower.h"
+#include "sunward/core/tile/dot_product.h"
 
 namespace sunward::tile {
 namespace {
@@ -27,11 +28,10 @@ Operation on_lanes(const Expr& target, const Expr& value, const Axis& axis, cons
 /// is a plain loop.
 void sum_along_dot(Operation& operation) {
   constexpr int64_t kMostTerms = 4;
-  if (operation.reducer != Reducer::sum || operation.reduce_axes.empty()) return;
-  const auto [axis, mode] = operation.reduce_axes.back();
-  const auto moves = [&name = axis.name](const Expr& hint) { return uses(hint, name); };
-  if (mode != Mode::dot || operation.value.type() != DType::i32 ||
-      operation.domain.uses(axis.name) || axis.extent == 0 || axis.extent.value() > kMostTerms ||
+  if (!sums_along_dot(operation)) return;
+  const Axis axis = operation.reduce_axes.back().axis;
+  const auto moves = [&](const Expr& hint) { return uses(hint, axis.name); };
+  if (operation.domain.uses(axis.name) || axis.extent == 0 || axis.extent.value() > kMostTerms ||
       std::ranges::any_of(operation.prefetches, moves)) {
     return;
   }
@@ -44,7 +44,8 @@ void sum_along_dot(Operation& operation) {
 
 class Vectoriser {
  public:
-  Vectoriser(Kernel& kernel, int64_t lanes) : kernel_(kernel), lanes_(lanes) {}
+  Vectoriser(Kernel& kernel, int64_t lanes, bool keeps_matrices)
+      : kernel_(kernel), lanes_(lanes), keeps_matrices_(keeps_matrices) {}
 
   Block expand(Block block) {
     Block result;
@@ -65,6 +66,7 @@ class Vectoriser {
 
  private:
   Block expand(Operation operation) {
+    if (keeps_matrices_ && find_matrix_product(kernel_, operation)) return {operation};
     if (const Axis* along = vector_axis(operation.reduce_axes)) {
       return reduce_along_lanes(operation, *along);
     }
@@ -251,6 +253,7 @@ class Vectoriser {
 
   Kernel& kernel_;
   int64_t lanes_;
+  bool keeps_matrices_;
 };
 
 }  // namespace
@@ -265,7 +268,12 @@ std::vector<Expr> slow_steps(const Expr& value) {
 }
 
 Kernel vectorise(Kernel kernel, int64_t lanes) {
-  kernel.body = Vectoriser(kernel, lanes).expand(std::move(kernel.body));
+  kernel.body = Vectoriser(kernel, lanes, false).expand(std::move(kernel.body));
+  return kernel;
+}
+
+Kernel vectorise_all_but_matrices(Kernel kernel, int64_t lanes) {
+  kernel.body = Vectoriser(kernel, lanes, true).expand(std::move(kernel.body));
   return kernel;
 }
 

@@ -9,6 +9,7 @@
 #include "sunward/compiler/rewrite/passes.h"
 #include "sunward/compiler/rewrite/winograd.h"
 #include "sunward/core/graph/passes.h"
+#include "sunward/core/graph/quantized.h"
 
 namespace sunward {
 namespace {
@@ -151,9 +152,15 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
   return protected_plan({graph, layouts, fuse(graph, layouts, algorithms, direct), has_less_work});
 }
 
-Plan make_device_plan(Graph graph, int threads, int64_t units) {
+Plan make_device_plan(Graph graph, int threads, int64_t units, DotProducts dot_products) {
   // OpenCL promises a kernel 1,024 bytes of parameters, and a tensor takes 16.
   constexpr size_t kMostInputs = 48;
+  // Weights alone are better widened once, for the libraries and for copies that convert nothing.
+  const auto keep_narrow = [&](Graph own) {
+    if (dot_products == DotProducts::none || !has_quantized_products(own)) return own;
+    return inline_dequantizers(std::move(own), threads, true,
+                               [](const Graph&, const Node&) { return false; });
+  };
   graph = run_passes(std::move(graph),
                      {
                          {"check_ranges", check_ranges},
@@ -163,6 +170,7 @@ Plan make_device_plan(Graph graph, int threads, int64_t units) {
                          {"round_literals", round_literals},
                          {"unmask_products", unmask_products},
                          {"inline_views", inline_views},
+                         {"inline_dequantizers", keep_narrow},
                          {"fold_constants", with(fold_constants, threads)},
                          {"fold_scales", fold_scales},
                          {"fold_constants", with(fold_constants, threads)},

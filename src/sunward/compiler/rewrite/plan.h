@@ -72,7 +72,8 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fas
 
 /// The same for a device with this many multiprocessors. Convolutions pad as they read, long
 /// reductions are split, and an attention group is a SoftmaxAttention and perhaps one map after it.
-Plan make_device_plan(Graph graph, int threads, int64_t units);
+Plan make_device_plan(Graph graph, int threads, int64_t units,
+                      DotProducts dot_products = DotProducts::none);
 
 /// One kernel for each product and each transform, just as they are written.
 Plan make_described_plan(const gemm::Description& description);

@@ -3,15 +3,13 @@
 // A tile of `rows` by `vectors` stays in registers. Weights are packed once into panels of that
 // width. A task takes `task_tiles` row tiles by `task_panels` panels, and walks each panel in
 // blocks of about `depth` steps, `unroll` to a turn. Meanwhile `prefetch` fetches the next block.
-// `by_columns` gives each thread its own panels rather than its own rows. A product of integers has
-// a kernel of its own, with neither blocks nor prefetches.
+// `by_columns` gives each thread its own panels rather than its own rows.
 
 #include <algorithm>
 #include <cmath>
 
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/schedule/families.h"
-#include "sunward/compiler/schedule/integer_product.h"
 #include "sunward/compiler/schedule/product.h"
 #include "sunward/compiler/schedule/product_kernel.h"
 #include "sunward/compiler/schedule/tiling.h"
@@ -30,7 +28,6 @@ struct Sizes {
   int64_t fewest_rows;  ///< The other counts are for the largest sizes.
   bool copies_rows;
   bool is_grouped;
-  std::optional<IntegerProduct> integers;
 };
 
 Sizes sizes_of(const Problem& problem) {
@@ -40,9 +37,8 @@ Sizes sizes_of(const Problem& problem) {
   const int64_t batch = product.group ? 1 : largest(product.batch.extent);
   const int64_t rows = largest(product.row.extent);
   int64_t touched = rows * depth;
-  const auto integers = find_integer_product(problem, builder, product);
-  if (const Expr& read = integers ? integers->left.levels : product.broadcast; read->is_load()) {
-    touched = std::min(touched, (read->indices[0].range().max + 1) / batch);
+  if (product.broadcast->is_load()) {
+    touched = std::min(touched, (product.broadcast->indices[0].range().max + 1) / batch);
   }
   return {batch,
           rows,
@@ -51,53 +47,12 @@ Sizes sizes_of(const Problem& problem) {
           touched,
           can_pack(builder, product) || product.group,
           std::max<int64_t>(product.row.extent.range().min, 1),
-          integers
-              ? !integers->reads_in_place
-              : !is_plain_load(product.broadcast) || has_scattered_depth(problem.hardware, product),
-          product.group.has_value(),
-          integers};
-}
-
-/// Without an instruction that multiplies and adds at once, the products need registers too.
-Hardware hardware_for_tiles(Hardware hardware, const Sizes& sizes) {
-  if (!sizes.integers) return hardware;
-  if (hardware.dot_products == DotProducts::pairs)
-    hardware.registers -= sizes.integers->saturates ? 2 : 1;
-  // Both halves of the weights' bytes are at hand at once, with a broadcast for each.
-  if (sizes.integers->has_nibbles) hardware.registers -= 3;
-  return hardware;
-}
-
-/// Every task of an integer product copies its rows, unless they are bytes of the right kind
-/// already. By columns that work is repeated, so there each thread gets only one task.
-Schedule integer_schedule(const Hardware& hardware, const Sizes& sizes, TileShape shape,
-                          bool by_columns) {
-  const int64_t tiles = ceil_div(sizes.rows, shape.rows);
-  const int64_t panels = ceil_div(sizes.columns, tile_width(hardware, shape.vectors));
-  const int64_t operations = sizes.batch * sizes.rows * sizes.depth * panels * shape.vectors / 2;
-  int64_t tasks = ceil_div(task_target(hardware, operations), sizes.batch);
-  if (sizes.copies_rows)
-    tasks = std::min<int64_t>(tasks, int64_t{by_columns ? 1 : 4} * hardware.threads);
-  const int64_t cached_rows =
-      hardware.l2_bytes / 2 / (sizes.depth * size_of(sizes.integers->left_type));
-  const int64_t most_tiles =
-      std::max<int64_t>(std::min(cached_rows, kMostTaskRows) / shape.rows, 1);
-  const int64_t fewest_tasks = ceil_div(tiles, most_tiles);
-  const int64_t task_tiles =
-      ceil_div(tiles, by_columns ? fewest_tasks : round_up(fewest_tasks, tasks));
-  const int64_t row_tasks = ceil_div(ceil_div(sizes.fewest_rows, shape.rows), task_tiles);
-  const int64_t panel_tasks = by_columns ? tasks : std::max<int64_t>(tasks / row_tasks, 1);
-  return {{{"rows", shape.rows},
-           {"vectors", shape.vectors},
-           {"unroll", 4},
-           {"task_tiles", task_tiles},
-           {"task_panels", ceil_div(panels, panel_tasks)},
-           {"by_columns", by_columns ? 1 : 0}}};
+          !is_plain_load(product.broadcast) || has_scattered_depth(problem.hardware, product),
+          product.group.has_value()};
 }
 
 Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape shape,
                       bool by_columns) {
-  if (sizes.integers) return integer_schedule(hardware, sizes, shape, by_columns);
   constexpr int64_t kFewestTaskRows = 128;
   const int64_t width = tile_width(hardware, shape.vectors);
   const int64_t tiles = ceil_div(sizes.rows, shape.rows);
@@ -172,8 +127,7 @@ Schedule initial(const Problem& problem) {
   const bool is_short =
       !sizes.packed && sizes.fewest_rows < kMostTaskRows * problem.hardware.threads * 4;
   const bool by_columns = is_short || sizes.depth * sizes.columns > sizes.input_elements;
-  const TileShape shape = best_shape(hardware_for_tiles(problem.hardware, sizes), sizes);
-  return schedule_for(problem.hardware, sizes, shape, by_columns);
+  return schedule_for(problem.hardware, sizes, best_shape(problem.hardware, sizes), by_columns);
 }
 
 std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
@@ -185,9 +139,9 @@ std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
     return current.with(knob, value);
   };
   const auto rebuilt = [&](TileShape shape, bool columns_first) {
-    const Schedule fresh = schedule_for(problem.hardware, sizes, shape, columns_first)
-                               .with("unroll", current["unroll"]);
-    return sizes.integers ? fresh : fresh.with("depth", current["depth"]);
+    return schedule_for(problem.hardware, sizes, shape, columns_first)
+        .with("depth", current["depth"])
+        .with("unroll", current["unroll"]);
   };
   const Hardware& hardware = problem.hardware;
   std::vector<Schedule> found;
@@ -195,25 +149,19 @@ std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
     found.push_back(rebuilt({current["rows"], current[vectors_knob(hardware)]}, !by_columns));
   }
   // RV64GCV has no instruction for it.
-  if (!hardware.scalable && !sizes.integers)
-    found.push_back(current.with("prefetch", 1 - current["prefetch"]));
+  if (!hardware.scalable) found.push_back(current.with("prefetch", 1 - current["prefetch"]));
   // Loads start early only within one turn, so in-order cores gain from a long one.
   found.push_back(current.with("unroll", current["unroll"] != 4 ? 4 : hardware.scalable ? 8 : 1));
   const std::vector<TileShape> shapes =
-      rank_tile_shapes(hardware_for_tiles(hardware, sizes), sizes.rows, sizes.columns);
+      rank_tile_shapes(problem.hardware, sizes.rows, sizes.columns);
   for (size_t i = 0; i < std::min(shapes.size(), kShapesToTry); ++i) {
     found.push_back(rebuilt(shapes[i], by_columns));
   }
   if (hardware.ignores_caches) return found;
-  if (!sizes.integers) found.insert(found.end(), {scaled("depth", 0.25), scaled("depth", 2)});
-  found.insert(found.end(), {scaled("task_tiles", 2), scaled("task_tiles", 0.5),
-                             scaled("task_panels", 0.5), scaled("task_panels", 2)});
+  found.insert(found.end(),
+               {scaled("depth", 0.25), scaled("depth", 2), scaled("task_tiles", 2),
+                scaled("task_tiles", 0.5), scaled("task_panels", 0.5), scaled("task_panels", 2)});
   return found;
-}
-
-ScheduledKernel build_either(const Problem& problem, const Schedule& schedule) {
-  return sizes_of(problem).integers ? build_integer_product(problem, schedule)
-                                    : build(problem, schedule);
 }
 
 }  // namespace
@@ -223,6 +171,6 @@ ProductSizes main_sizes(const Problem& problem) {
   return {sizes.batch, sizes.rows, sizes.columns, sizes.depth};
 }
 
-FamilySchedules schedules() { return {initial, vary, build_either}; }
+FamilySchedules schedules() { return {initial, vary, build}; }
 
 }  // namespace sunward::contraction_family

@@ -14,6 +14,7 @@ struct FamilySchedules {
 // clang-format off
 namespace map_family { FamilySchedules schedules(); }
 namespace contraction_family { FamilySchedules schedules(); ProductSizes main_sizes(const Problem&); }  // Grouped too.
+namespace narrow_family { FamilySchedules schedules(); bool suits(const Problem&); }  // For some contractions.
 namespace winograd_family { FamilySchedules schedules(); }
 namespace planar_family { FamilySchedules schedules(); }
 namespace chain_family { FamilySchedules schedules(); }

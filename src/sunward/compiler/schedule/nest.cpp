@@ -122,7 +122,7 @@ Nest nest_of(KernelBuilder& builder, const Graph& graph, const Node& node, bool 
   if (const auto product = as_product ? find_contraction(graph, node) : std::nullopt) {
     nest.term = widened(builder.bind(product->broadcast)) * widened(builder.bind(product->panel));
   }
-  nest.epilogue = cast(load(kReduced, nest.term.type(), {}), node.body.type());
+  nest.epilogue = cast(Nest::reduced(nest.term.type()), node.body.type());
   return nest;
 }
 
@@ -140,6 +140,8 @@ Index own_address(const Plan& plan, const Node& node) {
 }
 
 }  // namespace
+
+Expr Nest::reduced(DType type) { return load(kReduced, type, {}); }
 
 Expr Nest::result(const Expr& reduced) const {
   return replace_loads(epilogue,

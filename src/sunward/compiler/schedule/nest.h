@@ -22,6 +22,8 @@ struct Nest {
   Expr target;
   Expr epilogue;  ///< Read it through `result`.
 
+  /// What stands for the reduced value in an epilogue.
+  static Expr reduced(DType type);
   Expr result(const Expr& reduced) const;
   Expr identity() const { return constant(term.type(), identity_of(reducer, term.type())); }
   Nest substitute(const Substitution& values) const;

@@ -17,8 +17,10 @@ FamilySchedules schedules_of(const Problem& problem) {
   switch (problem.group.family) {
     case Family::map: return map_family::schedules();
     case Family::paged: return paged_family::schedules();
-    case Family::grouped:
-    case Family::contraction: return contraction_family::schedules();
+    case Family::grouped: return contraction_family::schedules();
+    case Family::contraction:
+      return narrow_family::suits(problem) ? narrow_family::schedules()
+                                           : contraction_family::schedules();
     case Family::winograd: return winograd_family::schedules();
     case Family::planar: return planar_family::schedules();
     case Family::chain: return chain_family::schedules();

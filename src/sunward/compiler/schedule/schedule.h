@@ -39,7 +39,7 @@ struct Hardware {
   bool ignores_caches = false;
   /// Other programs read the same weights, so their packing must not go by this one's sizes.
   bool shares_weights = false;
-  DotProducts dot_products = DotProducts::none;
+  NarrowUnits narrow;
 };
 
 /// The few numbers that turn a group into a kernel. Each family's file explains its own.

@@ -18,6 +18,16 @@ enum class DotProducts : uint8_t {
   signed_bytes,  ///< Of four i8 by four i8: sdot.
 };
 
+/// What multiplies whole blocks of narrow operands.
+enum class MatrixUnit : uint8_t { none, i8mm, amx };
+
+/// A machine's instructions for narrow types.
+struct NarrowUnits {
+  DotProducts integers = DotProducts::none;
+  bool has_bf16_dots = false;
+  MatrixUnit matrix = MatrixUnit::none;
+};
+
 /// An instruction-set level that code can be built for.
 struct Isa {
   std::string_view name;  ///< As `--cpu` takes it: x86-64-v3, armv8-a, rv64gcv and so on.
@@ -29,9 +39,9 @@ struct Isa {
   /// What code built for it needs: on x86 as __builtin_cpu_supports names them, and elsewhere
   /// as the bits that Linux has for them.
   std::vector<std::string_view> features;
-  DotProducts dot_products = DotProducts::none;
-  /// Set if it is a level with one more extension, for dot products: the compiler's flag for that.
-  std::string_view extension_flag;
+  NarrowUnits narrow;
+  /// Set if it is a level with an extension for narrow types: the compiler's flags for that.
+  std::vector<std::string_view> extension_flags;
 
   /// The level, without such an extension.
   std::string_view march() const { return name.substr(0, name.find('+')); }
@@ -44,8 +54,9 @@ std::span<const Isa> known_isas();
 const Isa& find_isa(std::string_view name);
 /// The highest level that this CPU runs.
 const Isa& host_isa();
-/// That level with the extension for dot products, if this CPU has one.
-const Isa& host_isa_for_integers();
+/// That level with the extension that this CPU has for products of integers, or of bf16 too. AMX is
+/// never chosen, since no kernel has run on it.
+const Isa& extended_host_isa(bool for_bf16);
 bool host_runs(const Isa& isa);
 /// The bytes in one of this CPU's vector registers.
 int host_vector_bytes();

@@ -18,14 +18,13 @@ std::optional<Expr> widened_levels(const Expr& value) {
   return is_narrow && is_direct_load(read) ? std::optional(read) : std::nullopt;
 }
 
-/// As an i32, if it is an integer of at most a byte.
-std::optional<Expr> zero_point_of(const Expr& value) {
-  if (const auto read = widened_levels(value)) return cast(*read, DType::i32);
-  if (value->kind != ExprNode::Kind::constant) return std::nullopt;
-  const Expr whole = cast(value, DType::i32);
-  const int64_t number = whole->value.integer;
-  const bool fits = cast(whole, value.type()) == value && number >= INT8_MIN && number <= UINT8_MAX;
-  return fits ? std::optional(whole) : std::nullopt;
+/// As an i32, if it is one of the values that the levels can have.
+std::optional<Expr> zero_point_of(const Expr& value, DType levels) {
+  if (const auto read = widened_levels(value); read && read->type() == levels)
+    return cast(*read, DType::i32);
+  const bool fits =
+      value->kind == ExprNode::Kind::constant && cast(cast(value, levels), value.type()) == value;
+  return fits ? std::optional(cast(value, DType::i32)) : std::nullopt;
 }
 
 bool is_scale(const Expr& value) {
@@ -42,8 +41,10 @@ std::optional<Quantized> find_quantized(const Expr& value) {
   const Expr& centred = is_scaled ? value->operands[0] : value;
   const bool is_shifted = centred->is(Op::sub);
   const auto levels = widened_levels(is_shifted ? centred->operands[0] : centred);
-  const auto zero = is_shifted ? zero_point_of(centred->operands[1]) : constant(DType::i32, 0.0);
-  if (!levels || !zero) return std::nullopt;
+  if (!levels) return std::nullopt;
+  const auto zero =
+      is_shifted ? zero_point_of(centred->operands[1], levels->type()) : constant(DType::i32, 0.0);
+  if (!zero) return std::nullopt;
   return Quantized{*levels, *zero, is_scaled ? value->operands[1] : constant(value.type(), 1.0)};
 }
 
@@ -68,6 +69,14 @@ bool has_quantized_products(const Graph& graph) {
     }
   }
   return false;
+}
+
+bool has_bf16_products(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.reduce() != nullptr && node.body->is(Op::mul) &&
+           std::ranges::all_of(loads_in(node.body),
+                               [](const Expr& read) { return read.type() == DType::bf16; });
+  });
 }
 
 }  // namespace sunward

@@ -15,23 +15,42 @@ Expr further(const Expr& operand, const Index& places) {
 }
 
 Expr widened_product(const DotProduct::Factors& factors, const Index& place) {
-  return cast(further(factors.a, place), DType::i32) * cast(further(factors.b, place), DType::i32);
+  const DType wide = is_float(factors.a.type()) ? DType::f32 : DType::i32;
+  return cast(further(factors.a, place), wide) * cast(further(factors.b, place), wide);
 }
 
-bool is_widened_integer(const Expr& value) {
+bool is_widened(const Expr& value) {
   if (value->kind != ExprNode::Kind::cast) return false;
   const Expr& narrow = value->operands[0];
+  const bool is_short =
+      is_integer(narrow.type()) && (bits_of(narrow.type()) == 8 || bits_of(narrow.type()) == 16);
   const auto has_no_next = [](const Expr& read) { return read->indices.empty(); };
-  return is_integer(narrow.type()) &&
-         (bits_of(narrow.type()) == 8 || bits_of(narrow.type()) == 16) &&
+  return (value.type() == DType::f32 ? narrow.type() == DType::bf16
+                                     : is_short && value.type() == DType::i32) &&
          std::ranges::none_of(loads_in(narrow), has_no_next);
+}
+
+/// If the load is in memory and moves with these axes by these steps. The step of -1 is its pitch.
+std::optional<MatrixProduct::Operand> as_matrix(const Kernel& kernel, const Expr& read,
+                                                const Axes& axes, const Dims& steps) {
+  if (!read->is_load() || !read->guard.always() || !read->operands.empty()) return std::nullopt;
+  const Buffer& buffer = kernel.buffers[read->source];
+  const Index offset = flatten(read->indices, buffer.shape);
+  MatrixProduct::Operand operand{substitute(read, assign(axes, Indices(axes.size())))};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const std::optional<int64_t> stride = offset.stride_of(axes[i].name);
+    if (!stride || (steps[i] >= 0 && *stride != steps[i] && axes[i].extent != 1))
+      return std::nullopt;
+    if (steps[i] < 0) operand.pitch = *stride;
+  }
+  return buffer.scope == Scope::registers ? std::nullopt : std::optional(operand);
 }
 
 /// Those of the products in the expression, in their order.
 std::vector<DotProduct::Factors> factors_in(const Expr& sum) {
   std::vector<DotProduct::Factors> all;
   for (const Expr& part : post_order(sum)) {
-    if (!part->is(Op::mul) || !std::ranges::all_of(part->operands, is_widened_integer)) continue;
+    if (!part->is(Op::mul) || !std::ranges::all_of(part->operands, is_widened)) continue;
     all.push_back({part->operands[0]->operands[0], part->operands[1]->operands[0]});
     if (bits_of(all.back().a.type()) != bits_of(all.back().b.type())) return {};
   }
@@ -74,6 +93,38 @@ std::optional<DotProduct> find_dot_product(const Expr& sum) {
   }
   const bool matches = !saturating.factors.empty() && saturating.sum() == sum;
   return matches ? std::optional(saturating) : std::nullopt;
+}
+
+bool sums_along_dot(const Operation& operation) {
+  const Expr& term = operation.value;
+  return operation.reducer == Reducer::sum && !operation.reduce_axes.empty() &&
+         operation.reduce_axes.back().mode == Mode::dot &&
+         (term.type() == DType::i32 ||
+          (term->is(Op::mul) && std::ranges::all_of(term->operands, is_widened)));
+}
+
+std::optional<MatrixProduct> find_matrix_product(const Kernel& kernel, const Operation& operation) {
+  if (!sums_along_dot(operation) || operation.axes.size() != 2 ||
+      operation.reduce_axes.size() != 2 || !operation.domain.always() ||
+      !operation.value->is(Op::mul)) {
+    return std::nullopt;
+  }
+  Axes axes;
+  for (const TileAxis& own :
+       {operation.axes[0], operation.axes[1], operation.reduce_axes[0], operation.reduce_axes[1]}) {
+    if ((own.mode != Mode::serial && own.mode != Mode::dot) || !own.axis.extent.is_constant() ||
+        own.axis.extent == 0)
+      return {};
+    axes.push_back(own.axis);
+  }
+  const std::vector<Expr>& factors = operation.value->operands;
+  if (!std::ranges::all_of(factors, is_widened)) return std::nullopt;
+  const Dims extents = to_dims(extents_of(axes));
+  const auto target = as_matrix(kernel, operation.target, axes, {-1, 1, 0, 0});
+  const auto a = as_matrix(kernel, factors[0]->operands[0], axes, {-1, 0, extents[3], 1});
+  const auto b = as_matrix(kernel, factors[1]->operands[0], axes, {0, extents[3], -1, 1});
+  if (!target || !a || !b || (target->pitch < extents[1] && extents[0] > 1)) return std::nullopt;
+  return MatrixProduct{*target, *a, *b, extents[0], extents[1], extents[2], extents[3]};
 }
 
 }  // namespace sunward::tile

@@ -3,13 +3,13 @@
 #include <optional>
 #include <vector>
 
-#include "sunward/core/graph/expr.h"
+#include "sunward/core/tile/kernel.h"
 
 namespace sunward::tile {
 
-/// A widening dot product: what one instruction adds to each i32 of a vector. An operand is given
-/// by its first element, and goes on with the next ones of its loads: two shorts in all, or four
-/// bytes.
+/// A widening dot product: what one instruction adds to each i32 of a vector, or for bf16 to each
+/// f32. An operand is given by its first element, and goes on with the next ones of its loads: two
+/// shorts in all, or four bytes.
 struct DotProduct {
   struct Factors {
     Expr a;
@@ -32,5 +32,24 @@ struct DotProduct {
 
 /// The dot product whose `sum` this is, if any.
 std::optional<DotProduct> find_dot_product(const Expr& sum);
+
+/// Whether the operation's last axis is a `dot`, of a sum that has a widening product's type.
+bool sums_along_dot(const Operation& operation);
+
+/// A whole block of such products in memory, for a matrix unit:
+///
+///     mma (m < rows, n < columns) over (s < steps, d < terms dot):
+///         target[m, n] <- i32(a[m, terms * s + d]) * i32(b[s, terms * n + d])
+struct MatrixProduct {
+  struct Operand {
+    Expr first;         ///< Its first element.
+    int64_t pitch = 0;  ///< In elements, from each `m` or `s` to the next.
+  };
+
+  Operand target, a, b;
+  int64_t rows = 0, columns = 0, steps = 0, terms = 0;
+};
+
+std::optional<MatrixProduct> find_matrix_product(const Kernel& kernel, const Operation& operation);
 
 }  // namespace sunward::tile

@@ -79,7 +79,7 @@ enum class Mode : uint8_t { serial, unrolled, vector, spread, dot };
 
 /// `k < 64`, `m < 6 unrolled` or `n < 64 vector`. An unrolled axis has a fixed extent.
 /// The points of the `spread` axes, counted in row-major order, are dealt to the threads in turn.
-/// `d < 4 dot`, as the last axis of a sum of integers, is one step of it: see dot_product.h.
+/// `d < 4 dot`, as the last axis of a sum of narrow products, is one step of it: see dot_product.h.
 struct TileAxis {
   Axis axis;
   Mode mode = Mode::serial;
@@ -148,7 +148,8 @@ struct Collective {
     load_fragments,
     load_transposed_fragments,
     /// `mma_fragments upper[0], lower[0], a[0], b[0]`: a warp adds a product to a 16x8 tile of f32.
-    /// Its depth is 16 for f16 and bf16, and 8 for f32, which is rounded to TF32.
+    /// Its depth is 16 for f16 and bf16, and 8 for f32, which is rounded to TF32. For i8 it is 32,
+    /// and the sums are i32.
     mma_fragments,
   };
 

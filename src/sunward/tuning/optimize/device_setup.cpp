@@ -131,7 +131,8 @@ Setup cuda_setup(const OptimizeOptions& options) {
                                            .has_async_copies = is_recent,
                                            .has_tensor_cores = is_recent,
                                            .allows_tf32 = options.tf32,
-                                           .has_library = facts && has_blas(*facts)}};
+                                           .has_library = facts && has_blas(*facts)},
+                    .narrow = {DotProducts::signed_bytes}};
   setup.no_cutlass = why_no_cutlass(options, gpu);
   if (setup.no_cutlass.empty()) setup.hardware.device->cutlass_capability = gpu.capability;
   setup.name = gpu.name;

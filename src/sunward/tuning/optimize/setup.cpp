@@ -39,7 +39,7 @@ Setup cpu_setup(const OptimizeOptions& options, int threads) {
   const bool is_arm = isa.architecture == Architecture::aarch64;
   if (setup.runs_here) {
     setup.machine = host_machine(threads);
-  } else if (isa.vector_bytes == 64 || isa.dot_products == DotProducts::mixed_bytes) {
+  } else if (isa.vector_bytes == 64 || isa.narrow.integers == DotProducts::mixed_bytes) {
     setup.cannot_run = fmt::format("this CPU lacks {}, and so does QEMU", isa.vector_name);
   } else if (const auto qemu = find_program(is_arm ? "qemu-aarch64" : "qemu-x86_64")) {
     setup.emulators = {{*qemu, "-cpu", "max"}};
@@ -55,9 +55,13 @@ int threads_for(const OptimizeOptions& options) {
 }
 
 OptimizeOptions with_instructions_for(const Graph& graph, OptimizeOptions options) {
-  if (options.target == Target::cpu && options.cpu == "native" && options.runner.empty() &&
-      has_quantized_products(graph)) {
-    options.cpu = host_isa_for_integers().name;
+  if (options.target != Target::cpu || !options.runner.empty()) return options;
+  const Isa& with_bf16 = extended_host_isa(true);
+  const bool is_native = options.cpu == "native";
+  if (is_native && with_bf16.narrow.has_bf16_dots && has_bf16_products(graph)) {
+    options.cpu = with_bf16.name;
+  } else if (is_native && has_quantized_products(graph)) {
+    options.cpu = extended_host_isa(false).name;
   }
   return options;
 }

@@ -14,6 +14,8 @@ SUNWARD_REALS(log, log1p, tanh, erf)
 SUNWARD_REALS(sin, cos, tan, asin)
 SUNWARD_REALS(acos, atan, sinh, cosh)
 SUNWARD_REALS(asinh, acosh, atanh, erfc)
+extern "C" double copysign(double, double);
+extern "C" float copysignf(float, float);
 extern "C" double pow(double, double), fmod(double, double), fma(double, double, double);
 extern "C" float powf(float, float), fmodf(float, float), fmaf(float, float, float);
 
@@ -70,6 +72,18 @@ SUNWARD_LOAD_FRAGMENTS(load_transposed_fragments, true)
 SUNWARD_MMA(f16, u32)
 SUNWARD_MMA(bf16, u32)
 SUNWARD_MMA(tf32, f32)
+
+FUNCTION void mma_i8(i32& c0, i32& c1, i32& c2, i32& c3, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0,
+                     u32 b1) {
+  i32* sums[] = {&c0, &c1, &c2, &c3};
+  const u32 words[] = {a0, a1, a2, a3, b0, b1};
+  cuda_host::mma_of_bytes(sums, words);
+}
+
+FUNCTION i32 add_byte_dot(i32 a, i32 b, i32 sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (i8)(a >> shift) * (i8)(b >> shift);
+  return sum;
+}
 
 #define SUNWARD_PAIR(type)                                       \
   FUNCTION u32 pair_of_##type(f32 low, f32 high) {               \

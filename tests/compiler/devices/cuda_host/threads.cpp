@@ -258,4 +258,22 @@ void mma(Type type, float* const* sums, const void* words) {
   });
 }
 
+// The layout of m16n8k32, in which a word has four neighbours along the depth.
+void mma_of_bytes(int* const* sums, const void* words) {
+  std::pair<int* const*, std::array<int8_t, 24>> operands{sums, {}};
+  std::memcpy(operands.second.data(), words, sizeof operands.second);
+  as_warp(__builtin_return_address(0), operands, [](const auto& of) {
+    const auto byte = [&](unsigned group, unsigned word, unsigned k) {
+      return of((4 * group) + (k % 16 / 4)).second[(4 * word) + (k % 4)];
+    };
+    for (unsigned lane = 0; lane < kWarp; ++lane) {
+      for (unsigned i = 0; i < 4; ++i) {
+        for (unsigned k = 0; k < 32; ++k)
+          *of(lane).first[i] += byte(lane / 4, (i / 2) + (2 * (k / 16)), k) *
+                                byte((2 * (lane % 4)) + (i % 2), 4 + (k / 16), k);
+      }
+    }
+  });
+}
+
 }  // namespace cuda_host

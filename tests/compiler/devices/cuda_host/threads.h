@@ -37,5 +37,6 @@ void wait_for_copies(int pending);
 void load_fragments(unsigned* const* words, const void* row, bool transposed);
 /// `words` has the thread's four of A, and then its two of B.
 void mma(Type type, float* const* sums, const void* words);
+void mma_of_bytes(int* const* sums, const void* words);
 
 }  // namespace cuda_host

@@ -33,6 +33,7 @@ BlockProduct::BlockProduct(const Hardware& hardware, Multiplier multiplier, Size
       multiplier_(multiplier),
       sizes_(sizes),
       lanes_(multiplier.uses_tensor_cores ? 2
+             : multiplier.widens_bytes    ? 1
                                           : dividing_lanes(sizes.thread_columns, hardware.lanes)) {}
 
 TileForm BlockProduct::form(Side side, bool runs_along_depth, int64_t depth, int64_t slots) const {
@@ -40,10 +41,14 @@ TileForm BlockProduct::form(Side side, bool runs_along_depth, int64_t depth, int
   TileForm form{multiplier_.operands, is_left ? sizes_.rows : sizes_.columns, depth};
   form.slots = slots;
   // Fragments can be loaded from either form, so the copy need not transpose.
-  form.depth_innermost = multiplier_.uses_tensor_cores ? runs_along_depth : is_left;
+  // That is not so for bytes, whose instructions take four neighbours along the depth.
+  form.depth_innermost =
+      multiplier_.widens_bytes || (multiplier_.uses_tensor_cores ? runs_along_depth : is_left);
   const bool reads_four_rows =
       multiplier_.uses_tensor_cores && form.type == DType::f32 && !form.depth_innermost;
   form.padding = (is_cpu_ ? 64 : reads_four_rows ? 32 : 16) / size_of(form.type);
+  // Neighbouring threads then read one word each of neighbouring rows.
+  if (multiplier_.widens_bytes && !multiplier_.uses_tensor_cores) form.padding = 4;
   return form;
 }
 
@@ -146,7 +151,7 @@ Block BlockProduct::on_threads(KernelBuilder& builder, const Expr& sums, const S
     Block block;
     const Index depth = (step * within.extent) + within.index();
     Expr factor = left.at(left_slot, row(), depth);
-    if (!is_cpu_) {
+    if (!is_cpu_ && !multiplier_.widens_bytes) {
       // One wide load serves several steps.
       const Axes axes{own_row(), within};
       const Expr copy = builder.at(
@@ -158,9 +163,10 @@ Block BlockProduct::on_threads(KernelBuilder& builder, const Expr& sums, const S
                           .value = factor});
       factor = copy;
     }
-    tile::Operation add = map(sums, factor * right.at(right_slot, column(), depth));
+    tile::Operation add = map(
+        sums, cast(factor, sums.type()) * cast(right.at(right_slot, column(), depth), sums.type()));
     add.reducer = Reducer::sum;
-    add.reduce_axes = {{within, Mode::unrolled}};
+    add.reduce_axes = {{within, multiplier_.widens_bytes ? Mode::dot : Mode::unrolled}};
     block.emplace_back(std::move(add));
     return block;
   });

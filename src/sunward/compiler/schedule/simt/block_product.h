@@ -8,6 +8,7 @@ namespace sunward::simt {
 struct Multiplier {
   bool uses_tensor_cores = false;
   DType operands = DType::f32;  ///< As they are staged. On tensor cores, f32 means TF32.
+  bool widens_bytes = false;    ///< They are i8, and are summed in i32.
 
   /// The depth of a tile is a multiple of this.
   int64_t depth_step() const { return uses_tensor_cores ? 32 / size_of(operands) : 4; }

@@ -13,6 +13,7 @@
 #include "sunward/compiler/schedule/simt/families.h"
 #include "sunward/compiler/schedule/simt/library_call.h"
 #include "sunward/core/base/integers.h"
+#include "sunward/core/graph/quantized.h"
 
 namespace sunward::simt::contraction {
 namespace {
@@ -39,19 +40,63 @@ Expr kept_inside(const KernelBuilder& builder, const Expr& operand) {
   });
 }
 
+/// If both factors are quantised with one scale for the whole depth, and the weights are centred
+/// in an i8: makes the nest a sum of products of i8, and leaves the rest to its epilogue.
+///
+///     sum((a - offset) * w) = sum(a * w) - offset * sum(w)
+bool sum_bytes(KernelBuilder& builder, Nest& nest) {
+  const auto left = find_quantized(nest.term->operands.at(0));
+  const auto right = find_quantized(nest.term->operands.at(1));
+  if (!left || !right || !builder.is_constant(right->levels) ||
+      depends_on_sizes(extents_of(nest.reduce_axes)) ||
+      point_count(nest.reduce_axes) > Quantized::kMostTerms) {
+    return false;
+  }
+  const auto shift = [](const Quantized& own) {
+    return constant(DType::i32, own.levels.type() == DType::u8 ? 128.0 : 0.0);
+  };
+  const auto is_shared = [&](const Expr& parameter) {
+    return used_by(nest.reduce_axes, parameter).empty();
+  };
+  const bool is_centred = right->zero == shift(*right);
+  if (!is_centred || !is_shared(left->zero) || !is_shared(left->scale) || !is_shared(right->scale))
+    return false;
+  const Axes columns = used_by(nest.axes, right->levels);
+  if (depends_on_sizes(extents_of(columns))) return false;
+  const auto bytes = [&](const Quantized& own) {
+    return cast(
+        own.levels.type() == DType::u8 ? cast(own.levels, DType::i32) - shift(own) : own.levels,
+        DType::i8);
+  };
+  const Expr offset = left->zero - shift(*left);
+  const Expr correction = offset == constant(DType::i32, 0.0)
+                              ? offset
+                              : offset * builder.pack(right->centred(), columns, nest.reduce_axes);
+  const DType type = nest.term.type();
+  nest.term = cast(guarded(nest.domain, bytes(*left), cast(offset, DType::i8)), DType::i32) *
+              cast(kept_inside(builder, bytes(*right)), DType::i32);
+  nest.domain = {};
+  nest.epilogue =
+      nest.result(cast(Nest::reduced(DType::i32) - correction, type) * right->scale * left->scale);
+  return true;
+}
+
 Product make_product(KernelBuilder& builder, const Problem& problem) {
   const DeviceLimits& device = *problem.hardware.device;
   Nest nest = make_nest(builder, problem);
+  const bool has_bytes =
+      problem.hardware.narrow.integers != DotProducts::none && sum_bytes(builder, nest);
   const auto [batch, row, column] = nest.as_product();
   const Axis depth = nest.flatten_axes(Axes(nest.reduce_axes), "depth");
   const std::vector<Expr>& factors = nest.term->operands;
-  const Expr left = unwidened(factors.at(0));
-  const Expr right = unwidened(factors.at(1));
+  const Expr left = has_bytes ? factors.at(0)->operands[0] : unwidened(factors.at(0));
+  const Expr right = has_bytes ? factors.at(1)->operands[0] : unwidened(factors.at(1));
   Product product{nest,
                   batch,
                   {guarded(nest.domain, left, constant(left.type(), 0.0)), row, depth},
                   {nest.domain.always() ? right : kept_inside(builder, right), column, depth},
-                  choose_multiplier(device, factors)};
+                  has_bytes ? Multiplier{device.has_tensor_cores, DType::i8, true}
+                            : choose_multiplier(device, factors)};
   // A GPU's threads should write side by side, and they lie along the columns.
   const auto writes_along = [&](const Axis& axis) {
     const Index& address = nest.target->indices[0];

@@ -23,6 +23,7 @@ std::optional<Expr> byte_behind(const Expr& operand) {
 
 bool only_changes_sign(const Expr& operand) {
   return operand->kind == ExprNode::Kind::cast && is_integer(operand->operands[0].type()) &&
+         is_integer(operand.type()) &&
          bits_of(operand->operands[0].type()) == bits_of(operand.type());
 }
 
@@ -36,9 +37,8 @@ bool widens_bytes(const Expr& operand) {
 std::optional<tile::DotProduct> OperationPrinter::packed_dot(
     const tile::Operation& operation) const {
   const Expr& sum = operation.value;
-  if (sum.type() != DType::i32 || lanes_ == 1 || lane_.extent != lanes_ ||
-      !in_registers(operation.target) || !sum->is(Op::add) ||
-      sum->operands[0] != operation.target) {
+  if (lanes_ == 1 || lane_.extent != lanes_ || !in_registers(operation.target) ||
+      !sum->is(Op::add) || sum->operands[0] != operation.target) {
     return std::nullopt;
   }
   std::optional<tile::DotProduct> dot = tile::find_dot_product(sum->operands[1]);
@@ -82,7 +82,7 @@ void OperationPrinter::add_dot(const Expr& target, const tile::DotProduct& dot) 
   const std::string sum = register_of(target).name;
   std::string shorts;
   for (const auto& [a, b] : dot.factors) {
-    const std::string types = fmt::format("{}, {}", scalar_type(a.type()), scalar_type(b.type()));
+    const std::string types = fmt::format("{}, {}", memory_type(a.type()), memory_type(b.type()));
     const std::string right = packed(b);
     const std::string operands = packed(a) + ", " + right;
     if (!dot.saturates)
@@ -91,6 +91,16 @@ void OperationPrinter::add_dot(const Expr& target, const tile::DotProduct& dot) 
     shorts = shorts.empty() ? pairs : fmt::format("add_shorts({}, {})", shorts, pairs);
   }
   code_.line(fmt::format("add_pairs({}, {});", sum, shorts));
+}
+
+void OperationPrinter::multiply_matrices(const tile::MatrixProduct& product) {
+  lane_ = {"", 1};
+  const auto matrix = [&](const tile::MatrixProduct::Operand& operand) {
+    return fmt::format("{}, {}", address(operand.first, true), operand.pitch);
+  };
+  code_.line(fmt::format("multiply_matrices<{}, {}, {}, {}>({}, {}, {});", product.rows,
+                         product.columns, product.steps, product.terms, matrix(product.target),
+                         matrix(product.a), matrix(product.b)));
 }
 
 }  // namespace sunward::cpu

@@ -13,7 +13,7 @@ using tile::Scope;
 
 KernelSource emit(const tile::Kernel& lowered, int64_t lanes) {
   return make_source(lowered,
-                     fmt::format("#include \"narrow.h\"\n\nstatic_assert(kLanes == {});", lanes),
+                     fmt::format("#include \"dots.h\"\n\nstatic_assert(kLanes == {});", lanes),
                      StatementPrinter(lowered, lanes).print_body());
 }
 
@@ -57,10 +57,14 @@ std::string_view prelude_text() {
       ;
 }
 
-std::string_view narrow_text() {
-  return
+std::map<std::string, std::string_view> header_texts() {
+  constexpr std::string_view kNarrow =
 #include "narrow.h.text"
       ;
+  constexpr std::string_view kDots =
+#include "dots.h.text"
+      ;
+  return {{"prelude.h", prelude_text()}, {"narrow.h", kNarrow}, {"dots.h", kDots}};
 }
 
 }  // namespace sunward::cpu

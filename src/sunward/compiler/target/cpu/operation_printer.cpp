@@ -45,7 +45,9 @@ bool reads_from(const Expr& expr, tile::BufferId buffer) {
 void OperationPrinter::print(const tile::Operation& operation) {
   const tile::TileAxes& axes = operation.reducer ? operation.reduce_axes : operation.axes;
   lane_ = axes.empty() ? Axis{"", 1} : axes[0].axis;
-  if (operation.reducer) {
+  if (const auto matrices = tile::find_matrix_product(kernel_, operation)) {
+    multiply_matrices(*matrices);
+  } else if (operation.reducer) {
     reduce_lanes(operation);
   } else if (is_tile_step(operation)) {
     multiply_add(operation);

@@ -79,6 +79,7 @@ class OperationPrinter {
   /// A vector with the operand and those after it in each lane.
   std::string packed(const Expr& operand);
   void add_dot(const Expr& target, const tile::DotProduct& dot);
+  void multiply_matrices(const tile::MatrixProduct& product);
 
   struct Register {
     std::string name;

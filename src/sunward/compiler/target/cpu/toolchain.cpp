@@ -39,8 +39,7 @@ std::string version_of(const Path& compiler) {
 }
 
 Recipe recipe_for(const Isa& isa) {
-  Recipe recipe{.compiler = find_compiler(isa),
-                .headers = {{"prelude.h", prelude_text()}, {"narrow.h", narrow_text()}}};
+  Recipe recipe{.compiler = find_compiler(isa), .headers = header_texts()};
   std::vector<std::string>& flags = recipe.kernel_flags;
   if (isa.vector_bytes == 64) flags.emplace_back("-mprefer-vector-width=512");
   if (version_of(recipe.compiler).find("clang") == std::string::npos) {
@@ -67,7 +66,7 @@ Toolchain::Toolchain(const Isa& isa, Recipe recipe)
   kernel_flags_.insert(kernel_flags_.end(),
                        {"-march=" + std::string(isa.march()), "-ffp-contract=off", "-fwrapv",
                         "-fno-math-errno", "-fno-trapping-math", "-fno-stack-protector"});
-  if (!isa.extension_flag.empty()) kernel_flags_.emplace_back(isa.extension_flag);
+  kernel_flags_.insert(kernel_flags_.end(), isa.extension_flags.begin(), isa.extension_flags.end());
   kernel_flags_.insert(kernel_flags_.end(), recipe_.kernel_flags.begin(),
                        recipe_.kernel_flags.end());
   std::string identity =

@@ -19,6 +19,7 @@ class CudaDialect final : public simt::Dialect {
  public:
   int64_t warp() const override { return tile::kWarp; }
   bool has_vectors() const override { return false; }
+  bool has_byte_dots() const override { return true; }
   std::string math(std::string_view name, DType type) const override {
     return std::string(name) + (type == DType::f64 ? "" : "f");
   }

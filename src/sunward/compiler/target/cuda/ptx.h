@@ -24,6 +24,12 @@ FUNCTION u16 to_f16(f32 value) {
   return bits;
 }
 
+// The sum of the four products of their signed bytes, and `sum`.
+FUNCTION i32 add_byte_dot(i32 a, i32 b, i32 sum) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
 #if __CUDA_ARCH__ >= 800
 #define SUNWARD_NATIVE_BF16
 #define SUNWARD_NATIVE_F32_EXTREMES
@@ -90,6 +96,15 @@ SUNWARD_LOAD_FRAGMENTS(load_transposed_fragments, ".trans")
 SUNWARD_MMA(mma_f16, 16, f16)
 SUNWARD_MMA(mma_bf16, 16, bf16)
 SUNWARD_MMA(mma_rounded_tf32, 8, tf32)
+
+FUNCTION void mma_i8(i32& c0, i32& c1, i32& c2, i32& c3, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0,
+                     u32 b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(c0), "+r"(c1), "+r"(c2), "+r"(c3)
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}
 
 FUNCTION u32 to_tf32(f32 value) {
   u32 bits;

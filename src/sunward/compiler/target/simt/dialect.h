@@ -40,6 +40,8 @@ class Dialect {
   virtual int64_t warp() const = 0;
   /// Whether it does arithmetic on `float4` and the like.
   virtual bool has_vectors() const = 0;
+  /// Whether it has `add_byte_dot`.
+  virtual bool has_byte_dots() const { return false; }
   /// The name of a function of C's math library.
   virtual std::string math(std::string_view name, DType type) const = 0;
 

@@ -120,7 +120,7 @@ class StatementPrinter {
 
   void print_mma(const std::vector<Expr>& elements) {
     const DType type = elements[2].type();
-    operations_.allow_fast_exp();
+    if (is_float(type)) operations_.allow_fast_exp();
     code_.line(fmt::format("mma_{}({}, {}, {}, {});", type == DType::f32 ? "tf32" : name_of(type),
                            words(elements[0], 2), words(elements[1], 2), words(elements[2], 4),
                            words(elements[3], 2)));

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "sunward/compiler/target/simt/spelling.h"
+#include "sunward/core/tile/dot_product.h"
 #include "sunward/error.h"
 
 namespace sunward::simt {
@@ -64,11 +65,31 @@ std::string OperationPrinter::scalar(const Expr& expr, int64_t lane) {
 std::string OperationPrinter::compute(const Expr& expr, int64_t lane) {
   if (expr->kind == Kind::index) return code_.index(expr->indices[0].substitute(in_lane(lane)));
   if (expr->kind == Kind::test) return code_.condition(expr->guard.substitute(in_lane(lane)));
+  if (const auto dot = byte_dot(expr, lane)) return *dot;
   if (!expr->is_load())
     return applied(expr, [&](const Expr& operand) { return scalar(operand, lane); });
   if (!in_registers(expr)) return from_memory(expr.type(), stored(expr, lane));
   return fmt::format("{} ? {} : 0", permission(expr, lane),
                      scalar(load(expr->source, expr.type(), expr->indices), lane));
+}
+
+std::optional<std::string> OperationPrinter::byte_dot(const Expr& sum, int64_t lane) {
+  if (!dialect_.has_byte_dots() || sum.type() != DType::i32 || !sum->is(Op::add)) return {};
+  const auto dot = tile::find_dot_product(substitute(sum->operands[1], in_lane(lane)));
+  const auto is_word = [&](const Expr& read) {
+    return read->is_load() && read.type() == DType::i8 && read->guard.always() &&
+           read->operands.empty() && !in_registers(read) && offset_of(read) % 4 == 0;
+  };
+  if (!dot || dot->saturates || !is_word(dot->factors[0].a) || !is_word(dot->factors[0].b))
+    return {};
+  const auto word = [&](const Expr& read) {
+    std::string& name = known(read).vectors[4];
+    if (name.empty()) name = code_.define("i32", fmt::format("*(const i32*)({})", address(read)));
+    return name;
+  };
+  const Names parts{word(dot->factors[0].a), word(dot->factors[0].b),
+                    scalar(sum->operands[0], lane)};
+  return fmt::format("add_byte_dot({})", fmt::join(parts, ", "));
 }
 
 std::string OperationPrinter::applied(const Expr& expr,
@@ -206,6 +227,8 @@ void OperationPrinter::write_registers(const Expr& target, const Expr& value) {
   const bool is_run = count_ > 1 && offset_of(target).stride_of(lane_) == 1;
   const auto whole = is_run ? registers_.vector(element(0), count_) : std::nullopt;
   if (registers_.is_paired(target->source)) {
+    if (!is_float(target.type()))
+      throw InputError("fragments of bytes are written by load_fragments");
     if (!whole)
       throw InputError("fragments of 16-bit floats are written in pairs; use a vector of 2");
     const Expr wide = value->kind == Kind::cast ? cast(value->operands[0], DType::f32) : value;

@@ -38,6 +38,8 @@ class OperationPrinter {
   Known& known(const Expr& expr);
   std::string scalar(const Expr& expr, int64_t lane);
   std::string compute(const Expr& expr, int64_t lane);
+  /// The formula of a sum that ends in a dot product of four i8, each four in one word of memory.
+  std::optional<std::string> byte_dot(const Expr& sum, int64_t lane);
   std::string vector(const Expr& expr);
   std::string compute_vector(const Expr& expr);
   bool has_vector_form(const Expr& expr);

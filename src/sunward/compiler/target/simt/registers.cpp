@@ -30,7 +30,8 @@ Registers::Registers(tile::Kernel& lowered, const Dialect& dialect) : kernel_(lo
     const auto* collective = std::get_if<tile::Collective>(&statement);
     if (collective == nullptr || collective->kind != tile::Collective::Kind::mma_fragments) return;
     for (const Expr& element : collective->elements) {
-      if (size_of(element.type()) == 2) forms_[element->source] = {2, true};
+      if (size_of(element.type()) < 4)
+        forms_[element->source] = {4 / size_of(element.type()), true};
     }
   });
 }
@@ -64,7 +65,8 @@ std::string Registers::scalar(const Expr& element, int64_t ahead) const {
   const int64_t place = place_of(element) + ahead;
   const std::string name = variable(element->source, place);
   if (is_paired)
-    return from_memory(element.type(), fmt::format("(u16)({} >> {})", name, 16 * (place % 2)));
+    return from_memory(element.type(), fmt::format("({})({} >> {})", memory_type(element.type()),
+                                                   name, 32 / width * (place % width)));
   return width > 1 ? component(name, place % width) : name;
 }
 

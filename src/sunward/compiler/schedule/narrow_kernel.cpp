@@ -1,12 +1,11 @@
-// The kernel of an integer product. A task copies its rows into the type that the instruction
-// takes, and a register tile then walks a whole group of the depth, since bytes need no blocks to
-// stay in L2.
+// The kernel of a narrow product. A task copies its rows into the type that the instruction takes.
+// A tile then walks a whole group of the depth, since narrow operands need no blocks to stay in L2.
 
 #include <algorithm>
 #include <numeric>
 
 #include "sunward/compiler/rewrite/access.h"
-#include "sunward/compiler/schedule/integer_product.h"
+#include "sunward/compiler/schedule/narrow_product.h"
 #include "sunward/compiler/schedule/tiling.h"
 #include "sunward/core/base/integers.h"
 #include "sunward/core/tile/dot_product.h"
@@ -14,21 +13,21 @@
 namespace sunward {
 namespace {
 
-class IntegerKernel {
+class NarrowKernel {
  public:
-  IntegerKernel(const Problem& problem, const Schedule& schedule)
+  NarrowKernel(const Problem& problem, const Schedule& schedule)
       : builder_(problem),
         schedule_(schedule),
         hardware_(problem.hardware),
         product_(make_product(builder_, problem)),
-        form_(find_integer_product(problem, builder_, product_).value()),
+        form_(find_narrow_product(problem, builder_, product_).value()),
         rows_("tile", product_.row.extent, schedule["rows"], schedule["task_tiles"]),
         panels_("panel", product_.column.extent, tile_width(hardware_, schedule),
                 schedule["task_panels"]),
         panel_{"panel", panels_.tile_count()},
         lane_{"n", padded_width(hardware_, panels_.size)},
         group_{"group", point_count(form_.groups)},
-        step_{"step", ceil_div(point_count(form_.terms), form_.terms_in_step())},
+        step_{"step", form_.step_count()},
         term_{"term", step_.extent * form_.terms_in_step()},
         real_term_{"term", point_count(form_.terms)} {}
 
@@ -85,9 +84,9 @@ class IntegerKernel {
     };
     Axes depth = form_.groups;
     depth.insert(depth.end(), form_.terms.begin(), form_.terms.end());
-    const Expr levels = cast(form_.left.levels, DType::i32);
+    const Expr levels = cast(form_.left.levels, form_.accumulator_type());
     const Expr stored =
-        plus(levels, form_.left_type == DType::i16 ? -form_.left.zero : form_.left_shift);
+form_.left_type == DType::i16 ? plus(levels, -form_.left.zero) : plus(levels, form_.left_shift);
     tile::Block fill{tile::Operation{
         .axes = vectorised(depth),
         .target = element(place_in(form_.groups), place_in(form_.terms)),
@@ -114,13 +113,13 @@ class IntegerKernel {
     const Axis half{"half", form_.has_nibbles ? 2 : 1};
     const Index term =
         (step_.index() * form_.terms_in_step()) + (half.index() * byte.extent) + byte.index();
-    const DType type = form_.has_nibbles ? DType::u8 : DType::i8;
+    const DType type = is_float(form_.right_type) ? form_.right_type : form_.has_nibbles ? DType::u8 : DType::i8;
     const Expr level =
-        plus(cast(by_group(form_.right.levels, term), DType::i32), form_.right_shift);
+        plus(cast(by_group(form_.right.levels, term), form_.accumulator_type()), form_.right_shift);
     const Expr stored = guarded(is_column() & Predicate::below(term, real_term_.extent),
                                 cast(level, type), constant(type, 0.0));
     const Axes order{product_.batch, panel_, group_, step_, lane_, byte};
-    const Expr shift = cast(index_value(half.index() * 4), type);
+    const Expr shift = cast(index_value(half.index() * 4), DType::u8);
     weights_ = form_.has_nibbles
                    ? builder_.pack(apply(Op::shift_left, stored, shift), order, {half})
                    : builder_.pack(stored, order);
@@ -182,27 +181,47 @@ class IntegerKernel {
     return loop("turn", 0, step_.extent / unroll, steps);
   }
 
+  /// Adds statements that sum one group of a tile, and gives the sum at `row` and `column`.
+  Expr sum_group(tile::Block& block, const Axis& row, const Axis& column) {
+    const Expr zero = constant(form_.accumulator_type(), 0.0);
+    if (form_.unit == MatrixUnit::none) {
+      const RegisterTile tile(builder_, block, row.extent.value(), column.extent.value(), zero);
+      append(block, multiply(tile));
+      return tile.element;
+    }
+    Expr sum = builder_.at(builder_.allocate(block, "sums", zero.type(), extents_of({row, column}), tile::Scope::local), indices_of({row, column}));
+    const Axis place{"d", form_.terms_in_lane()};
+    const Expr term = tile::DotProduct{factors_at(step_.index())}.term(place.index());
+    append(block, {tile::Operation{.axes = vectorised({row, column}), .target = sum, .value = zero},
+                   tile::Operation{.axes = serial({row, column}), .reduce_axes = {{step_}, {place, tile::Mode::dot}},
+                                   .reducer = Reducer::sum, .target = sum, .value = substitute(term, {{column.name, column.index()}})}});
+    return sum;
+  }
+
   /// One tile, through all the groups and then the epilogue.
-  tile::Block whole_tile(const Index& panel, const Size& columns, const Index& row_tile,
-                         int64_t rows) {
-    const int64_t width = padded_width(hardware_, largest(columns));
+  tile::Block whole_tile(const Index& panel, const Size& columns, const Index& row_tile, int64_t rows) {
+    const Axis row{"m", rows};
+    const Axis lane{lane_.name, padded_width(hardware_, largest(columns))};
+    const auto map = [&](tile::Mode by_row, const Size& width, const Expr& target, const Expr& value) {
+      const Axis within{lane.name, width};
+      const tile::Operation whole{.axes = {{row, by_row}, {within, tile::Mode::vector}}, .target = target, .value = value};
+      return map_expressions(whole, [&](const Expr& expr) { return substitute(expr, {{within.name, within.index()}}); });
+    };
     tile::Block group;
-    const RegisterTile tile(builder_, group, rows, width, constant(DType::i32, 0.0));
-    append(group, multiply(tile));
-    const Expr total = builder_.at(totals_, {tile.row.index(), tile.column.index()});
-    const Expr exact = is_nothing(corrections_) ? tile.element : tile.element - corrections_;
+    const Expr sum = sum_group(group, row, lane);
+    const Expr total = builder_.at(totals_, {row.index(), lane.index()});
+    const Expr exact = is_nothing(corrections_) ? sum : sum - corrections_;
     const Expr scaled = cast(exact, sum_type()) * scale_ * by_group(form_.left.scale);
-    group.emplace_back(tile.map(total, group_.extent == 1 ? scaled : total + scaled, width));
+    group.emplace_back(map(form_.unit == MatrixUnit::none ? tile::Mode::unrolled : tile::Mode::serial, lane.extent, total,
+                           group_.extent == 1 ? scaled : total + scaled));
 
     tile::Block code;
-    if (group_.extent != 1) code.emplace_back(tile.map(total, product_.nest.identity(), width));
+    if (group_.extent != 1) code.emplace_back(map(tile::Mode::unrolled, lane.extent, total, product_.nest.identity()));
     append(code, loop(group_.name, 0, group_.extent, [&](const Index&) { return group; }));
     const Nest nest = product_.nest.substitute({{product_.column.name, column()}});
-    tile::Operation finish = tile.map(nest.target, nest.result(total), columns);
-    finish.axes[0].mode = tile::Mode::serial;
-    code.emplace_back(std::move(finish));
+    code.emplace_back(map(tile::Mode::serial, columns, nest.target, nest.result(total)));
     const Substitution values{{panel_.name, panel},
-                              {product_.row.name, (row_tile * rows_.size) + tile.row.index()}};
+                              {product_.row.name, (row_tile * rows_.size) + row.index()}};
     return substitute(code, values);
   }
 
@@ -210,7 +229,7 @@ class IntegerKernel {
   const Schedule& schedule_;
   const Hardware& hardware_;
   Product product_;
-  IntegerProduct form_;
+  NarrowProduct form_;
   Tiling rows_;
   Tiling panels_;
   Axis panel_;
@@ -228,8 +247,8 @@ class IntegerKernel {
 
 }  // namespace
 
-ScheduledKernel build_integer_product(const Problem& problem, const Schedule& schedule) {
-  return IntegerKernel(problem, schedule).build();
+ScheduledKernel build_narrow_product(const Problem& problem, const Schedule& schedule) {
+  return NarrowKernel(problem, schedule).build();
 }
 
 }  // namespace sunward
