@@ -50,7 +50,7 @@ inline std::vector<tile::Kernel> generated_kernels(const Graph& graph, const Har
   std::mt19937 random(steps);
   const Plan plan =
       hardware.device ? make_device_plan(graph, 1, hardware.device->units, hardware.narrow.integers)
-                      : make_plan(graph, 1, Algorithms::fastest, {}, hardware.narrow.integers);
+                      : make_plan(graph, 1, Algorithms::fastest, {}, hardware.narrow);
   std::vector<tile::Kernel> kernels;
   for (const Group& group : plan.groups) {
     const Problem problem{plan, group, hardware};

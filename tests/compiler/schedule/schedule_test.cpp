@@ -18,7 +18,7 @@ class Schedules : public testing::TestWithParam<cases::Case> {};
 // The tile interpreter also refuses stray accesses, unwritten reads and races between tasks.
 TEST_P(Schedules, AreRightAfterSeveralTuningSteps) {
   const auto [graph, inputs] = cases::instantiate(GetParam());
-  const Plan plan = make_plan(graph, 1, Algorithms::fastest, {}, DotProducts::pairs);
+  const Plan plan = make_plan(graph, 1, Algorithms::fastest, {}, {DotProducts::pairs});
   const std::vector<Array> expected = interpret(graph, inputs);
   std::mt19937 random(3);
   for (int round = 0; round < (whole_sweeps() ? 40 : 4); ++round) {

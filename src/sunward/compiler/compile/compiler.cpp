@@ -140,7 +140,7 @@ Plan plan_for(const Graph& graph, const Hardware& hardware, Algorithms algorithm
   if (hardware.device)
     return make_device_plan(graph, default_threads(), hardware.device->units,
                             hardware.narrow.integers);
-  Plan plan = make_plan(graph, default_threads(), algorithms, direct, hardware.narrow.integers);
+  Plan plan = make_plan(graph, default_threads(), algorithms, direct, hardware.narrow);
   if (hardware.scalable) return plan;
   return chain_groups(std::move(plan), hardware.l2_bytes, hardware.threads);
 }

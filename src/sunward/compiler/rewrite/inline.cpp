@@ -170,13 +170,25 @@ class MapInliner {
   }
 
   bool is_profitable(const Node& map, const Node& reader) const {
-    if (epilogue_[map.output]) return reads_one_to_one(graph_, reader, map.output);
+    if (epilogue_[map.output])
+      return reads_one_to_one(graph_, reader, map.output) && !widens_for_a_product(reader);
     if (const auto contraction = find_contraction(graph_, reader)) {
       // Without packed weights, a kernel copies its operands anyway.
       return !is_constant(graph_, contraction->panel) && !slides(reader) &&
              !reads_of(reader, map.output).empty() && readers_[map.output].size() == 1;
     }
     return evaluations(reader, map.output) <= point_count(map.axes);
+  }
+
+  /// Such a copy is no tensor of the model. If it took the place of a product's result,
+  /// verification would have to interpret through one product after another.
+  bool widens_for_a_product(const Node& reader) const {
+    const auto multiplies = [&](int place) {
+      return find_contraction(graph_, graph_.nodes[place]).has_value();
+    };
+    return reader.is_map() && unwidened(reader.body) != reader.body &&
+           is_plain_load(unwidened(reader.body)) &&
+           std::ranges::any_of(readers_[reader.output], multiplies);
   }
 
   /// A guarded load of a pad or a concatenation runs once for each element that it reaches.

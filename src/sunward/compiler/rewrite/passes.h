@@ -31,6 +31,10 @@ Graph split_reductions(Graph graph, int64_t units);
 /// y = f32(x[i]); z = g(y[j])  ->  z = g(f32(x[j])), so that tensor cores get the short floats.
 Graph inline_widenings(Graph graph);
 
+/// sum(x * w), of short floats  ->  y = f32(x); sum(y * f32(w)), so that no task widens the rows
+/// again. A convolution's weights get a copy too, which opens all of f32's algorithms to it.
+Graph widen_products(Graph graph, bool keeps_bf16);
+
 /// y = x[f(i)]; z = g(y[j])  ->  z = g(x[f(j)])
 Graph inline_views(Graph graph);
 

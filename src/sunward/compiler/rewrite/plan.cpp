@@ -93,7 +93,9 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms,
 }
 
 Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId> direct,
-               DotProducts dot_products) {
+               NarrowUnits narrow) {
+  graph = run_passes(std::move(graph),
+                     {{"widen_products", with(widen_products, narrow.has_bf16_dots)}});
   for (const Node* node : harmed_by_winograd(graph)) {
     direct.insert(node->layers.begin(), node->layers.end());
     if (node->layers.empty()) algorithms = Algorithms::direct;
@@ -117,9 +119,9 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
   };
   // Without byte products, Winograd's algorithm in f32 is faster than the direct one in integers.
   const auto keep_narrow = [&](Graph own) {
-    return inline_dequantizers(std::move(own), threads, dot_products != DotProducts::none,
+    return inline_dequantizers(std::move(own), threads, narrow.integers != DotProducts::none,
                                [&](const Graph& now, const Node& node) {
-                                 return dot_products == DotProducts::pairs && may_change(node) &&
+                                 return narrow.integers == DotProducts::pairs && may_change(node) &&
                                         suits_winograd(now, node);
                                });
   };

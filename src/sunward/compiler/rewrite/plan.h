@@ -68,7 +68,7 @@ bool may_change_algorithm(const Node& node, Algorithms algorithms, const std::se
 
 /// Rewrites a graph, lays out its tensors and groups its nodes into kernels.
 Plan make_plan(Graph graph, int threads, Algorithms algorithms = Algorithms::fastest,
-               std::set<LayerId> direct = {}, DotProducts dot_products = DotProducts::none);
+               std::set<LayerId> direct = {}, NarrowUnits narrow = {});
 
 /// The same for a device with this many multiprocessors. Convolutions pad as they read, long
 /// reductions are split, and an attention group is a SoftmaxAttention and perhaps one map after it.

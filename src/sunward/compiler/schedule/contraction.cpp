@@ -127,7 +127,12 @@ Schedule initial(const Problem& problem) {
   const bool is_short =
       !sizes.packed && sizes.fewest_rows < kMostTaskRows * problem.hardware.threads * 4;
   const bool by_columns = is_short || sizes.depth * sizes.columns > sizes.input_elements;
-  return schedule_for(problem.hardware, sizes, best_shape(problem.hardware, sizes), by_columns);
+  const Schedule schedule =
+      schedule_for(problem.hardware, sizes, best_shape(problem.hardware, sizes), by_columns);
+  KernelBuilder builder(problem);
+  return schedule.with("task_panels", in_whole_lines(make_product(builder, problem),
+                                                     tile_width(problem.hardware, schedule),
+                                                     schedule["task_panels"]));
 }
 
 std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {

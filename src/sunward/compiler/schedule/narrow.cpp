@@ -70,7 +70,8 @@ class Chooser {
              {"vectors", shape.vectors},
              {"unroll", 4},
              {"task_tiles", task_tiles},
-             {"task_panels", ceil_div(panels, panel_tasks)},
+             {"task_panels", in_whole_lines(product_, tile_width(hardware_, shape.vectors),
+                                            ceil_div(panels, panel_tasks))},
              {"by_columns", by_columns ? 1 : 0}}};
   }
 

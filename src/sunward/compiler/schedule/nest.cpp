@@ -117,7 +117,10 @@ Nest nest_of(KernelBuilder& builder, const Graph& graph, const Node& node, bool 
     nest.reduce_axes = reduce->axes;
     nest.reducer = reduce->reducer;
     nest.domain = reduce->domain;
-    nest.term = widened(nest.term);
+    // Widened first, the factors of a sum can be fused with it.
+    const bool is_product = nest.reducer == Reducer::sum && nest.term->is(Op::mul);
+    nest.term = is_product ? widened(nest.term->operands[0]) * widened(nest.term->operands[1])
+                           : widened(nest.term);
   }
   if (const auto product = as_product ? find_contraction(graph, node) : std::nullopt) {
     nest.term = widened(builder.bind(product->broadcast)) * widened(builder.bind(product->panel));

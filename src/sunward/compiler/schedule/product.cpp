@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/grouped_product.h"
+#include "sunward/core/base/integers.h"
 
 namespace sunward {
 namespace {
@@ -116,6 +118,11 @@ Product make_product(KernelBuilder& builder, const Problem& problem) {
   nest.epilogue = builder.pack_scattered(nest.epilogue, {batch, row, column});
   const Expr broadcast = guarded(nest.domain, nest.term->operands[0], nest.identity());
   return {nest, batch, row, column, broadcast, nest.term->operands[1]};
+}
+
+int64_t in_whole_lines(const Product& product, int64_t width, int64_t panels) {
+  const int64_t line = tile::kLine * size_of(DType::f32) / size_of(product.nest.target.type());
+  return line > tile::kLine ? round_up(panels, line / std::gcd(line, width)) : panels;
 }
 
 bool can_pack(const KernelBuilder& builder, const Product& product) {

@@ -26,6 +26,9 @@ struct Product {
 
 Product make_product(KernelBuilder& builder, const Problem& problem);
 
+/// At least `panels` of this width, and so many that no two tasks write to one cache line.
+int64_t in_whole_lines(const Product& product, int64_t width, int64_t panels);
+
 bool can_pack(const KernelBuilder& builder, const Product& product);
 
 /// Packs each constant of a formula on its own, for the axes of `order` that it uses, with zeros

@@ -138,15 +138,19 @@ class ContractionKernel {
   Axis panel_axis() const { return {"panel", panels_.tile_count()}; }
   Axis lane_axis() const { return {"n", width_}; }
   bool has_long_epilogue() const {
-    return operation_count(product_.nest.epilogue) > kLongestUnrolledEpilogue;
+    // A compiler would keep the constants of a rounding in the tile's registers.
+    return operation_count(product_.nest.epilogue) > kLongestUnrolledEpilogue ||
+           std::ranges::any_of(post_order(product_.nest.epilogue), [](const Expr& part) {
+             return part->kind == ExprNode::Kind::cast && size_of(part.type()) < 4;
+           });
   }
 
-  /// Activations are copied. So are weights that take more than a cast to unpack, if several tiles
-  /// of rows would each do that.
+  /// Activations are copied. So are narrow weights, if enough tiles of rows would each unpack them.
   bool copies_panels() const {
-    constexpr int64_t kFewestTiles = 3;
+    constexpr int64_t kWorthACopy = 16;
     if (!packed_) return !product_.group;
-    return operation_count(product_.panel) > 2 && largest(rows_.per_task) >= kFewestTiles;
+    return !product_.panel->is_load() && !hardware_.scalable && largest(rows_.per_task) > 2 &&
+           operation_count(product_.panel) * largest(rows_.per_task) >= kWorthACopy;
   }
 
   bool reads_in_place() const {
@@ -232,7 +236,8 @@ class ContractionKernel {
     Substitution values = loops.depth;
     values["panel"] = panel;
     values[lane.name] = lane.index();
-    Expr operand = substitute(product_.panel, values);
+    const Expr stored = substitute(product_.panel, values);
+    Expr operand = stored;
     Block body;
     if (copies_panels()) {
       const tile::BufferId copy = copy_panel(body, values, lane, block);
@@ -245,7 +250,7 @@ class ContractionKernel {
       values[product_.column.name] = (panel * panels_.size) + lane.index();
       tile::Operation multiply =
           tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
-      if (schedule_["prefetch"] != 0) multiply.prefetches = fetch_ahead(operand, loops, row_tile);
+      if (schedule_["prefetch"] != 0) multiply.prefetches = fetch_ahead(stored, loops, row_tile);
       append(code, product_.in_groups(multiply, row_tile * rows_.size));
       append(code, write_back(tile, values, columns, block));
       return code;
@@ -255,7 +260,7 @@ class ContractionKernel {
 
   std::vector<Expr> fetch_ahead(const Expr& operand, const DepthBlocks::Loops& loops,
                                 const Index& row_tile) const {
-    if (copies_panels()) return {};
+    if (!packed_ && !product_.group) return {};
     const WeightBlock block{loops.step, blocks_.steps(), width_, loops.axes.back().axis};
     if (!product_.group)
       return prefetch_next_block(hardware_, loads_in(operand).at(0), block, rows_, row_tile);

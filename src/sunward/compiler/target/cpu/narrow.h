@@ -130,6 +130,10 @@ SUNWARD_INLINE i32x to_integers(f32x value) {
   constexpr i32 kHighest = ~0U >> (32 - Bits + kSigned);
   constexpr i32 kLowest = kSigned ? -kHighest - 1 : 0;
   constexpr f32 kLargestFloat = Bits < 32 ? (f32)kHighest : 0x1.fffffep30f;
+  if constexpr (!kSigned) {
+    const f32x positive = value > 0.0f ? value : 0.0f;  // One instruction, which drops a NaN too.
+    return __builtin_convertvector(at_most(positive, splat<f32x>(kLargestFloat)), i32x);
+  }
   const f32x inside =
       at_least(at_most(value, splat<f32x>(kLargestFloat)), splat<f32x>((f32)kLowest));
   const i32x whole = __builtin_convertvector(value == value ? inside : 0.0f, i32x);
@@ -164,13 +168,18 @@ SUNWARD_INLINE f32x vector_ceil(f32x x) {
 
 /// The nearest bf16, kept as an f32.
 SUNWARD_INLINE f32x round_to_bf16(f32x value) {
+  // Read anew each time: a compiler would keep them in registers, and spill a tile's sums instead.
+  static const union {
+    u32 bits;
+    f32 value;
+  } kHalf{0x7fff}, kMask{0xffff0000};
   const u32x bits = (u32x)value;
-  const u32x rounded = bits + 0x7fff + (bits >> 16 & 1);
-  return (f32x)((value != value ? 0x7fc00000 : rounded) & 0xffff0000);
+  const u32x rounded = bits + (u32x)broadcast(&kHalf.value) + (bits << 15 >> 31);
+  return (f32x)((rounded | (u32x)(value != value) >> 1) & (u32x)broadcast(&kMask.value));
 }
 
 SUNWARD_INLINE f32x from_bf16(i32x bits) { return (f32x)(bits << 16); }
-SUNWARD_INLINE i32x to_bf16(f32x value) { return (i32x)round_to_bf16(value) >> 16; }
+SUNWARD_INLINE i32x bits_of_bf16(f32x rounded) { return (i32x)rounded >> 16; }
 
 #if defined(__F16C__)
 SUNWARD_INLINE u16x halves_of(f32x value) {

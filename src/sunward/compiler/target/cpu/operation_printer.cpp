@@ -23,8 +23,24 @@ bool fits_i32(const Index& index) {
   return index.range().min > -kLimit && index.range().max < kLimit;
 }
 
-/// A store keeps only the low bits of an i32 anyway.
-Expr without_truncation(const Expr& value) {
+/// Whether rounding it to the short float `type` would change nothing.
+bool is_rounded_to(DType type, const Expr& value) {
+  if (value->kind == Kind::constant)
+    return convert(value->value, value.type(), type).real == value->value.real;
+  const auto is_rounded = [&](const Expr& operand) { return is_rounded_to(type, operand); };
+  if (value->is_load() || value->kind == Kind::cast)
+    return value.type() == type ||
+           (!value->is_load() && value.type() == DType::f32 &&
+            is_float(value->operands[0].type()) && is_rounded(value->operands[0]));
+  if (value->kind == Kind::select)
+    return is_rounded(value->operands[1]) && is_rounded(value->operands[2]);
+  return (value->is(Op::min) || value->is(Op::max)) &&
+         std::ranges::all_of(value->operands, is_rounded);
+}
+
+/// A store keeps only the low bits of an i32, and only the high ones of a bf16.
+Expr as_stored(const Expr& value) {
+  if (value.type() == DType::bf16) return cast(cast(value, DType::f32), DType::bf16);
   const bool truncates = value->kind == Kind::cast && is_integer(value.type()) &&
                          size_of(value.type()) < 4 && value->operands[0].type() == DType::i32;
   return truncates ? value->operands[0] : value;
@@ -58,8 +74,7 @@ void OperationPrinter::print(const tile::Operation& operation) {
     store(operation.target, accumulated(operation.target, *step));
   } else {
     store(operation.target,
-          value(in_registers(operation.target) ? operation.value
-                                               : without_truncation(operation.value)));
+          value(in_registers(operation.target) ? operation.value : as_stored(operation.value)));
   }
   forget(operation.target->source);
 }
@@ -119,6 +134,11 @@ OperationPrinter::Value OperationPrinter::compute(const Expr& expr) {
   if (expr->kind == Kind::test) return test(without_needless_lane(expr->guard));
   if (expr->is_load()) return load(expr);
   if (const auto narrow = index_as_f32(expr)) return *narrow;
+  if (expr->kind == Kind::cast && is_short_float(expr.type()) &&
+      expr->operands[0].type() == DType::f32 && is_rounded_to(expr.type(), expr->operands[0])) {
+    const Value same = value(expr->operands[0]);
+    return {same.name, expr.type(), same.is_vector};
+  }
 
   std::vector<Value> operands;
   for (const Expr& operand : expr->operands) operands.push_back(value(operand));

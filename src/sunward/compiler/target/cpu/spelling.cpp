@@ -155,7 +155,7 @@ std::optional<std::string> narrow_store(DType type, const std::string& to, const
   if (type == DType::f16) return fmt::format("store_f16({}, {}, {});", to, value, count);
   std::string bits = value;
   if (type == DType::bf16) {
-    bits = "to_bf16(" + value + ")";
+    bits = "bits_of_bf16(" + value + ")";
   } else if (type == DType::boolean || (is_narrow_integer(type) && is_encoded(type))) {
     bits += fmt::format(" & {}", type == DType::boolean ? 1 : (1 << bits_of(type)) - 1);
   } else if (!is_narrow_integer(type)) {

@@ -17,7 +17,7 @@ std::string memory_type(DType type);
 /// Whether memory holds the same bits as a vector does.
 bool is_stored_as_is(DType type);
 /// For the other types: a vector of `count` neighbours in memory, and the statement that stores
-/// one. Nothing if that has to go lane by lane.
+/// one, of which a bf16 is rounded already. Nothing if that has to go lane by lane.
 std::optional<std::string> narrow_load(DType type, const std::string& from,
                                        const std::string& count);
 std::optional<std::string> narrow_store(DType type, const std::string& to, const std::string& value,
