@@ -58,6 +58,17 @@ std::string_view MappedFile::text() const {
   return {reinterpret_cast<const char*>(data.get()), static_cast<size_t>(size)};
 }
 
+void MappedFile::copy_out(std::string_view part, std::byte* to) const {
+  constexpr size_t kPiece = 1 << 22;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  for (size_t done = 0; done < part.size(); done += kPiece) {
+    const std::string_view piece = part.substr(done, kPiece);
+    std::memcpy(to + done, piece.data(), piece.size());
+    const int64_t start = (piece.data() - text().data()) / page * page;
+    madvise(data.get() + start, piece.size(), MADV_DONTNEED);
+  }
+}
+
 MappedFile map_file(const Path& path) {
   const auto unreadable = [&](const char* cause) {
     return InputError("cannot read {}: {}", quote(path.string()), cause);

@@ -18,6 +18,9 @@ struct MappedFile {
   int64_t size = 0;
 
   std::string_view text() const;
+  /// Copies a part of `text`, and gives back its pages as it goes, so that it is not resident
+  /// twice.
+  void copy_out(std::string_view part, std::byte* to) const;
 };
 
 /// These two throw InputError, naming the file and the cause.

@@ -134,7 +134,7 @@ Model read_model(const Path& path, bool weights_in_place) {
   auto [source, spans] = parse_model(file, path);
   std::vector<RawData> raw_weights;
   for (const std::string_view bytes : spans) {
-    raw_weights.push_back({bytes, weights_in_place ? file.data : nullptr});
+    raw_weights.push_back({bytes, file, weights_in_place});
   }
   Reader reader(path);
   Model model{.body = reader.read_graph(*source.mutable_graph(), raw_weights),

@@ -98,8 +98,11 @@ Array read_stored(TensorProto& tensor, DType type, const Dims& dims, ExternalDat
   expect_amount(std::ssize(bytes), element_count(dims) * size_of(type), "bytes", type, dims);
   auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(bytes.data()));
   if (owned) return from_bytes(type, dims, {owned, start});
-  if (raw.file && type != DType::boolean) return {type, dims, {raw.file, start}};
-  return copy_of(type, dims, start);
+  if (type == DType::boolean) return copy_of(type, dims, start);
+  if (raw.stays_in_file) return {type, dims, {raw.file.data, start}};
+  Array copy(type, dims);
+  raw.file.copy_out(bytes, copy.data());
+  return copy;
 }
 
 /// ONNX packs types of under 8 bits into bytes, the first element lowest.

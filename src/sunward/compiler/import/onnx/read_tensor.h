@@ -13,7 +13,8 @@ class TensorProto;
 /// A tensor's raw_data, where parsing left that in the file.
 struct RawData {
   std::string_view bytes;
-  std::shared_ptr<std::byte> file;  ///< If set, the tensor views the bytes instead of copying them.
+  MappedFile file;
+  bool stays_in_file = false;  ///< The tensor views the bytes instead of copying them.
 };
 
 /// These take the bytes out of `tensor` instead of copying them.
