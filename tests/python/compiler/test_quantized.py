@@ -127,7 +127,7 @@ def test_a_quantised_network_stays_narrow_and_as_accurate(form, tmp_path):
         quantization.quantize_static(
             original, path, Images(x), per_channel=True, activation_type=kind
         )
-    fast = sunward.optimize(path, budget=0)
+    fast = sunward.optimize(path, budget=1 if form == "QInt8" else 0, knowledge="none")
     exact, theirs = reference(original, x), reference(path, x)
     # A sum that lies at a tie may round either way, but few do.
     assert np.linalg.norm(fast(x) - theirs) < 0.3 * np.linalg.norm(theirs - exact)

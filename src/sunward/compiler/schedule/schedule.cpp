@@ -117,7 +117,9 @@ bool is_reachable(const Problem& problem, const Schedule& wanted) {
 }
 
 std::optional<ProductSizes> product_sizes(const Problem& problem) {
-  if (problem.hardware.device || problem.group.family != Family::contraction) return std::nullopt;
+  if (problem.hardware.device || problem.group.family != Family::contraction ||
+      narrow_family::suits(problem))
+    return std::nullopt;
   return contraction_family::main_sizes(problem);
 }
 
