@@ -103,7 +103,7 @@ def judge(name: str) -> tuple[str, str]:
         return "right", ""
     if _difference(_evaluated(case, inputs), wanted, case) is not None:
         return "disputed", f"ONNX's own evaluator fails it too: {difference}"
-    if _is_closer_to_exact(name, inputs, found, wanted):
+    if _is_closer_to_exact(name, inputs, list(found), wanted):
         return "disputed", f"the stored answer is farther from fp64: {difference}"
     return "wrong", difference
 

@@ -26,8 +26,9 @@ class Model {
   /// Whether a state's output is new memory, or the input's own.
   enum class States : uint8_t { copy, update };
 
-  /// Both throw InputError for arrays of the wrong number, type or shape, and for an index in the
-  /// data that is out of range.
+  /// Both throw InputError for arrays of the wrong number, type or shape, for an output that
+  /// overlaps another array unless it is that state, and for an index in the data that is out of
+  /// range.
   std::vector<Array> run(const std::vector<Array>& inputs, States states = States::copy) const;
   void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;
 

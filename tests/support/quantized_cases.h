@@ -80,6 +80,14 @@ inline std::vector<Case> integer_product_cases() {
          return {extreme_product(m, i8, -128), extreme_product(m, i8, 65),
                  extreme_product(m, i8, -64), extreme_product(m, u4, 15)};
        }},
+      {"bytes_with_scales_far_apart",
+       [](M& m) -> Outputs {
+         const auto scaled = [&](TensorId x, double scale) {
+           return ops::dequantize(m, x, {m.constant(Array::of_reals(f32, {}, {scale}))}, f32);
+         };
+         return {ops::matmul(m, scaled(m.in({5, 16}, u8, 0, 256), 1e-35),
+                             scaled(m.constant(levels(m, i8, {16, 8})), 1e35))};
+       }},
       {"bytes_convolved",
        [](M& m) -> Outputs {
          const TensorId x = quantized_input(m, {1, 18, 6, 5}, u8);

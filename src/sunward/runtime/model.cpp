@@ -55,6 +55,29 @@ Path library_for_this_cpu(const Path& folder, const Manifest& manifest) {
       quote(folder.string()), isa.name, isa.vector_name, host_isa().name, host_isa().name);
 }
 
+/// Kernels take their buffers to lie apart. Only a state may be its own input.
+void check_no_overlap(const Manifest& manifest, const std::vector<Array>& inputs,
+                      const std::vector<Array>& outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::span<const std::byte> own = outputs[i].bytes();
+    const auto check = [&](const Array& other, const Port& port) {
+      if (own.empty() || other.size() == 0 || own.data() + own.size() <= other.data() ||
+          other.data() + other.byte_size() <= own.data()) {
+        return;
+      }
+      throw InputError("the output {} shares memory with {}; give it its own",
+                       quote(manifest.outputs[i].name), quote(port.name));
+    };
+    const auto state = manifest.updates.find(i);
+    for (size_t j = 0; j < inputs.size(); ++j) {
+      const bool is_in_place =
+          state != manifest.updates.end() && state->second == j && inputs[j].data() == own.data();
+      if (!is_in_place) check(inputs[j], manifest.inputs[j]);
+    }
+    for (size_t j = 0; j < i; ++j) check(outputs[j], manifest.outputs[j]);
+  }
+}
+
 }  // namespace
 
 struct Model::Loaded {
@@ -231,6 +254,7 @@ Dims Model::checked_sizes(const std::vector<Array>& inputs,
   Dims sizes = sizes_of(inputs);
   check_arrays(inputs_at(sizes), inputs);
   check_arrays(outputs_at(sizes), outputs);
+  check_no_overlap(manifest_, inputs, outputs);
   return sizes;
 }
 
@@ -254,6 +278,8 @@ void Model::wait(void* workspace, void* stream) const {
 }
 
 double Model::run_timed(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const {
+  if (!is_device(manifest_.target))
+    throw InputError("run_timed is for a model on a device; time `run` instead");
   double seconds = 0;
   const auto timed =
       loaded_->function<void*, const int64_t*, void* const*, void* const*, double*>("run_timed");

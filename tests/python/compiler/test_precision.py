@@ -47,3 +47,14 @@ def test_a_precision_that_cannot_apply_is_refused():
         sunward.optimize(torch.nn.Linear(8, 8), x, budget=0, precision="fp4")
     with pytest.raises(sunward.InputError, match="no matrix product"):
         sunward.optimize(torch.nn.ReLU(), x, budget=0, precision="BF16")
+    masked = torch.nn.Linear(8, 8).requires_grad_(False)
+    masked.weight[2, 3] = -torch.inf
+    with pytest.raises(sunward.InputError, match="hold -inf, which cannot be rounded"):
+        sunward.optimize(masked, torch.ones(4, 8), budget=0, precision="int4")
+
+
+@pytest.mark.parametrize("window", [(2, 2), (3, 2, 1, 1)])
+def test_a_transposed_convolution_of_short_floats(window, seeded_inference):
+    model = torch.nn.ConvTranspose2d(16, 16, *window).bfloat16()
+    x = torch.randn(1, 16, 9, 7).bfloat16()
+    torch.testing.assert_close(sunward.optimize(model, x, budget=0)(x), model(x))

@@ -47,3 +47,24 @@ def test_a_written_kernel_is_proved_over_the_range_and_held_to_it(tmp_path):
     file.write_text(LIVE_SUM.format(most=41))
     with pytest.raises(sunward.VerificationError, match="outside"):
         sunward.kernel(file)
+
+
+@pytest.mark.parametrize("kind", ["f32", "i32"])
+def test_the_position_of_an_extreme_among_no_values_is_zero(kind, tmp_path):
+    (path := tmp_path / "m.graph").write_text(
+        f"sunward graph 1\ninput x: {kind}[3, 37]\ninput n: i32[3] in 0..37 example total 60\n"
+        "y: i64[b < 3] = argmax(k < n[b]) x[b, k]\noutput y\n"
+    )
+    x = np.arange(111, dtype=np.float32 if kind == "f32" else np.int32).reshape(3, 37)
+    assert list(sunward.optimize(path, budget=0)(x, np.int32([0, 1, 37]))) == [0, 0, 36]
+
+
+def test_a_scatter_takes_its_places_from_a_table_of_i32(tmp_path):
+    (path := tmp_path / "m.graph").write_text(
+        "sunward graph 1\ninput pool: f32[5]\ninput x: f32[2]\n"
+        "input place: i32[2] in 0..4 example distinct\n"
+        "y: f32[5] = scatter(t < 2) pool[place[t]] <- x[t]\noutput y\n"
+    )
+    model = sunward.optimize(path, budget=0)
+    y = model(np.zeros(5, np.float32), np.float32([1, 2]), np.int32([3, 0]))
+    assert list(y) == [2, 0, 0, 1, 0]

@@ -49,6 +49,16 @@ INSTANTIATE_TEST_SUITE_P(Cases, Compiled, testing::ValuesIn(cases::cpu_cases()),
 INSTANTIATE_TEST_SUITE_P(Cases, CompiledSample, testing::ValuesIn(sample_of(cases::cpu_cases(), 3)),
                          testing::PrintToStringParamName());
 
+TEST(Calls, RefuseAnOutputThatSharesMemoryWithAnInput) {
+  const auto [graph, inputs] = cases::instantiate(
+      {"square", [](cases::Maker& m) -> cases::Outputs { return {m.linear(m.in({4, 8}), 8)}; }});
+  const TemporaryFolder folder;
+  optimize(graph, options_for(graph, inputs, "native"), folder.path());
+  const std::vector<Array>& both = inputs;
+  EXPECT_THAT([&] { Model(folder.path()).run(both, both); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr("shares memory with 'x1'")));
+}
+
 TEST(LargeTensors, GoThroughAChainThatIsProved) {
   const auto [graph, inputs] = cases::instantiate(
       {"pooled", [](cases::Maker& m) -> cases::Outputs {

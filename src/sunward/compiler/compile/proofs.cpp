@@ -51,7 +51,8 @@ std::pair<Code, prove::CheckResult> prove_kernel(const Problem& problem, const B
 }  // namespace
 
 std::vector<std::optional<prove::CheckResult>> prove_build(const Compiler& compiler, Build& build,
-                                                           const std::function<bool()>& stop, bool is_patient) {
+                                                           const std::function<bool()>& stop,
+                                                           bool is_patient) {
   const std::vector<std::vector<size_t>> tunables = steps_by_code(build);
   std::vector<std::optional<prove::CheckResult>> results(build.size());
   const auto late = std::chrono::steady_clock::now() + kTimeForAll;
@@ -64,7 +65,9 @@ std::vector<std::optional<prove::CheckResult>> prove_build(const Compiler& compi
     if (built.code->source.library) return;
     Code code = built.code;
     std::optional<prove::CheckResult> result = built.edit;
-    const double seconds = is_patient ? kSecondsIfPatient : std::chrono::steady_clock::now() < late ? kSecondsForEach : kSecondsWhenLate;
+    const double seconds = is_patient                                ? kSecondsIfPatient
+                           : std::chrono::steady_clock::now() < late ? kSecondsForEach
+                                                                     : kSecondsWhenLate;
     if (!result && !is_stopped)
       std::tie(code, result) = prove_kernel(compiler.problem(first), built, seconds);
     for (const size_t step : tunables[tunable]) {

@@ -11,6 +11,7 @@ namespace sunward {
 /// Gives each generated kernel's text its schedule and the invariants of its group, and checks that
 /// text. The results are by step. There is none for a library's kernel, nor once `stop` is true.
 std::vector<std::optional<prove::CheckResult>> prove_build(const Compiler& compiler, Build& build,
-                                                           const std::function<bool()>& stop, bool is_patient = false);
+                                                           const std::function<bool()>& stop,
+                                                           bool is_patient = false);
 
 }  // namespace sunward

@@ -110,7 +110,7 @@ Predicate inside_tensor(const Graph& graph, const Expr& read) {
   Predicate inside;
   const Shape& shape = graph.tensor(read->source).shape;
   for (size_t dim = 0; dim < shape.size(); ++dim) {
-    inside = inside & Predicate::inside(read->indices[dim], shape[dim]);
+    inside = inside & Predicate::inside(read->indices.at(dim), shape[dim]);
   }
   return inside;
 }

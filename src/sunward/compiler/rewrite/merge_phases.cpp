@@ -87,7 +87,8 @@ class PhaseMerger {
     if (!product || node.reduce()->axes.size() + 1 != axes.size() ||
         depends_on_sizes(extents_of(node.reduce()->axes)) || !node.axes[1].extent.is_constant() ||
         !is_plain_load(product->broadcast) || product->broadcast->indices.size() != axes.size() ||
-        !is_constant(graph_, product->panel) || !inside_tensor(graph_, product->panel).always() ||
+        !is_plain_load(product->panel) || !is_constant(graph_, product->panel) ||
+        !inside_tensor(graph_, product->panel).always() ||
         !std::ranges::is_permutation(inside_tensor(graph_, product->broadcast).non_negatives(),
                                      node.reduce()->domain.non_negatives())) {
       return std::nullopt;

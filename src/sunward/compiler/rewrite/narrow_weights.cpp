@@ -1,13 +1,28 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/add_node.h"
 #include "sunward/compiler/rewrite/passes.h"
+#include "sunward/error.h"
 
 namespace sunward {
 namespace {
+
+/// An infinity would spoil the scale that it shares, and the largest f32 would round to one.
+void check_can_be_rounded(const Tensor& weights) {
+  constexpr float kLargestBf16 = 0x1.fep127F;
+  const std::span values(reinterpret_cast<const float*>(weights.data->data()),
+                         weights.data->size());
+  const auto bad =
+      std::ranges::find_if_not(values, [](float value) { return std::abs(value) <= kLargestBf16; });
+  if (bad == values.end()) return;
+  throw InputError("the weights {} hold {}, which cannot be rounded; leave the precision out",
+                   quote(weights.name), *bad);
+}
 
 class WeightNarrower {
  public:
@@ -50,6 +65,7 @@ class WeightNarrower {
   }
 
   Narrow make_narrow(TensorId weights, const std::vector<bool>& is_summed) {
+    check_can_be_rounded(graph_.tensor(weights));
     const Axes axes = make_axes("i", graph_.tensor(weights).shape);
     const Expr weight = graph_.at(weights, indices_of(axes));
     if (is_float(type_)) return {add_node(graph_, {0, axes, cast(weight, type_), Map{}})};

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kLongestSum = 16384;
 constexpr int64_t kPartialSum = 2048;
 
-/// argmax(x)  ->  min(r where x[r] is max(x) or NaN)
+/// argmax(x)  ->  min(r where x[r] is max(x) or NaN), or 0 without any r
 Node find_position_by_value(Graph& graph, Node node) {
   auto& reduce = std::get<Reduce>(node.kind);
   Node extreme = node;
@@ -30,9 +30,13 @@ Node find_position_by_value(Graph& graph, Node node) {
   node.body = select(apply(Op::bit_or, apply(Op::equal, node.body, best), is_nan),
                      position(axis.index()), position(axis.extent));
   reduce.reducer = Reducer::min;
-  if (!is_narrow) return node;
+  const bool can_be_empty = !reduce.domain.always() || axis.extent.range().min == 0;
+  if (!is_narrow && !can_be_empty) return node;
   const Expr first = add_helper(graph, node);
-  return {node.output, node.axes, cast(first, DType::i64), Map{}, node.layers};
+  const Expr found = can_be_empty
+                         ? select(apply(Op::less, first, position(axis.extent)), first, position(0))
+                         : first;
+  return {node.output, node.axes, cast(found, DType::i64), Map{}, node.layers};
 }
 
 /// A piece of `extent` near `wanted`, which divides it if one does.

@@ -85,8 +85,8 @@ class NarrowKernel {
     Axes depth = form_.groups;
     depth.insert(depth.end(), form_.terms.begin(), form_.terms.end());
     const Expr levels = cast(form_.left.levels, form_.accumulator_type());
-    const Expr stored =
-form_.left_type == DType::i16 ? plus(levels, -form_.left.zero) : plus(levels, form_.left_shift);
+    const Expr stored = form_.left_type == DType::i16 ? plus(levels, -form_.left.zero)
+                                                      : plus(levels, form_.left_shift);
     tile::Block fill{tile::Operation{
         .axes = vectorised(depth),
         .target = element(place_in(form_.groups), place_in(form_.terms)),
@@ -113,7 +113,9 @@ form_.left_type == DType::i16 ? plus(levels, -form_.left.zero) : plus(levels, fo
     const Axis half{"half", form_.has_nibbles ? 2 : 1};
     const Index term =
         (step_.index() * form_.terms_in_step()) + (half.index() * byte.extent) + byte.index();
-    const DType type = is_float(form_.right_type) ? form_.right_type : form_.has_nibbles ? DType::u8 : DType::i8;
+    const DType type = is_float(form_.right_type) ? form_.right_type
+                       : form_.has_nibbles        ? DType::u8
+                                                  : DType::i8;
     const Expr level =
         plus(cast(by_group(form_.right.levels, term), form_.accumulator_type()), form_.right_shift);
     const Expr stored = guarded(is_column() & Predicate::below(term, real_term_.extent),
@@ -189,34 +191,46 @@ form_.left_type == DType::i16 ? plus(levels, -form_.left.zero) : plus(levels, fo
       append(block, multiply(tile));
       return tile.element;
     }
-    Expr sum = builder_.at(builder_.allocate(block, "sums", zero.type(), extents_of({row, column}), tile::Scope::local), indices_of({row, column}));
+    Expr sum = builder_.at(builder_.allocate(block, "sums", zero.type(), extents_of({row, column}),
+                                             tile::Scope::local),
+                           indices_of({row, column}));
     const Axis place{"d", form_.terms_in_lane()};
     const Expr term = tile::DotProduct{factors_at(step_.index())}.term(place.index());
     append(block, {tile::Operation{.axes = vectorised({row, column}), .target = sum, .value = zero},
-                   tile::Operation{.axes = serial({row, column}), .reduce_axes = {{step_}, {place, tile::Mode::dot}},
-                                   .reducer = Reducer::sum, .target = sum, .value = substitute(term, {{column.name, column.index()}})}});
+                   tile::Operation{.axes = serial({row, column}),
+                                   .reduce_axes = {{step_}, {place, tile::Mode::dot}},
+                                   .reducer = Reducer::sum,
+                                   .target = sum,
+                                   .value = substitute(term, {{column.name, column.index()}})}});
     return sum;
   }
 
   /// One tile, through all the groups and then the epilogue.
-  tile::Block whole_tile(const Index& panel, const Size& columns, const Index& row_tile, int64_t rows) {
+  tile::Block whole_tile(const Index& panel, const Size& columns, const Index& row_tile,
+                         int64_t rows) {
     const Axis row{"m", rows};
     const Axis lane{lane_.name, padded_width(hardware_, largest(columns))};
-    const auto map = [&](tile::Mode by_row, const Size& width, const Expr& target, const Expr& value) {
+    const auto map = [&](tile::Mode by_row, const Size& width, const Expr& target,
+                         const Expr& value) {
       const Axis within{lane.name, width};
-      const tile::Operation whole{.axes = {{row, by_row}, {within, tile::Mode::vector}}, .target = target, .value = value};
-      return map_expressions(whole, [&](const Expr& expr) { return substitute(expr, {{within.name, within.index()}}); });
+      const tile::Operation whole{
+          .axes = {{row, by_row}, {within, tile::Mode::vector}}, .target = target, .value = value};
+      return map_expressions(whole, [&](const Expr& expr) {
+        return substitute(expr, {{within.name, within.index()}});
+      });
     };
     tile::Block group;
     const Expr sum = sum_group(group, row, lane);
     const Expr total = builder_.at(totals_, {row.index(), lane.index()});
     const Expr exact = is_nothing(corrections_) ? sum : sum - corrections_;
-    const Expr scaled = cast(exact, sum_type()) * scale_ * by_group(form_.left.scale);
-    group.emplace_back(map(form_.unit == MatrixUnit::none ? tile::Mode::unrolled : tile::Mode::serial, lane.extent, total,
-                           group_.extent == 1 ? scaled : total + scaled));
+    const Expr scaled = cast(exact, sum_type()) * (scale_ * by_group(form_.left.scale));
+    group.emplace_back(
+        map(form_.unit == MatrixUnit::none ? tile::Mode::unrolled : tile::Mode::serial, lane.extent,
+            total, group_.extent == 1 ? scaled : total + scaled));
 
     tile::Block code;
-    if (group_.extent != 1) code.emplace_back(map(tile::Mode::unrolled, lane.extent, total, product_.nest.identity()));
+    if (group_.extent != 1)
+      code.emplace_back(map(tile::Mode::unrolled, lane.extent, total, product_.nest.identity()));
     append(code, loop(group_.name, 0, group_.extent, [&](const Index&) { return group; }));
     const Nest nest = product_.nest.substitute({{product_.column.name, column()}});
     code.emplace_back(map(tile::Mode::serial, columns, nest.target, nest.result(total)));

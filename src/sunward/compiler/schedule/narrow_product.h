@@ -21,14 +21,15 @@ struct NarrowProduct {
   Axes groups;  ///< The depth axes that scales or zero points go by.
   Axes terms;
 
-  DType left_type = DType::i16;   ///< Of a, as the instruction takes it.
-  DType right_type = DType::i16;  ///< The same of w. In memory an integer has a byte, or half of one.
-  int64_t left_shift = 0;         ///< a - left.levels, if a is a byte.
-  int64_t right_shift = 0;        ///< w - right.levels.
+  DType left_type = DType::i16;  ///< Of a, as the instruction takes it.
+  DType right_type =
+      DType::i16;           ///< The same of w. In memory an integer has a byte, or half of one.
+  int64_t left_shift = 0;   ///< a - left.levels, if a is a byte.
+  int64_t right_shift = 0;  ///< w - right.levels.
   bool has_nibbles = false;
   bool saturates = false;  ///< The instruction would, but these weights are too small for it to.
   MatrixUnit unit = MatrixUnit::none;  ///< That multiplies, in the place of vectors.
-  bool reads_in_place = false;  ///< The rows lie in memory as the instruction takes them.
+  bool reads_in_place = false;         ///< The rows lie in memory as the instruction takes them.
 
   DType accumulator_type() const { return is_float(left_type) ? DType::f32 : DType::i32; }
   Expr left_offset() const;
@@ -43,8 +44,8 @@ struct NarrowProduct {
 
 /// Nothing if the product is not one, or the machine has no instructions for it.
 std::optional<NarrowProduct> find_narrow_product(const Problem& problem,
-                                                   const KernelBuilder& builder,
-                                                   const Product& product);
+                                                 const KernelBuilder& builder,
+                                                 const Product& product);
 
 ScheduledKernel build_narrow_product(const Problem& problem, const Schedule& schedule);
 

@@ -81,7 +81,11 @@ Substitution::value_type known_table(const Graph& graph, TensorId id, Dims value
   const Range range = graph.tensor(id).values.value().range;
   for (const int64_t value : values) {
     if (value < range.min || value > range.max)
-      throw InputError("{}: {}", range_message(graph, id), value);
+      throw InputError("{}: {}{}", range_message(graph, id), value,
+                       std::ranges::count(graph.inputs, id) > 0
+                           ? ""
+                           : "; if the inputs were made up, declare an `example` for them, or give "
+                             "them with --input");
   }
   IndexTable table = table_of(id);
   table.values = std::make_shared<const Dims>(std::move(values));

@@ -209,7 +209,7 @@ const char* message_of(sunward_status status) {
   switch (status) {
     case SUNWARD_OK: return "no error";
     case SUNWARD_BAD_ARGUMENT:
-      return "an argument is null or out of range, or the workspace is too small";
+      return "an argument is null, out of range or no entry's name, or the workspace is too small";
     case SUNWARD_BAD_WEIGHTS:
       return "the weights file is missing, is cut short or damaged, or belongs to another build of "
              "the model";

@@ -50,6 +50,8 @@ bool tries_both_signs(Trouble trouble) {
 /// Some trials keep to one end of a range, if a valid example may repeat a value.
 ValueRange for_trouble(ValueRange values, Trouble trouble) {
   using enum ValueRange::Example;
+  // Calls are not held to a total, and an empty group is what goes wrong.
+  if (values.example == total && trouble == Trouble::zero_regions) values.example = any;
   if (values.example != any && values.example != ascending) return values;
   if (trouble == Trouble::huge_value) values.range.min = values.range.max;
   if (trouble == Trouble::zero_regions) values.range.max = values.range.min;

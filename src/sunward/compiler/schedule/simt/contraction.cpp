@@ -76,8 +76,8 @@ bool sum_bytes(KernelBuilder& builder, Nest& nest) {
   nest.term = cast(guarded(nest.domain, bytes(*left), cast(offset, DType::i8)), DType::i32) *
               cast(kept_inside(builder, bytes(*right)), DType::i32);
   nest.domain = {};
-  nest.epilogue =
-      nest.result(cast(Nest::reduced(DType::i32) - correction, type) * right->scale * left->scale);
+  nest.epilogue = nest.result(cast(Nest::reduced(DType::i32) - correction, type) *
+                              (right->scale * left->scale));
   return true;
 }
 

@@ -161,7 +161,8 @@ class Resolver {
     if (source && !range) range = source->range;
     if (!source || !source->table || !range) {
       throw InputError(
-          "an index cannot contain {}; give an input of i32 or i64 a range, as with `in 0..7`, or "
+          "an index cannot contain {}; give an input of i32 or i64 a range, as with `in 0..7` "
+          "after its shape or after a kernel's `let`, or "
           "put @ before an index that comes from data",
           quote(element.text));
     }

@@ -291,8 +291,11 @@ class GraphParser {
     axes_.clear();
     node.axes = add_axes();
     scatter.base = known_tensor();
-    tokens_.take_list("[", "]",
-                      [&] { scatter.position.push_back(parse_expr(tokens_, names_, DType::i64)); });
+    tokens_.take_list("[", "]", [&] {
+      const Expr position = parse_expr(tokens_, names_, DType::i64);
+      scatter.position.push_back(position.type() == DType::i32 ? cast(position, DType::i64)
+                                                               : position);
+    });
     if (!tokens_.accept("<") || !tokens_.accept("-")) tokens_.unexpected("'<-'");
     node.body = parse_expr(tokens_, names_, type);
     node.kind = std::move(scatter);

@@ -95,7 +95,10 @@ TensorId block_weights(Call& call, int64_t block) {
   const int64_t blocks = ceil_div(depth, block);
   const TensorId levels =
       ops::unpack_rows(b, call.input(1), type, {outputs, depth}, blocks * block * bits / 8);
-  const auto by_block = [&](size_t input) {
+  const auto by_block = [&](size_t input, std::string_view name) {
+    if (product(call.shape(input)) != outputs * blocks)
+      throw InputError("{} rows of {} blocks expect {} {}, found {}", outputs, blocks,
+                       outputs * blocks, name, product(call.shape(input)).text());
     return ops::reshape(b, call.input(input), {outputs, blocks});
   };
   TensorId zero = 0;
@@ -103,11 +106,11 @@ TensorId block_weights(Call& call, int64_t block) {
     zero = b.map(
         {}, [&](const Indices&) { return constant(type, Scalar{.integer = 1 << (bits - 1)}); });
   } else if (is_float(call.type(3))) {
-    zero = by_block(3);
+    zero = by_block(3, "zero points");
   } else {
     zero = ops::unpack_rows(b, call.input(3), type, {outputs, blocks}, ceil_div(blocks * bits, 8));
   }
-  return ops::dequantize(b, levels, {by_block(2), zero, 1, block}, DType::f32);
+  return ops::dequantize(b, levels, {by_block(2, "scales"), zero, 1, block}, DType::f32);
 }
 
 TensorId matmul_by_blocks(Call& call) {
