@@ -136,6 +136,7 @@ def _far_apart(got, want, exact, alone, signed_zeros):
         slack = np.maximum(slack, tolerance * np.nan_to_num(np.abs(rounded), posinf=0))
         right |= (found == rounded) | (np.abs(found - rounded) <= slack + 2 * own_error)
         right |= np.isnan(wanted) & np.isfinite(exact)
+        right |= np.isinf(wanted) & np.isnan(found) & np.isnan(exact)
     if signed_zeros:
         right &= (wanted != 0) | (found != 0) | (np.signbit(found) == np.signbit(wanted))
     return ~right

@@ -57,4 +57,5 @@ def test_a_precision_that_cannot_apply_is_refused():
 def test_a_transposed_convolution_of_short_floats(window, seeded_inference):
     model = torch.nn.ConvTranspose2d(16, 16, *window).bfloat16()
     x = torch.randn(1, 16, 9, 7).bfloat16()
-    torch.testing.assert_close(sunward.optimize(model, x, budget=0)(x), model(x))
+    found = sunward.optimize(model, x, budget=0)(x)
+    torch.testing.assert_close(found, model.double()(x.double()).bfloat16())

@@ -169,7 +169,7 @@ TensorId multiply_groups(Builder& b, TensorId x, TensorId weights, const RowGrou
   const Shape rows = expect_rank(b, "a grouped product", x, 2);
   const Shape all = expect_rank(b, "a grouped product", weights, 3);
   const Size count = b.shape(groups.ends)[0];
-  const Size columns = all[transposed ? 1 : 2];
+  const Size& columns = all[transposed ? 1 : 2];
   expect_shape(b, "a grouped product", "rows", rows, {b.shape(groups.of_row)[0], rows[1]});
   expect_shape(b, "a grouped product", "weights", all,
                transposed ? Shape{count, columns, rows[1]} : Shape{count, rows[1], columns});
