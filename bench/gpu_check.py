@@ -31,8 +31,9 @@ from gpu_results import Json, Results
 BUNDLE = Path(__file__).resolve().parent
 PYTHON_TESTS = BUNDLE / "test_on_gpu.py"
 LINK_TEST = BUNDLE / "gpu_link"
-PARTS = "cases", "python", "sanitizer", "examples", "link", "kernels", "races"
-NEED_A_GPU = "python", "sanitizer", "link", "kernels"
+PARTS = "cases", "python", "sanitizer", "examples", "link", "kernels", "races", "systems"
+NEED_A_GPU = "python", "sanitizer", "link", "kernels", "systems"
+SYSTEMS = {name: [BUNDLE / "gpu_systems.py", name] for name in ("experts", "serving")}
 PLAIN_CASES = "RealGpu*Matches*:RealGpuModule*"
 SANITIZED_CASES = "RealGpu*Sanitizer*"
 REHEARSED_CASES = "OpenCl/OpenCl.Matches*"
@@ -96,19 +97,19 @@ def build_link_test(deadline: float) -> Json | None:
     return {"status": "failed", "message": shortened(done.stderr)} if done.returncode else None
 
 
-def measure_link(deadline: float) -> Json:
-    done = run([LINK_TEST], deadline)
-    if done.returncode != 0:
-        return {"status": "failed", "message": shortened(done.stdout + done.stderr)}
-    return {"status": "passed", "figures": json.loads(done.stdout)}
-
-
-def time_kernels(deadline: float) -> Json:
-    done = run([BUNDLE / "gpu_kernels"], deadline)
-    figures = {"figures": [json.loads(line) for line in done.stdout.splitlines()]}
-    if done.returncode != 0:
-        return {"status": "failed", "message": shortened(done.stderr)} | figures
-    return {"status": "passed"} | figures
+def measure(command: list[Any], deadline: float) -> Json:
+    """Runs a program that prints lines of JSON, which are kept even if it then fails or hangs."""
+    figures: list[Json] = []
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        try:
+            with started(command, deadline, stderr=log) as program:
+                figures.extend(json.loads(line) for line in program.stdout or () if line[0] == "{")
+        except TimeoutError:
+            return {"status": OUT_OF_TIME, "figures": figures}
+        if program.returncode == 0:
+            return {"status": "passed", "figures": figures}
+        log.seek(0)
+        return {"status": "failed", "message": shortened(log.read()), "figures": figures}
 
 
 def prepend(variable: str, folders: list[Path]) -> None:
@@ -153,12 +154,15 @@ class Check:
         self._run_all([self._find_races, *first] if "races" in parts else first)
         self._run_all([*later, *(partial(self._warm, name) for name in self._races), *last])
         if "link" in parts and LINK_TEST.exists():
-            self._record("link", "host", partial(measure_link, self._at(1)))
+            self._record("link", "host", partial(measure, [LINK_TEST], self._at(1)))
         if "kernels" in parts:
-            self._record("kernels", "defaults", partial(time_kernels, self._at(RACES_END)))
+            kernels = partial(measure, [BUNDLE / "gpu_kernels"], self._at(RACES_END))
+            self._record("kernels", "defaults", kernels)
         self._race_all()
+        if "systems" in parts:
+            self._race_systems()
         self._time_examples()
-        known = {*self._results["races"], *self._examples}
+        known = {*self._results["races"], *self._examples, *SYSTEMS}
         for name in sorted(set(self._options.only or []) - known):
             self._results.add("races", name, {"status": "failed", "message": "no such name"})
 
@@ -174,6 +178,7 @@ class Check:
 
     def _record(self, section: str, name: str, find: Callable[[], Json | None]) -> None:
         """Whatever goes wrong with one result must not cost the others."""
+        start = time.monotonic()
         try:
             result = find()
         except TimeoutError:
@@ -181,7 +186,7 @@ class Check:
         except Exception:
             result = {"status": "failed", "message": shortened(traceback.format_exc())}
         if result is not None:
-            self._results.add(section, name, result)
+            self._results.add(section, name, result | {"wall_seconds": time.monotonic() - start})
 
     def _case_jobs(self, pattern: str) -> list[Job]:
         program, end = self._options.cases, self._checks_end
@@ -219,6 +224,13 @@ class Check:
         for name, verdict in self._results["examples"].items():
             if verdict["status"] == "passed":
                 self._record("examples", name, partial(again, name))
+
+    def _race_systems(self) -> None:
+        names = list(filter(self._is_chosen, SYSTEMS))
+        self._results.expect("systems", names)
+        for name in names:
+            command = [sys.executable, *SYSTEMS[name]]
+            self._record("systems", name, partial(measure, command, self._at(RACES_END)))
 
     def _find_races(self) -> None:
         def describe() -> Json | None:
@@ -270,7 +282,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-check.json"))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="of the races and examples")
+    parser.add_argument(
+        "--only", nargs="+", metavar="NAME", help="of the races, systems and examples"
+    )
     parser.add_argument("--seconds", type=float, default=510, help="for the whole check")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--cases", type=Path, default=BUNDLE / "test_devices")

@@ -1,6 +1,7 @@
-// gpu_kernels [--sweep] [NAME...]: times generated kernels on a GPU, with a cold L2, beside their
-// modelled times. Each result is a line of JSON. A sweep adds the neighbours of the main kernel's
-// default schedule, which must give the default's results. Without a GPU it only compiles.
+// gpu_kernels [--sweep] [NAME[:SCHEDULE]...]: times generated kernels on a GPU, with a cold L2,
+// beside their modelled times. Each result is a line of JSON. A sweep adds the neighbours of the
+// main kernel's default schedule. Those, and any that are given, must have the default's results.
+// Without a GPU it only compiles.
 
 #include <fmt/format.h>
 
@@ -8,12 +9,10 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "sunward/analysis/measure/timing.h"
-#include "sunward/compiler/compile/artifact.h"
+#include "gpu_runs.h"
 #include "sunward/compiler/compile/compiler.h"
 #include "sunward/core/base/parallel.h"
 #include "sunward/core/base/topology.h"
-#include "sunward/model.h"
 #include "sunward/tuning/optimize/setup.h"
 #include "work.h"
 
@@ -36,6 +35,20 @@ Work linear(int64_t rows, int64_t depth, int64_t columns, DType type = kHalf) {
     const TensorId x = b.in({rows, depth}, type);
     const TensorId sums = ops::matmul(b, x, b.constant(noise({depth, columns}, type)));
     return ops::binary(b, sums, b.constant(noise({columns}, type)), Op::add);
+  };
+}
+
+/// A product of a decoder's step, which is compiled for up to 512 rows.
+Work step(int64_t rows, int64_t depth, int64_t columns, DType type) {
+  return [=](Workpiece& b) {
+    b.inputs.push_back(noise({rows, depth}, type));
+    const Size count = b.symbol("rows", {1, 512});
+    const TensorId x = b.input("x", type, {count, depth});
+    const TensorId weights = b.constant(noise({columns, depth}, type, 1));
+    return b.reduce(Reducer::sum, {count, columns}, {depth}, [&](auto& at, auto& over) {
+      return Builder::Term{cast(b.at(x, {at[0], over[0]}), DType::f32) *
+                           cast(b.at(weights, {at[1], over[0]}), DType::f32)};
+    });
   };
 }
 
@@ -82,7 +95,7 @@ std::vector<std::pair<std::string, Work>> all_work() {
   const auto norm = [](Workpiece& b, TensorId x) {
     return ops::layer_norm(b, x, {1}, {}, 1e-5).result;
   };
-  return {
+  std::vector<std::pair<std::string, Work>> all{
       {"relu", rows(DType::f32, [](auto& b, TensorId x) { return ops::unary(b, x, ops::relu); })},
       {"transpose",
        rows(DType::f32, [](auto& b, TensorId x) { return ops::transpose(b, x, {1, 0}); })},
@@ -104,11 +117,20 @@ std::vector<std::pair<std::string, Work>> all_work() {
       {"decode_64", decoding({9, 3, 64}, 128, 4096, 4)},
       {"decode_small_pool", decoding({32, 8, 128}, 16, 2048, 4)},
       {"decode_large_pool", decoding({32, 8, 128}, 16, 2048, 4, 10)},
+      {"decode_alone", decoding({32, 8, 64}, 1, 4096, 1)},
+      {"prefill_64", prefill({32, 8, 64}, 2048)},
       {"prefill_128", prefill({32, 8, 128}, 2048)},
       {"experts", experts(32768, 2048, 1024)},
       {"experts_few_rows", experts(4096, 2048, 1024)},
       {"experts_gradient", experts(32768, 2048, 1024, true)},
       {"experts_as_one", product(32768, 2048, 1024)}};
+  for (const int64_t count : {1, 32, 512}) {
+    all.emplace_back(fmt::format("step_{}_out", count), step(count, 2048, 2048, kHalf));
+    all.emplace_back(fmt::format("step_{}_up", count), step(count, 2048, 8192, kHalf));
+    all.emplace_back(fmt::format("step_{}_down", count), step(count, 8192, 2048, kHalf));
+    all.emplace_back(fmt::format("step_{}_fp32", count), step(count, 2048, 2048, DType::f32));
+  }
+  return all;
 }
 
 /// The largest difference as a share of the largest value, over a sample. NaN stays.
@@ -126,97 +148,127 @@ double difference(const Array& got, const Array& expected) {
 /// One piece of work, under each schedule that is tried.
 class Trials {
  public:
-  Trials(std::string name, const Work& work, const Setup& setup, bool sweeps)
+  Trials(std::string name, const Work& work, const Setup& setup)
       : name_(std::move(name)), setup_(setup) {
     graph_ = piece_.finished(work(piece_));
     plan_ = plan_for(graph_, setup.hardware);
-    Compiler compiler(plan_, setup.hardware, *setup.backend);
-    usual_ = compiler.initial({});
+    if (!graph_.symbols.empty()) sizes_ = {piece_.inputs[0].dims()[0]};
+    usual_ = compiler().initial({});
     const auto is_main = [](const Group& group) {
       return group.family != Family::map && group.family != Family::window &&
              group.family != Family::row && group.family != Family::ordered;
     };
     main_ = std::min<size_t>(std::ranges::find_if(plan_.groups, is_main) - plan_.groups.begin(),
                              usual_.size() - 1);
-    schedules_ = {usual_[main_].schedule};
-    for (const Schedule& next : neighbours(compiler.problem(main_), schedules_[0])) {
-      if (sweeps && std::ranges::count(schedules_, next) == 0) schedules_.push_back(next);
-    }
-    reports_.resize(schedules_.size());
+    add(default_at_own_sizes());
+    add(usual_[main_].schedule);
   }
 
-  size_t count() const { return schedules_.size(); }
+  void add(const Schedule& schedule) {
+    if (std::ranges::count(trials_, schedule, &Trial::schedule) == 0) trials_.push_back({schedule});
+  }
+  void add_neighbours() {
+    for (const Schedule& next : neighbours(compiler().problem(main_), trials_[0].schedule)) {
+      if (!next.knobs.contains("library")) add(next);
+    }
+  }
+  size_t count() const { return trials_.size(); }
 
-  void build(size_t trial) {
-    Compiler compiler(plan_, setup_.hardware, *setup_.backend);
-    const Build build = compiler.with(usual_, {{main_, schedules_[trial]}}, {});
-    std::filesystem::create_directory(folder_of(trial));
-    write_manifest(folder_of(trial), write_artifact(folder_of(trial), compiler.assemble(build),
-                                                    "model", TemporaryFolder().path()));
-    Json& report = reports_[trial] = {
-        {"name", name_}, {"schedule", schedules_[trial].text()}, {"is_default", trial == 0}};
-    const CompiledKernel& code = *build[main_].code;
-    if (code.model) report["modelled_us"] = 1e6 * modelled(build[main_]);
+  void build(size_t number) {
+    Trial& trial = trials_[number];
+    Compiler own = compiler();
+    trial.program = own.assemble(own.with(usual_, {{main_, trial.schedule}}, {}));
+  }
+
+  /// Prints each result, and says whether all schedules gave the default's. Null only compiles.
+  bool run(memory::Driver* driver) const {
+    std::optional<GpuRuns> runs;
+    if (driver != nullptr) runs.emplace(*driver, piece_.inputs, sizes_);
+    std::optional<Array> expected;
+    bool agree = true;
+    for (const Trial& trial : trials_) {
+      Json report = describe(trial);
+      if (runs) {
+        const auto [seconds, output] = runs->time(trial.program);
+        if (!expected) expected = output;
+        report["measured_us"] = 1e6 * seconds[main_];
+        report["all_kernels_us"] = 1e6 * std::reduce(seconds.begin(), seconds.end());
+        report["difference"] = difference(output, *expected);
+        // Under a range of rows, a row's bits must not depend on which kernel made it.
+        const double allowed = !sizes_.empty() ? 0 : output.type() == kHalf ? 2e-2 : 1e-4;
+        agree &= difference(output, *expected) <= allowed;
+      }
+      fmt::print("{}\n", report.dump());
+      std::fflush(stdout);
+    }
+    return agree;
+  }
+
+ private:
+  struct Trial {
+    Schedule schedule;
+    Program program;
+  };
+
+  Compiler compiler() const { return {plan_, setup_.hardware, *setup_.backend}; }
+
+  Schedule default_at_own_sizes() const {
+    for (const auto& [when, schedule] : schedules_for_few_rows(compiler().problem(main_))) {
+      if (when.rows.substitute(values_of(graph_.symbols, sizes_)).value() <= when.most)
+        return schedule;
+    }
+    return usual_[main_].schedule;
+  }
+
+  Json describe(const Trial& trial) const {
+    Json report{{"name", name_},
+                {"schedule", trial.schedule.text()},
+                {"is_default", &trial == trials_.data()}};
+    const CompiledKernel& code = *trial.program.steps[main_].kernel;
+    if (code.model) report["modelled_us"] = 1e6 * code.model(values_of(graph_.symbols, sizes_));
     if (code.resources) {
       report["registers"] = code.resources->registers;
       report["spill_bytes"] = code.resources->spill_bytes;
     }
+    return report;
   }
-
-  /// Says whether the results are the default's.
-  bool run(size_t trial) {
-    Json& report = reports_[trial];
-    if (setup_.runs_here) {
-      // The last is freed only now, since the driver takes long to start again without a model.
-      model_ = std::make_unique<Model>(folder_of(trial));
-      const Model& model = *model_;
-      const Port port = model.manifest().outputs[0];
-      const Array output(port.type, port.dims);
-      std::vector<double> own;
-      std::vector<double> whole;
-      for (int round = 0; round < (trial == 0 ? 7 : 3); ++round) {
-        own.push_back(model.time_steps(piece_.inputs, {output})[main_]);
-        if (trial == 0) whole.push_back(model.run_timed(piece_.inputs, {output}));
-      }
-      if (trial == 0) expected_ = output;
-      report["measured_us"] = 1e6 * median(own);
-      if (trial == 0) report["all_kernels_us"] = 1e6 * median(whole);
-      report["difference"] = difference(output, expected_);
-    }
-    fmt::print("{}\n", report.dump());
-    std::fflush(stdout);
-    return report.value("difference", 0.0) <=
-           (graph_.tensor(graph_.outputs[0]).type == kHalf ? 2e-2 : 1e-4);
-  }
-
- private:
-  Path folder_of(size_t trial) const { return folder_.path() / std::to_string(trial); }
-  static double modelled(const BuiltKernel& kernel) { return kernel.code->model({}); }
 
   std::string name_;
   const Setup& setup_;
   Workpiece piece_;
   Graph graph_;
   Plan plan_;
+  Dims sizes_;
   Build usual_;
   size_t main_ = 0;
-  std::vector<Schedule> schedules_;
-  std::vector<Json> reports_;
-  TemporaryFolder folder_;
-  std::unique_ptr<Model> model_;
-  Array expected_;
+  std::vector<Trial> trials_;
 };
 
-bool time_all(std::vector<std::string> names) {
-  const bool sweeps = std::erase(names, "--sweep") > 0;
+/// For each name, the further schedules that the arguments give it.
+std::map<std::string, std::vector<Schedule>> read_choices(const std::vector<std::string>& words) {
+  std::map<std::string, std::vector<Schedule>> chosen;
+  for (const std::string& word : words) {
+    const size_t colon = word.find(':');
+    std::vector<Schedule>& own = chosen[word.substr(0, colon)];
+    if (colon != std::string::npos) own.push_back(parse_schedule(word.substr(colon + 1)).value());
+  }
+  return chosen;
+}
+
+bool time_all(std::vector<std::string> words) {
+  const bool sweeps = std::erase(words, "--sweep") > 0;
   auto works = all_work();
-  if (!names.empty())
-    std::erase_if(works,
-                  [&](const auto& own) { return std::ranges::count(names, own.first) == 0; });
+  const auto chosen = read_choices(words);
+  if (!chosen.empty())
+    std::erase_if(works, [&](const auto& own) { return !chosen.contains(own.first); });
   const Setup setup = cuda_setup({.budget = 0, .target = Target::cuda, .arch = "sm_90"});
   std::vector<std::unique_ptr<Trials>> all(works.size());
   parallel_for(std::ssize(works), default_threads(), [&](int64_t i) {
-    all[i] = std::make_unique<Trials>(works[i].first, works[i].second, setup, sweeps);
+    const auto& [name, work] = works[i];
+    all[i] = std::make_unique<Trials>(name, work, setup);
+    if (sweeps) all[i]->add_neighbours();
+    for (size_t n = 0; !chosen.empty() && n < chosen.at(name).size(); ++n)
+      all[i]->add(chosen.at(name)[n]);
   });
   std::vector<std::pair<Trials*, size_t>> trials;
   for (const auto& own : all) {
@@ -224,8 +276,9 @@ bool time_all(std::vector<std::string> names) {
   }
   parallel_for(std::ssize(trials), default_threads(),
                [&](int64_t i) { trials[i].first->build(trials[i].second); });
+  const auto driver = setup.runs_here ? std::make_unique<memory::Driver>() : nullptr;
   bool agree = !trials.empty();
-  for (const auto& [own, trial] : trials) agree &= own->run(trial);
+  for (const auto& own : all) agree &= own->run(driver.get());
   return agree;
 }
 

@@ -11,7 +11,7 @@ from typing import Any
 Json = dict[str, Any]
 
 NOT_FINISHED = "not finished"
-_SECTIONS = "cases", "python", "link", "kernels", "races", "examples"
+_SECTIONS = "cases", "python", "link", "kernels", "races", "systems", "examples"
 
 
 class Results:

@@ -95,7 +95,7 @@ def _why_not(module: Any) -> str | None:
     plain_gate = getattr(module._apply_gate, "__func__", None) is moe._default_apply_gate
     if not (module.has_gate and module.is_concatenated and plain_gate):
         return "a gate other than activation(gate) * up"
-    if module.has_bias or module.has_post_expert_norm:
+    if module.has_bias or getattr(module, "has_post_expert_norm", False):
         return "biases or a norm"
     if type(module.act_fn).__name__ not in _ACTIVATIONS:
         return f"the activation {type(module.act_fn).__name__}"

@@ -9,7 +9,6 @@ namespace sunward {
 namespace {
 
 using enum Table::Kind;
-using sharding::Plan;
 using sharding::Sizing;
 using Cells = std::vector<Sheet::Cell>;
 
@@ -28,9 +27,11 @@ std::string split_text(const sharding::Split& split) {
                      split.tensor, split.expert, split.pipeline);
 }
 
-std::string fullest_text(const Plan& plan) { return cell::bytes(plan.fullest().bytes()).text; }
+std::string fullest_text(const sharding::Plan& plan) {
+  return cell::bytes(plan.fullest().bytes()).text;
+}
 
-std::string plan_text(const Plan& plan) {
+std::string plan_text(const sharding::Plan& plan) {
   if (!plan.fits)
     return fmt::format("no split fits in memory; the nearest, on {}, needs {} on a device",
                        split_text(plan.split), fullest_text(plan));
@@ -44,7 +45,7 @@ std::string option_text(const BoundCase& own, const Sizing::Option& option) {
   return fmt::format("{}, up to batch {}", split, option.plan.batch);
 }
 
-std::string shortfall_text(const Plan& nearest) {
+std::string shortfall_text(const sharding::Plan& nearest) {
   if (!nearest.fits) return plan_text(nearest);
   const std::string text = fmt::format("the fastest split takes {} on {}",
                                        seconds_text(nearest.seconds), split_text(nearest.split));
@@ -82,7 +83,7 @@ Sheet plan_sheet(const std::vector<BoundCase>& cases) {
                {"Fits", word}}};
   for (const BoundCase& own : cases) {
     if (!own.plan) continue;
-    const Plan& plan = *own.plan;
+    const sharding::Plan& plan = *own.plan;
     add_row(sheet, {{{case_text(own)}},
                     split_cells(plan.split),
                     {cell::seconds(plan.seconds), cell::seconds(plan.work_seconds),
@@ -150,7 +151,7 @@ Sheet expert_sheet(const std::vector<BoundCase>& cases) {
 
 void add_sizing_rows(const BoundCase& own, const Deadline::Candidate& machine, const Sizing& sizing,
                      size_t most_rows, Sheet& sheet) {
-  const auto add = [&](const Plan& plan, const std::string& limit) {
+  const auto add = [&](const sharding::Plan& plan, const std::string& limit) {
     add_row(sheet, {{cell::text(machine.name), whole_cell(plan.split.devices())},
                     split_cells(plan.split),
                     {own.batch > 0 ? whole_cell(plan.batch) : cell::count({}),
@@ -208,7 +209,7 @@ std::string settings_text(const BoundCase& own) {
   return printable(fmt::format("{}", fmt::join(parts, ", ")));
 }
 
-std::optional<double> tokens_per_second(const BoundCase& own, const Plan& plan) {
+std::optional<double> tokens_per_second(const BoundCase& own, const sharding::Plan& plan) {
   if (own.batch == 0 || !plan.fits) return std::nullopt;
   const int64_t each = own.tokens / own.batch;
   return static_cast<double>(each * plan.batch) / plan.seconds;
@@ -231,7 +232,7 @@ std::string sizing_text(const BoundCase& own, const Deadline::Candidate& machine
 
 std::vector<Fact> split_facts(const BoundReport& report) {
   std::vector<Fact> facts = deadline_facts(report.cases);
-  if (const std::optional<Plan>& plan = report.cases.at(0).plan)
+  if (const std::optional<sharding::Plan>& plan = report.cases.at(0).plan)
     facts.insert(facts.begin(), {"Split", "modelled: " + plan_text(*plan)});
   return facts;
 }

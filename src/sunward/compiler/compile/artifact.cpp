@@ -27,16 +27,18 @@ std::vector<Manifest::Launch> write_kernels(const Path& folder, const Program& p
   for (const auto& [name, text] : program.backend->headers()) write_file(folder / name, text);
   std::map<std::string, std::string> files;
   std::vector<Manifest::Launch> launches;
+  const auto file_of = [&](const CompiledKernel& kernel, const std::string& own_name) {
+    const auto [entry, is_new] = files.try_emplace(kernel.source.symbol, own_name);
+    if (!is_new) return entry->second;
+    write_file(folder / (own_name + ".tile"), kernel.tile_text);
+    write_file((folder / own_name).concat(program.backend->source_ending()), kernel.source.text);
+    for (const auto& [name, text] : kernel.headers) write_file(folder / name, text);
+    return own_name;
+  };
   for (const Step& step : program.steps) {
-    const auto [entry, is_new] = files.try_emplace(step.kernel->source.symbol);
-    if (is_new) {
-      entry->second = kernel_file_name(launches.size(), step.name);
-      write_file(folder / (entry->second + ".tile"), step.kernel->tile_text);
-      write_file((folder / entry->second).concat(program.backend->source_ending()),
-                 step.kernel->source.text);
-      for (const auto& [name, text] : step.kernel->headers) write_file(folder / name, text);
-    }
-    launches.push_back({step.name, entry->second});
+    const std::string name = kernel_file_name(launches.size(), step.name);
+    launches.push_back({step.name, file_of(*step.kernel, name)});
+    for (const auto& [when, kernel] : step.variants) file_of(*kernel, name + variant_suffix(when));
   }
   return launches;
 }
@@ -111,6 +113,8 @@ std::string kernel_file_name(size_t step, const std::string& layer) {
   const size_t start = std::min(layer.find_first_not_of("/._ "), layer.size());
   return fmt::format("{:03}_{}", step, prefix_from(layer.substr(start)));
 }
+
+std::string variant_suffix(const FewRows& when) { return fmt::format("_to_{}_rows", when.most); }
 
 std::vector<Manifest> write_entries(const Path& folder, const std::vector<const Program*>& entries,
                                     const WeightsFile& weights, const std::string& prefix,

@@ -39,5 +39,7 @@ class StagedArtifact {
 
 /// In kernels/, without an ending, for the first step that runs a kernel.
 std::string kernel_file_name(size_t step, const std::string& layer);
+/// What a variant of that step's kernel adds to it.
+std::string variant_suffix(const FewRows& when);
 
 }  // namespace sunward

@@ -7,6 +7,7 @@
 #include "sunward/compiler/compile/artifact.h"
 #include "sunward/compiler/compile/batch_invariance.h"
 #include "sunward/compiler/compile/example_inputs.h"
+#include "sunward/compiler/compile/packing.h"
 #include "sunward/compiler/compile/proofs.h"
 #include "sunward/compiler/compile/shared_weights.h"
 #include "sunward/compiler/compile/stacks.h"
@@ -43,7 +44,9 @@ class Proofs {
  public:
   explicit Proofs(const ModuleOptions& options) : options_(options) {}
 
-  void add(const Compiler& compiler, Build& build, const std::string& entry) {
+  /// `variants` says which steps of the build are those.
+  void add(const Compiler& compiler, Build& build, const std::string& entry,
+           const std::map<size_t, FewRows>& variants = {}) {
     const Build given = build;
     std::vector<size_t> fresh;
     for (const std::vector<size_t>& steps : steps_by_code(build)) {
@@ -56,7 +59,8 @@ class Proofs {
     for (const size_t step : fresh) {
       annotated_[given[step].code.get()] = build[step].code;
       const std::string name =
-          kernel_file_name(step, compiler.name_of(compiler.problem(step).group));
+          kernel_file_name(step, compiler.name_of(compiler.problem(step).group)) +
+          (variants.contains(step) ? variant_suffix(variants.at(step)) : "");
       count(results[step], Path("kernels") / entry / (name + ".tile"));
     }
     for (size_t step = 0; step < build.size(); ++step)
@@ -80,6 +84,40 @@ class Proofs {
   const ModuleOptions& options_;
   std::map<const CompiledKernel*, std::shared_ptr<const CompiledKernel>> annotated_;
 };
+
+bool have_same_arguments(const BuiltKernel& a, const BuiltKernel& b) {
+  return std::ranges::equal(a.arguments, b.arguments, [](const Argument& x, const Argument& y) {
+    if (x.packing && y.packing) return same_packing(*x.packing, *y.packing);
+    return !x.packing && !y.packing && x.tensor == y.tensor && x.offset == y.offset;
+  });
+}
+
+/// Builds and proves each step's kernels for few rows. `plain` is as the compiler gave it.
+void add_variants(Program& program, Compiler& compiler, const Build& plain, Proofs& proofs,
+                  const std::function<bool()>& stop) {
+  struct Round {
+    std::map<size_t, FewRows> when;
+    std::map<size_t, Schedule> schedules;
+  };
+  std::map<size_t, Round> rounds;
+  for (size_t step = 0; step < plain.size(); ++step) {
+    size_t round = 0;
+    for (const auto& [when, schedule] : schedules_for_few_rows(compiler.problem(step))) {
+      rounds[round].when[step] = when;
+      rounds[round++].schedules[step] = schedule;
+    }
+  }
+  for (const auto& [number, round] : rounds) {
+    Build build = compiler.with_code(plain, round.schedules, stop);
+    proofs.add(compiler, build, program.entry, round.when);
+    for (const auto& [step, when] : round.when) {
+      if (!have_same_arguments(build[step], plain[step]))
+        throw Error("the variants of {} differ in their arguments",
+                    quote(program.steps[step].name));
+      program.steps[step].variants.push_back({when, build[step].code});
+    }
+  }
+}
 
 bool have_common_weight(const std::vector<ModuleEntry>& entries) {
   std::map<std::string, const ModuleEntry*> owners;
@@ -115,8 +153,8 @@ CompileResult write_module(std::vector<ModuleEntry> entries, const Backend& back
     if (entry.stacked > 0) add_item_count(entry.graph, entry.stacked);
     const Plan plan = plan_for(entry.graph, hardware);
     Compiler compiler(plan, hardware, backend, std::move(codes));
-    Build build = compiler.initial_code(options.should_stop);
-    codes = compiler.codes();
+    const Build plain = compiler.initial_code(options.should_stop);
+    Build build = plain;
     proofs.add(compiler, build, entry.name);
     const auto place_of = [&](const BuiltKernel& kernel, size_t argument) {
       return weights.place_of(plan.graph, kernel.arguments[argument]);
@@ -126,6 +164,8 @@ CompileResult write_module(std::vector<ModuleEntry> entries, const Backend& back
                                                                   compiler, build, place_of)
                                                 : compiler.assemble(build, place_of));
     program.entry = entry.name;
+    add_variants(program, compiler, plain, proofs, options.should_stop);
+    codes = compiler.codes();
     all.push_back(&program);
   }
   stacks.write(folder);

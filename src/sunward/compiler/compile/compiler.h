@@ -57,6 +57,9 @@ class Compiler {
              const std::function<bool()>& stop);
   /// As `initial`, but it packs no weights.
   Build initial_code(const std::function<bool()>& stop);
+  /// As `with`, but it packs no weights.
+  Build with_code(Build build, const std::map<size_t, Schedule>& changes,
+                  const std::function<bool()>& stop);
 
   Program assemble(const Build& build) const;
   /// The same with weights that are kept elsewhere, at the places that the caller gives.
@@ -71,8 +74,6 @@ class Compiler {
 
  private:
   std::map<size_t, Schedule> default_schedules() const;
-  Build with_code(Build build, const std::map<size_t, Schedule>& changes,
-                  const std::function<bool()>& stop);
 
   const Plan& plan_;
   Hardware hardware_;

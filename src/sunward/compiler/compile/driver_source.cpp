@@ -81,25 +81,32 @@ class TableWriter {
         weights_.checksum, refusals.size());
   }
 
-  std::string formula(const std::string& name, const Size& size) const {
+  /// The first of the `cases` that suits a call gives the count, and else `size` does.
+  std::string count(const Size& size, const std::vector<std::pair<FewRows, Size>>& cases = {}) {
+    if (size.is_constant() && cases.empty()) return fmt::format("{{{}}}", size.value());
     CodeWriter code({.minimum = "least({}, {})", .natural_division = "(({}) {} ({}))"});
     for (size_t i = 0; i < program_.symbols.size(); ++i) {
       const std::string& variable = program_.symbols[i].variable;
       code.line(fmt::format("const long {} = sizes[{}];", CodeWriter::name_of(variable), i));
       code.declare(variable);
     }
+    for (const auto& [when, own] : cases) {
+      code.line(fmt::format("if ({} <= {}) return {};", code.index(when.rows), when.most,
+                            code.index(own)));
+    }
     code.line(fmt::format("return {};", code.index(size)));
-    return fmt::format("long {}(const long* sizes) {{\n{}}}\n", name, code.text());
+    const auto [entry, is_new] =
+        names_.try_emplace(code.text(), fmt::format("formula{}", names_.size()));
+    if (is_new)
+      functions_ +=
+          fmt::format("long {}(const long* sizes) {{\n{}}}\n", entry->second, entry->first);
+    return fmt::format("{{0, {}}}", entry->second);
   }
 
-  std::string count(const Size& size) {
-    if (size.is_constant()) return fmt::format("{{{}}}", size.value());
-    const auto [entry, is_new] =
-        names_.try_emplace(size.text(), fmt::format("formula{}", names_.size()));
-    if (is_new) {
-      functions_ += formula(entry->second, size);
-    }
-    return fmt::format("{{0, {}}}", entry->second);
+  std::string by_variant(const Step& step, const std::function<Size(const CompiledKernel&)>& of) {
+    std::vector<std::pair<FewRows, Size>> cases;
+    for (const auto& [when, kernel] : step.variants) cases.emplace_back(when, of(*kernel));
+    return count(of(*step.kernel), cases);
   }
 
   std::string tensors(const std::string& name, const std::vector<Tensor>& all) {
@@ -127,9 +134,10 @@ class TableWriter {
                         space == Slot::Space::weight ? weights_.offsets.at(place) : place, offset);
       }
       slots += "\n";
-      steps += fmt::format("  {{{}, {}, slots + {}, {}, {}}},\n", place_of(kernels_, step),
-                           count(step.kernel->source.tasks), first, step.arguments.size(),
-                           refusal_of(step));
+      const auto place = [&](const CompiledKernel& own) { return place_of(kernels_, own); };
+      const auto tasks = [](const CompiledKernel& own) { return own.source.tasks; };
+      steps += fmt::format("  {{{}, {}, slots + {}, {}, {}}},\n", by_variant(step, place),
+                           by_variant(step, tasks), first, step.arguments.size(), refusal_of(step));
       first += step.arguments.size();
     }
     return slots + "  {}};\n" + steps + "  {}};\n";
@@ -154,7 +162,7 @@ class TableWriter {
   const WeightsFile& weights_;
   const std::vector<const CompiledKernel*>& kernels_;
   std::vector<std::string> refusals_{refusal_text(program_, {})};
-  std::map<std::string, std::string> names_;  ///< Of the functions, by formula.
+  std::map<std::string, std::string> names_;  ///< Of the functions, by their text.
   std::string functions_;
 };
 

@@ -80,20 +80,22 @@ std::string refusal_text(const Program& program, const Step& step) {
 std::vector<const CompiledKernel*> distinct_kernels(const std::vector<const Program*>& programs) {
   std::map<std::string, const CompiledKernel*> by_symbol;
   for (const Program* program : programs) {
-    for (const Step& step : program->steps)
+    for (const Step& step : program->steps) {
       by_symbol.emplace(step.kernel->source.symbol, step.kernel.get());
+      for (const auto& [when, kernel] : step.variants)
+        by_symbol.emplace(kernel->source.symbol, kernel.get());
+    }
   }
   std::vector<const CompiledKernel*> kernels;
   for (const auto& [symbol, kernel] : by_symbol) kernels.push_back(kernel);
   return kernels;
 }
 
-int64_t place_of(const std::vector<const CompiledKernel*>& kernels, const Step& step) {
-  const auto symbol = [](const CompiledKernel* kernel) -> const std::string& {
-    return kernel->source.symbol;
+int64_t place_of(const std::vector<const CompiledKernel*>& kernels, const CompiledKernel& kernel) {
+  const auto symbol = [](const CompiledKernel* own) -> const std::string& {
+    return own->source.symbol;
   };
-  return std::ranges::lower_bound(kernels, step.kernel->source.symbol, {}, symbol) -
-         kernels.begin();
+  return std::ranges::lower_bound(kernels, kernel.source.symbol, {}, symbol) - kernels.begin();
 }
 
 std::vector<Path> objects_of(const std::vector<const CompiledKernel*>& kernels, Target target) {

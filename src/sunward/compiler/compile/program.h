@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "sunward/array.h"
+#include "sunward/compiler/schedule/schedule.h"
 #include "sunward/compiler/target/backend.h"
 #include "sunward/core/base/files.h"
 #include "sunward/core/graph/graph.h"
@@ -42,12 +43,19 @@ struct StepResult {
   std::optional<DType> rounded_as;  ///< As in Argument.
 };
 
+/// A kernel that runs in the place of a step's own, in some calls.
+struct Variant {
+  FewRows when;
+  std::shared_ptr<const CompiledKernel> kernel;
+};
+
 struct Step {
   std::string name;  ///< After its layers. A user's text.
   std::shared_ptr<const CompiledKernel> kernel;
   std::vector<Slot> arguments;
   std::string
       requirement;  ///< Its message, if checking one is the only way that the step can fail.
+  std::vector<Variant> variants;  ///< The first that suits a call runs. Only modules have any.
 };
 
 /// Compiled kernels in order, with their memory: all that an artifact is made of.
@@ -74,8 +82,8 @@ struct Program {
 std::string refusal_text(const Program& program, const Step& step);
 
 std::vector<const CompiledKernel*> distinct_kernels(const std::vector<const Program*>& programs);
-/// Of a step's kernel in such a list.
-int64_t place_of(const std::vector<const CompiledKernel*>& kernels, const Step& step);
+/// Of a kernel in such a list.
+int64_t place_of(const std::vector<const CompiledKernel*>& kernels, const CompiledKernel& kernel);
 /// What is linked with the code around them. A device's kernels are data instead.
 std::vector<Path> objects_of(const std::vector<const CompiledKernel*>& kernels, Target target);
 

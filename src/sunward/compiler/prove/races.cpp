@@ -211,7 +211,8 @@ class RaceProver {
       const bool has_owners = keeps(uses_[a]);
       for (size_t b = 0; b < uses_.size(); ++b) {
         const bool was_visited = uses_[b].is_write && b < a;
-        if (was_visited || !may_race(uses_[a], uses_[b])) continue;
+        const bool is_promised = a == b && uses_[a].site->is_distinct;
+        if (was_visited || is_promised || !may_race(uses_[a], uses_[b])) continue;
         if (!has_owners || !keeps(uses_[b])) visit(uses_[a], uses_[b]);
       }
     }

@@ -203,6 +203,7 @@ class SiteFinder {
     site.is_reduction = operation.reducer.has_value();
     site.is_product = tile::is_product(operation);
     site.asynchronous = operation.asynchronous;
+    site.is_distinct = operation.is_distinct;
     for (const tile::Assertion& assertion : operation.assertions)
       site.assertions.push_back(assertion.substitute(context.names));
     add_accesses(operation, context);

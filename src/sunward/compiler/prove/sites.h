@@ -40,6 +40,7 @@ struct Site {
   bool is_reduction = false;
   bool is_product = false;
   bool asynchronous = false;
+  bool is_distinct = false;
   Index thread;
   std::optional<Axis> lane;
   bool reduces_lanes = false;

@@ -118,6 +118,7 @@ void RaceWatcher::point(const tile::Operation& operation, int64_t target,
     if (kernel_.buffers[read.buffer].scope != Scope::input)
       touch({visit, read.buffer, read.offset, false, &position});
   }
+  if (operation.is_distinct) return;  // A replay's data does not keep the promise.
   // The lanes of a reduction all join the one target.
   if (std::ranges::count(operation.reduce_axes, tile::Mode::vector, &tile::TileAxis::mode) > 0)
     visit.lane = 0;

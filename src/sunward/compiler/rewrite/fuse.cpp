@@ -239,7 +239,8 @@ class Fuser {
     const Stage stage{node, *row_dims};
     const Shape rows = pick(extents_of(node.axes), *row_dims);
     const int64_t length = point_count(node.axes) / largest(product(rows));
-    if (length == 0 || length > kLongestRow || dwarfs_one_row(stage, group)) return std::nullopt;
+    if (length == 0 || length > kLongestRow || dwarfs_one_row(stage, group, length))
+      return std::nullopt;
     if (node.is_map()) return runs_along_rows(stage) ? std::optional(stage) : std::nullopt;
     if (node.reduce() == nullptr) return std::nullopt;
     const auto contraction = find_contraction(graph_, node);
@@ -252,11 +253,11 @@ class Fuser {
   }
 
   /// One thread takes a group of one row. A far larger map that only uses its result, such as one
-  /// scale for a whole tensor, is better shared out.
-  static bool dwarfs_one_row(const Stage& stage, const Group& group) {
+  /// scale for a whole tensor, is better shared out. On a device that goes for long rows too.
+  bool dwarfs_one_row(const Stage& stage, const Group& group, int64_t length) const {
     constexpr int64_t kWorthSharing = 1 << 14;
     const int64_t points = point_count(stage.node.axes);
-    return stage.row_dims.empty() && points >= kWorthSharing &&
+    return (stage.row_dims.empty() || style_ == Style::device) && length >= kWorthSharing &&
            std::ranges::all_of(group.stages, [&](const Stage& own) {
              return 8 * point_count(own.node.all_axes()) < points;
            });

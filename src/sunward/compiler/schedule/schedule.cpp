@@ -116,6 +116,14 @@ bool is_reachable(const Problem& problem, const Schedule& wanted) {
   return false;
 }
 
+std::vector<std::pair<FewRows, Schedule>> schedules_for_few_rows(const Problem& problem) {
+  const std::optional<DeviceLimits>& device = problem.hardware.device;
+  if (!device || device->is_cpu ||
+      schedules_of(problem).initial != simt::contraction::schedules().initial)
+    return {};
+  return simt::contraction::for_few_rows(problem);
+}
+
 std::optional<ProductSizes> product_sizes(const Problem& problem) {
   if (problem.hardware.device || problem.group.family != Family::contraction ||
       narrow_family::suits(problem))

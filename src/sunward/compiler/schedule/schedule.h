@@ -96,6 +96,17 @@ std::vector<Schedule> neighbours(const Problem& problem, const Schedule& current
 /// Whether tuning could arrive at it. Only such a schedule is safe to build.
 bool is_reachable(const Problem& problem, const Schedule& wanted);
 
+/// The calls in which a product has at most so many rows.
+struct FewRows {
+  Size rows;
+  int64_t most = 0;
+};
+
+/// Schedules that beat the default on a GPU while a product with a range of rows has few, as in a
+/// decoder's step. The fewest come first. Each is right for any rows, takes the default's
+/// arguments, and adds the same terms in the same order.
+std::vector<std::pair<FewRows, Schedule>> schedules_for_few_rows(const Problem& problem);
+
 struct ProductSizes {
   int64_t batch, rows, columns, depth;
 };

@@ -67,6 +67,8 @@ struct Scatter {
   TensorId base = 0;
   std::vector<Expr> position;
   std::optional<Reducer> combine;
+  /// A promise that no two positions are equal, so that a GPU may write all at once.
+  bool is_distinct = false;
 };
 
 /// Defines one immutable tensor.

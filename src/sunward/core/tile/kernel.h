@@ -108,6 +108,9 @@ struct Operation {
   std::vector<Expr> prefetches;  ///< `... prefetch w[k + 4096]`: Prefetch statements in its loops.
   /// `async copy ...`, into shared memory. It may land at any time up to the `wait` for it.
   bool asynchronous = false;
+  /// `distinct map ...`: the caller promises that no two of its points, in any task, take the same
+  /// position from the data. The prover assumes that.
+  bool is_distinct = false;
   std::vector<Assertion> assertions;  ///< `... assert a.depth == b.depth`, at every point.
   int line = 0;                       ///< In the file that it was read from.
 };

@@ -309,6 +309,7 @@ class Parser {
     for (const std::string_view verb : {"map", "copy", "reduce", "mma"}) {
       if (tokens_.accept(verb)) return operation(verb);
     }
+    if (tokens_.at("distinct") && tokens_.peek_second().text == "map") return distinct_map();
     if (tokens_.accept("async")) {
       tokens_.expect("copy");
       Operation copy = operation("copy");
@@ -324,6 +325,16 @@ class Parser {
     if (tokens_.peek_second().text == "[") misplaced("a store needs axes; write map (): before it");
     if (tokens_.peek_second().text == "=") misplaced("to name a formula, write let before it");
     tokens_.unexpected("alloc, for, if, let, map, copy, reduce, mma, prefetch, sort or a helper");
+  }
+
+  Operation distinct_map() {
+    tokens_.expect("distinct");
+    tokens_.expect("map");
+    Operation map = operation("map");
+    if (map.target->operands.empty())
+      misplaced("distinct is for a target with a position from the data; remove it");
+    map.is_distinct = true;
+    return map;
   }
 
   Collective collective(Collective::Kind kind) {

@@ -21,6 +21,7 @@ std::string axes_text(const TileAxes& axes) {
 
 std::string verb_of(const Operation& operation) {
   if (operation.asynchronous) return "async copy";
+  if (operation.is_distinct) return "distinct map";
   if (!operation.reducer) return operation.value->is_load() ? "copy" : "map";
   if (is_product(operation)) return "mma";
   return fmt::format("reduce {}", name_of(*operation.reducer));

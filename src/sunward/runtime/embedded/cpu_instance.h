@@ -207,7 +207,7 @@ extern "C" sunward_status API(time_steps)(Instance* model, const int64_t* sizes,
                                               : (const void*)sizes;
       arguments[i] = (char*)start + offset;
     }
-    const sunward::Job job{functions()[step->kernel], arguments, step->tasks.at(sizes),
+    const sunward::Job job{functions()[step->kernel.fixed], arguments, step->tasks.at(sizes),
                            arena + all.arena_bytes, all.scratch_bytes};
     const long start = seconds != nullptr ? sunward::ThreadPool::nanoseconds() : 0;
     if (model->shared.run(job) != 0) return refuse(all, step->refusal);

@@ -146,8 +146,8 @@ struct API(instance) {
       }
       buffers[count] = {workspace, state_offset(step->refusal)};
       const auto launch = [&] {
-        return device.launch({&shared.kernels[step->kernel], step->tasks.at(sizes), buffers,
-                              count + 1, sizes, size_count()});
+        return device.launch({&shared.kernels[step->kernel.at(sizes)], step->tasks.at(sizes),
+                              buffers, count + 1, sizes, size_count()});
       };
       done = step_seconds != nullptr ? device.time(launch, step_seconds + (step - all.steps))
                                      : launch();

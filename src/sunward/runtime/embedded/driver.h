@@ -49,7 +49,7 @@ struct TensorForm {
 };
 
 struct Step {
-  long kernel;
+  Count kernel;
   Count tasks;
   const Slot* slots;
   long slot_count;

@@ -12,10 +12,19 @@ namespace sunward::serve {
 namespace {
 
 constexpr int64_t kUsualContexts = 16;
+constexpr int64_t kTokensOnAGpu = 2048;
 
 std::span<float> floats_of(const Array& array, int64_t row) {
   const int64_t length = array.size() / array.dims()[0];
   return {reinterpret_cast<float*>(array.data()) + (row * length), static_cast<size_t>(length)};
+}
+
+/// For what passes to or from the processor at every step. Several ranks queue their uploads and go
+/// on, which is safe only from memory that is not pinned.
+Array host_array(const RunnerOptions& options, DType type, const Dims& dims) {
+  if (!options.device || options.device->backend->target() != Target::cuda || options.ranks > 1)
+    return {type, dims};
+  return {type, dims, memory::pinned_memory(element_count(dims) * size_of(type))};
 }
 
 memory::Residency residency_for(const RunnerOptions& options) {
@@ -88,6 +97,8 @@ Runner::Runner(const Path& model, const RunnerOptions& options)
       embedding_(Parameters(checkpoint_, decoder_).embedding()),
       shard_(own_shard(decoder_.config, options)),
       seating_(find_seating(options)) {
+  if (options.device && options.device->hardware.device->has_tensor_cores)
+    precision_ = precision_.on_tensor_cores(embedding_.read(0, 1).values.type());
   choose_capacity(options);
   experts_ = lay_out_experts(checkpoint_, decoder_, options, pool_bytes_);
   if (shard_.ranks > 1 && shard_.rank == 0) start_followers(model, options);
@@ -132,8 +143,9 @@ void Runner::load_step(const Path& model, const RunnerOptions& options) {
   memory::CachedModule module = load_or_compile(model, options.precision, site);
   std::vector<Port> ports = largest_inputs(*module.entries[0]);
   ports.resize(kAngles + decoder_.rotations.size());
-  for (const Port& port : ports) inputs_.emplace_back(port.type, port.dims);
-  log_probabilities_ = {DType::f32, {capacity_.sequences, decoder_.config.vocabulary}};
+  for (const Port& port : ports) inputs_.push_back(host_array(options, port.type, port.dims));
+  log_probabilities_ =
+      host_array(options, DType::f32, {capacity_.sequences, decoder_.config.vocabulary});
   if (shard_.ranks > 1) {
     std::optional<WholeExperts> whole = load_whole_experts(model, options);
     step_ = sharded_step(std::move(module), std::move(whole), join(options), decoder_.config,
@@ -194,6 +206,11 @@ int64_t Runner::usable_memory(const RunnerOptions& options) const {
 void Runner::choose_capacity(const RunnerOptions& options) {
   constexpr int64_t kMostPages = INT32_MAX / kPageSlots;
   const memory::Residency residency = capacity_.residency = residency_for(options);
+  // A GPU's products reach their full rate only with so many rows. Sorting a mixture's is
+  // quadratic.
+  if (precision_.rounds_inputs && decoder_.config.experts.count == 0 && options.ranks == 1 &&
+      !residency.is_sparse())
+    capacity_.tokens = kTokensOnAGpu;
   token_bytes_ = count_token_bytes();
   const int64_t page_bytes =
       residency.is_sparse() ? attention_shape().page_bytes() : token_bytes_ * kPageSlots;
@@ -340,6 +357,15 @@ void Runner::describe_token(int64_t row, Token token, int64_t position) {
     decoder_.rotations[i].write(position, floats_of(inputs_[kAngles + i], row));
 }
 
+// A token takes microseconds, which is as long as a GPU needs for all of its layers.
+void Runner::describe_tokens(const std::vector<std::pair<Token, int64_t>>& placed) {
+  constexpr int64_t kEach = 64;
+  pool_->run(ceil_div(std::ssize(placed), kEach), [&](int64_t task, int) {
+    for (int64_t row = task * kEach; row < std::min((task + 1) * kEach, std::ssize(placed)); ++row)
+      describe_token(row, placed[row].first, placed[row].second);
+  });
+}
+
 void Runner::require_sound() {
   if (followers_) followers_->require_sound();
 }
@@ -358,16 +384,18 @@ StepResult Runner::run(const std::vector<Span>& batch) {
 }
 
 StepResult Runner::run_own_part(const std::vector<Span>& batch) {
+  std::vector<std::pair<Token, int64_t>> placed;
   int64_t tokens = 0;
   int64_t wanted = 0;
   inputs_[kWanted].set(0, {.integer = 0});  // A step predicts at least one row.
   for (const Span& span : batch) {
     for (int64_t offset = 0; offset < std::ssize(span.tokens); ++offset, ++tokens) {
-      describe_token(tokens, span.tokens[offset], span.position + offset);
+      placed.emplace_back(span.tokens[offset], span.position + offset);
       if (offset >= std::ssize(span.tokens) - span.wanted)
         inputs_[kWanted].set(wanted++, {.integer = tokens});
     }
   }
+  describe_tokens(placed);
   wanted = std::max<int64_t>(wanted, 1);
   std::vector<Array> inputs = inputs_;
   for (size_t i = 0; i < inputs.size(); ++i)

@@ -52,6 +52,8 @@ class Runner {
   std::string sources() const;
   void reopen(const Path& model);
   void describe_token(int64_t row, Token token, int64_t position);
+  /// Each with its position.
+  void describe_tokens(const std::vector<std::pair<Token, int64_t>>& placed);
   StepResult run_own_part(const std::vector<Span>& batch);
   const Seat& seat() const { return seating_.seats[shard_.rank]; }
 

@@ -110,9 +110,17 @@ const StepBuilder::Levels& StepBuilder::in_levels(TensorId x, int64_t block) {
   return entry->second;
 }
 
+TensorId StepBuilder::rounded_for(TensorId x, DType other) {
+  if (!precision_.rounds_inputs || other != precision_.cache) return x;
+  const auto [entry, is_new] = rounded_.try_emplace(x);
+  if (is_new) entry->second = ops::cast_to(b_, x, other);
+  return entry->second;
+}
+
 TensorId StepBuilder::sum_products(TensorId x, int64_t columns, const Builder::Element& weight) {
-  return sum_terms(x, columns,
-                   [&](const Indices& at) { return b_.at(x, {at[0], at[2]}) * weight(at); });
+  return sum_terms(x, columns, [&](const Indices& at) {
+    return cast(b_.at(x, {at[0], at[2]}), DType::f32) * weight(at);
+  });
 }
 
 TensorId StepBuilder::sum_terms(TensorId x, int64_t columns, const Builder::Element& term) {
@@ -130,7 +138,7 @@ TensorId StepBuilder::multiply(TensorId x, const Weights& weights, const std::st
     });
   };
   const TensorId values = b_.constant(weights.values, name);
-  if (!weights.scales) return by(x, values);
+  if (!weights.scales) return by(rounded_for(x, weights.values.type()), values);
   const int64_t block = weights.block();
   const ops::Quantization blocks{
       b_.constant(compacted(*weights.scales), name + ".scales"), {}, -1, block};
@@ -149,14 +157,20 @@ TensorId StepBuilder::block_totals(TensorId x, int64_t block) {
 
 TensorId StepBuilder::linear(const std::string& name, TensorId x, const Cut& cut) {
   layer(name);
+  return with_bias(name, multiply(x, matrix_of(name, cut), prefix_ + name + ".weight"), cut);
+}
+
+Weights StepBuilder::matrix_of(const std::string& name, const Cut& cut) {
   const std::string full = prefix_ + name + ".weight";
   const auto type = name.ends_with("v_proj") ? sensitive_type() : precision_.weights;
-  const int64_t rows = cut.rows(config_.width);
-  const Weights weights = parameters_.matrix(full, rows, cut.depth(config_.width));
-  const TensorId y = multiply(x, own_part(weights, cut, type, full), full);
+  return own_part(parameters_.matrix(full, cut.rows(config_.width), cut.depth(config_.width)), cut,
+                  type, full);
+}
+
+TensorId StepBuilder::with_bias(const std::string& name, TensorId y, const Cut& cut) {
   const std::string bias_name = prefix_ + name + ".bias";
   if (!parameters_.has(bias_name)) return y;
-  const Weights bias{parameters_.vector(bias_name, rows)};
+  const Weights bias{parameters_.vector(bias_name, cut.rows(config_.width))};
   if (cut.is_of_depth && shard_.rank != 0) return y;  // The sum over ranks must have it once.
   const Weights own = cut.is_of_depth ? bias : some_columns(bias, cut.own).value();
   return ops::binary(b_, y, b_.constant(own.values, bias_name), Op::add);
@@ -179,11 +193,34 @@ StepBuilder::Cut StepBuilder::cut_of_heads(int64_t count, const Slice& own,
   return {count * config_.head_width, own.times(config_.head_width), is_of_depth};
 }
 
-TensorId StepBuilder::heads_of(const std::string& letter, TensorId x, int64_t count,
-                               const Slice& own, bool has_window) {
+std::array<TensorId, 3> StepBuilder::project_inputs(TensorId x) {
+  const std::array<std::string, 3> names{"self_attn.q_proj", "self_attn.k_proj",
+                                         "self_attn.v_proj"};
+  const Cut of_keys = cut_of_heads(config_.key_heads, shard_.key_heads);
+  const std::array cuts{cut_of_heads(config_.heads, shard_.heads), of_keys, of_keys};
+  std::vector<Weights> matrices;
+  for (size_t i = 0; i < names.size(); ++i) matrices.push_back(matrix_of(names[i], cuts[i]));
+  const auto is_short = [&](const Weights& own) { return own.values.type() == precision_.cache; };
+  std::optional<TensorId> all;
+  if (precision_.rounds_inputs && std::ranges::all_of(matrices, is_short)) {
+    layer("self_attn.qkv_proj");
+    all = multiply(x, one_below_another(matrices), prefix_ + "self_attn.qkv_proj.weight");
+  }
+  std::array<TensorId, 3> rows{};
+  for (int64_t i = 0, first = 0; i < std::ssize(names); first += cuts[i++].own.count) {
+    layer(names[i]);
+    const TensorId y = all ? ops::slice(b_, *all, {{1, first, cuts[i].own.count}})
+                           : multiply(x, matrices[i], prefix_ + names[i] + ".weight");
+    rows[i] = with_bias(names[i], y, cuts[i]);
+  }
+  return rows;
+}
+
+TensorId StepBuilder::heads_of(const std::string& letter, TensorId rows, bool has_window) {
   const std::string name = "self_attn." + letter;
-  TensorId y = ops::reshape(b_, linear(name + "_proj", x, cut_of_heads(count, own)),
-                            {tokens_, own.count, config_.head_width});
+  layer(name + "_proj");
+  TensorId y =
+      ops::reshape(b_, rows, {tokens_, width_of(rows) / config_.head_width, config_.head_width});
   if (letter == "v") return y;
   if (config_.style.norms_heads) y = norm(name + "_norm", y);
   return angles_.empty() ? y : rotated(y, has_window ? angles_.back() : angles_.front());
@@ -192,10 +229,9 @@ TensorId StepBuilder::heads_of(const std::string& letter, TensorId x, int64_t co
 StepBuilder::Heads StepBuilder::start_block(size_t number, TensorId x) {
   enter_block(number);
   const bool has_window = config_.blocks[number].window.has_value();
-  x = norm("input_layernorm", x);
-  return {heads_of("q", x, config_.heads, shard_.heads, has_window),
-          heads_of("k", x, config_.key_heads, shard_.key_heads, has_window),
-          heads_of("v", x, config_.key_heads, shard_.key_heads, has_window)};
+  const auto [query, keys, values] = project_inputs(norm("input_layernorm", x));
+  return {heads_of("q", query, has_window), heads_of("k", keys, has_window),
+          heads_of("v", values, has_window)};
 }
 
 double StepBuilder::divisor(size_t number) const {
@@ -211,9 +247,10 @@ TensorId StepBuilder::attention(size_t number, const Heads& heads,
                {capacity_.pages, shard_.key_heads.count, config_.head_width, kPageSlots}),
       b_.input(prefix_ + "values", precision_.cache,
                {capacity_.pages, shard_.key_heads.count, kPageSlots, config_.head_width})};
-  caches.push_back(ops::write_pages(b_, old, places_, heads.keys, heads.values));
+  caches.push_back(
+      ops::write_pages(b_, old, places_, heads.keys, heads.values, /*is_distinct=*/true));
   return ops::paged_attention(
-      b_, heads.query, caches.back(), batch_,
+      b_, rounded_for(heads.query, precision_.cache), caches.back(), batch_,
       {decoder_.attention_scale / divisor(number), decoder_.attention_softcap,
        window < capacity_.context() ? window : std::nullopt});
 }

@@ -82,6 +82,8 @@ class StepBuilder {
   std::optional<DType> sensitive_type() const;
   /// `x` with each block rounded to i8, which makes its products sums of integers.
   const Levels& in_levels(TensorId x, int64_t block);
+  /// `x` as it meets numbers of this type.
+  TensorId rounded_for(TensorId x, DType other);
   /// y[t, n] = sum(k) x[t, k] * weight(t, n, k)
   TensorId sum_products(TensorId x, int64_t columns, const Builder::Element& weight);
   TensorId sum_terms(TensorId x, int64_t columns, const Builder::Element& term);
@@ -90,6 +92,11 @@ class StepBuilder {
   TensorId block_totals(TensorId x, int64_t block);
   /// One side of its matrix has the model's width.
   TensorId linear(const std::string& name, TensorId x, const Cut& cut);
+  Weights matrix_of(const std::string& name, const Cut& cut);
+  TensorId with_bias(const std::string& name, TensorId y, const Cut& cut);
+  /// The queries, keys and values as rows. A GPU gets one product for them, since the last two are
+  /// too narrow to fill it.
+  std::array<TensorId, 3> project_inputs(TensorId x);
 
   // Layers.
   void layer(const std::string& name) { b_.begin_layer(prefix_ + name, "Decoder"); }
@@ -101,8 +108,7 @@ class StepBuilder {
   TensorId add_residual(TensorId x, TensorId result, const char* result_norm);
   TensorId rotated(TensorId x, TensorId angles);
   Cut cut_of_heads(int64_t count, const Slice& own, bool is_of_depth = false) const;
-  TensorId heads_of(const std::string& letter, TensorId x, int64_t count, const Slice& own,
-                    bool has_window);
+  TensorId heads_of(const std::string& letter, TensorId rows, bool has_window);
   Heads start_block(size_t number, TensorId x);
   /// Of the layer's scores.
   double divisor(size_t number) const;
@@ -150,6 +156,7 @@ class StepBuilder {
   TensorId wanted_ = 0;
   std::vector<TensorId> angles_;
   std::map<std::pair<TensorId, int64_t>, Levels> levels_;  ///< By the tensor and the block.
+  std::map<TensorId, TensorId> rounded_;
 };
 
 }  // namespace sunward::serve

@@ -90,6 +90,7 @@ void StepBuilder::require_all_used() {
 Graph StepBuilder::take_graph() {
   angles_.clear();
   levels_.clear();
+  rounded_.clear();
   prefix_.clear();
   return remove_dead_nodes(std::exchange(b_, {}).finish());
 }
@@ -145,6 +146,11 @@ Graph StepBuilder::softmax_piece() {
   }
   b_.output(ops::log_softmax(b_, ops::concat(b_, parts, 1), {1}), "log_probabilities");
   return take_graph();
+}
+
+Precision Precision::on_tensor_cores(DType stored) const {
+  const DType own = !weights && is_short_float(stored) ? stored : cache;
+  return {weights, own, is_short_float(own)};
 }
 
 Precision find_precision(const std::string& name) {

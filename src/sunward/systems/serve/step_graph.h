@@ -24,6 +24,12 @@ struct Capacity {
 struct Precision {
   std::optional<DType> weights;  ///< Nothing for the checkpoint's own.
   DType cache = DType::f32;
+  /// If the cache has 16 bits, inputs are rounded to its type where they meet it or such a matrix,
+  /// so that tensor cores can multiply them.
+  bool rounds_inputs = false;
+
+  /// For a GPU that has those. `stored` is the type of the checkpoint's embedding.
+  Precision on_tensor_cores(DType stored) const;
 };
 
 /// Takes auto, fp32, bf16, int8 or int4. Throws InputError.

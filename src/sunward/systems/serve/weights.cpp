@@ -196,6 +196,15 @@ Weights stacked(const std::vector<Weights>& matrices) {
   return {stacked_arrays(values), if_any(scales), if_any(minima)};
 }
 
+Weights one_below_another(const std::vector<Weights>& matrices) {
+  int64_t rows = 0;
+  for (const Weights& own : matrices) rows += own.row_count();
+  const Array all(matrices.at(0).values.type(), {rows, matrices[0].depth()});
+  std::byte* next = all.data();
+  for (const Weights& own : matrices) next = std::ranges::copy(own.values.bytes(), next).out;
+  return {all};
+}
+
 Weights transposed(const Weights& matrix) {
   const int64_t rows = matrix.row_count();
   const int64_t depth = matrix.depth();

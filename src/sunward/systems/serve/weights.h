@@ -37,6 +37,8 @@ struct Weights {
 
 /// They must have one form.
 Weights stacked(const std::vector<Weights>& matrices);
+/// Of matrices of floats that have one type and depth.
+Weights one_below_another(const std::vector<Weights>& matrices);
 /// Of a matrix of floats.
 Weights transposed(const Weights& matrix);
 

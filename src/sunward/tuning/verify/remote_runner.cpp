@@ -45,7 +45,7 @@ class RemoteRunner final : public Runner {
     for (const CompiledKernel* kernel : kernels) load(*kernel, on_device);
     for (const Program* program : given.programs) {
       for (const Step& step : program->steps)
-        add_step(*program, step, place_of(kernels, step), values);
+        add_step(*program, step, place_of(kernels, *step.kernel), values);
     }
   }
 

@@ -3,7 +3,7 @@
 // shared memory, `depth` steps at a time, in a pipeline of `stages`. Weights are packed tile by
 // tile.
 // With `warpgroups=1`, Hopper's warps multiply in fours. If the data chooses each row's weights,
-// `split` tasks share out the groups of a tile's rows.
+// `split` tasks share out the groups of a tile's rows; with `lone=1` each row has a tile to itself.
 // The schedule `library=1` leaves a plain product to cuBLASLt, and `cutlass=1` to CUTLASS.
 
 #include <algorithm>
@@ -71,10 +71,13 @@ std::vector<Sizes> known_sizes(const Hardware& hardware, const Multiplier& multi
 /// Finds schedules that a device can run, and ranks them by a rough count of work.
 class Chooser {
  public:
-  explicit Chooser(const Problem& problem)
-      : hardware_(problem.hardware),
+  /// It chooses for calls with at most `most_rows`.
+  explicit Chooser(const Problem& problem, int64_t most_rows = INT64_MAX)
+      : problem_(problem),
+        hardware_(problem.hardware),
         builder_(problem),
-        product_(make_operands(builder_, problem)) {}
+        product_(make_operands(builder_, problem)),
+        rows_(std::min(most_rows, largest(product_.left.own.extent))) {}
 
   std::vector<Schedule> ranked() const {
     std::vector<Schedule> found;
@@ -85,6 +88,29 @@ class Chooser {
       for (const Sizes& sizes : kWarpgroupSizes) found.push_back(on_warpgroups(sizes));
     }
     std::ranges::stable_sort(found, {}, [&](const Schedule& own) { return cost(own); });
+    return found;
+  }
+
+  std::vector<std::pair<FewRows, Schedule>> for_few_rows() const {
+    constexpr int64_t kWeightsWorthIt = 1 << 17;
+    const Size& rows = product_.left.own.extent;
+    const int64_t weights = point_count({product_.right.own, product_.right.depth});
+    if (!product_.has_range_of_rows() || !product_.can_pack(builder_, product_.right) ||
+        product_.multiplier.widens_bytes || weights < kWeightsWorthIt)
+      return {};
+    std::vector<std::pair<FewRows, Schedule>> found;
+    const auto add = [&](int64_t most, const Schedule& schedule) {
+      if (rows.range().min <= most && 2 * most <= largest(rows) && allows(schedule))
+        found.emplace_back(FewRows{rows, most}, schedule);
+    };
+    if (product_.group) {
+      const int64_t groups = largest(product_.batch.extent);
+      add(groups, narrow(16, groups / 8).with("lone", 1));
+    } else {
+      for (const int64_t most : {16, 64}) add(most, narrow(most, largest(product_.batch.extent)));
+      const Schedule middling = Chooser(problem_, 512).ranked().at(0);
+      if (middling != ranked().at(0)) add(512, middling);
+    }
     return found;
   }
 
@@ -130,27 +156,56 @@ class Chooser {
     return std::nullopt;
   }
 
-  /// Smaller tiles take three stages, so that two tasks fit a multiprocessor.
-  Schedule on_warpgroups(const Sizes& sizes) const {
-    const int64_t blocks = ceil_div(largest(product_.left.depth.extent), tile::kSwizzledRow);
-    const int64_t stages = std::min<int64_t>(blocks, sizes.rows + sizes.columns == 256 ? 3 : 4);
-    return schedule_of(sizes, tile::kSwizzledRow, stages).with("warpgroups", 1);
+  /// Such calls wait for the weights. This is the widest tile of these rows that leaves few units
+  /// idle, if `tiles` lie down the rows, with as many weights on their way as there is room for.
+  Schedule narrow(int64_t rows, int64_t tiles) const {
+    const DeviceLimits& device = *hardware_.device;
+    const Multiplier& multiplier = product_.multiplier;
+    const auto tasks_of = [&](int64_t columns) {
+      return tiles * ceil_div(largest(product_.right.own.extent), columns);
+    };
+    int64_t columns = 64;
+    while (columns > 16 && 10 * tasks_of(columns) < 9 * device.units) columns /= 2;
+    const int64_t each = columns / 16;
+    const Sizes sizes = multiplier.uses_tensor_cores
+                            ? Sizes{rows, columns, 2, rows == 16 ? 4 : 4 * each}
+                            : Sizes{rows, columns, rows / 8, each};
+    const int64_t depth_bytes = rows + columns <= 48 ? 512 : rows + columns < 128 ? 256 : 128;
+    const int64_t room = device.shared_bytes / (tasks_of(columns) > device.units ? 2 : 1);
+    const int64_t stages = room / ((rows + columns) * (depth_bytes + 2 * tile::kDeviceAlignment));
+    const Schedule schedule =
+        schedule_of(sizes, depth_bytes / size_of(multiplier.operands),
+                    std::clamp<int64_t>(stages, 1, device.has_async_copies ? 8 : 2));
+    const bool fills_warpgroup = rows == 64 && columns == 64 && multiplier.suits_warpgroups(device);
+    return fills_warpgroup ? schedule.with("warpgroups", 1) : schedule;
   }
 
-  int64_t row_tiles(const Sizes& sizes) const {
-    return ceil_div(largest(product_.left.own.extent), sizes.rows);
+  /// Smaller tiles take three stages, so that two tasks fit a multiprocessor. One that has it to
+  /// itself takes deeper blocks instead, since nothing runs during its barriers.
+  Schedule on_warpgroups(const Sizes& sizes) const {
+    const int64_t lines = sizes.rows + sizes.columns;
+    const int64_t whole = largest(product_.left.depth.extent);
+    const bool is_deep = lines <= 256 && passes(sizes) <= hardware_.device->units && whole >= 1024;
+    const int64_t depth = (is_deep ? 2 : 1) * tile::kSwizzledRow;
+    const int64_t stages = std::min<int64_t>(ceil_div(whole, depth), lines == 256 ? 3 : 4);
+    return schedule_of(sizes, depth, stages).with("warpgroups", 1);
+  }
+
+  int64_t row_tiles(const Sizes& sizes) const { return ceil_div(rows_, sizes.rows); }
+
+  /// A tile is done once for each group that it has.
+  int64_t passes(const Sizes& sizes) const {
+    const int64_t batches = largest(product_.batch.extent);
+    const int64_t down =
+        product_.group ? row_tiles(sizes) + batches - 1 : row_tiles(sizes) * batches;
+    return down * ceil_div(largest(product_.right.own.extent), sizes.columns);
   }
 
   /// For the busiest unit: multiply-adds, loads from shared memory, and copies into it.
   double cost(const Schedule& schedule) const {
     const DeviceLimits& device = *hardware_.device;
     const Sizes sizes = sizes_of(schedule);
-    const int64_t batches = largest(product_.batch.extent);
-    // A tile is done once for each group that it has.
-    const int64_t passes =
-        product_.group ? row_tiles(sizes) + batches - 1 : row_tiles(sizes) * batches;
-    const int64_t tasks = passes * ceil_div(largest(product_.right.own.extent), sizes.columns);
-    const int64_t turns = ceil_div(tasks, device.units);
+    const int64_t turns = ceil_div(passes(sizes), device.units);
     const auto per = [](double weight, int64_t count) {
       return weight / static_cast<double>(count);
     };
@@ -166,9 +221,11 @@ class Chooser {
     return static_cast<double>(turns * sizes.rows * sizes.columns) * each * idle;
   }
 
+  const Problem& problem_;
   const Hardware& hardware_;
   KernelBuilder builder_;
   Operands product_;
+  int64_t rows_;
 };
 
 Schedule initial(const Problem& problem) { return Chooser(problem).ranked().at(0); }
@@ -208,5 +265,9 @@ std::vector<Schedule> vary(const Problem& problem, const Schedule& current) {
 }  // namespace
 
 FamilySchedules schedules() { return {initial, vary, build}; }
+
+std::vector<std::pair<FewRows, Schedule>> for_few_rows(const Problem& problem) {
+  return Chooser(problem).for_few_rows();
+}
 
 }  // namespace sunward::simt::contraction

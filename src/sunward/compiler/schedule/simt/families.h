@@ -9,7 +9,7 @@ namespace sunward::simt {
 // clang-format off
 namespace patches { FamilySchedules schedules(); }  // Maps and windows.
 namespace rows { FamilySchedules schedules(); }     // Thin contractions too.
-namespace contraction { FamilySchedules schedules(); }
+namespace contraction { FamilySchedules schedules(); std::vector<std::pair<FewRows, Schedule>> for_few_rows(const Problem&); }
 namespace attention { FamilySchedules schedules(); }
 namespace paged { FamilySchedules schedules(); }
 namespace paged_flash { FamilySchedules schedules(); bool suits(const Problem& problem); }

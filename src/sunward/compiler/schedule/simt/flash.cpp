@@ -81,11 +81,14 @@ std::vector<Schedule> flash_schedules(const Hardware& hardware, const Multiplier
     for (const auto& [queries, thread_rows, keys] : shapes) {
       for (const int64_t stages : depths) {
         const Schedule own = rest.with("queries", queries).with("thread_rows", thread_rows);
-        found.push_back(own.with("keys", keys).with("stages", stages));
+        const Schedule whole = own.with("keys", keys).with("stages", stages);
+        if (std::ranges::count(found, whole) == 0) found.push_back(whole);
       }
     }
   };
   if (multiplier.suits_warpgroups(device)) {
+    // Narrow heads leave registers for more keys at a time, which was a tenth faster on an H100.
+    if (!is_wide) add({{128, 2, 128}}, {3}, {{{"warpgroups", 1}}});
     add({{128, 2, 64}, {128, 2, 128}, {64, 2, 64}, {64, 2, 128}, {256, 2, 64}}, {2, 3},
         {{{"warpgroups", 1}}});
     if (!is_wide) add({{128, 4, 64}, {256, 4, 64}, {256, 2, 128}}, {2, 3}, {{{"warpgroups", 1}}});

@@ -8,6 +8,9 @@
 namespace sunward::simt {
 namespace {
 
+/// Its lines and its depth.
+constexpr std::pair<int64_t, int64_t> kSmallBlock{16, 64};
+
 /// Terms outside the domain get a zero on the left, and the right is read there all the same.
 Expr kept_inside(const KernelBuilder& builder, const Expr& operand) {
   return replace_loads(operand, [&](const Expr& read) {
@@ -113,8 +116,9 @@ bool Operands::can_pack(const KernelBuilder& builder, const Matrix& matrix) cons
 }
 
 Matrix Operands::packed_if_constant(KernelBuilder& builder, const Matrix& matrix,
-                                    const TileForm& form) const {
+                                    TileForm form) const {
   if (!can_pack(builder, matrix)) return matrix;
+  if (has_range_of_rows()) std::tie(form.own, form.depth) = kSmallBlock;
   Axes order = all_axes_of(matrix, batch);
   const Axis own{matrix.own.name, round_up(matrix.own.extent.value(), form.own)};
   const Axis depth{matrix.depth.name, round_up(matrix.depth.extent.value(), form.depth)};

@@ -17,10 +17,11 @@ struct Operands {
   /// Set if the data chooses each row's batch of the right operand: a formula of the row.
   std::optional<Index> group;
 
+  bool has_range_of_rows() const { return left.own.extent.depends_on_sizes(); }
   bool can_pack(const KernelBuilder& builder, const Matrix& matrix) const;
   /// Packs constants in the order that tiles of this form are copied in, with their zeros.
-  Matrix packed_if_constant(KernelBuilder& builder, const Matrix& matrix,
-                            const TileForm& form) const;
+  /// Under a range of rows it takes small blocks instead, which tiles of any size read well.
+  Matrix packed_if_constant(KernelBuilder& builder, const Matrix& matrix, TileForm form) const;
 };
 
 Operands make_operands(KernelBuilder& builder, const Problem& problem);

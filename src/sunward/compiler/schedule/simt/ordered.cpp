@@ -182,10 +182,16 @@ class SortKernel {
 };
 
 /// Each thread owns one point of the axes along which updates never meet. It applies its updates in
-/// order, once the task has copied their base.
+/// order, once the task has copied their base. Distinct updates of a state each get a thread.
 ScheduledKernel build_scatter(const Problem& problem, int64_t threads) {
   KernelBuilder builder(problem);
   ScatterNest nest = make_scatter_nest(builder, problem);
+  nest.update.is_distinct = problem.group.in_place && !nest.update.target->operands.empty() &&
+                            std::get<Scatter>(problem.group.stages[0].node.kind).is_distinct;
+  if (nest.update.is_distinct) {
+    nest.owned = problem.group.stages[0].node.axes;
+    nest.in_order.clear();
+  }
   const Axes& owned = nest.owned;
   const Size count = product(extents_of(owned));
   const int64_t per_task = std::min(threads, largest(count));

@@ -9,11 +9,13 @@ namespace {
 
 using tile::Block;
 
-/// Warpgroups read either form, and constants can be packed in any.
+/// Tensor cores read either form, and constants can be packed in any. Under a range of rows, all
+/// schedules must agree on one.
 bool lies_along_depth(const KernelBuilder& builder, const Operands& operands, const Matrix& matrix,
                       const Schedule& schedule) {
-  return matrix.runs_along_depth() ||
-         (schedule.knobs.contains("warpgroups") && operands.can_pack(builder, matrix));
+  const bool packs_so = schedule.knobs.contains("warpgroups") ||
+                        (operands.multiplier.uses_tensor_cores && operands.has_range_of_rows());
+  return matrix.runs_along_depth() || (packs_so && operands.can_pack(builder, matrix));
 }
 
 /// So many that a thread writes 16 bytes at once, where the columns can be put in order for that.
@@ -50,6 +52,7 @@ class TiledProduct {
         right_(operands_.packed_if_constant(builder_, operands_.right, tiles_.right)) {}
 
   ScheduledKernel build() {
+    if (schedule_.knobs.contains("lone")) return build_for_lone_rows();
     const Sizes sizes = sizes_of(schedule_);
     const Size row_tiles = ceil_quotient(rows_.extent, sizes.rows);
     const int64_t together = row_tiles_together(row_tiles);
@@ -65,6 +68,24 @@ class TiledProduct {
 
  private:
   using Sizes = BlockProduct::Sizes;
+
+  /// With fewer rows than groups, most groups between two rows' have none, and must not be read.
+  ScheduledKernel build_for_lone_rows() {
+    const Sizes sizes = sizes_of(schedule_);
+    const Axes grid{{"column_tile", ceil_quotient(columns_.extent, sizes.columns)},
+                    {"own_row", rows_.extent}};
+    first_column_ = grid[0].index() * sizes.columns;
+    first_row_ = grid[1].index();
+    append(body_, multiply(of_group(group_at(first_row_)),
+                           Predicate::at_least(first_row_, rows_.index())));
+    return finish(builder_, grid, sizes.threads(), std::move(body_));
+  }
+
+  Matrix of_group(const Index& group) const {
+    Matrix right = right_;
+    right.element = substitute(right.element, {{operands_.batch.name, group}});
+    return right;
+  }
 
   /// Makes the task's tile, and writes the rows for which `wanted` holds.
   Block multiply(const Matrix& right, const Predicate& wanted) {
@@ -104,10 +125,8 @@ class TiledProduct {
     const Index count = max(highest - lowest + 1 - share.index(), 0);
     Block code = loop("turn", 0, ceil_quotient(count, share.extent), [&](const Index& turn) {
       const Index group = lowest + share.index() + (turn * share.extent);
-      Matrix right = right_;
-      right.element = substitute(right.element, {{operands_.batch.name, group}});
-      Block pass = multiply(right, Predicate::at_least(*operands_.group, group) &
-                                       Predicate::at_least(group, *operands_.group));
+      Block pass = multiply(of_group(group), Predicate::at_least(*operands_.group, group) &
+                                                 Predicate::at_least(group, *operands_.group));
       pass.emplace_back(barrier());
       return pass;
     });

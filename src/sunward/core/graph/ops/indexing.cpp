@@ -182,10 +182,13 @@ Expr element_at(const Builder& b, TensorId x, const std::vector<Expr>& position)
 }
 
 TensorId scatter(Builder& b, TensorId x, TensorId updates, std::optional<Reducer> combine,
-                 const std::function<std::vector<Expr>(const Indices&)>& position) {
+                 const std::function<std::vector<Expr>(const Indices&)>& position,
+                 bool is_distinct) {
   const Axes axes = make_axes("i", b.shape(updates));
   const Indices at = indices_of(axes);
-  return b.add({.axes = axes, .body = b.at(updates, at), .kind = Scatter{x, position(at), combine}},
+  return b.add({.axes = axes,
+                .body = b.at(updates, at),
+                .kind = Scatter{x, position(at), combine, is_distinct}},
                b.type(x), b.shape(x));
 }
 

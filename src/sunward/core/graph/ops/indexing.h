@@ -15,7 +15,8 @@ enum class Negative : uint8_t { from_the_end, is_an_error };
 Expr element_at(const Builder& b, TensorId x, const std::vector<Expr>& position);
 /// `x` with each element of `updates` written to its position, or joined there by `combine`.
 TensorId scatter(Builder& b, TensorId x, TensorId updates, std::optional<Reducer> combine,
-                 const std::function<std::vector<Expr>(const Indices&)>& position);
+                 const std::function<std::vector<Expr>(const Indices&)>& position,
+                 bool is_distinct = false);
 
 /// NumPy's take. Constant positions that step evenly become a direct load.
 TensorId gather(Builder& b, TensorId x, TensorId positions, size_t dim,

@@ -230,23 +230,21 @@ TensorId finish_attention(Builder& b, const PartialAttention& sums, DType type) 
 }
 
 PagedCache write_pages(Builder& b, const PagedCache& cache, TensorId places, TensorId keys,
-                       TensorId values) {
+                       TensorId values, bool is_distinct) {
   const Size tokens = expect_rank(b, "writing pages", places, 1)[0];
   const auto write = [&](TensorId pool, TensorId updates, size_t slot_dim) {
     const Shape shape = expect_rank(b, "writing pages", pool, 4);
     expect_shape(b, "writing pages", "tokens", b.shape(updates),
                  {tokens, shape[1], shape[slot_dim == 3 ? 2 : 3]});
-    return scatter(b, pool, cast_to(b, updates, b.type(pool)), std::nullopt,
-                   [&](const Indices& at) {
-                     // A lookup would be clamped, and a device would write there before anyone saw
-                     // the status.
-                     const Expr place = cast(b.at(places, {at[0]}), DType::i64);
-                     const Expr slots = index_value(shape[slot_dim]);
-                     std::vector position{place / slots, index_value(at[1]), index_value(at[2])};
-                     position.insert(position.begin() + static_cast<int64_t>(slot_dim),
-                                     apply(Op::rem, place, slots));
-                     return position;
-                   });
+    const auto position = [&](const Indices& at) {
+      // A lookup would be clamped, and a device would write there before anyone saw the status.
+      const Expr place = cast(b.at(places, {at[0]}), DType::i64);
+      const Expr slots = index_value(shape[slot_dim]);
+      std::vector parts{place / slots, index_value(at[1]), index_value(at[2])};
+      parts.insert(parts.begin() + static_cast<int64_t>(slot_dim), apply(Op::rem, place, slots));
+      return parts;
+    };
+    return scatter(b, pool, cast_to(b, updates, b.type(pool)), std::nullopt, position, is_distinct);
   };
   const TensorId new_keys = write(cache.keys, keys, 3);
   return {new_keys, write(cache.values, values, 2)};

@@ -56,9 +56,10 @@ PartialAttention continue_attention(Builder& b, const PartialAttention& earlier,
 TensorId finish_attention(Builder& b, const PartialAttention& sums, DType type);
 
 /// The cache with each token's key and value, [tokens, heads, width], written at its place:
-/// `page * slots + slot`. As states, the pools are written in place.
+/// `page * slots + slot`. As states, the pools are written in place. `is_distinct` promises that
+/// the places differ, as in Scatter.
 PagedCache write_pages(Builder& b, const PagedCache& cache, TensorId places, TensorId keys,
-                       TensorId values);
+                       TensorId values, bool is_distinct = false);
 
 /// Consecutive runs of rows. Rows after the last run are in no group.
 struct RowGroups {

@@ -287,7 +287,8 @@ class GraphParser {
 
   void scatter(Node& node, DType type) {
     Scatter scatter;
-    if (!tokens_.at("(")) scatter.combine = reducer();
+    scatter.is_distinct = tokens_.accept("distinct");
+    if (!scatter.is_distinct && !tokens_.at("(")) scatter.combine = reducer();
     axes_.clear();
     node.axes = add_axes();
     scatter.base = known_tensor();

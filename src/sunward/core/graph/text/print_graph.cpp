@@ -140,8 +140,10 @@ class GraphPrinter {
     std::vector<std::string> position;
     position.reserve(scatter.position.size());
     for (const Expr& part : scatter.position) position.push_back(text_of(part));
-    return fmt::format("{} = scatter{}({}) {}[{}] <- {}", declaration(node.output),
-                       scatter.combine ? fmt::format(" {}", name_of(*scatter.combine)) : "",
+    const std::string how = scatter.combine       ? fmt::format(" {}", name_of(*scatter.combine))
+                            : scatter.is_distinct ? " distinct"
+                                                  : "";
+    return fmt::format("{} = scatter{}({}) {}[{}] <- {}", declaration(node.output), how,
                        axes_text(node.axes), identifiers_.at(scatter.base),
                        fmt::join(position, ", "), text_of(node.body));
   }

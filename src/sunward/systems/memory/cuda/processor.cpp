@@ -123,4 +123,14 @@ std::unique_ptr<Processor> cuda_processor(const Backend& backend) {
   return std::make_unique<CudaProcessor>(dynamic_cast<const cuda::Backend&>(backend));
 }
 
+std::shared_ptr<std::byte> pinned_memory(int64_t bytes) {
+  const auto driver = std::make_shared<Driver>();
+  void* memory = nullptr;
+  driver->call([&] { return driver->memory.allocate_pinned(bytes, &memory); });
+  return {static_cast<std::byte*>(memory), [driver](std::byte* own) {
+            const ::Device::Scope scope(driver->device);
+            driver->memory.release_pinned(own);
+          }};
+}
+
 }  // namespace sunward::memory

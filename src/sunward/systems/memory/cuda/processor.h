@@ -12,4 +12,7 @@ std::unique_ptr<Processor> cuda_processor(const Backend& backend);
 /// That GPU's memory, and the host's. Null if its driver cannot map the host's pages.
 std::unique_ptr<TwoTiers> cuda_tiers(const Backend& backend);
 
+/// Host memory that a GPU copies to and from at the link's full rate.
+std::shared_ptr<std::byte> pinned_memory(int64_t bytes);
+
 }  // namespace sunward::memory

@@ -21,7 +21,8 @@ TensorId StepBuilder::by_experts(const std::string& part, TensorId x, TensorId o
     return cast(b_.at(stack, {b_.lookup(of_row, {at[0]}), at[1], at[2] / block}), DType::f32);
   };
   if (!weights.scales)
-    return sum_products(x, columns, [&](const Indices& at) { return weight(values, at); });
+    return sum_products(rounded_for(x, weights.values.type()), columns,
+                        [&](const Indices& at) { return weight(values, at); });
   const int64_t block = weights.block();
   const TensorId scales = b_.constant(compacted(*weights.scales), name + ".scales");
   const Levels own = in_levels(x, block);
