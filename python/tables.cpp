@@ -7,6 +7,7 @@
 
 #include "sunward/analysis/measure/host_machine.h"
 #include "sunward/app/report/query_report.h"
+#include "sunward/systems/tables/cuda/execute.h"
 #include "sunward/systems/tables/data/arrow.h"
 #include "sunward/systems/tables/execute.h"
 
@@ -21,7 +22,9 @@ constexpr const char* kStreamCapsule = "arrow_array_stream";
 
 /// Those of tables::OperatorReport.
 using ReportedOperator = std::tuple<std::string, std::string, std::string, std::string, int64_t,
-                                    int64_t, int64_t, int64_t, double>;
+                                    int64_t, int64_t, int64_t, double, bool>;
+/// Of a column's values on a GPU, and of its bytes of validity or else 0.
+using Addresses = std::tuple<uintptr_t, uintptr_t>;
 
 struct TableExpression {
   tables::ExpressionPtr node;
@@ -114,7 +117,7 @@ TablePlan sort_plan(const TablePlan& input, const std::vector<std::tuple<int, bo
 TableResult execute_plan(const TablePlan& plan, const std::vector<std::string>& names,
                          const TableThreads& threads, int64_t memory_limit,
                          const std::string& spill_folder, const std::string& join,
-                         const std::string& group_by) {
+                         const std::string& group_by, tables::gpu::Device* gpu, bool may_use_cpu) {
   const auto has_signal = [] {
     const nb::gil_scoped_acquire gil;
     return PyErr_CheckSignals() != 0;
@@ -122,8 +125,11 @@ TableResult execute_plan(const TablePlan& plan, const std::vector<std::string>& 
   TableResult done{.names = names};
   try {
     const nb::gil_scoped_release released;
-    done.result = tables::execute(plan.node, *threads.pool,
-                                  {memory_limit, spill_folder, join, group_by, has_signal});
+    const tables::Options options{memory_limit, spill_folder, join, group_by, has_signal};
+    done.result = gpu ? tables::gpu::execute(plan.node, *gpu, *threads.pool, options, may_use_cpu)
+                      : tables::execute(plan.node, *threads.pool, options);
+  } catch (const tables::gpu::Lack& lack) {
+    raise_table_error("UnsupportedError", Error("Sunward's CUDA operators lack: {}", lack.what()));
   } catch (const tables::ValueError& error) {
     raise_table_error("BadValueError", error);
   } catch (const tables::MemoryLimitError& error) {
@@ -143,24 +149,52 @@ nb::capsule stream_of(const TableResult& self, nb::handle /*requested_schema*/) 
           }};
 }
 
-std::vector<ReportedOperator> operators_of(const TableResult& self) {
+/// Each input is a scan, with the rows and the columns that stand in for its table.
+tables::gpu::Computed compute_on(
+    tables::gpu::Device& gpu, const TablePlan& plan,
+    const std::vector<std::tuple<TablePlan, int64_t, std::vector<Addresses>>>& inputs,
+    const std::string& join, const std::string& group_by) {
+  const auto borrowed = [](uintptr_t address) {
+    return tables::gpu::Memory(tables::gpu::Memory(), reinterpret_cast<std::byte*>(address));
+  };
+  std::map<tables::Plan, tables::gpu::Frame> frames;
+  for (const auto& [scan, rows, columns] : inputs) {
+    tables::gpu::Frame& frame = frames[scan.node] = {rows};
+    for (const auto& [values, valid] : columns)
+      frame.columns.push_back({borrowed(values), borrowed(valid)});
+  }
+  return tables::gpu::compute(plan.node, frames, gpu, {.join = join, .group_by = group_by});
+}
+
+std::vector<Addresses> addresses_of(const tables::gpu::Computed& self) {
+  std::vector<Addresses> all;
+  for (const auto& [values, valid] : self.frame.columns)
+    all.emplace_back(reinterpret_cast<uintptr_t>(values.get()),
+                     reinterpret_cast<uintptr_t>(valid.get()));
+  return all;
+}
+
+std::vector<ReportedOperator> as_tuples(const std::vector<tables::OperatorReport>& operators) {
   std::vector<ReportedOperator> all;
   for (const auto& [name, label, variant, statistics, rows_in, rows_out, bytes, table_bytes,
-                    seconds] : self.result.operators)
+                    seconds, is_on_gpu] : operators)
     all.emplace_back(name, label, variant, statistics, rows_in, rows_out, bytes, table_bytes,
-                     seconds);
+                     seconds, is_on_gpu);
   return all;
 }
 
 std::string query_report(const std::string& form, int threads, double seconds, int64_t rows,
                          int64_t peak_bytes, int64_t spilled_bytes,
                          const std::vector<ReportedOperator>& operators,
-                         const std::vector<std::string>& lacks) {
-  QueryReport report{host_machine(threads), seconds, rows, peak_bytes, spilled_bytes, {}, lacks};
+                         const std::vector<std::string>& lacks, const std::string& gpu,
+                         double gpu_bytes_per_second, const std::vector<std::string>& on_cpu) {
+  QueryReport report{host_machine(threads), seconds, rows,  peak_bytes,
+                     spilled_bytes,         {},      lacks, gpu,
+                     gpu_bytes_per_second,  on_cpu};
   for (const auto& [name, label, variant, statistics, rows_in, rows_out, bytes, table_bytes,
-                    own_seconds] : operators)
-    report.operators.push_back(
-        {name, label, variant, statistics, rows_in, rows_out, bytes, table_bytes, own_seconds});
+                    own_seconds, is_on_gpu] : operators)
+    report.operators.push_back({name, label, variant, statistics, rows_in, rows_out, bytes,
+                                table_bytes, own_seconds, is_on_gpu});
   return form == "json"   ? json_text(report)
          : form == "html" ? html_text(page_of(report))
                           : terminal_text(report);
@@ -170,6 +204,12 @@ void bind_plans(nb::module_& module) {
   const nb::arg any;
   nb::class_<TablePlan>(module, "TablePlan")
       .def_static("scan", scan_streams)
+      .def_static("empty",
+                  [](const std::vector<std::string>& formats) {
+                    tables::Table table;
+                    for (const std::string& format : formats) table.types.emplace_back(format);
+                    return TablePlan{tables::scan(std::move(table))};
+                  })
       .def_static("concatenate",
                   [](const std::vector<TablePlan>& inputs) {
                     return TablePlan{tables::concatenate(nodes_of(inputs))};
@@ -192,7 +232,22 @@ void bind_plans(nb::module_& module) {
            })
       .def("with_row_index",
            [](const TablePlan& self) { return TablePlan{tables::with_row_index(self.node)}; })
-      .def("execute", execute_plan);
+      .def("execute", execute_plan, any, any, any, any, any, any, nb::arg().none(), any);
+}
+
+void bind_gpu(nb::module_& module) {
+  using tables::gpu::Computed;
+  using tables::gpu::Device;
+  nb::class_<Device>(module, "TableGpu")
+      .def(nb::init<>())
+      .def("name", &Device::name)
+      .def("bytes_per_second", &Device::bytes_per_second)
+      .def("keep_at_most", &Device::keep_at_most)
+      .def("compute", compute_on, nb::call_guard<nb::gil_scoped_release>());
+  nb::class_<Computed>(module, "TableOnGpu")
+      .def("rows", [](const Computed& self) { return self.frame.rows; })
+      .def("columns", addresses_of)
+      .def("operators", [](const Computed& self) { return as_tuples(self.operators); });
 }
 
 }  // namespace
@@ -220,8 +275,10 @@ void bind_tables(nb::module_& module) {
            [](const TableResult& self) {
              return std::tuple(self.result.peak_bytes, self.result.spilled_bytes);
            })
-      .def("operators", operators_of);
+      .def("on_cpu", [](const TableResult& self) { return self.result.on_cpu; })
+      .def("operators", [](const TableResult& self) { return as_tuples(self.result.operators); });
   module.def("query_report", query_report, nb::call_guard<nb::gil_scoped_release>());
+  bind_gpu(module);
   bind_plans(module);
 }
 

@@ -1,6 +1,6 @@
 """Seeded random queries over awkward data, with Polars as the oracle.
 
-`python random_queries.py FIRST COUNT` runs a range of seeds, and prints those that disagree.
+`python random_queries.py FIRST COUNT [TARGET]` runs those seeds, and prints any that disagree.
 """
 
 import datetime
@@ -482,12 +482,13 @@ def assert_same(ours, theirs, is_ordered):
         )
 
 
-def outcome(seed):
+def outcome(seed, target="cpu"):
     """Raises if Sunward disagrees with both of Polars' engines, which may differ themselves."""
     writer = Writer(seed)
     r = writer.r
     engine = tables.Engine(
         raise_on_fail=True,
+        target=target,
         threads=r.choice([1, 2, 2, 3, 6]),
         join=r.choice([None, None, None, "direct", "ranked", "hashed", "partitioned", "merged"]),
         group_by=r.choice([None, None, None, "hashed", "partitioned", "sorted"]),
@@ -515,11 +516,11 @@ def outcome(seed):
 
 
 def main():
-    first, count = map(int, sys.argv[1:])
+    first, count = map(int, sys.argv[1:3])
     outcomes = Counter()
     for seed in range(first, first + count):
         try:
-            outcomes[outcome(seed)] += 1
+            outcomes[outcome(seed, *sys.argv[3:])] += 1
         except Exception as error:
             outcomes["disagree"] += 1
             print(seed, type(error).__name__, error, flush=True)

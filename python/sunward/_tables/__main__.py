@@ -21,10 +21,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--explain", action="store_true", help="print what each operator did, in place of the rows")
     add("--html", metavar="FILE", help="write that as a page")
     add("--json", action="store_true", help="print JSON")
+    add("--target", default="cpu", metavar="NAME", help="cpu, or cuda for an NVIDIA GPU")
     add("--threads", type=int, metavar="N", help="default: one for each usable core")
     add("--memory-limit", metavar="SIZE", help="such as 2GiB; default: most of what is free")
     add("--spill-folder", metavar="FOLDER", help="for what does not fit that limit")
-    add("--no-fallback", action="store_true", help="fail rather than run a part in Polars")
+    add("--no-fallback", action="store_true", help="fail rather than run a part elsewhere")
     return parser
 
 

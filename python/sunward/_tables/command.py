@@ -108,6 +108,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("the output and the page need different files")
     engine = Engine(
         options.no_fallback,
+        target=options.target,
         threads=options.threads,
         memory_limit=options.memory_limit,
         spill_folder=options.spill_folder,

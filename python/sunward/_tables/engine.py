@@ -28,6 +28,11 @@ def _threads(count: int) -> _core.TableThreads:
     return _core.TableThreads(count)
 
 
+@functools.cache
+def _gpu() -> _core.TableGpu:
+    return _core.TableGpu()
+
+
 def _bytes(size: object) -> int:
     is_number = isinstance(size, int | float) and not isinstance(size, bool)
     text = f"{size}B" if is_number or str(size).isdecimal() else str(size)
@@ -41,7 +46,8 @@ class Engine(pl.Engine):
     """Runs a LazyFrame with Sunward's operators: `query.collect(engine=Engine())`.
 
     What they lack runs in Polars, with one FallbackWarning that lists all of it, or raises
-    UnsupportedError under `raise_on_fail`. Past `memory_limit`, which is in bytes or text such as
+    UnsupportedError under `raise_on_fail`. With `target="cuda"` they run on an NVIDIA GPU, and the
+    same goes for what has to run on the CPU. Past `memory_limit`, which is in bytes or text such as
     "2GiB", a query spills to `spill_folder` or raises MemoryLimitError. `join` and `group_by` fix
     those operators' variants. `report` describes the last query.
     """
@@ -50,6 +56,7 @@ class Engine(pl.Engine):
         self,
         raise_on_fail: bool = False,
         *,
+        target: str = "cpu",
         threads: int | None = None,
         memory_limit: int | str | None = None,
         spill_folder: str | os.PathLike[str] | None = None,
@@ -57,6 +64,11 @@ class Engine(pl.Engine):
         group_by: str | None = None,
     ) -> None:
         self.raise_on_fail = raise_on_fail
+        self.target = str(target).lower()
+        if self.target not in ("cpu", "cuda"):
+            raise InputError(f"tables have no target {target!r}; choose from cpu, cuda")
+        if self.target == "cuda":
+            _gpu()  # It says now if there is none.
         self.threads = _core.thread_count(_arguments.thread_count(threads))
         self.report: Report | None = None
         limit = 0 if memory_limit is None else _bytes(memory_limit)
@@ -91,7 +103,9 @@ class Engine(pl.Engine):
         post_opt_callback: Any = None,
     ) -> Any:
         if background or post_opt_callback:
-            self._fall_back(["collecting in the background, or with a callback"])
+            lacks = ["collecting in the background, or with a callback"]
+            self._check_fallback(lacks)
+            _warn(lacks, [])
             return pl.InMemoryEngine().collect(
                 lf,
                 optimizations=optimizations,
@@ -99,9 +113,12 @@ class Engine(pl.Engine):
                 post_opt_callback=post_opt_callback,
             )
         start, report = time.perf_counter(), Report(self.threads)
+        if self.target == "cuda":
+            report.gpu, report.gpu_bytes_per_second = _gpu().name(), _gpu().bytes_per_second()
         frame = self._run(Query(lf, optimizations), report)
         report.seconds, report.rows = time.perf_counter() - start, frame.height
         self.report = report
+        _warn(report.lacks, report.on_cpu)  # Only running shows all that the GPU leaves.
         return frame
 
     def _run(self, query: Query, report: Report) -> pl.DataFrame:
@@ -114,17 +131,12 @@ class Engine(pl.Engine):
                 relation = _with_files(query, traverser, root)
             return self._compute(relation, report)
         report.lacks = list(dict.fromkeys(translation.lacks))
-        self._fall_back(report.lacks)
+        self._check_fallback(report.lacks)
         return self._share_with_polars(query, report)
 
-    def _fall_back(self, lacks: list[str]) -> None:
+    def _check_fallback(self, lacks: list[str]) -> None:
         if self.raise_on_fail:
             raise UnsupportedError(f"Sunward's table operators lack: {'; '.join(lacks)}")
-        warnings.warn(
-            f"Polars runs part of this query, since Sunward lacks: {'; '.join(lacks)}",
-            FallbackWarning,
-            stacklevel=_callers_level(),
-        )
 
     def _compute(self, relation: Relation, report: Report) -> pl.DataFrame:
         wanted = relation.select(
@@ -132,7 +144,10 @@ class Engine(pl.Engine):
         )
         # Arrow's names end at a zero byte, which Polars' may hold, so the columns cross by number.
         names = {str(number): name for number, name in enumerate(wanted.schema)}
-        result = wanted.packed().execute(list(names), _threads(self.threads), *self._options)
+        gpu = _gpu() if self.target == "cuda" else None
+        result = wanted.packed().execute(
+            list(names), _threads(self.threads), *self._options, gpu, not self.raise_on_fail
+        )
         report.add(result)
         if not relation.schema:
             return pl.DataFrame(height=result.rows())
@@ -191,6 +206,19 @@ class Engine(pl.Engine):
     sink_ipc: Any = functools.partialmethod(_then_in_polars, "sink_ipc")
     sink_ndjson: Any = functools.partialmethod(_then_in_polars, "sink_ndjson")
     sink_parquet: Any = functools.partialmethod(_then_in_polars, "sink_parquet")
+
+
+def _warn(in_polars: list[str], on_cpu: list[str]) -> None:
+    reasons = [
+        f"{who} runs part of this query, since {whose}: {'; '.join(lacks)}"
+        for who, whose, lacks in (
+            ("Polars", "Sunward lacks", in_polars),
+            ("The CPU", "Sunward's CUDA operators lack", on_cpu),
+        )
+        if lacks
+    ]
+    if reasons:
+        warnings.warn(". ".join(reasons), FallbackWarning, stacklevel=_callers_level())
 
 
 def _callers_level() -> int:

@@ -24,6 +24,6 @@ class MemoryLimitError(InputError, MemoryError):
 
 
 class FallbackWarning(pl.exceptions.PerformanceWarning):
-    """Polars has run a part of a query."""
+    """Polars has run a part of a query, or the CPU a part of one for the GPU."""
 
     __module__ = "sunward.tables"

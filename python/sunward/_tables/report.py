@@ -20,6 +20,7 @@ class Operator(NamedTuple):
     table_bytes: int
     #: Summed over the threads.
     seconds: float
+    is_on_gpu: bool
 
 
 @dataclasses.dataclass
@@ -35,16 +36,23 @@ class Report:
     operators: list[Operator] = dataclasses.field(default_factory=list)
     #: What ran in Polars.
     lacks: list[str] = dataclasses.field(default_factory=list)
+    #: Its name, if the query was for one.
+    gpu: str = ""
+    gpu_bytes_per_second: float = 0
+    #: What had no CUDA form.
+    on_cpu: list[str] = dataclasses.field(default_factory=list)
 
     def add(self, result: _core.TableResult) -> None:
         peak, spilled = result.memory()
         self.peak_bytes = max(self.peak_bytes, peak)
         self.spilled_bytes += spilled
         self.operators += map(Operator._make, result.operators())
+        self.on_cpu = list(dict.fromkeys([*self.on_cpu, *result.on_cpu()]))
 
     def _in(self, form: str) -> str:
         figures = self.seconds, self.rows, self.peak_bytes, self.spilled_bytes
-        return _core.query_report(form, self.threads, *figures, self.operators, self.lacks)
+        gpu = self.gpu, self.gpu_bytes_per_second, self.on_cpu
+        return _core.query_report(form, self.threads, *figures, self.operators, self.lacks, *gpu)
 
     def __str__(self) -> str:
         return self._in("text")

@@ -15,7 +15,7 @@ endforeach()
 
 file(GLOB tests CONFIGURE_DEPENDS *.cpp)
 sunward_test_program(devices ${tests})
-target_link_libraries(test_devices PRIVATE sunward_optimize sunward_experts)
+target_link_libraries(test_devices PRIVATE sunward_optimize sunward_experts sunward_tables)
 # The test program lies outside the Python environment, where Sunward would look for CUTLASS.
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import site; print(site.getsitepackages()[0])"
                 OUTPUT_VARIABLE packages OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -19,8 +19,25 @@ const Memory& nearest_that_holds(const Machine& machine, int64_t bytes) {
   return machine.memories.back();
 }
 
-OperatorCost operator_cost(const tables::OperatorReport& one, const Machine& machine) {
-  const double seconds = one.seconds / machine.threads;
+double seconds_of(const tables::OperatorReport& one, const QueryReport& report) {
+  return one.is_on_gpu ? one.seconds : one.seconds / report.machine.threads;
+}
+
+OperatorCost cost_on_gpu(const tables::OperatorReport& one, double bytes_per_second) {
+  constexpr int64_t kFewRowsForAGpu = 1 << 20;
+  const double bound = static_cast<double>(one.bytes) / bytes_per_second;
+  const char* cause = one.name == "compile"                            ? "the compiler"
+                      : one.name == "upload" || one.name == "download" ? "the host's link"
+                      : 2 * bound >= one.seconds                       ? "GPU memory bandwidth"
+                      : one.rows_in < kFewRowsForAGpu                  ? "overhead"
+                                                                       : "random accesses";
+  return {one.seconds, bound, cause};
+}
+
+OperatorCost operator_cost(const tables::OperatorReport& one, const QueryReport& report) {
+  if (one.is_on_gpu) return cost_on_gpu(one, report.gpu_bytes_per_second);
+  const Machine& machine = report.machine;
+  const double seconds = seconds_of(one, report);
   const Memory& source = nearest_that_holds(machine, one.bytes);
   const double bound = static_cast<double>(one.bytes) /
                        std::max(source.bytes_per_second, source.read_bytes_per_second);
@@ -41,6 +58,10 @@ std::vector<tables::OperatorReport> working_operators(const QueryReport& report)
   return all;
 }
 
+std::string placed_name(const tables::OperatorReport& one, const QueryReport& report) {
+  return report.gpu.empty() || one.is_on_gpu ? one.name : one.name + " (CPU)";
+}
+
 Sheet operator_sheet(const QueryReport& report) {
   using Kind = Table::Kind;
   Sheet sheet{"Operators",
@@ -55,21 +76,21 @@ Sheet operator_sheet(const QueryReport& report) {
                {"on", Kind::detail},
                {"statistics", Kind::detail}}};
   for (const tables::OperatorReport& one : working_operators(report)) {
-    const OperatorCost cost = operator_cost(one, report.machine);
-    sheet.rows.push_back(
-        {cell::count(static_cast<double>(sheet.rows.size() + 1)), cell::text(one.name),
-         cell::text(one.variant), cell::count(static_cast<double>(one.rows_in)),
-         cell::count(static_cast<double>(one.rows_out)), cell::seconds(cost.seconds),
-         cell::seconds(cost.bound_seconds), cell::text(cost.cause), cell::text(one.label),
-         cell::text(one.statistics)});
+    const OperatorCost cost = operator_cost(one, report);
+    sheet.rows.push_back({cell::count(static_cast<double>(sheet.rows.size() + 1)),
+                          cell::text(placed_name(one, report)), cell::text(one.variant),
+                          cell::count(static_cast<double>(one.rows_in)),
+                          cell::count(static_cast<double>(one.rows_out)),
+                          cell::seconds(cost.seconds), cell::seconds(cost.bound_seconds),
+                          cell::text(cost.cause), cell::text(one.label),
+                          cell::text(one.statistics)});
   }
   return sheet;
 }
 
 std::string query_verdict(const QueryReport& report) {
   double seconds = 0;
-  for (const tables::OperatorReport& one : report.operators)
-    seconds += one.seconds / report.machine.threads;
+  for (const tables::OperatorReport& one : report.operators) seconds += seconds_of(one, report);
   return fmt::format("{} in {}, measured, of which the operators took {}",
                      count_text(report.rows, "row"), seconds_text(report.seconds),
                      seconds_text(seconds));
@@ -79,6 +100,11 @@ std::vector<Fact> query_facts(const QueryReport& report) {
   std::vector<Fact> facts{{"Machine", printable(report.machine.name) + ", " +
                                           count_text(report.machine.threads, "thread")},
                           {"Memory", bytes_text(report.peak_bytes) + " at most, beside the input"}};
+  if (!report.gpu.empty()) {
+    facts.back().text = bytes_text(report.peak_bytes) + " at most";
+    facts.push_back({"GPU", printable(report.gpu)});
+  }
+  for (const std::string& lack : report.on_cpu) facts.push_back({"On the CPU", printable(lack)});
   if (report.spilled_bytes > 0) facts.push_back({"Spilled", bytes_text(report.spilled_bytes)});
   for (const std::string& lack : report.lacks) facts.push_back({"In Polars", printable(lack)});
   return facts;
@@ -103,8 +129,9 @@ std::string terminal_text(const QueryReport& report) {
 std::string json_text(const QueryReport& report) {
   Json operators = Json::array();
   for (const tables::OperatorReport& one : working_operators(report)) {
-    const OperatorCost cost = operator_cost(one, report.machine);
+    const OperatorCost cost = operator_cost(one, report);
     operators.push_back({{"operator", one.name},
+                         {"target", one.is_on_gpu ? "cuda" : "cpu"},
                          {"on", one.label},
                          {"variant", one.variant},
                          {"statistics", one.statistics},
@@ -122,6 +149,8 @@ std::string json_text(const QueryReport& report) {
                    {"rows", report.rows},
                    {"peak_bytes", report.peak_bytes},
                    {"spilled_bytes", report.spilled_bytes},
+                   {"gpu", report.gpu.empty() ? Json() : Json(report.gpu)},
+                   {"on_cpu", report.on_cpu},
                    {"in_polars", report.lacks},
                    {"operators", operators}});
 }
@@ -132,7 +161,7 @@ Page page_of(const QueryReport& report) {
             .facts = query_facts(report),
             .sheets = {operator_sheet(report)}};
   for (const tables::OperatorReport& one : working_operators(report)) {
-    const OperatorCost cost = operator_cost(one, report.machine);
+    const OperatorCost cost = operator_cost(one, report);
     page.marks.push_back({fmt::format("{} {}", page.marks.size() + 1, one.name), cost.seconds,
                           cost.bound_seconds, 0, static_cast<double>(one.bytes)});
   }

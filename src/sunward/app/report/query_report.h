@@ -17,6 +17,9 @@ struct QueryReport {
   int64_t spilled_bytes = 0;
   std::vector<tables::OperatorReport> operators;
   std::vector<std::string> lacks;  ///< What ran in Polars.
+  std::string gpu;                 ///< Its name, if the query was for one.
+  double gpu_bytes_per_second = 0;
+  std::vector<std::string> on_cpu;  ///< What had no CUDA form.
 };
 
 std::string terminal_text(const QueryReport& report);

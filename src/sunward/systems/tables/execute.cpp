@@ -183,9 +183,13 @@ void check_variant(std::string_view name, std::string_view of,
 
 }  // namespace
 
-Result execute(const Plan& plan, Pool& pool, const Options& options) {
+void check_variants(const Options& options) {
   check_variant(options.join, "join", {"direct", "ranked", "hashed", "partitioned", "merged"});
   check_variant(options.group_by, "group_by", {"direct", "hashed", "partitioned", "sorted"});
+}
+
+Result execute(const Plan& plan, Pool& pool, const Options& options) {
+  check_variants(options);
   Context context(pool, options);
   Pipeline pipeline = Executor(plan, context).open(*plan);
   pipeline.as_table();

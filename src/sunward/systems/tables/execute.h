@@ -31,6 +31,7 @@ struct OperatorReport {
   int64_t bytes = 0;        ///< Read from tables and written to them.
   int64_t table_bytes = 0;  ///< Of what it looks up at random.
   double seconds = 0;       ///< Summed over the threads.
+  bool is_on_gpu = false;
 };
 
 struct Result {
@@ -38,7 +39,11 @@ struct Result {
   std::vector<OperatorReport> operators;
   int64_t peak_bytes = 0;
   int64_t spilled_bytes = 0;
+  std::vector<std::string> on_cpu;  ///< In a query for the GPU, what had no CUDA form.
 };
+
+/// Throws InputError for one that is unknown.
+void check_variants(const Options& options);
 
 /// Throws ValueError, MemoryLimitError or Interrupted.
 Result execute(const Plan& plan, Pool& pool, const Options& options = {});

@@ -14,6 +14,7 @@ SUNWARD_REALS(log, log1p, tanh, erf)
 SUNWARD_REALS(sin, cos, tan, asin)
 SUNWARD_REALS(acos, atan, sinh, cosh)
 SUNWARD_REALS(asinh, acosh, atanh, erfc)
+SUNWARD_REAL(trunc)
 extern "C" double copysign(double, double);
 extern "C" float copysignf(float, float);
 extern "C" double pow(double, double), fmod(double, double), fma(double, double, double);
@@ -29,7 +30,17 @@ FUNCTION u32 __float_as_uint(f32 value) { return __builtin_bit_cast(u32, value);
 FUNCTION void __syncthreads() { cuda_host::barrier(); }
 // Blocks and threads take turns, so nothing can come between.
 FUNCTION void __threadfence() {}
-FUNCTION u64 atomicAdd(u64* to, u64 value) { return (*to += value) - value; }
+#define SUNWARD_ATOMIC(name, result, ...) \
+  template <class T>                      \
+  T name(T* to, __VA_ARGS__) {            \
+    const T old = *to;                    \
+    *to = result;                         \
+    return old;                           \
+  }
+SUNWARD_ATOMIC(atomicAdd, old + value, decltype(+*to) value)
+SUNWARD_ATOMIC(atomicOr, old | value, T value)
+SUNWARD_ATOMIC(atomicMax, old > value ? old : value, T value)
+SUNWARD_ATOMIC(atomicCAS, old == expected ? value : old, T expected, T value)
 FUNCTION char* shared_memory() { return cuda_host::shared_memory(); }
 FUNCTION f32 approximate_exp2(f32 x) { return exp2f(x); }
 FUNCTION f32 from_f16(u16 bits) { return cuda_host::decode(cuda_host::Type::f16, bits); }
@@ -42,6 +53,36 @@ T __shfl_xor_sync(u32, T value, int distance) {
   bits = cuda_host::shuffle(bits, distance);
   __builtin_memcpy(&value, &bits, sizeof value);
   return value;
+}
+
+template <class T>
+T __shfl_sync(u32, T value, int lane) {
+  return (T)cuda_host::read_lane(value, lane);
+}
+template <class T>
+T __shfl_up_sync(u32, T value, unsigned distance) {
+  const unsigned lane = threadIdx.x % 32;
+  return (T)cuda_host::read_lane(value, lane >= distance ? lane - distance : lane);
+}
+FUNCTION u32 __ballot_sync(u32, bool vote) { return cuda_host::ballot(vote); }
+FUNCTION void __syncwarp() { cuda_host::ballot(true); }
+
+template <class T>
+T __ldg(const T* from) {
+  return *from;
+}
+FUNCTION f64 __longlong_as_double(i64 bits) { return __builtin_bit_cast(f64, bits); }
+FUNCTION i64 __double_as_longlong(f64 value) { return __builtin_bit_cast(i64, value); }
+FUNCTION int __popc(u32 bits) { return __builtin_popcount(bits); }
+FUNCTION int __ffs(u32 bits) { return __builtin_ffs(bits); }
+FUNCTION int __clzll(u64 bits) { return bits == 0 ? 64 : __builtin_clzll(bits); }
+FUNCTION i64 __mul64hi(i64 a, i64 b) { return (__int128)a * b >> 64; }
+FUNCTION u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
+FUNCTION u32 __byte_perm(u32 low, u32 high, u32 choices) {
+  u32 bytes = 0;
+  for (int i = 0; i < 4; ++i)
+    bytes |= (u32)(u8)(((u64)high << 32 | low) >> (8 * (choices >> (4 * i) & 7))) << (8 * i);
+  return bytes;
 }
 
 template <int Bytes>

@@ -237,6 +237,24 @@ unsigned long long shuffle(unsigned long long value, int distance) {
   return sent_and_got[1];
 }
 
+unsigned long long read_lane(unsigned long long value, unsigned lane) {
+  std::array<unsigned long long, 3> sent_source_and_got{value, lane % kWarp};
+  as_warp(__builtin_return_address(0), sent_source_and_got, [](const auto& of) {
+    for (unsigned own = 0; own < kWarp; ++own) of(own)[2] = of(of(own)[1])[0];
+  });
+  return sent_source_and_got[2];
+}
+
+unsigned ballot(bool vote) {
+  unsigned votes = vote;
+  as_warp(__builtin_return_address(0), votes, [](const auto& of) {
+    unsigned all = 0;
+    for (unsigned lane = 0; lane < kWarp; ++lane) all |= of(lane) << lane;
+    for (unsigned lane = 0; lane < kWarp; ++lane) of(lane) = all;
+  });
+  return votes;
+}
+
 void copy_async(void* to, const void* from, int bytes) {
   require_shared(to, bytes);
   require(reinterpret_cast<uintptr_t>(from) % bytes == 0,

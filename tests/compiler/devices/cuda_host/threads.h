@@ -30,6 +30,9 @@ unsigned encode(Type type, float value);
 char* shared_memory();
 void barrier();
 unsigned long long shuffle(unsigned long long value, int distance);
+/// The value of the lane that each lane names.
+unsigned long long read_lane(unsigned long long value, unsigned lane);
+unsigned ballot(bool vote);
 /// Without `from`, it writes zeros.
 void copy_async(void* to, const void* from, int bytes);
 void commit_copies();
