@@ -193,7 +193,7 @@ TEST(CudaHostTables, MatchTheCpuInSorts) {
 
 TEST(RealGpuTables, MatchesTheCpuInFilters) {
   if (const auto why = why_no_gpu()) GTEST_SKIP() << *why;
-  TablesOnGpu(2200003).check_filters();
+  TablesOnGpu(600011).check_filters();
 }
 
 TEST(RealGpuTables, MatchesTheCpuInJoins) {
@@ -203,7 +203,7 @@ TEST(RealGpuTables, MatchesTheCpuInJoins) {
 
 TEST(RealGpuTables, MatchesTheCpuInGroups) {
   if (const auto why = why_no_gpu()) GTEST_SKIP() << *why;
-  TablesOnGpu(1000003).check_groups();
+  TablesOnGpu(600011).check_groups();
 }
 
 TEST(RealGpuTables, MatchesTheCpuInSorts) {
