@@ -8,6 +8,7 @@ import math
 import operator
 import random
 import sys
+import warnings
 from collections import Counter
 from decimal import Decimal
 
@@ -487,14 +488,17 @@ def outcome(seed, target="cpu"):
     writer = Writer(seed)
     r = writer.r
     engine = tables.Engine(
-        raise_on_fail=True,
+        raise_on_fail=target == "cpu",
         target=target,
         threads=r.choice([1, 2, 2, 3, 6]),
         join=r.choice([None, None, None, "direct", "ranked", "hashed", "partitioned", "merged"]),
         group_by=r.choice([None, None, None, "hashed", "partitioned", "sorted"]),
     )
     try:
-        ours = writer.query.collect(engine=engine)
+        with warnings.catch_warnings(action="ignore", category=tables.FallbackWarning):
+            ours = writer.query.collect(engine=engine)
+        if engine.report.lacks:
+            return f"unsupported: {engine.report.lacks}"
     except tables.UnsupportedError as error:
         return f"unsupported: {error}"
     except pl.exceptions.PolarsError as error:
@@ -509,7 +513,7 @@ def outcome(seed, target="cpu"):
             if isinstance(ours, Exception):
                 raise AssertionError(f"only Sunward refuses: {ours}")
             assert_same(ours, theirs, writer.is_ordered)
-            return "agree"
+            return "agree, with the CPU's help" if engine.report.on_cpu else "agree"
         except AssertionError as error:
             failure = failure or error
     raise AssertionError(f"seed {seed}: {failure}\n{writer.query.explain(optimized=False)}")

@@ -78,7 +78,11 @@ class TablesOnGpu {
   explicit TablesOnGpu(int64_t rows) : rows_(rows), table_(awkward_table(rows, 1)) {}
 
   void check_filters() {
-    const ExpressionPtr product = call("multiply", Type("d:38,2"), {at(kPrice), at(kSmall)});
+    // The product has over 64 bits until it is rounded, and the choice both fails and is null.
+    const ExpressionPtr square = call("multiply", Type("d:38,0"), {at(kPrice), at(kPrice)});
+    const ExpressionPtr product =
+        call("choose", square->type,
+             {test("is_null", {square}), literal(Wide{1}, square->type), square});
     const ExpressionPtr tail = call("slice", Type("vu"), {at(kName)}, {Wide{-14}, Wide{13}});
     const ExpressionPtr half = test("less", {at(kReal), literal(0.0, Type("g"))});
     const ExpressionPtr rare = test("and", {test("like", {at(kName)}, {"%, _ %7"}),

@@ -183,6 +183,12 @@ void check_variant(std::string_view name, std::string_view of,
 
 }  // namespace
 
+std::shared_ptr<Budget> budget_for(const Options& options) {
+  return std::make_shared<Budget>(
+      options.memory_limit > 0 ? options.memory_limit : available_memory() / 5 * 4,
+      options.spill_folder);
+}
+
 void check_variants(const Options& options) {
   check_variant(options.join, "join", {"direct", "ranked", "hashed", "partitioned", "merged"});
   check_variant(options.group_by, "group_by", {"direct", "hashed", "partitioned", "sorted"});

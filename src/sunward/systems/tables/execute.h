@@ -42,6 +42,9 @@ struct Result {
   std::vector<std::string> on_cpu;  ///< In a query for the GPU, what had no CUDA form.
 };
 
+/// Of the host's memory.
+std::shared_ptr<Budget> budget_for(const Options& options);
+
 /// Throws InputError for one that is unknown.
 void check_variants(const Options& options);
 

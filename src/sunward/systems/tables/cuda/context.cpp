@@ -6,8 +6,9 @@
 
 namespace sunward::tables::gpu {
 
-Context::Context(Device& device, const Options& options)
-    : device_(device), options_(options), status_(zeros(sizeof(unsigned))) {}
+Context::Context(Device& device, const Options& options) : device_(device), options_(options) {
+  status_ = zeros(sizeof(unsigned));
+}
 
 Memory Context::allocate(int64_t bytes) {
   if (options_.memory_limit > 0 && bytes > options_.memory_limit - *used_bytes_)
@@ -69,7 +70,7 @@ unsigned Context::take_status() {
   const unsigned bits = download<unsigned>(status_, 1)[0];
   if (bits != 0) device_.clear(status_.get(), sizeof bits);
   // The others may only be its consequences.
-  if (bits & kTooWide) throw Lack("decimals beyond 64 bits");
+  if (bits & kTooWide) throw_too_wide();
   if (bits & kBadCast)
     throw ValueError("conversion failed: a value does not fit the type that it is cast to");
   if (bits & kZeroDivisor) throw ValueError("division by zero Decimal");

@@ -16,6 +16,8 @@ class Lack : public InputError {
   using InputError::InputError;
 };
 
+[[noreturn]] inline void throw_too_wide() { throw Lack("decimals and exact sums beyond 64 bits"); }
+
 template <class Struct>
 std::vector<uint64_t> words_of(const Struct& arguments) {
   const auto words = std::bit_cast<std::array<uint64_t, sizeof(Struct) / 8>>(arguments);

@@ -163,7 +163,7 @@ Result execute_with(Context& context, const Plan& plan, Pool& pool, bool may_use
   try {
     const Table table = runner.table_of(*plan, runner.output_of(*plan));
     result = tables::execute(scan(table), pool, context.options());
-    context.add_report(result.operators.back());
+    context.add_report(*std::ranges::find(result.operators, "result", &OperatorReport::name));
   } catch (const Lack& lack) {
     // Terms of earlier operators were still to be computed, so no single one can be blamed.
     if (!may_use_cpu) throw;

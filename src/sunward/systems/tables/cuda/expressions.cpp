@@ -34,7 +34,7 @@ std::pair<Wide, Wide> stored_range(const Type& type) {
 
 /// It is in the text, since dividing by a known number is far quicker.
 std::string ten_to(int exponent) {
-  if (exponent > 18) throw Lack("decimals beyond 64 bits");
+  if (exponent > 18) throw_too_wide();
   return "1" + std::string(std::max(exponent, 0), '0') + "LL";
 }
 
@@ -53,8 +53,7 @@ TermPtr scalar_term(Context& context, TypeId id, const Scalar& value) {
   if (const auto* real = std::get_if<double>(&value)) return real_term(id, *real);
   const Wide* exact = std::get_if<Wide>(&value);
   if (!exact) return null_term(id);
-  if (id == decimal && *exact != static_cast<int64_t>(*exact))
-    throw Lack("decimals beyond 64 bits");
+  if (id == decimal && *exact != static_cast<int64_t>(*exact)) throw_too_wide();
   return term(id, "#0", {}, {static_cast<uint64_t>(*exact)});
 }
 

@@ -254,9 +254,27 @@ class Joiner {
   TermPtr own_row_ = row_number();
 };
 
+/// A pair's number tells its rows, so the pairs take no memory.
+Stream all_pairs(Context& context, const Stream& left, const Stream& right, const Join& how) {
+  const int64_t others = right.rows.count;
+  if (left.rows.count > kAllRows / others) throw InputError("a cross join has over 2^63 rows");
+  Stream pairs{Rows::all(left.rows.count * others)};
+  for (const auto& [side, row] : {std::pair(&left, "$r / #0"), std::pair(&right, "$r % #0")}) {
+    const Terms columns = gathered(without_gaps(context, *side).columns, side->rows.count,
+                                   term(TypeId::int64, row, {}, {others}));
+    pairs.columns.insert(pairs.columns.end(), columns.begin(), columns.end());
+  }
+  if (how.predicate)
+    pairs.rows =
+        select(context, pairs.rows, Translator(context, pairs.columns).predicates(how.predicate));
+  return pairs;
+}
+
 }  // namespace
 
 Stream join_streams(Context& context, const Stream& left, const Stream& right, const Join& how) {
+  if (how.left_keys.empty() && how.type == JoinType::inner && right.rows.count > 1)
+    return without_wide_gaps(context, all_pairs(context, left, right, how));
   Side first{left}, second{right};
   for (size_t i = 0; i < how.left_keys.size(); ++i) {
     const TermPtr a = left.columns[how.left_keys[i]], b = right.columns[how.right_keys[i]];

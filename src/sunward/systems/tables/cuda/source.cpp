@@ -155,7 +155,7 @@ class Writer {
     if (one.is_nullable) line("bool {} = {};", signs.own.valid = "n" + number, valid);
     if (one.may_fail) line("u32 {} = 0;", signs.own.status = "s" + number);
     line("const {0} v{1} = ({0})({2});", spelling_of(one.id), number, signs.filled(one.value));
-    if (one.may_fail) line("s{0} = ({1} ? s{0} : 0) | {2};", number, valid, inherited);
+    if (one.may_fail) line("s{0} = (({1}) ? s{0} : 0) | {2};", number, valid, inherited);
     return signs.own;
   }
 

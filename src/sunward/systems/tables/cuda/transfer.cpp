@@ -17,7 +17,7 @@ void convert(TypeId id, const Vector& vector, int64_t n, void* out) {
   if (vector.lane == Lane::wide) {
     for (int64_t i = 0; id == TypeId::decimal && i < n; ++i)
       if (vector.is_valid(i) && vector.as<Wide>()[i] != static_cast<int64_t>(vector.as<Wide>()[i]))
-        throw Lack("decimals beyond 64 bits");
+        throw_too_wide();
     return copy_as<int64_t, Wide>(vector, n, out);
   }
   if (id == TypeId::float32) return copy_as<float, double>(vector, n, out);
@@ -100,14 +100,15 @@ const uint8_t* as_bits(uint8_t* flags, int64_t n) {
   return flags;
 }
 
-Column fetch_column(Context& context, const Term& from, int64_t rows, Table& table) {
+Column fetch_column(Context& context, const Term& from, int64_t rows, Budget& budget,
+                    Table& table) {
   const auto fetch = [&](const Memory& memory, int64_t bytes) -> uint8_t* {
     if (!memory) return nullptr;
-    const std::shared_ptr<uint8_t[]> copy(new uint8_t[bytes]);
-    context.device().download(copy.get(), memory.get(), bytes);
+    const auto copy = std::make_shared<Buffer>(budget, bytes);
+    context.device().download(copy->data(), memory.get(), bytes);
     context.report().bytes += bytes;
-    table.owners.emplace_back(copy, copy.get());
-    return copy.get();
+    table.owners.push_back(copy);
+    return reinterpret_cast<uint8_t*>(copy->data());
   };
   uint8_t* const values = fetch(from.stored().values, rows * bytes_of(from.id));
   uint8_t* const valid = fetch(from.stored().valid, rows);
@@ -151,9 +152,10 @@ Table download(Context& context, const Stream& stream, const std::vector<Type>& 
   });
   context.as_operator("download", "", [&] {
     context.report().rows_in = context.report().rows_out = rows;
+    const std::shared_ptr<Budget> budget = budget_for(context.options());
     Chunk chunk{rows};
     for (const TermPtr& one : columns)
-      chunk.columns.push_back(fetch_column(context, *one, rows, table));
+      chunk.columns.push_back(fetch_column(context, *one, rows, *budget, table));
     table.chunks.push_back(std::move(chunk));
   });
   return table;

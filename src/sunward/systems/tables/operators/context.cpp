@@ -9,10 +9,6 @@ int64_t nanoseconds_now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-int64_t limit_of(const Options& options) {
-  return options.memory_limit > 0 ? options.memory_limit : available_memory() / 5 * 4;
-}
-
 }  // namespace
 
 Tally* Worker::switch_to(Tally* next) {
@@ -27,10 +23,7 @@ Tally* Worker::switch_to(Tally* next) {
 }
 
 Context::Context(Pool& pool, const Options& options)
-    : pool_(pool),
-      options_(options),
-      budget_(std::make_shared<Budget>(limit_of(options), options.spill_folder)),
-      last_asked_(nanoseconds_now()) {
+    : pool_(pool), options_(options), budget_(budget_for(options)), last_asked_(nanoseconds_now()) {
   workers_.reserve(pool.threads());
   for (int i = 0; i < pool.threads(); ++i) workers_.emplace_back(i, *budget_);
   add_operator("statistics", "samples, ranges and sketches");

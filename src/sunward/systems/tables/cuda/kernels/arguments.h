@@ -54,7 +54,7 @@ enum Combine : char { kAdd = 'a', kAddReal = 'r', kRaise = 'm' };
 struct AggregateArguments {
   unsigned long long* table;
   long stride;     ///< In words.
-  long entries;    ///< In shared memory, a power of two.
+  long entries;    ///< In shared memory. Unless all slots fit, it is a power of two.
   long copy_bits;  ///< Neighbouring threads have copies of a group, if there is room.
 };
 

@@ -82,21 +82,34 @@ FUNCTION i64 joined_halves(i64 upper, u64 lower, u32& status) {
   return checked_product(upper + (i64)(lower >> 32), 1LL << 32, status) | (u32)lower;
 }
 
+FUNCTION u64 magnitude_of(i64 value) { return value < 0 ? 0 - (u64)value : value; }
+
+// The quotient of 128 bits, whose upper half is below a divisor of at most 2^63.
+FUNCTION u64 long_quotient(u64 upper, u64 lower, u64 divisor) {
+#pragma unroll 1
+  for (int bit = 0; bit < 64; ++bit) {  // The quotient takes the place of the lower half.
+    upper = upper << 1 | lower >> 63;
+    lower = lower << 1 | (upper >= divisor);
+    if (upper >= divisor) upper -= divisor;
+  }
+  return lower;
+}
+
 // `a * b / divisor`, with ties rounded to even.
 FUNCTION i64 scaled_product(i64 a, i64 b, i64 divisor, u32& status) {
-  if (divisor == 0) {
-    status |= kZeroDivisor;
+  if (divisor == 1) return checked_product(a, b, status);
+  const u64 whole = magnitude_of(divisor);
+  const u64 lower = magnitude_of(a) * magnitude_of(b),
+            upper = __umul64hi(magnitude_of(a), magnitude_of(b));
+  if (upper >= whole) {
+    status |= divisor == 0 ? kZeroDivisor : kTooWide;
     return 0;
   }
-  const i64 product = checked_product(a, b, status);
-  if (divisor == 1) return product;
-  const u64 size = product < 0 ? 0 - (u64)product : product;
-  const u64 whole = divisor < 0 ? 0 - (u64)divisor : divisor;
-  const u64 times = size / whole;
-  const u64 rest = size - (times * whole);
+  const u64 times = upper == 0 ? lower / whole : long_quotient(upper, lower, whole);
+  const u64 rest = lower - (times * whole);
   const bool rounds_up = rest > whole - rest || (rest == whole - rest && times % 2 == 1);
-  const i64 rounded = checked_signed(times + rounds_up, status);
-  return (product ^ divisor) < 0 ? 0 - (u64)rounded : rounded;
+  const i64 rounded = checked_signed(checked_signed(times, status) + (u64)rounds_up, status);
+  return (a ^ b ^ divisor) < 0 ? 0 - (u64)rounded : rounded;
 }
 
 struct CivilDate {
