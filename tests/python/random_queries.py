@@ -1,6 +1,6 @@
 """Seeded random queries over awkward data, with Polars as the oracle.
 
-`python random_queries.py FIRST COUNT` runs a range of seeds, and prints those that disagree.
+`python random_queries.py FIRST COUNT [TARGET]` runs those seeds, and prints any that disagree.
 """
 
 import datetime
@@ -8,6 +8,7 @@ import math
 import operator
 import random
 import sys
+import warnings
 from collections import Counter
 from decimal import Decimal
 
@@ -482,18 +483,22 @@ def assert_same(ours, theirs, is_ordered):
         )
 
 
-def outcome(seed):
+def outcome(seed, target="cpu"):
     """Raises if Sunward disagrees with both of Polars' engines, which may differ themselves."""
     writer = Writer(seed)
     r = writer.r
     engine = tables.Engine(
-        raise_on_fail=True,
+        raise_on_fail=target == "cpu",
+        target=target,
         threads=r.choice([1, 2, 2, 3, 6]),
         join=r.choice([None, None, None, "direct", "ranked", "hashed", "partitioned", "merged"]),
         group_by=r.choice([None, None, None, "hashed", "partitioned", "sorted"]),
     )
     try:
-        ours = writer.query.collect(engine=engine)
+        with warnings.catch_warnings(action="ignore", category=tables.FallbackWarning):
+            ours = writer.query.collect(engine=engine)
+        if engine.report.lacks:
+            return f"unsupported: {engine.report.lacks}"
     except tables.UnsupportedError as error:
         return f"unsupported: {error}"
     except pl.exceptions.PolarsError as error:
@@ -508,18 +513,18 @@ def outcome(seed):
             if isinstance(ours, Exception):
                 raise AssertionError(f"only Sunward refuses: {ours}")
             assert_same(ours, theirs, writer.is_ordered)
-            return "agree"
+            return "agree, with the CPU's help" if engine.report.on_cpu else "agree"
         except AssertionError as error:
             failure = failure or error
     raise AssertionError(f"seed {seed}: {failure}\n{writer.query.explain(optimized=False)}")
 
 
 def main():
-    first, count = map(int, sys.argv[1:])
+    first, count = map(int, sys.argv[1:3])
     outcomes = Counter()
     for seed in range(first, first + count):
         try:
-            outcomes[outcome(seed)] += 1
+            outcomes[outcome(seed, *sys.argv[3:])] += 1
         except Exception as error:
             outcomes["disagree"] += 1
             print(seed, type(error).__name__, error, flush=True)
