@@ -34,6 +34,7 @@ LINK_TEST = BUNDLE / "gpu_link"
 PARTS = "cases", "python", "sanitizer", "examples", "link", "kernels", "races", "systems"
 NEED_A_GPU = "python", "sanitizer", "link", "kernels", "systems"
 SYSTEMS = {name: [BUNDLE / "gpu_systems.py", name] for name in ("experts", "serving")}
+SYSTEMS["tables"] = [BUNDLE / "gpu_tables.py"]
 PLAIN_CASES = "RealGpu*Matches*:RealGpuModule*"
 SANITIZED_CASES = "RealGpu*Sanitizer*"
 REHEARSED_CASES = "OpenCl/OpenCl.Matches*"

@@ -243,6 +243,9 @@ TEST(CudaHostExperts, MatchPlainLoops) {
   check_layer({40, 20, DType::f32, Activation::gelu, true}, 70);
   if (whole_sweeps()) check_layer({41, 27, DType::f32, Activation::relu, false}, 130);
   check_planner(40);
+  setenv("CUDA_HOST_MAJOR", "8", 1);  // Before Hopper, each warp multiplies alone.
+  check_layer({40, 72, DType::bf16, Activation::silu, false}, 67);
+  unsetenv("CUDA_HOST_MAJOR");
 }
 
 TEST(RealGpuExperts, MatchesPlainLoops) {

@@ -129,8 +129,11 @@ int cuDeviceGetName(char* name, int room, int) {
   return std::snprintf(name, room, "Emulated H100") > 0 ? kSuccess : kInvalidValue;
 }
 
-/// It has few multiprocessors, so that small models get the large tiles too.
+/// It has few multiprocessors, so that small models get the large tiles too. A test may claim
+/// an older generation.
 int cuDeviceGetAttribute(int* value, int attribute, int) {
+  const char* claimed = std::getenv("CUDA_HOST_MAJOR");
+  if (attribute == 75 && claimed != nullptr) return give(value, std::atoi(claimed));
   static const std::map<int, int> answers{{13, 1980000}, {16, 2}, {36, 2619000}, {37, 5120},
                                           {38, 1 << 16}, {75, 9}, {76, 0},       {134, -1}};
   return answers.contains(attribute) ? give(value, answers.at(attribute)) : kInvalidValue;

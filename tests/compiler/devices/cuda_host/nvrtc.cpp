@@ -77,7 +77,7 @@ int nvrtcCompileProgram(Program* program, int count, const char* const* options)
       " && g++ -std=c++17 -O0 -ffp-contract=off -w -shared -fPIC -fno-strict-aliasing "
       "-fsanitize=alignment "
       "-fsanitize-undefined-trap-on-error -D__device__= -D__global__= -D__forceinline__=inline "
-      "'-D__launch_bounds__(n)=' -I. -I" +
+      "'-D__launch_bounds__(...)=' -I. -I" +
       quoted(CUDA_HOST_SOURCE) + " kernel.cpp " + quoted(CUDA_HOST_BINARY "/libcuda.so.1") +
       " -o kernel.so >log 2>&1";
   const int status = std::system(command.c_str());

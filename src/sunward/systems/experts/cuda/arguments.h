@@ -5,13 +5,14 @@
 
 namespace sunward::experts {
 
-constexpr int kBlockThreads = 128;
-// One task's part of a product.
-constexpr int kTileRows = 64;
-constexpr int kTileColumns = 128;
+constexpr int kBlockThreads = 256;
+/// One multiplies while the other waits. A block that starts late finds no ticket left.
+constexpr int kBlocksOnAMultiprocessor = 2;
+/// The rows, and the columns, of one task's part of a product.
+constexpr int kTileLines = 128;
 // The steps along a product's depth that shared memory holds at once, and the room for each.
 constexpr int kStages = 3;
-constexpr int kStageBytes = (kTileRows + kTileColumns) * 80;
+constexpr int kStageBytes = 2 * kTileLines * 128;
 /// The stages, and a word that one thread tells the others.
 constexpr int kSharedBytes = (kStages * kStageBytes) + 16;
 
@@ -22,7 +23,7 @@ struct Progress {
   unsigned long long tiles;
 };
 
-/// Up to kTileRows rows of one job.
+/// Up to kTileLines rows of one job.
 struct RowTile {
   long job;
   long first;

@@ -24,6 +24,12 @@ constexpr std::string_view kPlanText =
 constexpr std::string_view kProductText =
 #include "tile_product.h.text"
     ;
+constexpr std::string_view kWarpStepText =
+#include "warp_step.h.text"
+    ;
+constexpr std::string_view kWarpgroupStepText =
+#include "warpgroup_step.h.text"
+    ;
 constexpr std::string_view kArgumentsText =
 #include "arguments.h.text"
     ;
@@ -34,8 +40,6 @@ constexpr std::string_view kBalancerText =
 #include "balancer.h.text"
     ;
 
-/// Its registers hold two or three. One that starts late finds no ticket left.
-constexpr int64_t kBlocksOnAMultiprocessor = 3;
 constexpr int64_t kCopyBytes = 16;
 
 /// Compiles kernels for the GPU, and queues work on it for one caller at a time.
@@ -70,6 +74,8 @@ class Launches {
     const std::string cubin =
         backend_->compile_text(std::string(text), {{"shape.h", shape},
                                                    {"tile_product.h", kProductText},
+                                                   {"warp_step.h", kWarpStepText},
+                                                   {"warpgroup_step.h", kWarpgroupStepText},
                                                    {"arguments.h", kArgumentsText},
                                                    {"sunward/systems/experts/call.h", kCallText},
                                                    {"balancer.h", kBalancerText}});
@@ -88,19 +94,23 @@ class Launches {
   std::map<std::string, ::Kernel> kernels_;
 };
 
-std::string shape_header(const ExpertShape& shape, bool is_backward, bool is_aligned) {
+std::string shape_header(const ExpertShape& shape, bool is_backward, bool is_aligned,
+                         int capability) {
   return fmt::format(
       "#include \"scalars.h\"\n"
       "typedef {} T;\n"
       "FUNCTION f32 widen(T x) {{ return {}; }}\n"
       "FUNCTION T narrow(f32 x) {{ return (T)({}); }}\n"
       "#define SUNWARD_MULTIPLY {}\n"
+      "#define SUNWARD_TYPE \"{}\"\n"
+      "#define SUNWARD_WARPGROUPS {:d}\n"
       "constexpr long kWidth = {}, kInner = {};\n"
       "enum Activation {{ silu, gelu, tanh_gelu, relu }};\n"
       "constexpr Activation kActivation = (Activation){};\n"
       "constexpr bool kIsTransposed = {}, kIsBackward = {}, kIsAligned = {};\n",
       simt::memory_type(shape.type), simt::from_memory(shape.type, "x"),
       simt::to_memory(shape.type, "x"), shape.type == DType::f16 ? "mma_f16" : "mma_bf16",
+      name_of(shape.type), typical_gpu(capability).has_warpgroups() && is_short_float(shape.type),
       shape.width, shape.inner, static_cast<int>(shape.activation), shape.is_transposed,
       is_backward, is_aligned);
 }
@@ -126,7 +136,8 @@ class CudaLayer final : public Layer {
   void run(const Call& call) override {
     const Arguments all = lay_out(call).first;
     const ::Kernel& kernel = gpu_.kernel_for(
-        "kernel_experts", kLayerText, shape_header(shape_, call.is_backward != 0, is_aligned(call)),
+        "kernel_experts", kLayerText,
+        shape_header(shape_, call.is_backward != 0, is_aligned(call), gpu_.capability()),
         kSharedBytes);
     const auto words = std::bit_cast<std::array<long, sizeof all / sizeof(long)>>(all);
     gpu_.queue(call.stream, [&](memory::Driver& driver) {
@@ -134,8 +145,8 @@ class CudaLayer final : public Layer {
              (call.job_count == 0 ||
               driver.memory.queue_upload(all.jobs, call.jobs, jobs_of(call).size_bytes(),
                                          call.stream)) &&
-             driver.device.launch({&kernel, kBlocksOnAMultiprocessor * multiprocessors_, nullptr, 0,
-                                   words.data(), words.size()});
+             driver.device.launch({&kernel, int64_t{kBlocksOnAMultiprocessor} * multiprocessors_,
+                                   nullptr, 0, words.data(), words.size()});
     });
   }
 
@@ -152,18 +163,21 @@ class CudaLayer final : public Layer {
     };
     place(all.progress, sizeof(Progress));
     place(all.jobs, all.job_count * sizeof(Job));
-    place(all.tiles, (all.job_count + (rows / kTileRows)) * sizeof(RowTile));
+    place(all.tiles, (all.job_count + (rows / kTileLines)) * sizeof(RowTile));
     place(all.order, rows * sizeof(long));
     place(all.of_sums, call.is_backward != 0 ? rows * sums_length() * size_of(shape_.type) : 0);
     return {all, bytes};
   }
 
-  /// Whether every row that a product reads can be copied 16 bytes at a time.
+  /// Whether every row can be read and written 16 bytes at a time.
   bool is_aligned(const Call& call) const {
     uintptr_t bits = (shape_.width | shape_.inner) * size_of(shape_.type);
     const auto add = [&](auto... starts) { ((bits |= reinterpret_cast<uintptr_t>(starts)), ...); };
     add(call.x, call.sums, call.gradient, call.gate_up, call.down, call.scratch);
-    for (const Job& job : jobs_of(call)) add(job.gate_up, job.down);
+    add(call.results, call.y, call.row_gradients, call.x_gradient, call.gate_up_gradient,
+        call.down_gradient);
+    for (const Job& job : jobs_of(call))
+      add(job.gate_up, job.down, job.gate_up_gradient, job.down_gradient);
     return bits % kCopyBytes == 0;
   }
 

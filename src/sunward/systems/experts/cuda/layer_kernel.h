@@ -37,35 +37,58 @@ FUNCTION f32 slope_at(f32 x) {
 }
 
 // The sum of all threads' values. `before` gets that of the earlier threads'.
-template <class Number>
-FUNCTION Number sum_over_block(Number own, Number* before = nullptr) {
-  Number* const all = (Number*)shared_memory();
+FUNCTION long sum_over_block(long own, long* before = nullptr) {
+  long* const all = (long*)shared_memory();
+  long in_warp = 0;
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const long other = exchange(own, distance);
+    if ((lane() & distance) != 0) in_warp += other;
+    own += other;
+  }
   __syncthreads();
-  all[thread()] = own;
+  if (lane() == 0) all[warp()] = own;
   __syncthreads();
-  Number sum = 0;
-  for (int other = 0; other < kBlockThreads; ++other) {
-    if (before != nullptr && other == thread()) *before = sum;
+  long sum = 0;
+  for (int other = 0; other < kBlockThreads / kWarp; ++other) {
+    if (before != nullptr && other == warp()) *before = sum + in_warp;
     sum += all[other];
   }
   return sum;
 }
 
+// Calls `visit(place, expert)` for the thread's share of the choices, with many loads under way.
+template <class Visit>
+FUNCTION void each_choice(const Call& call, Visit visit) {
+  constexpr int kAtOnce = 16;
+  const long count = call.tokens * call.choices;
+  for (long first = thread(); first < count; first += kAtOnce * kBlockThreads) {
+    u64 experts[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const long at = first + (i * kBlockThreads);
+      experts[i] = at < count ? call.chosen[at] : -1;
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) visit(first + (i * kBlockThreads), experts[i]);
+  }
+}
+
 // Lists the choices of one expert. Their order is the same on every run.
 FUNCTION Job sort_choices(const Arguments& all, long expert) {
   const Call& call = all.call;
-  const long count = call.tokens * call.choices;
   long earlier = 0;
   long own = 0;
-  for (long at = thread(); at < count; at += kBlockThreads) {
-    earlier += (u64)call.chosen[at] < (u64)expert;
-    own += call.chosen[at] == expert;
-  }
+  each_choice(call, [&](long, u64 chosen) {
+    earlier += chosen < (u64)expert;
+    own += chosen == (u64)expert;
+  });
   long before = 0;
   const long first = sum_over_block(earlier);
   const long rows = sum_over_block(own, &before);
-  for (long at = thread(); at < count && rows > 0; at += kBlockThreads) {
-    if (call.chosen[at] == expert) all.order[first + before++] = at;
+  if (own > 0) {
+    each_choice(call, [&](long at, u64 chosen) {
+      if (chosen == (u64)expert) all.order[first + before++] = at;
+    });
   }
   const auto own_of = [&](const void* stack, long length) {
     return stack == nullptr ? nullptr : (T*)stack + (expert * length * kWidth);
@@ -82,10 +105,10 @@ FUNCTION void list_tiles(const Arguments& all, long which) {
   const Job job = all.call.experts > 0 ? sort_choices(all, which) : all.jobs[which];
   if (thread() != 0) return;
   all.jobs[which] = job;
-  const long count = tiles_of(job.run.rows, kTileRows);
+  const long count = tiles_of(job.run.rows, kTileLines);
   RowTile* tile = all.tiles + atomicAdd(&all.progress->tiles, (u64)count);
-  for (long at = 0; at < job.run.rows; at += kTileRows)
-    *tile++ = {which, job.run.first + at, min((long)kTileRows, job.run.rows - at)};
+  for (long at = 0; at < job.run.rows; at += kTileLines)
+    *tile++ = {which, job.run.first + at, min((long)kTileLines, job.run.rows - at)};
 }
 
 // Where a row of the jobs has its result, and its input.
@@ -117,72 +140,114 @@ FUNCTION auto span_of(long start, long end) {
 template <bool Across, class Line>
 FUNCTION auto weights_of(const void* matrix, long lines, long depth, Line line) {
   if constexpr (Across)
-    return operand<kTileColumns, true>(rows_of(matrix, span_of(0, depth), lines), line);
+    return operand<true>(rows_of(matrix, span_of(0, depth), lines), line);
   else
-    return operand<kTileColumns, false>(rows_of(matrix, line, depth), span_of(0, depth));
+    return operand<false>(rows_of(matrix, line, depth), span_of(0, depth));
 }
 
-// For a product whose columns from `start` on are handled alike, by `use(m, n, sum)`.
-template <class Use>
-FUNCTION auto each_column(long start, long end, Use use) {
-  return [=](int m, int n, f32 sum, f32 later) {
-    if (start + n < end) use(m, start + n, sum);
-    if (start + n + 8 < end) use(m, start + n + 8, later);
-  };
+// Neighbouring elements of a row, of which `left` remain from there on.
+using Chunk = ::Run<T, kChunk>;
+using Floats = ::Run<f32, kChunk>;
+FUNCTION Chunk read_chunk(const T* from, long left) {
+  if constexpr (kIsAligned) return *(const Chunk*)from;
+  Chunk chunk{};
+#pragma unroll
+  for (int i = 0; i < kChunk; ++i) chunk.at[i] = i < left ? from[i] : T(0);
+  return chunk;
+}
+template <class Value>
+FUNCTION Chunk write_chunk(T* to, long left, Value value) {
+  Chunk chunk;
+#pragma unroll
+  for (int i = 0; i < kChunk; ++i) {
+    chunk.at[i] = narrow(value(i));
+    if (!kIsAligned && i < left) to[i] = chunk.at[i];
+  }
+  if constexpr (kIsAligned) *(Chunk*)to = chunk;
+  return chunk;
 }
 
-// The tile's columns are eight of the gate's and then the same eight of the up's, in turn, so that
-// a thread has both sums of a channel.
+// Calls `use(m, n, sums)` for each chunk of a tile's first `Columns`, which are the matrix's from
+// `start` on, as far as `end`.
+template <int Columns = kTileLines, class Use>
+FUNCTION void each_chunk(const f32* sums, int rows, long start, long end, Use use) {
+  constexpr int kAcross = Columns / kChunk;
+  const int n = thread() % kAcross * kChunk;
+  if (start + n >= end) return;
+#pragma unroll 2
+  for (int m = thread() / kAcross; m < rows; m += kBlockThreads / kAcross)
+    use(m, start + n, (const Floats*)(sums + (m * kSumsPitch) + n));
+}
+
+// Half of the tile's columns are the gate's, and the others the same channels of the up's.
 FUNCTION void gate_and_up(const Arguments& all, RowTile tile, long part) {
+  constexpr int kHalf = kTileLines / 2;
   const void* const matrix = all.jobs[tile.job].gate_up;
   if (matrix == nullptr) return;
-  const auto channel = [=](long n) { return (part * kTileColumns / 2) + (n / 16 * 8) + (n % 8); };
   const auto line = [=](long n) {
-    return channel(n) < kInner ? channel(n) + (n / 8 % 2 * kInner) : -1;
+    const long channel = (part * kHalf) + (n % kHalf);
+    return channel < kInner ? channel + (n / kHalf * kInner) : -1;
   };
-  multiply(operand<kTileRows, false>(inputs_of(all, all.call.x, tile.first, tile.rows),
-                                     span_of(0, kWidth)),
-           weights_of<kIsTransposed>(matrix, 2 * kInner, kWidth, line), tile.rows, kWidth, matrix,
-           [&](int m, int n, f32 gate_sum, f32 up_sum) {
-             if (channel(n) >= kInner) return;
-             T* const to = (T*)all.call.sums + ((tile.first + m) * kSumsLength) + channel(n);
-             const T gate = to[0] = narrow(gate_sum);
-             const T up = to[kInner] = narrow(up_sum);
-             to[2 * kInner] = narrow(activated(widen(gate)) * widen(up));
-           });
+  const f32* const sums = multiply(
+      operand<false>(inputs_of(all, all.call.x, tile.first, tile.rows), span_of(0, kWidth)),
+      weights_of<kIsTransposed>(matrix, 2 * kInner, kWidth, line), tile.rows, kWidth, matrix);
+  each_chunk<kHalf>(
+      sums, tile.rows, part * kHalf, kInner, [&](int m, long channel, const Floats* own) {
+        T* const to = (T*)all.call.sums + ((tile.first + m) * kSumsLength) + channel;
+        const long left = kInner - channel;
+        const auto gates = own[0], ups = own[kHalf / kChunk];
+        const Chunk gate = write_chunk(to, left, [&](int i) { return gates.at[i]; });
+        const Chunk up = write_chunk(to + kInner, left, [&](int i) { return ups.at[i]; });
+        write_chunk(to + (2 * kInner), left,
+                    [&](int i) { return activated(widen(gate.at[i])) * widen(up.at[i]); });
+      });
+}
+
+// Writes a tile's sums as they are. `row(m)` is where a row of the matrix starts.
+template <class Row>
+FUNCTION void write_tile(const f32* sums, int rows, long start, long end, Row row) {
+  each_chunk(sums, rows, start, end, [&](int m, long n, const Floats* own) {
+    write_chunk(row(m) + n, end - n, [values = *own](int i) { return values.at[i]; });
+  });
 }
 
 // A product from the columns `start` to `end` of the rows' sums, to a row of kWidth at each target.
 template <bool Across>
-FUNCTION void project(const Arguments& all, RowTile tile, long part, const void* sums, long start,
+FUNCTION void project(const Arguments& all, RowTile tile, long part, const void* kept, long start,
                       long end, const void* matrix, void* to) {
   if (matrix == nullptr) return;
-  const long first = part * kTileColumns;
-  multiply(operand<kTileRows, false>(sums_of(sums, tile.first, tile.rows), span_of(start, end)),
-           weights_of<Across>(matrix, kWidth, end - start, span_of(first, kWidth)), tile.rows,
-           end - start, matrix, each_column(first, kWidth, [&](int m, long n, f32 sum) {
-             ((T*)to)[(target_of(all, tile.first + m) * kWidth) + n] = narrow(sum);
-           }));
+  const long first = part * kTileLines;
+  const f32* const sums =
+      multiply(operand<false>(sums_of(kept, tile.first, tile.rows), span_of(start, end)),
+               weights_of<Across>(matrix, kWidth, end - start, span_of(first, kWidth)), tile.rows,
+               end - start, matrix);
+  write_tile(sums, tile.rows, first, kWidth,
+             [&](int m) { return (T*)to + (target_of(all, tile.first + m) * kWidth); });
 }
 
 FUNCTION void sums_gradient(const Arguments& all, RowTile tile, long part) {
   const Call& call = all.call;
   const void* const matrix = all.jobs[tile.job].down;
-  const long first = part * kTileColumns;
-  multiply(operand<kTileRows, false>(inputs_of(all, call.gradient, tile.first, tile.rows),
-                                     span_of(0, kWidth)),
-           weights_of<!kIsTransposed>(matrix, kInner, kWidth, span_of(first, kInner)), tile.rows,
-           kWidth, matrix, each_column(first, kInner, [&](int m, long channel, f32 sum) {
-             const long row = tile.first + m;
-             const f32 share = call.chosen != nullptr ? call.shares[all.order[row]] : 1;
-             const T* const kept = (const T*)call.sums + (row * kSumsLength) + channel;
-             T* const to = (T*)all.of_sums + (row * kSumsLength) + channel;
-             const f32 gate = widen(kept[0]), up = widen(kept[kInner]);
-             const f32 hidden = widen(kept[2 * kInner]);
-             to[0] = narrow(share * sum * up * slope_at(gate));
-             to[kInner] = narrow(share * sum * activated(gate));
-             to[2 * kInner] = narrow(share * hidden);
-           }));
+  const long first = part * kTileLines;
+  const f32* const sums = multiply(
+      operand<false>(inputs_of(all, call.gradient, tile.first, tile.rows), span_of(0, kWidth)),
+      weights_of<!kIsTransposed>(matrix, kInner, kWidth, span_of(first, kInner)), tile.rows, kWidth,
+      matrix);
+  each_chunk(sums, tile.rows, first, kInner, [&](int m, long channel, const Floats* own) {
+    const long row = tile.first + m, left = kInner - channel;
+    const f32 share = call.chosen != nullptr ? call.shares[all.order[row]] : 1;
+    const T* const kept = (const T*)call.sums + (row * kSumsLength) + channel;
+    T* const to = (T*)all.of_sums + (row * kSumsLength) + channel;
+    const Chunk gate = read_chunk(kept, left), up = read_chunk(kept + kInner, left);
+    const Chunk hidden = read_chunk(kept + (2 * kInner), left);
+    const auto sum = *own;
+    write_chunk(to, left, [&](int i) {
+      return share * sum.at[i] * widen(up.at[i]) * slope_at(widen(gate.at[i]));
+    });
+    write_chunk(to + kInner, left,
+                [&](int i) { return share * sum.at[i] * activated(widen(gate.at[i])); });
+    write_chunk(to + (2 * kInner), left, [&](int i) { return share * widen(hidden.at[i]); });
+  });
 }
 
 // One tile of to[height, length] = sum(row) left[row, height] * right[row, length]. Each side is a
@@ -190,26 +255,25 @@ FUNCTION void sums_gradient(const Arguments& all, RowTile tile, long part) {
 template <class Left, class Right>
 FUNCTION void outer_product(void* to, long part, long rows, Left left, long top, long height,
                             Right right, long start, long length) {
-  const long first_row = part / tiles_of(length, kTileColumns) * kTileRows;
-  const long first = part % tiles_of(length, kTileColumns) * kTileColumns;
-  if (to == nullptr || first_row >= height) return;
-  multiply(operand<kTileRows, true>(left, span_of(top + first_row, top + height)),
-           operand<kTileColumns, true>(right, span_of(start + first, start + length)),
-           height - first_row, rows, to, each_column(first, length, [&](int m, long n, f32 sum) {
-             ((T*)to)[((first_row + m) * length) + n] = narrow(sum);
-           }));
+  const long first_line = part / tiles_of(length, kTileLines) * kTileLines;
+  const long first = part % tiles_of(length, kTileLines) * kTileLines;
+  if (to == nullptr) return;
+  const int lines = min(height - first_line, (long)kTileLines);
+  const f32* const sums =
+      multiply(operand<true>(left, span_of(top + first_line, top + height)),
+               operand<true>(right, span_of(start + first, start + length)), lines, rows, to);
+  write_tile(sums, lines, first, length,
+             [&](int m) { return (T*)to + ((first_line + m) * length); });
 }
 
 // Of a matrix that joins kWidth values of `wide` to `channels` of `of_sums`.
-template <bool IsWideFirst>
 FUNCTION long gradient_tiles(long channels) {
-  return tiles_of(IsWideFirst ? kWidth : channels, kTileRows) *
-         tiles_of(IsWideFirst ? channels : kWidth, kTileColumns);
+  return tiles_of(kWidth, kTileLines) * tiles_of(channels, kTileLines);
 }
 template <bool IsWideFirst>
 FUNCTION void matrix_gradient(const Arguments& all, long task, void* Job::* to, const void* wide,
                               long start, long channels) {
-  const long parts = gradient_tiles<IsWideFirst>(channels);
+  const long parts = gradient_tiles(channels);
   const Job& job = all.jobs[task / parts];
   const long rows = job.run.rows;
   const auto inputs = inputs_of(all, wide, job.run.first, rows);
@@ -221,17 +285,24 @@ FUNCTION void matrix_gradient(const Arguments& all, long task, void* Job::* to, 
 }
 
 // A choice of an expert that does not exist has no row, and makes its token NaN.
-FUNCTION f32 row_element(const Call& call, const void* rows, long row, long n) {
-  if (call.chosen != nullptr && (u64)call.chosen[row] >= (u64)call.experts) return F32_NAN;
-  return widen(((const T*)rows)[(row * kWidth) + n]);
+FUNCTION f32 unless_stray(const Call& call, long row, f32 value) {
+  return call.chosen != nullptr && (u64)call.chosen[row] >= (u64)call.experts ? F32_NAN : value;
+}
+FUNCTION Chunk chunk_of_row(const void* rows, long row, long n) {
+  return read_chunk((const T*)rows + (row * kWidth) + n, kWidth - n);
 }
 
 FUNCTION void combine(const Call& call, long token, const void* rows, const f32* shares, void* to) {
-  for (long n = thread(); n < kWidth; n += kBlockThreads) {
-    f32 sum = 0;
-    for (long row = token * call.choices; row < (token + 1) * call.choices; ++row)
-      sum = fused(shares != nullptr ? shares[row] : 1.0F, row_element(call, rows, row, n), sum);
-    ((T*)to)[(token * kWidth) + n] = narrow(sum);
+  for (long n = thread() * kChunk; n < kWidth; n += kBlockThreads * kChunk) {
+    f32 sums[kChunk] = {};
+#pragma unroll 4
+    for (long row = token * call.choices; row < (token + 1) * call.choices; ++row) {
+      const f32 share = unless_stray(call, row, shares != nullptr ? shares[row] : 1.0F);
+      const Chunk own = chunk_of_row(rows, row, n);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) sums[i] = fused(share, widen(own.at[i]), sums[i]);
+    }
+    write_chunk((T*)to + (token * kWidth) + n, kWidth - n, [&](int i) { return sums[i]; });
   }
 }
 
@@ -240,12 +311,15 @@ FUNCTION void weigh(const Call& call, long token) {
   for (long choice = warp(); choice < call.choices; choice += kBlockThreads / kWarp) {
     const long row = (token * call.choices) + choice;
     f32 sum = 0;
-    for (long n = lane(); n < kWidth; n += kWarp) {
-      const f32 gradient = widen(((const T*)call.gradient)[(token * kWidth) + n]);
-      sum = fused(row_element(call, call.results, row, n), gradient, sum);
+#pragma unroll 4
+    for (long n = lane() * kChunk; n < kWidth; n += kWarp * kChunk) {
+      const Chunk result = chunk_of_row(call.results, row, n);
+      const Chunk gradient = chunk_of_row(call.gradient, token, n);
+#pragma unroll
+      for (int i = 0; i < kChunk; ++i) sum = fused(widen(result.at[i]), widen(gradient.at[i]), sum);
     }
     for (int distance = kWarp / 2; distance > 0; distance /= 2) sum += exchange(sum, distance);
-    if (lane() == 0) call.share_gradients[row] = sum;
+    if (lane() == 0) call.share_gradients[row] = unless_stray(call, row, sum);
   }
 }
 
@@ -302,47 +376,58 @@ FUNCTION void add_for_tiles(Tasks& tasks, const Arguments& all, long parts, Task
   tasks.add(tiles * parts, [&](long i) { task(all.tiles[i / parts], i % parts); });
 }
 
+// Adds `task(token)` for each of so many. A ticket costs about as much as one token's work.
+template <class Task>
+FUNCTION void add_for_tokens(Tasks& tasks, long tokens, Task task) {
+  const long each = 1 + (tokens / 1024);
+  tasks.add(tiles_of(tokens, each), [&](long i) {
+    for (long token = i * each; token < min((i + 1) * each, tokens); ++token) task(token);
+  });
+}
+
 FUNCTION void forward(Tasks& tasks, const Arguments& all) {
   const Call& call = all.call;
-  add_for_tiles(tasks, all, tiles_of(2 * kInner, kTileColumns),
+  add_for_tiles(tasks, all, tiles_of(kInner, kTileLines / 2),
                 [&](RowTile tile, long part) { gate_and_up(all, tile, part); });
   tasks.end_phase();
-  add_for_tiles(tasks, all, tiles_of(kWidth, kTileColumns), [&](RowTile tile, long part) {
+  add_for_tiles(tasks, all, tiles_of(kWidth, kTileLines), [&](RowTile tile, long part) {
     project<kIsTransposed>(all, tile, part, call.sums, 2 * kInner, 3 * kInner,
                            all.jobs[tile.job].down, call.results);
   });
   tasks.end_phase();
-  tasks.add(call.y != nullptr ? call.tokens : 0,
-            [&](long token) { combine(call, token, call.results, call.shares, call.y); });
+  add_for_tokens(tasks, call.y != nullptr ? call.tokens : 0,
+                 [&](long token) { combine(call, token, call.results, call.shares, call.y); });
 }
 
 FUNCTION void backward(Tasks& tasks, const Arguments& all) {
   const Call& call = all.call;
-  add_for_tiles(tasks, all, tiles_of(kInner, kTileColumns),
+  add_for_tiles(tasks, all, tiles_of(kInner, kTileLines),
                 [&](RowTile tile, long part) { sums_gradient(all, tile, part); });
   tasks.end_phase();
   // These are the longest tasks, so they come first.
   const long trained =
       all.job_count > 0 && all.jobs[0].down_gradient != nullptr ? all.job_count : 0;
-  tasks.add(trained * gradient_tiles<kIsTransposed>(2 * kInner), [&](long i) {
+  tasks.add(trained * gradient_tiles(2 * kInner), [&](long i) {
     matrix_gradient<kIsTransposed>(all, i, &Job::gate_up_gradient, call.x, 0, 2 * kInner);
   });
-  tasks.add(trained * gradient_tiles<!kIsTransposed>(kInner), [&](long i) {
+  tasks.add(trained * gradient_tiles(kInner), [&](long i) {
     matrix_gradient<!kIsTransposed>(all, i, &Job::down_gradient, call.gradient, 2 * kInner, kInner);
   });
-  add_for_tiles(tasks, all, tiles_of(kWidth, kTileColumns), [&](RowTile tile, long part) {
+  add_for_tiles(tasks, all, tiles_of(kWidth, kTileLines), [&](RowTile tile, long part) {
     project<!kIsTransposed>(all, tile, part, all.of_sums, 0, 2 * kInner, all.jobs[tile.job].gate_up,
                             call.row_gradients);
   });
   tasks.end_phase();
-  tasks.add(call.x_gradient != nullptr ? call.tokens : 0, [&](long token) {
+  add_for_tokens(tasks, call.x_gradient != nullptr ? call.tokens : 0, [&](long token) {
     combine(call, token, call.row_gradients, nullptr, call.x_gradient);
   });
-  tasks.add(call.share_gradients != nullptr ? call.tokens : 0,
-            [&](long token) { weigh(call, token); });
+  add_for_tokens(tasks, call.share_gradients != nullptr ? call.tokens : 0,
+                 [&](long token) { weigh(call, token); });
 }
 
-extern "C" __global__ void __launch_bounds__(kBlockThreads) kernel_experts(const Arguments all) {
+extern "C" __global__ void __launch_bounds__(kBlockThreads,
+                                             sizeof(T) == 2 ? kBlocksOnAMultiprocessor : 1)
+    kernel_experts(const Arguments all) {
   Tasks tasks(all.progress);
   tasks.add(all.job_count, [&](long job) { list_tiles(all, job); });
   tasks.end_phase();

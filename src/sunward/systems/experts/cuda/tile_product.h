@@ -9,42 +9,51 @@ namespace sunward::experts {
 
 constexpr int kWarp = 32;
 constexpr int kChunk = 16 / sizeof(T);  // The elements that one copy moves.
-constexpr int kStepDepth = 4 * kChunk;
+constexpr int kStepDepth = 8 * kChunk;
 
 FUNCTION int thread() { return threadIdx.x; }
 FUNCTION int lane() { return threadIdx.x % kWarp; }
 FUNCTION int warp() { return threadIdx.x / kWarp; }
 
-// `Lines` lines of one side of a product, each as long as its depth. In memory a row is a line, or
-// with `Transposed` a place along the depth. `row(r)` is where a row starts, and `column(c)` how
-// far into it an element lies. Outside the matrix, which counts as zeros, they give null and -1.
-template <int Lines, bool Transposed, class Row, class Column>
+// Shared memory has rows of eight chunks. A chunk's place is mixed with its row's number, so that a
+// column lies in all banks. Hopper's tensor cores expect the same.
+FUNCTION int swizzled(int row, int at) { return (row * kStepDepth) + (at ^ (row % 8 * kChunk)); }
+
+// The kTileLines lines of one side of a product, each as long as its depth. In memory a row is a
+// line, or with `Transposed` a place along the depth. `row(r)` is where a row starts, and
+// `column(c)` how far into it an element lies. Outside the matrix, which counts as zeros, they give
+// null and -1.
+template <bool Transposed, class Row, class Column>
 struct Operand {
-  static constexpr int kHeight = Transposed ? kStepDepth : Lines;
-  static constexpr int kLength = Transposed ? Lines : kStepDepth;
-  static constexpr int kPitch = kLength + kChunk;  // Eight rows then lie in different banks.
-  static constexpr int kCopies = kHeight * kLength / kChunk / kBlockThreads;  // By each thread.
-  static constexpr int kRowsApart = kHeight / kCopies;
+  static constexpr bool kIsTransposed = Transposed;
+  static constexpr int kAcross = (Transposed ? kTileLines : kStepDepth) / kChunk;  // In threads.
+  static constexpr int kRowsApart = kBlockThreads / kAcross;
+  static constexpr int kCopies = kTileLines * kStepDepth / kChunk / kBlockThreads;  // By each.
 
   Row row;
   Column column;
   const T* own_rows[kCopies];  // Lines stay the same at every step, so they are found once.
 
-  __device__ int first_row() const { return thread() / (kLength / kChunk); }
+  FUNCTION int own_row(int copy) { return (thread() / kAcross) + (copy * kRowsApart); }
 
-  __device__ void find_rows(long start) {
-#pragma unroll
-    for (int i = 0; i < kCopies; ++i) own_rows[i] = row(start + first_row() + (i * kRowsApart));
+  // A transposed stage lies in square strips.
+  FUNCTION int offset_of(int line, int depth) {
+    if (!Transposed) return swizzled(line, depth);
+    return (line / kStepDepth * kStepDepth * kStepDepth) + swizzled(depth, line % kStepDepth);
   }
 
   // Starts to copy the step that begins at this depth. `somewhere` is any address on the GPU.
   __device__ void load(T* stage, long depth, const void* somewhere) {
-    if (Transposed || depth == 0) find_rows(depth);
-    const int in_stage = thread() % (kLength / kChunk) * kChunk;
-    const long start = Transposed ? in_stage : depth + in_stage;
+    if (Transposed || depth == 0) {
+#pragma unroll
+      for (int i = 0; i < kCopies; ++i) own_rows[i] = row(depth + own_row(i));
+    }
+    const int across = thread() % kAcross * kChunk;
+    const long start = Transposed ? across : depth + across;
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      T* const to = stage + ((first_row() + (i * kRowsApart)) * kPitch) + in_stage;
+      T* const to =
+          stage + (Transposed ? offset_of(across, own_row(i)) : offset_of(own_row(i), across));
       if constexpr (kIsAligned) {
         const bool is_inside = own_rows[i] != nullptr && column(start) >= 0;
         copy_async<16>(to, is_inside ? own_rows[i] + column(start) : somewhere, is_inside);
@@ -56,115 +65,65 @@ struct Operand {
       }
     }
   }
-
-  FUNCTION const T* at(const T* stage, int line, int depth) {
-    return stage + (Transposed ? (depth * kPitch) + line : (line * kPitch) + depth);
-  }
-
-  // Four squares of 8 by 8, from `line` and `depth` on. Square s is s % 2 squares further along the
-  // lines, and s / 2 along the depth.
-  FUNCTION void read_squares(u32 (&words)[4], const T* stage, int line, int depth) {
-    line += lane() / 8 % 2 * 8;
-    depth += lane() / 16 * 8;
-    if constexpr (Transposed)
-      load_transposed_fragments(words[0], words[1], words[2], words[3],
-                                at(stage, line, depth + (lane() % 8)));
-    else
-      load_fragments(words[0], words[1], words[2], words[3], at(stage, line + (lane() % 8), depth));
-  }
 };
 
-template <int Lines, bool Transposed, class Row, class Column>
-FUNCTION Operand<Lines, Transposed, Row, Column> operand(Row row, Column column) {
+template <bool Transposed, class Row, class Column>
+FUNCTION Operand<Transposed, Row, Column> operand(Row row, Column column) {
   return {row, column};
 }
 
-// A warp has all rows of 32 columns, as 4 by 4 of the results that tensor cores give: 16 rows by 8.
-using Sums = f32[4][4][4];
-FUNCTION int row_of(int i, int place) { return (16 * i) + (place / 2 * 8) + (lane() / 4); }
-FUNCTION int column_of(int j, int place) {
-  return (32 * warp()) + (8 * j) + (lane() % 4 * 2) + (place % 2);
-}
+// A thread's part of 16 of the results that tensor cores give, each of 16 rows by 8 columns.
+using Sums = f32[16][4];
 
+}  // namespace sunward::experts
+
+// It defines `row_of`, `column_of` and `add_step`.
+#if SUNWARD_WARPGROUPS
+#include "warpgroup_step.h"
+#else
+#include "warp_step.h"
+#endif
+
+namespace sunward::experts {
+
+constexpr int kSumsPitch = kTileLines + 8;  // The rows that a warp writes then lie in other banks.
+
+// Gives the sums of the first `rows` of left's lines times each of right's, as rows of kSumsPitch
+// in shared memory. From there threads can read them in the order in which they write to main
+// memory.
 template <class Left, class Right>
-FUNCTION void multiply_on_tensor_cores(Sums& sums, const T* left, const T* right, long rows) {
-#pragma unroll
-  for (int depth = 0; depth < kStepDepth; depth += 16) {
-    u32 b[2][4];
-    Right::read_squares(b[0], right, 32 * warp(), depth);
-    Right::read_squares(b[1], right, (32 * warp()) + 16, depth);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (16 * i >= rows) break;
-      u32 a[4];
-      Left::read_squares(a, left, 16 * i, depth);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        f32(&c)[4] = sums[i][j];
-        SUNWARD_MULTIPLY(c[0], c[1], c[2], c[3], a[0], a[1], a[2], a[3], b[j / 2][j % 2],
-                         b[j / 2][2 + (j % 2)]);
-      }
-    }
-  }
-}
-
-template <class Left, class Right>
-FUNCTION void multiply_in_f32(Sums& sums, const T* left, const T* right, long rows) {
-#pragma unroll 4
-  for (int depth = 0; depth < kStepDepth; ++depth) {
-    f32 b[8];
-#pragma unroll
-    for (int n = 0; n < 8; ++n) b[n] = widen(*Right::at(right, column_of(n / 2, n % 2), depth));
-#pragma unroll
-    for (int m = 0; m < 8; ++m) {
-      if (8 * m >= rows) break;
-      const f32 a = widen(*Left::at(left, row_of(m / 2, m % 2 * 2), depth));
-#pragma unroll
-      for (int n = 0; n < 8; ++n) {
-        f32& sum = sums[m / 2][n / 2][(m % 2 * 2) + (n % 2)];
-        sum = fused(a, b[n], sum);
-      }
-    }
-  }
-}
-
-// Calls `use(m, n, sum, later)` for the tile's first `rows` rows. `sum` is that of left's line m
-// times right's line n, and `later` that of the line n + 8, which gets no call of its own.
-template <class Left, class Right, class Use>
-FUNCTION void multiply(Left left, Right right, long rows, long depth, const void* somewhere,
-                       Use use) {
-  const auto left_stage = [](long step) {
+FUNCTION const f32* multiply(Left left, Right right, int rows, long depth, const void* somewhere) {
+  const auto left_stage = [](int step) {
     return (T*)(shared_memory() + (step % kStages * kStageBytes));
   };
-  const auto right_stage = [&](long step) {
-    return left_stage(step) + (Left::kHeight * Left::kPitch);
-  };
-  const long steps = (depth + kStepDepth - 1) / kStepDepth;
-  const auto load = [&](long step) {
+  const auto right_stage = [&](int step) { return left_stage(step) + (kTileLines * kStepDepth); };
+  const int steps = (depth + kStepDepth - 1) / kStepDepth;
+  const auto load = [&](int step) {
     if (step < steps) {
-      left.load(left_stage(step), step * kStepDepth, somewhere);
-      right.load(right_stage(step), step * kStepDepth, somewhere);
+      right.load(right_stage(step), (long)step * kStepDepth, somewhere);
+      left.load(left_stage(step), (long)step * kStepDepth, somewhere);
     }
     commit_copies();
   };
   Sums sums = {};
   for (int step = 0; step < kStages - 1; ++step) load(step);
-  for (long step = 0; step < steps; ++step) {
+  for (int step = 0; step < steps; ++step) {
     wait_for_copies<kStages - 2>();
-    __syncthreads();  // This step has arrived, and all have done with the stage that is next
-                      // filled.
-    load(step + kStages - 1);
-    if constexpr (sizeof(T) == 2)
-      multiply_on_tensor_cores<Left, Right>(sums, left_stage(step), right_stage(step), rows);
-    else
-      multiply_in_f32<Left, Right>(sums, left_stage(step), right_stage(step), rows);
+    // After its barrier this step has arrived, and all have done with the stage that is next
+    // filled.
+    add_step<Left, Right>(sums, left_stage(step), right_stage(step), rows,
+                          [&] { load(step + kStages - 1); });
   }
+  __syncthreads();
+  f32* const all = (f32*)shared_memory();
 #pragma unroll
   for (int own = 0; own < 32; ++own) {
-    const int i = own / 8, j = own / 4 % 2 * 2, place = own % 4;
-    if (row_of(i, place) < rows)
-      use(row_of(i, place), column_of(j, place), sums[i][j][place], sums[i][j + 1][place]);
+    const int part = own / 2, place = own % 2 * 2;
+    *(::Run<f32, 2>*)(all + (row_of(part, place) * kSumsPitch) + column_of(part, place)) = {
+        sums[part][place], sums[part][place + 1]};
   }
+  __syncthreads();
+  return all;
 }
 
 }  // namespace sunward::experts
