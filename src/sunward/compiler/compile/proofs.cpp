@@ -35,6 +35,13 @@ Code annotated(const Problem& problem, const BuiltKernel& built) {
   return code;
 }
 
+/// Paged attention on tensor cores. The solver would take half a minute to give up.
+bool is_beyond_prover(const Problem& problem, const BuiltKernel& built) {
+  return problem.group.family == Family::paged &&
+         std::ranges::any_of(built.arguments,
+                             [](const Argument& own) { return own.rounded_as.has_value(); });
+}
+
 /// Goes through the text, so that a line is a line of the artifact's file.
 std::pair<Code, prove::CheckResult> prove_kernel(const Problem& problem, const BuiltKernel& built,
                                                  double seconds) {
@@ -69,9 +76,9 @@ std::vector<std::optional<prove::CheckResult>> prove_build(
     if (built.code->source.library) return;
     Code code = built.code;
     std::optional<prove::CheckResult> result = built.edit;
-    const double seconds = is_patient                                ? kSecondsIfPatient
-                           : std::chrono::steady_clock::now() < late ? kSecondsForEach
-                                                                     : kSecondsWhenLate;
+    double seconds = std::chrono::steady_clock::now() < late ? kSecondsForEach : kSecondsWhenLate;
+    if (is_patient) seconds = kSecondsIfPatient;
+    if (is_beyond_prover(compiler.problem(first), built)) seconds = kSecondsWhenLate;
     if (!result && !is_stopped)
       std::tie(code, result) = prove_kernel(compiler.problem(first), built, seconds);
     for (const size_t step : tunables[tunable]) {

@@ -14,6 +14,7 @@ namespace {
 /// and those of extent one, keep their places.
 Layout follow(const Node& node, const Index& address) {
   Layout layout = Layout::row_major(node.axes.size());
+  if (address.reads_tables()) return layout;  // Gathered rows have no stride to go by.
   std::vector<size_t> places;
   std::ranges::copy_if(layout.order, std::back_inserter(places),
                        [&](size_t dim) { return address.uses(node.axes[dim].name); });

@@ -17,6 +17,12 @@ struct Span {
   // For sparse attention, as in memory::Visit.
   int64_t prompt_length = 0;
   bool is_fresh = false;
+  bool needs_only_best = false;  ///< Of each prediction, the likeliest token is enough.
+};
+
+struct Scored {
+  Token token = 0;
+  float log_probability = 0;  ///< The model's own, before any penalty, bias or temperature.
 };
 
 struct PageCopy {

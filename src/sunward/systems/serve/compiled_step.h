@@ -19,6 +19,8 @@ class CompiledStep {
   /// `inputs` are the first of step_graph.h, up to the angles. Gives the spans that failed.
   virtual memory::Failures run(const std::vector<Span>& batch, std::vector<Array> inputs,
                                const Array& log_probabilities) = 0;
+  /// Of the last run, as in StepResult.
+  virtual std::span<const Scored> best() const { return {}; }
   virtual void copy_page(const PageCopy& copy) = 0;
   /// What it adds to the engine's figures.
   virtual std::map<std::string, double> figures() = 0;

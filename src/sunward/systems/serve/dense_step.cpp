@@ -31,16 +31,18 @@ class DenseStep final : public CompiledStep {
   memory::Failures run(const std::vector<Span>& batch, std::vector<Array> inputs,
                        const Array& log_probabilities) override {
     std::ranges::copy(tables_.describe(batch), std::back_inserter(inputs));
-    std::vector<Array> outputs{log_probabilities};
     if (is_on_device_) {
-      entry_.run_resident(inputs, outputs);
+      run_on_device(batch, std::move(inputs), log_probabilities);
     } else {
+      std::vector<Array> outputs{log_probabilities};
       inputs.insert(inputs.end(), states_.begin(), states_.end());
       outputs.insert(outputs.end(), states_.begin(), states_.end());
       entry_.run(inputs, outputs);
     }
     return {};
   }
+
+  std::span<const Scored> best() const override { return best_; }
 
   void copy_page(const PageCopy& copy) override {
     if (is_on_device_) entry_.copy_resident(copy.to, copy.from);
@@ -52,6 +54,25 @@ class DenseStep final : public CompiledStep {
   std::map<std::string, double> figures() override { return {{"kv_bytes", state_bytes_}}; }
 
  private:
+  void run_on_device(const std::vector<Span>& batch, std::vector<Array> inputs, const Array& rows) {
+    Dims given;
+    int64_t row = 0;
+    for (const Span& span : batch) {
+      for (const int64_t end = row + span.wanted; row < end; ++row) {
+        if (!span.needs_only_best) given.push_back(row);
+      }
+    }
+    if (given.empty()) given.push_back(0);  // No size can be zero.
+    inputs.push_back(Array::of_integers(DType::i32, {std::ssize(given)}, given));
+    const Array tokens(DType::i64, {rows.dims()[0]});
+    const Array values(DType::f32, tokens.dims());
+    entry_.run_resident(inputs, {memory::rows_of(rows, 0, std::ssize(given)), tokens, values});
+    best_.clear();
+    for (int64_t i = 0; i < tokens.size(); ++i)
+      best_.push_back(
+          {static_cast<Token>(tokens.at(i).integer), static_cast<float>(values.real_at(i))});
+  }
+
   std::vector<std::shared_ptr<std::byte>> lent_;  ///< To a device, for its states.
   memory::CachedModule module_;
   const Model& entry_;
@@ -59,6 +80,7 @@ class DenseStep final : public CompiledStep {
   PageTables tables_;
   std::vector<Array> states_;  ///< A device keeps them itself.
   int64_t state_bytes_ = 0;
+  std::vector<Scored> best_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 #include "sunward/analysis/measure/host_machine.h"
 
@@ -86,25 +87,32 @@ void Engine::allow(int64_t request, int64_t branch, std::vector<uint32_t> tokens
 
 // A draft only decides whether the next row is of use, so it changes no token.
 std::vector<Event> Engine::choose(const Sequence& sequence, const Span& span,
-                                  const float* rows) const {
+                                  const Predictions& predicted) const {
   const auto& [request, allowed] = active_.at(sequence.request);
   const auto vocabulary = static_cast<size_t>(runner_.decoder().config.vocabulary);
   std::vector<Token> generated(sequence.tokens.begin() + sequence.prompt_length,
                                sequence.tokens.end());
   std::vector<Event> events;
   for (int64_t i = 0; i < span.wanted; ++i) {
-    const std::span row(rows + (i * vocabulary), vocabulary);
     Event& event = events.emplace_back(Event{sequence.request, sequence.branch});
     event.cached_tokens = sequence.found;
-    const auto token =
-        sample(row, request.sampling, {sequence.branch, generated, allowed.at(sequence.branch)});
+    std::optional<Token> token;
+    if (predicted.best != nullptr) {
+      event.chosen = predicted.best[i];
+      if (std::isfinite(event.chosen.log_probability)) token = event.chosen.token;
+    } else {
+      const std::span row(predicted.rows + (i * vocabulary), vocabulary);
+      token =
+          sample(row, request.sampling, {sequence.branch, generated, allowed.at(sequence.branch)});
+      if (token) event.chosen = {*token, row[*token]};
+      if (token) event.alternatives = likeliest(row, request.sampling.alternatives);
+    }
     if (!token) {
+      event.chosen = {};
       event.end = Event::End::fault;
       event.cause = "the model's numbers became NaN, or no token was allowed";
       break;
     }
-    event.chosen = {*token, row[*token]};
-    event.alternatives = likeliest(row, request.sampling.alternatives);
     generated.push_back(*token);
     if (sequence.prompt_length + std::ssize(generated) == sequence.length_limit)
       event.end = Event::End::length;
@@ -117,10 +125,13 @@ std::vector<Event> Engine::choose(const Sequence& sequence, const Span& span,
 
 std::vector<Event> Engine::finish(const Step& step, const StepResult& result) {
   const float* rows = result.rows;
-  std::vector<const float*> starts;
-  for (const Span& span : step.spans)
-    starts.push_back(
-        std::exchange(rows, rows + (span.wanted * runner_.decoder().config.vocabulary)));
+  std::vector<Predictions> starts;
+  for (int64_t row = 0; const Span& span : step.spans) {
+    const bool has_best = span.needs_only_best && !result.best.empty();
+    starts.push_back({rows, has_best ? result.best.data() + row : nullptr});
+    if (!has_best) rows += span.wanted * runner_.decoder().config.vocabulary;
+    row += span.wanted;
+  }
   std::vector<std::vector<Event>> each(step.spans.size());
   runner_.pool().run(std::ssize(each), [&](int64_t i, int) {
     each[i] = choose(*step.sequences[i], step.spans[i], starts[i]);
@@ -161,8 +172,13 @@ std::vector<Event> Engine::finish(const Step& step, const StepResult& result) {
 
 std::vector<Event> Engine::step() try {
   const double start = clock_seconds();
-  const Step step = scheduler_.plan(start);
+  Step step = scheduler_.plan(start);
   if (step.spans.empty()) return {};
+  for (size_t i = 0; i < step.spans.size(); ++i) {
+    const auto& [request, allowed] = active_.at(step.sequences[i]->request);
+    step.spans[i].needs_only_best =
+        takes_likeliest(request.sampling, {.allowed = allowed.at(step.sequences[i]->branch)});
+  }
   for (const PageCopy& copy : step.copies) runner_.copy_page(copy);
   std::vector<Event> events = finish(step, runner_.run(step.spans));
   const double seconds = clock_seconds() - start;

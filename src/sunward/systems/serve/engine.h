@@ -61,7 +61,14 @@ class Engine {
     std::map<int64_t, std::vector<uint32_t>> allowed;  ///< For each branch that has not ended.
   };
 
-  std::vector<Event> choose(const Sequence& sequence, const Span& span, const float* rows) const;
+  /// One span's part of a StepResult: its best tokens if it has those, and else its rows.
+  struct Predictions {
+    const float* rows = nullptr;
+    const Scored* best = nullptr;
+  };
+
+  std::vector<Event> choose(const Sequence& sequence, const Span& span,
+                            const Predictions& predicted) const;
   std::vector<Event> finish(const Step& step, const StepResult& result);
 
   Runner runner_;

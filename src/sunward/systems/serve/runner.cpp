@@ -262,7 +262,8 @@ memory::CachedModule Runner::load_or_compile(const Path& model, const std::strin
     if (is_in_pieces)
       return step_pieces(checkpoint_, decoder_, precision_, compiled, pool_->threads());
     std::vector<Graph> one;
-    one.push_back(step_graph(checkpoint_, decoder_, precision_, compiled, pool_->threads()));
+    one.push_back(step_graph(checkpoint_, decoder_, precision_, compiled, site.device.has_value(),
+                             pool_->threads()));
     return one;
   });
   weight_bytes_ = module.weight_bytes;
@@ -400,8 +401,10 @@ StepResult Runner::run_own_part(const std::vector<Span>& batch) {
   std::vector<Array> inputs = inputs_;
   for (size_t i = 0; i < inputs.size(); ++i)
     inputs[i] = memory::rows_of(inputs[i], 0, i == kWanted ? wanted : tokens);
-  return {reinterpret_cast<const float*>(log_probabilities_.data()),
-          step_->run(batch, std::move(inputs), memory::rows_of(log_probabilities_, 0, wanted))};
+  memory::Failures failures =
+      step_->run(batch, std::move(inputs), memory::rows_of(log_probabilities_, 0, wanted));
+  return {reinterpret_cast<const float*>(log_probabilities_.data()), std::move(failures),
+          step_->best()};
 }
 
 }  // namespace sunward::serve

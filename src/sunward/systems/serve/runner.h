@@ -11,6 +11,8 @@ namespace sunward::serve {
 struct StepResult {
   const float* rows = nullptr;  ///< Of log-probabilities, for each wanted token.
   memory::Failures failures;    ///< By the span.
+  /// Of each wanted token, if a device found them. Spans that need only those then have no rows.
+  std::span<const Scored> best;
 };
 
 /// A decoder's compiled step, and the pool of pages that it reads and writes. With several ranks,

@@ -133,6 +133,10 @@ std::optional<Token> sample(std::span<const float> log_probabilities, const Samp
   return candidates.back().token;
 }
 
+bool takes_likeliest(const Sampling& sampling, const History& history) {
+  return sampling.temperature == 0 && sampling.alternatives == 0 && !is_adjusted(sampling, history);
+}
+
 std::vector<Scored> likeliest(std::span<const float> log_probabilities, int64_t count) {
   std::vector<Scored> best;
   for (size_t token = 0; count > 0 && token < log_probabilities.size(); ++token) {

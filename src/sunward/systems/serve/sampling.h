@@ -22,11 +22,6 @@ struct Sampling {
   void check(int64_t vocabulary) const;
 };
 
-struct Scored {
-  Token token = 0;
-  float log_probability = 0;  ///< The model's own, before any of the above.
-};
-
 /// What else one choice goes by.
 struct History {
   int64_t branch = 0;
@@ -38,6 +33,9 @@ struct History {
 /// nothing if the model's numbers are NaN, or no token is allowed.
 std::optional<Token> sample(std::span<const float> log_probabilities, const Sampling& sampling,
                             const History& history);
+
+/// Whether `sample` would give the likeliest token, and no others are to be reported.
+bool takes_likeliest(const Sampling& sampling, const History& history);
 
 /// The likeliest first.
 std::vector<Scored> likeliest(std::span<const float> log_probabilities, int64_t count);

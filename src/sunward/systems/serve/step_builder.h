@@ -20,7 +20,7 @@ class StepBuilder {
         shard_(shard),
         threads_(threads) {}
 
-  Graph build() &&;
+  Graph build(bool finds_best) &&;
   std::vector<Graph> build_pieces() &&;
   std::vector<Graph> build_shard(bool banks_experts) &&;
   std::vector<Graph> build_offloaded(size_t first) &&;
@@ -54,6 +54,7 @@ class StepBuilder {
   using RowOf = std::function<Index(const Indices&)>;
 
   // Whole graphs, in step_graph.cpp.
+  void output_best(TensorId all, TensorId given);
   /// They are the last inputs.
   void output_states(const std::vector<ops::PagedCache>& caches);
   Graph attention_piece(size_t number);

@@ -6,21 +6,39 @@
 #include "sunward/core/graph/ops/elementwise.h"
 #include "sunward/core/graph/ops/formulas.h"
 #include "sunward/core/graph/ops/normalization.h"
+#include "sunward/core/graph/ops/reductions.h"
 #include "sunward/core/graph/ops/views.h"
 #include "sunward/core/graph/passes.h"
 #include "sunward/systems/serve/step_builder.h"
 
 namespace sunward::serve {
 
-Graph StepBuilder::build() && {
+Graph StepBuilder::build(bool finds_best) && {
   TensorId x = with_positions(add_inputs(/*is_paged=*/true));
+  std::optional<TensorId> given;
+  if (finds_best)
+    given =
+        table("given", {b_.symbol("given_rows", {1, capacity_.sequences})}, capacity_.sequences);
   std::vector<ops::PagedCache> caches;
   for (size_t i = 0; i < config_.blocks.size(); ++i)
     x = finish_block(i, x, attention(i, start_block(i, x), caches));
-  b_.output(head(x), "log_probabilities");
+  const TensorId all = head(x);
+  given ? output_best(all, *given) : b_.output(all, "log_probabilities");
   output_states(caches);
   require_all_used();
   return take_graph();
+}
+
+void StepBuilder::output_best(TensorId all, TensorId given) {
+  layer("best");
+  const Size rows = b_.shape(all)[0];
+  b_.output(b_.map({b_.shape(given)[0], config_.vocabulary},
+                   [&](const Indices& at) {
+                     return b_.at(all, {min(b_.lookup(given, {at[0]}), rows - 1), at[1]});
+                   }),
+            "log_probabilities");
+  b_.output(ops::reduce_over(b_, all, Reducer::argmax, {{1}, false}), "best_tokens");
+  b_.output(ops::reduce_over(b_, all, Reducer::max, {{1}, false}), "best_log_probabilities");
 }
 
 std::vector<Graph> StepBuilder::build_pieces() && {
@@ -165,10 +183,10 @@ Precision find_precision(const std::string& name) {
 }
 
 Graph step_graph(const Checkpoint& checkpoint, const Decoder& decoder, const Precision& precision,
-                 const Capacity& capacity, int threads) {
+                 const Capacity& capacity, bool finds_best, int threads) {
   return StepBuilder(checkpoint, decoder, precision, capacity, shard_of(decoder.config, 0, 1),
                      threads)
-      .build();
+      .build(finds_best);
 }
 
 std::vector<Graph> step_pieces(const Checkpoint& checkpoint, const Decoder& decoder,

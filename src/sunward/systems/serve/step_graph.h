@@ -39,8 +39,12 @@ Precision find_precision(const std::string& name);
 /// the `wanted` tokens; the angles of each rotation; `sequences`, `places` and `pages`, as in
 /// ops/ragged.h; and each layer's keys and values, which are states. The first output has the
 /// log-probabilities that follow each wanted token.
+///
+/// With `finds_best`, the first output has only the rows that a table `given` names, which comes
+/// after `pages`. Two more outputs have each row's likeliest token, and its log-probability. A
+/// device then need not send what nobody reads.
 Graph step_graph(const Checkpoint& checkpoint, const Decoder& decoder, const Precision& precision,
-                 const Capacity& capacity, int threads);
+                 const Capacity& capacity, bool finds_best, int threads);
 
 /// The same step, cut at each layer's attention, which is left to the caller. All pieces take `x`,
 /// `positions`, `wanted`, the angles, and then the result of the attention before, as

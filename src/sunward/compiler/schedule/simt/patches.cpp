@@ -26,6 +26,7 @@ struct Image {
   Axis plane;
   Axis row{"row", 1};
   Axis column{"column", 1};
+  bool transposes = false;  ///< It reads along its rows.
 };
 
 /// In a transposition, the axis along which a load is contiguous.
@@ -48,6 +49,7 @@ Image make_image(KernelBuilder& builder, const Problem& problem) {
     const auto row = reuses ? outer.end() - 1 : read_along(outer, image.nest.term, image.column);
     if (row != outer.end()) {
       image.row = *row;
+      image.transposes = !reuses && !problem.hardware.device->is_cpu;
       outer.erase(row);
     }
   }
@@ -83,7 +85,7 @@ class PatchKernel {
         teams_(product(patches_), schedule["split"], threads_) {}
 
   ScheduledKernel build() {
-    const Indices at = unflatten(teams_.item, patches_);
+    const Indices at = own_patch();
     const Size rest = image_.column.extent % lanes_;
     Block body = patch(at, lanes_);
     if (rest != 0) {
@@ -96,6 +98,19 @@ class PatchKernel {
   }
 
  private:
+  /// In a transposition a warp takes a block of patches, so that it both reads and writes whole
+  /// sectors.
+  Indices own_patch() const {
+    constexpr int64_t kDown = 4;
+    constexpr int64_t kAcross = tile::kWarp / kDown;
+    if (!image_.transposes || teams_.size > 1 || patches_[1] % kDown != 0 ||
+        patches_[2] % kAcross != 0)
+      return unflatten(teams_.item, patches_);
+    const Indices at = unflatten(
+        teams_.item, {patches_[0], patches_[1] / kDown, patches_[2] / kAcross, kDown, kAcross});
+    return {at[0], (at[1] * kDown) + at[3], (at[2] * kAcross) + at[4]};
+  }
+
   Block patch(const Indices& at, int64_t lanes) {
     const Axis row{"m", rows_};
     const Axis lane{"n", lanes};

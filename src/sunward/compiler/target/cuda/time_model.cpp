@@ -13,7 +13,10 @@ namespace {
 using tile::Collective;
 using tile::Scope;
 
-constexpr double kLaunchSeconds = 2e-6;
+// Fitted on an H100, to a ReLU, a large product in bf16 and one in fp32, and causal attention.
+constexpr double kLaunchSeconds = 3e-6;
+constexpr double kShareOfBandwidth = 0.9;
+constexpr double kShareOfCycles = 0.63;
 // For one multiprocessor in one cycle.
 constexpr double kSharedBytes = 128;
 constexpr double kCacheBytes = 64;
@@ -127,7 +130,8 @@ double modelled_seconds(const tile::Kernel& kernel, const Gpu& gpu, const Substi
                                   effort.shared_bytes / kSharedBytes, cached / kCacheBytes});
   const double busiest =
       std::ceil(tasks / static_cast<double>(gpu.multiprocessors)) * threads * cycles / gpu.hertz;
-  return kLaunchSeconds + std::max(busiest, distinct / gpu.bytes_per_second);
+  return kLaunchSeconds +
+         std::max(busiest / kShareOfCycles, distinct / (kShareOfBandwidth * gpu.bytes_per_second));
 }
 
 }  // namespace

@@ -335,14 +335,20 @@ class Tasks {
       await_earlier_phases();
       task(ticket_ - end_);
       __syncthreads();
-      if (thread() != 0) continue;
-      __threadfence();
-      atomicAdd(&progress_->finished, 1ULL);
+      ++unreported_;
     }
     end_ += count;
   }
 
-  __device__ void end_phase() { phase_start_ = end_; }
+  // The block has no further task in it. A fence for each task would empty its cache of indices.
+  __device__ void end_phase() {
+    if (thread() == 0 && unreported_ > 0) {
+      __threadfence();
+      atomicAdd(&progress_->finished, (u64)unreported_);
+    }
+    unreported_ = 0;
+    phase_start_ = end_;
+  }
 
   // No later task can finish first, so the count says that just those have.
   __device__ void await_earlier_phases() {
@@ -367,6 +373,7 @@ class Tasks {
   long end_ = 0;
   long phase_start_ = 0;
   long awaited_ = 0;
+  int unreported_ = 0;
 };
 
 // Adds `task(tile, part)` for each of the `parts` of each tile of rows.
