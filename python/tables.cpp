@@ -232,7 +232,8 @@ void bind_plans(nb::module_& module) {
            })
       .def("with_row_index",
            [](const TablePlan& self) { return TablePlan{tables::with_row_index(self.node)}; })
-      .def("execute", execute_plan, any, any, any, any, any, any, nb::arg().none(), any);
+      .def("execute", execute_plan, any, any, any, any, any, any,
+           nb::arg("gpu").none() = nb::none(), nb::arg("may_use_cpu") = true);
 }
 
 void bind_gpu(nb::module_& module) {

@@ -458,9 +458,9 @@ class TablePlan:
         spill_folder: str,
         join: str,
         group_by: str,
-        gpu: TableGpu | None,
-        may_use_cpu: bool,
         /,
+        gpu: TableGpu | None = None,
+        may_use_cpu: bool = True,
     ) -> TableResult: ...
 
 def query_report(

@@ -115,10 +115,13 @@ class Engine(pl.Engine):
         start, report = time.perf_counter(), Report(self.threads)
         if self.target == "cuda":
             report.gpu, report.gpu_bytes_per_second = _gpu().name(), _gpu().bytes_per_second()
-        frame = self._run(Query(lf, optimizations), report)
+        try:
+            frame = self._run(Query(lf, optimizations), report)
+        finally:
+            if not self.raise_on_fail:  # Only running shows all that the GPU leaves to the CPU.
+                _warn(report.lacks, report.on_cpu)
         report.seconds, report.rows = time.perf_counter() - start, frame.height
         self.report = report
-        _warn(report.lacks, report.on_cpu)  # Only running shows all that the GPU leaves.
         return frame
 
     def _run(self, query: Query, report: Report) -> pl.DataFrame:

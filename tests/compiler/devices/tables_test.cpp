@@ -4,6 +4,7 @@
 
 #include "devices.h"
 #include "sunward/systems/tables/cuda/execute.h"
+#include "sunward/systems/tables/cuda/source.h"
 #include "sunward/systems/tables/data/hashing.h"
 
 namespace sunward::tables {
@@ -213,6 +214,27 @@ TEST(RealGpuTables, MatchesTheCpuInGroups) {
 TEST(RealGpuTables, MatchesTheCpuInSorts) {
   if (const auto why = why_no_gpu()) GTEST_SKIP() << *why;
   TablesOnGpu(500009).check_sorts();
+}
+
+TEST(NvrtcTables, CompileForAnH100) {
+  if (const auto why = why_no_nvrtc()) GTEST_SKIP() << *why;
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto compile = [] {
+    // The imitation of the driver cannot load what the real compiler gives.
+    dlopen(CUDA_HOST_BINARY "/libcuda.so.1", RTLD_NOW);
+    use_temporary_home();
+    gpu::Device device;
+    const std::string terms =
+        gpu::source_of({.outputs = {gpu::row_number(), gpu::row_number()}}).text +
+        "typedef u64 Word;\nconstexpr int kMeasured = 1, kResidentBlocks = 4, kAllFit = false;\n"
+        "FUNCTION char how_to_combine(int) { return kAddReal; }\n";
+    for (const char* kernel :
+         {"write", "mark", "compact", "measure", "aggregate", "scan", "count", "scatter"})
+      std::fputs(failure_of([&] { device.launch({kernel, terms}, 1, {}); }).value().c_str(),
+                 stderr);
+    std::exit(0);
+  };
+  EXPECT_EXIT(compile(), testing::ExitedWithCode(0), "(cuModuleLoadData.*){8}");
 }
 
 }  // namespace

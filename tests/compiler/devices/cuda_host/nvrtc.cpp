@@ -71,7 +71,8 @@ int nvrtcCompileProgram(Program* program, int count, const char* const* options)
   const bool has_cache = claimed_version() >= 12009;
   const bool skips_cache = std::count(options, options + count, std::string_view("--no-cache")) > 0;
   if (skips_cache && !has_cache) return 5;
-  // A GPU faults on an access that is not aligned.
+  // A GPU faults on an access that is not aligned. The standard libraries come with the driver's
+  // imitation, and linking them again would take half of the time.
   const std::string command =
       "cd " + quoted(program->folder) +
       " && g++ -std=c++17 -O0 -ffp-contract=off -w -shared -fPIC -fno-strict-aliasing "
@@ -79,7 +80,7 @@ int nvrtcCompileProgram(Program* program, int count, const char* const* options)
       "-fsanitize-undefined-trap-on-error -D__device__= -D__global__= -D__forceinline__=inline "
       "'-D__launch_bounds__(n)=' -I. -I" +
       quoted(CUDA_HOST_SOURCE) + " kernel.cpp " + quoted(CUDA_HOST_BINARY "/libcuda.so.1") +
-      " -o kernel.so >log 2>&1";
+      " -pipe -nostdlib -lgcc -o kernel.so >log 2>&1";
   const int status = std::system(command.c_str());
   program->log = text_of(program->folder / "log");
   // The assembler does not run after a hit in the cache, and here everything is one.
