@@ -1,9 +1,9 @@
 """Races the CUDA table operators against PyTorch's nearest equivalents, on data made on the GPU.
 
-Inputs and results stay on the GPU. Each answer is checked against PyTorch's, and then both are
-timed from the host, with a wait for the GPU, in interleaved rounds. A line of JSON is printed for
-each race. `copy_share` is the time that a copy of the input and the result would take, over ours.
-The exit status is 1 if a race failed or had no time. It needs no Polars.
+Except in the last race, inputs and results stay there. Each answer is checked against PyTorch's,
+and then both are timed from the host, with a wait for the GPU, in interleaved rounds. A line of
+JSON is printed for each race. `copy_share` is the time that a copy of the input and the result
+would take, over ours. The exit status is 1 if a race failed or had no time. It needs no Polars.
 """
 
 import argparse
@@ -14,17 +14,19 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import pyarrow as pa
 import torch
 
 from sunward import _core
 
 Columns = Sequence[torch.Tensor]
-Plan, Expression = _core.TablePlan, _core.TableExpression
+Plan = _core.TablePlan
+Expression = _core.TableExpression
 
 FORMATS = {torch.int8: "c", torch.int32: "i", torch.int64: "l", torch.float64: "g"}
 INNER, SEMI = 0, 3
@@ -303,7 +305,25 @@ class Racer:
         copy = partial(torch.empty_like(source).copy_, source)
         return 16 * rows / min(self.seconds(copy) for _ in range(5))
 
-    def run(self, race: Race, bytes_per_second: float) -> dict[str, Any]:
+    def compare(
+        self, ours: Callable[[], object], peers: Mapping[str, Callable[[], object]]
+    ) -> dict[str, Any]:
+        runs = {"ours": ours, **peers}
+        rounds = [
+            {name: self.seconds(run) for name, run in runs.items()} for _ in range(self.rounds)
+        ]
+        times = {name: statistics.median(one[name] for one in rounds) for name in runs}
+        best = min(peers, key=times.__getitem__)
+        return {
+            "status": "passed",
+            "ms": round(1e3 * times["ours"], 3),
+            "peer": best,
+            "peer_ms": round(1e3 * times[best], 3),
+            "speedup": round(statistics.median(one[best] / one["ours"] for one in rounds), 2),
+        }
+
+    def run(self, make: Callable[[], Race], bytes_per_second: float) -> dict[str, Any]:
+        race = make()
         inputs = [table.as_input() for table in race.tables]
         ours = partial(self.gpu.compute, race.plan, inputs, "", "")
         result = ours()
@@ -313,20 +333,10 @@ class Racer:
         columns = [*expected, *(column for table in race.tables for column in table.columns)]
         least = sum(column.nbytes for column in columns) / bytes_per_second
         del result, expected, columns
-        runs = {"ours": ours, **race.peers}
-        rounds = [
-            {name: self.seconds(run) for name, run in runs.items()} for _ in range(self.rounds)
-        ]
-        times = {name: statistics.median(one[name] for one in rounds) for name in runs}
-        best = min(race.peers, key=times.__getitem__)
-        return {
-            "status": "passed",
+        times = self.compare(ours, race.peers)
+        return times | {
             "rows": inputs[0][1],
-            "ms": round(1e3 * times["ours"], 3),
-            "peer": best,
-            "peer_ms": round(1e3 * times[best], 3),
-            "speedup": round(statistics.median(one[best] / one["ours"] for one in rounds), 2),
-            "copy_share": round(least / times["ours"], 2),
+            "copy_share": round(1e3 * least / times["ms"], 2),
             "compile_s": round(compiling, 2),
             "operators_ms": {
                 f"{one[0]} {one[2]}".strip(): round(1e3 * one[8], 3)
@@ -334,6 +344,20 @@ class Racer:
                 if one[0] != "select"
             },
         }
+
+    def from_the_host(self, rows: int) -> dict[str, Any]:
+        """A whole query as the engine runs it, with its copies, against Sunward on all cores."""
+        keys, values = (torch.randint(end, (rows,), device=self.device).cpu() for end in (1000, 99))
+        plan = Plan.scan([pa.chunked_array([one.numpy()]) for one in (keys, values)], rows, "")
+        plan = plan.group_by(
+            [Expression.column(0, "l")], [("sum", Expression.column(1, "l"), 0)], False, ""
+        ).sort([(0, False, False)], ALL_ROWS, "")
+        threads = _core.thread_count(None)
+        on_cpu = partial(plan.execute, ["key", "sum"], _core.TableThreads(threads), 0, "", "", "")
+        on_gpu = partial(on_cpu, self.gpu, False)
+        if not pa.table(on_gpu()).equals(pa.table(on_cpu())):
+            raise AssertionError("the GPU's sums are not the CPU's")
+        return {"rows": rows} | self.compare(on_gpu, {f"Sunward on {threads} threads": on_cpu})
 
 
 def results(options: argparse.Namespace, deadline: float) -> Iterator[dict[str, Any]]:
@@ -349,14 +373,17 @@ def results(options: argparse.Namespace, deadline: float) -> Iterator[dict[str, 
         "timing": timing,
         "gb_per_second": round(bandwidth / 1e9),
     }
-    for name, make in Races(options.rows, options.device).all().items():
+    races = Races(options.rows, options.device).all()
+    runs = {name: partial(racer.run, make, bandwidth) for name, make in races.items()}
+    runs["group by, from the host"] = partial(racer.from_the_host, options.rows // 4)
+    for name, run in runs.items():
         if not re.search(options.only, name):
             continue
         if time.monotonic() > deadline:
             yield {"race": name, "status": "out of time"}
             continue
         try:
-            yield {"race": name} | racer.run(make(), bandwidth)
+            yield {"race": name} | run()
         except Exception as error:
             yield {"race": name, "status": "failed", "message": f"{error!r}"[:1500]}
         racer.gpu.keep_at_most(0)

@@ -2,9 +2,12 @@
 
 #include <gmock/gmock.h>
 
+#include <numeric>
+#include <set>
+
 #include "devices.h"
 #include "sunward/systems/tables/cuda/execute.h"
-#include "sunward/systems/tables/cuda/source.h"
+#include "sunward/systems/tables/cuda/slots.h"
 #include "sunward/systems/tables/data/hashing.h"
 
 namespace sunward::tables {
@@ -76,7 +79,9 @@ ExpressionPtr test(const char* function, std::vector<ExpressionPtr> arguments,
 
 class TablesOnGpu {
  public:
-  explicit TablesOnGpu(int64_t rows) : rows_(rows), table_(awkward_table(rows, 1)) {}
+  /// On the imitation, each kernel takes a C++ compiler's time.
+  explicit TablesOnGpu(int64_t rows, bool is_thorough = true)
+      : rows_(rows), is_thorough_(is_thorough), table_(awkward_table(rows, 1)) {}
 
   void check_filters() {
     // The product has over 64 bits until it is rounded, and the choice both fails and is null.
@@ -108,6 +113,7 @@ class TablesOnGpu {
     for (const JoinType type : {inner, left, anti})
       check(other, {type, {kSkewed}, {kNumber}}, "direct");
     check(other, {full, {kSparse}, {kSparse}}, "hashed");
+    if (!is_thorough_) return;
     check(other, {left, {kNumber}, {kSkewed}, nullptr, false, true}, "direct");
     check(other, {semi, {kName, kSmall}, {kName, kSmall}, nullptr, true}, "hashed");
     // All of its pairs would be a sixteenth of the square of the rows.
@@ -128,11 +134,12 @@ class TablesOnGpu {
                                          {"min", at(kReal)},
                                          {"max", at(kSparse)},
                                          {"last", at(kWord)}};
-    check({}, several);
     EXPECT_EQ(check({at(kSmall), at(kWord)}, {{"count", at(kReal)}, {"mean", at(kSmall)}}),
               "small");
-    EXPECT_EQ(check({at(kNumber)}, {{"sum", at(kSparse)}}), "direct");
     EXPECT_EQ(check({at(kSkewed)}, several), "hashed");
+    if (!is_thorough_) return;
+    check({}, several);
+    EXPECT_EQ(check({at(kNumber)}, {{"sum", at(kSparse)}}), "direct");
     EXPECT_EQ(check({at(kName), at(kSmall)}, {{"len"}}), "hashed");
     check({at(kSmall)}, {{"n_unique", at(kReal)}});
   }
@@ -144,10 +151,25 @@ class TablesOnGpu {
                         "sort");
     };
     check({{{kSmall, true, true}, {kSkewed}}});
+    EXPECT_EQ(check({{{kReal, true, true}, {kSparse}}, 5}), "top-k");
+    if (!is_thorough_) return;
     check({{{kReal, true}, {kSparse, false, true}}});
     check({{{kName, false, true}}, rows_ / 2});
-    EXPECT_EQ(check({{{kReal, true, true}, {kSparse}}, 5}), "top-k");
     expect_same(group_by(table_, {at(kSmall)}, {{"quantile", at(kNumber), 0.25}}), false);
+  }
+
+  /// Of every type, with and without keys and a predicate, and with sides of no rows and of one.
+  void check_every_join() {
+    const Plan other = awkward_table(rows_, 2);
+    const ExpressionPtr below = test("less", {at(kReal), column(kColumns + kReal, Type("g"))});
+    for (const auto& [left, right] : {std::pair(rows_, rows_), {rows_, 1}, {rows_, 0}, {0, 5}})
+      for (const std::vector<int>& keys : {std::vector<int>{}, {kSmall}})
+        for (const ExpressionPtr& predicate : {ExpressionPtr(), below})
+          for (int type = 0; type <= static_cast<int>(JoinType::anti); ++type) {
+            const Plan joined = join(slice(table_, {0, left}), slice(other, {0, right}),
+                                     {static_cast<JoinType>(type), keys, keys, predicate});
+            expect_same(project(joined, {at(kNumber), joined->columns().back()}), false, true);
+          }
   }
 
  private:
@@ -155,11 +177,11 @@ class TablesOnGpu {
   Plan numbers(const Plan& input) const { return project(input, {at(kNumber)}); }
   Result on_gpu(const Plan& plan) { return gpu::execute(plan, device_, pool_, {}, false); }
 
-  Result expect_same(const Plan& plan, bool is_ordered = true) {
+  Result expect_same(const Plan& plan, bool is_ordered = true, bool may_be_empty = false) {
     Result result = on_gpu(plan);
     std::vector<uint64_t> ours = digests_of(result.table);
     std::vector<uint64_t> theirs = digests_of(execute(plan, pool_).table);
-    EXPECT_FALSE(theirs.empty());
+    EXPECT_TRUE(may_be_empty || !theirs.empty());
     EXPECT_EQ(ours.size(), theirs.size()) << "in query " << queries_;
     const auto sum = [](const auto& all) { return std::accumulate(all.begin(), all.end(), 0UL); };
     EXPECT_EQ(sum(ours), sum(theirs)) << "the rows differ in query " << queries_;
@@ -177,6 +199,7 @@ class TablesOnGpu {
   }
 
   int64_t rows_;
+  bool is_thorough_;
   Plan table_;
   gpu::Device device_;
   Pool pool_{2};
@@ -186,7 +209,7 @@ class TablesOnGpu {
 TablesOnGpu imitated_tables(int64_t rows) {
   use_temporary_home();
   use_cuda_host();
-  return TablesOnGpu(rows);
+  return TablesOnGpu(rows, whole_sweeps());
 }
 
 TEST(CudaHostTables, MatchTheCpuInFilters) { imitated_tables(9000).check_filters(); }
@@ -194,6 +217,28 @@ TEST(CudaHostTables, MatchTheCpuInJoins) { imitated_tables(2500).check_joins(); 
 TEST(CudaHostTables, MatchTheCpuInGroups) { imitated_tables(9000).check_groups(); }
 TEST(CudaHostTables, MatchTheCpuInSorts) {
   imitated_tables(whole_sweeps() ? 80000 : 500).check_sorts();
+}
+
+TEST(CudaHostTables, MatchTheCpuInEveryKindOfJoin) {
+  if (!whole_sweeps()) GTEST_SKIP() << "it is a sweep";
+  imitated_tables(90).check_every_join();
+}
+
+TEST(CudaHostTables, AHashTableThatIsTooSmallGrows) {
+  use_temporary_home();
+  use_cuda_host();
+  gpu::Device device;
+  const Options options;
+  gpu::Context context(device, options);
+  // It is sized for fewer keys than it gets.
+  gpu::Slots slots(context, gpu::Rows::all(4), {gpu::row_number()}, {8, 0, "hashed"});
+  gpu::TermPtr claimed;
+  slots.fill([&](const gpu::TermPtr& slot) {
+    claimed = gpu::store(context, gpu::Rows::all(50), {slot})[0];
+  });
+  const std::vector places = context.download<int64_t>(claimed->stored().values, 50);
+  EXPECT_EQ(std::set(places.begin(), places.end()).size(), 50);
+  EXPECT_THAT(places, testing::Each(testing::Lt(slots.count())));
 }
 
 TEST(RealGpuTables, MatchesTheCpuInFilters) {
