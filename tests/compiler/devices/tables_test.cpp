@@ -139,6 +139,7 @@ class TablesOnGpu {
     EXPECT_EQ(check({at(kSkewed)}, several), "hashed");
     if (!is_thorough_) return;
     check({}, several);
+    check({at(kSparse)}, {});
     EXPECT_EQ(check({at(kNumber)}, {{"sum", at(kSparse)}}), "direct");
     EXPECT_EQ(check({at(kName), at(kSmall)}, {{"len"}}), "hashed");
     check({at(kSmall)}, {{"n_unique", at(kReal)}});

@@ -19,20 +19,23 @@ struct Sum {
 /// Combines the rows' words into those of their slots, from the word `first` on.
 void accumulate(Context& context, const Rows& rows, const Slots& slots, const TermPtr& slot,
                 const std::vector<Sum>& sums, int64_t first) {
-  constexpr int64_t kSharedBytes = 48 << 10;
+  constexpr int64_t kMostSharedBytes = 48 << 10;
+  // What shared memory takes, the L1 cache lacks for loads in flight. Frequent keys are few.
+  constexpr int64_t kEntriesForFrequentKeys = 512;
+  constexpr int kBlocksThatShareTheTable = 20;
   const int64_t count = std::ssize(sums);
-  const auto entries_of = [](int64_t words) {
-    return static_cast<int64_t>(std::bit_floor<uint64_t>(kSharedBytes / 8 / words));
-  };
-  if (entries_of(count + 1) < 2) throw Lack("a group of {} words", count);
-  const bool all_fit = slots.count() <= entries_of(count);
+  const int64_t room = kMostSharedBytes / 8 / count;
+  const bool all_fit = slots.count() <= room;
   AggregateArguments own{reinterpret_cast<unsigned long long*>(slots.first_payload()) + first,
-                         slots.stride() / 8, entries_of(count + 1)};
+                         slots.stride() / 8};
   if (all_fit) {
-    own.copy_bits =
-        std::bit_width<uint64_t>(std::min<int64_t>(entries_of(count) / slots.count(), kWarp)) - 1;
+    own.copy_bits = std::bit_width<uint64_t>(std::min<int64_t>(room / slots.count(), kWarp)) - 1;
     own.entries = slots.count() << own.copy_bits;
     context.report().variant = "small";
+  } else {
+    own.entries = static_cast<int64_t>(std::bit_floor<uint64_t>(
+        std::min(kEntriesForFrequentKeys, kMostSharedBytes / 8 / (count + 1))));
+    if (own.entries < 2) throw Lack("a group of {} words", count);
   }
   std::string combines;
   Terms words{slot};
@@ -45,8 +48,10 @@ void accumulate(Context& context, const Rows& rows, const Slots& slots, const Te
       "constexpr bool kAllFit = {};\nconstexpr int kResidentBlocks = {};\n"
       "FUNCTION char how_to_combine(int sum) {{ return \"{}\"[sum]; }}\n",
       all_fit, resident, combines);
-  run_kernel(context, {"aggregate", words_of(own), 0, resident, kSharedBytes, settings}, rows,
-             {.mask = rows.mask, .outputs = words});
+  run_kernel(context,
+             {"aggregate", words_of(own), 0, all_fit ? resident : kBlocksThatShareTheTable,
+              all_fit ? kMostSharedBytes : 8 * (count + 1) * own.entries, settings},
+             rows, {.mask = rows.mask, .outputs = words});
 }
 
 class Grouper {
@@ -68,13 +73,15 @@ class Grouper {
     std::optional<int> witness;
     if (!slots_->can_unpack_keys()) {
       witness = add(kRaise, first_row_);
-    } else if (sums_.empty() || (!slots_->is_hashed() && !keys_.empty())) {
+    } else if (!slots_->is_hashed() && !keys_.empty()) {
       witness = find(one_).value_or(find(first_row_).value_or(-1));
       if (witness == -1) witness = add(kRaise, one_);
     }
     slots_->set_payload_bytes(8 * (std::ssize(sums_) + spare_words_));
-    slots_->fill(
-        [&](const TermPtr& slot) { accumulate(context_, rows_, *slots_, slot, sums_, 0); });
+    slots_->fill([&](const TermPtr& slot) {
+      if (sums_.empty()) return perform(context_, rows_, slot);
+      accumulate(context_, rows_, *slots_, slot, sums_, 0);
+    });
 
     Terms columns =
         slots_->can_unpack_keys()

@@ -117,40 +117,37 @@ Stream candidates(Context& context, const Stream& input, const SortKey& key, int
 
 SortedWords sort_words(Context& context, int64_t count, const TermPtr& words, int bits,
                        const TermPtr& rows) {
-  constexpr int64_t kBlocksOnAMultiprocessor = 12;
   check_row_count(count);
   const TypeId id = bits <= 32 ? TypeId::uint32 : TypeId::uint64;
   const int64_t width = bytes_of(id);
   const std::string terms =
       fmt::format("#include \"block.h\"\ntypedef {} Word;\n", spelling_of(id));
-  const int64_t tiles = std::max<int64_t>(ceil_div(count, kSortTile), 1);
-  const int64_t span =
-      kSortTile * ceil_div(tiles, kBlocksOnAMultiprocessor * context.device().multiprocessors());
-  const int64_t blocks = ceil_div(count, span);
+  const int64_t spans = ceil_div(count, kSortSpan);
   const int64_t passes = std::max<int64_t>(ceil_div(bits, kDigitBits), 1);
   const int64_t digit_bits = ceil_div(bits, passes);
 
   Memory from = store(context, Rows::all(count), {converted(words, id)})[0]->stored().values;
   Memory from_rows = rows ? rows->stored().values : nullptr;
-  const Memory counts = context.allocate(kDigits * blocks * 4);
+  const Memory within_span = context.allocate(spans * kWarps * kDigits * 2);
+  const Memory counts = context.allocate(kDigits * spans * 4);
   for (int64_t pass = 0; pass < passes; ++pass) {
     const Memory to = context.allocate(count * width);
     const Memory to_rows = context.allocate(count * 4);
     SortArguments all{from.get(),
                       as<unsigned>(from_rows),
                       count,
-                      blocks,
-                      span,
+                      spans,
                       pass * digit_bits,
                       (1 << digit_bits) - 1,
+                      as<unsigned short>(within_span),
                       as<unsigned>(counts)};
-    context.launch({"count", terms, kCountSharedBytes}, blocks, words_of(all));
-    const Memory offsets = running_sums(context, counts, kDigits * blocks);
+    context.launch({"count", terms, kCountSharedBytes}, spans, words_of(all));
+    const Memory offsets = running_sums(context, counts, kDigits * spans);
     all.offsets = as<long>(offsets);
     all.sorted_words = to.get();
     all.sorted_rows = as<unsigned>(to_rows);
-    context.launch({"scatter", terms, (kSortTile * (width + 4)) + kScatterSharedBytes}, blocks,
-                   words_of(all));
+    context.launch({"scatter", terms, (kSortTile * (width + 4)) + kScatterSharedBytes},
+                   ceil_div(count, kSortTile), words_of(all));
     context.report().bytes += count * ((3 * width) + 8);
     from = to;
     from_rows = to_rows;

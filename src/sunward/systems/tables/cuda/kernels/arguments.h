@@ -72,8 +72,9 @@ struct ScanArguments {
 
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
-constexpr int kSortItems = 12;
+constexpr int kSortItems = 16;
 constexpr int kSortTile = kThreads * kSortItems;
+constexpr int kSortSpan = kWarps * kSortTile;
 constexpr int kCountSharedBytes = kWarps * kDigits * 4;
 /// Beside a tile of words and rows.
 constexpr int kScatterSharedBytes = kCountSharedBytes + (kDigits * 4) + (kWarps * 4);
@@ -81,12 +82,12 @@ struct SortArguments {
   const void* words;
   const unsigned* rows;  ///< Null stands for 0, 1, 2 and so on.
   long count;
-  long blocks;
-  long span;  ///< The words of one block, which are whole tiles.
+  long spans;
   long shift;
   long digit_mask;
-  unsigned* counts;     ///< [digit, block]
-  const long* offsets;  ///< Their running sums.
+  unsigned short* within_span;  ///< [tile, digit]: how many the span's earlier tiles have.
+  unsigned* counts;             ///< [digit, span]
+  const long* offsets;          ///< Their running sums.
   void* sorted_words;
   unsigned* sorted_rows;
 };

@@ -1,4 +1,5 @@
-// The first half of a radix sort's pass: each block counts the digits in its span of words.
+// The first half of a radix sort's pass. Each warp counts the digits of a tile, and the block sums
+// those of its span of tiles.
 #include "terms.h"
 
 extern "C" __global__ void __launch_bounds__(kThreads) kernel_count(const SortArguments all) {
@@ -6,21 +7,26 @@ extern "C" __global__ void __launch_bounds__(kThreads) kernel_count(const SortAr
   u32* const counts = (u32*)shared_memory();
   for (int warp = 0; warp < kWarps; ++warp) counts[(warp * kDigits) + threadIdx.x] = 0;
   __syncthreads();
-  const i64 start = blockIdx.x * all.span;
+  const i64 first_tile = (i64)blockIdx.x * kWarps;
+  const i64 start = (first_tile + own_warp()) * kSortTile;
   const Word* const words = (const Word*)all.words + start;
-  const u32 size = (u32)min(all.span, (long)(all.count - start));
-  u32* const of_warp = counts + (own_warp() * kDigits);
-  for (u32 first = threadIdx.x; first < size; first += kSortTile) {
+  const int size = (int)min(all.count - start, (i64)kSortTile);
+  u32* const of_tile = counts + (own_warp() * kDigits);
+#pragma unroll 1
+  for (int first = own_lane(); first < size; first += kWarp * kSortItems) {
     Word own[kSortItems];
 #pragma unroll
-    for (int i = 0; i < kSortItems; ++i) own[i] = words[min(first + (i * kThreads), size - 1)];
+    for (int i = 0; i < kSortItems; ++i) own[i] = words[min(first + (i * kWarp), size - 1)];
 #pragma unroll
     for (int i = 0; i < kSortItems; ++i)
-      if (first + (i * kThreads) < size)
-        atomicAdd(of_warp + ((u32)(own[i] >> all.shift) & (u32)all.digit_mask), 1U);
+      if (first + (i * kWarp) < size)
+        atomicAdd(of_tile + ((u32)(own[i] >> (u32)all.shift) & (u32)all.digit_mask), 1U);
   }
   __syncthreads();
   u32 count = 0;
-  for (int warp = 0; warp < kWarps; ++warp) count += counts[(warp * kDigits) + threadIdx.x];
-  all.counts[(threadIdx.x * all.blocks) + blockIdx.x] = count;
+  for (int warp = 0; warp < kWarps; ++warp) {
+    all.within_span[((first_tile + warp) * kDigits) + threadIdx.x] = count;
+    count += counts[(warp * kDigits) + threadIdx.x];
+  }
+  all.counts[(threadIdx.x * all.spans) + blockIdx.x] = count;
 }
