@@ -74,7 +74,6 @@ T __ldg(const T* from) {
 FUNCTION f64 __longlong_as_double(i64 bits) { return __builtin_bit_cast(f64, bits); }
 FUNCTION i64 __double_as_longlong(f64 value) { return __builtin_bit_cast(i64, value); }
 FUNCTION int __popc(u32 bits) { return __builtin_popcount(bits); }
-FUNCTION int __ffs(u32 bits) { return __builtin_ffs(bits); }
 FUNCTION int __clzll(u64 bits) { return bits == 0 ? 64 : __builtin_clzll(bits); }
 FUNCTION i64 __mul64hi(i64 a, i64 b) { return (__int128)a * b >> 64; }
 FUNCTION u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }

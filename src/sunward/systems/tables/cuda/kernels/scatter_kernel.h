@@ -20,13 +20,14 @@ FUNCTION u32 rank_in_warp(u32 digit, u32* counts) {
   u32 peers = kAllLanes;
 #pragma unroll
   for (int bit = 0; bit < kDigitBits; ++bit) {
-    const bool is_set = (digit & 1 << bit) != 0;
-    const u32 lanes = __ballot_sync(kAllLanes, is_set);
-    peers &= is_set ? lanes : ~lanes;
+    const i32 on_top = digit << (31 - bit);  // As a sign it takes the fewest instructions.
+    peers &= ~(__ballot_sync(kAllLanes, on_top < 0) ^ (u32)(on_top >> 31));
   }
-  const u32 earlier = __popc(peers & lanes_before());
-  const u32 before = earlier == 0 ? atomicAdd(counts + digit, (u32)__popc(peers)) : 0;
-  return __shfl_sync(kAllLanes, before, __ffs(peers) - 1) + earlier;
+  const u32 before = counts[digit], earlier = __popc(peers & lanes_before());
+  __syncwarp();
+  if (earlier == 0) counts[digit] = before + __popc(peers);
+  __syncwarp();
+  return before + earlier;
 }
 
 // For the thread's digit, whose first word goes to `offset`.
