@@ -1,10 +1,10 @@
-"""Checks the CUDA target on a real GPU within nine minutes, and writes each result as it comes.
+"""Checks the CUDA target on a real GPU, and writes each result as it comes.
 
 First the table of cases runs plainly. Then the Python package and the examples are checked, the
 races' kernels are compiled into the caches, and the cases run under compute-sanitizer. Then, with
 the GPU otherwise idle, the host link and single kernels are measured, each race is run against
-PyTorch eager and torch.compile, and the examples are timed in what time is left. The exit status is
-1 if anything failed, was skipped or ran out of time.
+PyTorch eager and torch.compile, the systems race their peers, and the examples are timed in what
+time is left. The exit status is 1 if anything failed, was skipped or ran out of time.
 """
 
 import argparse
@@ -39,7 +39,7 @@ PLAIN_CASES = "RealGpu*Matches*:RealGpuModule*"
 SANITIZED_CASES = "RealGpu*Sanitizer*"
 REHEARSED_CASES = "OpenCl/OpenCl.Matches*"
 # As shares of the whole time: when races start, and when they end.
-CHECKS_END, RACES_END = 0.46, 0.93
+CHECKS_END, RACES_END = 0.6, 0.93
 LONGEST_MESSAGE = 3000
 
 Job = Callable[[], None]
@@ -120,6 +120,7 @@ def prepend(variable: str, folders: list[Path]) -> None:
 def set_environment(home: Path) -> None:
     """Lets the programs that are started find the bundle, and the CUDA that PyTorch came with."""
     os.environ.setdefault("SUNWARD_HOME", str(home))
+    os.environ["GPU_CHECK_FOLDER"] = str(home / "races")
     os.environ.setdefault("CUTLASS_DIR", str(BUNDLE / "cutlass"))
     os.environ["SUNWARD_PYTHON"] = sys.executable
     prepend("PYTHONPATH", [BUNDLE])
@@ -286,7 +287,7 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", metavar="NAME", help="of the races, systems and examples"
     )
-    parser.add_argument("--seconds", type=float, default=510, help="for the whole check")
+    parser.add_argument("--seconds", type=float, default=1500, help="for the whole check")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--cases", type=Path, default=BUNDLE / "test_devices")
     parser.add_argument("--rehearse", action="store_true", help="on OpenCL, without a GPU")

@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,6 +28,7 @@ class Arena:
         self.on_gpu = not rehearse
         self.device, self.target = ("cuda", "cuda") if self.on_gpu else ("cpu", "opencl")
         self.work = all_work(1 if self.on_gpu else 32)
+        self.artifacts = Path(os.environ["GPU_CHECK_FOLDER"])
         torch.set_grad_enabled(False)
         torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32 for all.
 
@@ -35,6 +38,14 @@ class Arena:
         if isinstance(model, torch.nn.Module):
             model = model.eval().to(self.device, work.dtype)
         return model, [torch.randn(s, dtype=work.dtype, device=self.device) for s in work.shapes]
+
+    def captured(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """As one CUDA graph, so that no contender waits for Python between its kernels."""
+        if not self.on_gpu:
+            return call
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            call()
+        return partial(graph.replay)
 
     def seconds(self, call: Callable[[], Any]) -> float:
         if not self.on_gpu:
@@ -51,11 +62,23 @@ class Arena:
         return float(start.elapsed_time(end)) / 1e3
 
 
-def race(arena: Arena, work: Work) -> Json:
+def untuned(arena: Arena, name: str, model: Any, inputs: list[Any]) -> Any:
+    """`warm` saves it, so that the races wait for no compiler."""
+    folder = arena.artifacts / name
+    if not folder.exists():
+        sunward.optimize(model, *inputs, target=arena.target, budget=0).save(folder)
+    return sunward.load(folder)
+
+
+def race(arena: Arena, name: str) -> Json:
+    work = arena.work[name]
     model, inputs = arena.prepare(work)
-    optimize = partial(sunward.optimize, model, *inputs, target=arena.target)
     # The default schedules are always our own kernels, and tuning may choose cuBLASLt.
-    ours = {"sunward": optimize(budget=0), "sunward_tuned": optimize(budget=TUNING_SECONDS)}
+    ours = {"sunward": untuned(arena, name, model, inputs)}
+    if work.is_tuned:
+        ours["sunward_tuned"] = sunward.optimize(
+            model, *inputs, target=arena.target, budget=TUNING_SECONDS
+        )
     contenders = ours | {"eager": model, "compile": torch.compile(model)}
     calls = {name: partial(contender, *inputs) for name, contender in contenders.items()}
     expected = calls["eager"]().float()
@@ -68,8 +91,9 @@ def race(arena: Arena, work: Work) -> Json:
             (len(inputs) + 1) * inputs[0].nbytes // 2, dtype=torch.uint8, device=arena.device
         )
         calls["copy"] = partial(torch.empty_like(source).copy_, source)
+    graphs = {name: arena.captured(call) for name, call in calls.items()}
     rounds = [
-        {name: arena.seconds(call) for name, call in calls.items()} for _ in range(ROUNDS + 3)
+        {name: arena.seconds(call) for name, call in graphs.items()} for _ in range(ROUNDS + 3)
     ][3:]
     tolerance = 5e-2 if work.dtype == torch.bfloat16 else 1e-3
     verdict = {"status": "passed"}
@@ -87,14 +111,14 @@ def race(arena: Arena, work: Work) -> Json:
             }
             for own in ours
         },
-        "kernels": {name: (own.report or {})["kernels"] for name, own in ours.items()},
+        "kernels": {name: own.report["kernels"] for name, own in ours.items() if own.report},
     }
 
 
-def warm(arena: Arena, work: Work) -> None:
-    model, inputs = arena.prepare(work)
+def warm(arena: Arena, name: str) -> None:
+    model, inputs = arena.prepare(arena.work[name])
     torch.compile(model)(*inputs)
-    sunward.optimize(model, *inputs, target=arena.target, budget=0)
+    untuned(arena, name, model, inputs)
 
 
 def describe(arena: Arena) -> Json:
@@ -119,9 +143,9 @@ def main() -> None:
     # An error ends the process, since a fault on a GPU spoils every later call there.
     for name in options.names:
         if options.action == "warm":
-            warm(arena, arena.work[name])
+            warm(arena, name)
         else:
-            print(json.dumps({"race": name, "result": race(arena, arena.work[name])}), flush=True)
+            print(json.dumps({"race": name, "result": race(arena, name)}), flush=True)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ class Work:
     make: Callable[[], Any]
     shapes: list[tuple[int, ...]]
     dtype: Any = torch.float32
+    is_tuned: bool = False  # As well. That takes half a minute with the GPU otherwise idle.
 
 
 class Encoder(nn.Module):  # type: ignore[misc]
@@ -75,7 +76,7 @@ def all_work(shrink: int) -> dict[str, Work]:
         "gelu": Work("streaming", nn.GELU, [rows]),
         "softmax": Work("streaming", lambda: nn.Softmax(-1), [rows]),
         "layer_norm": Work("streaming", lambda: nn.LayerNorm(rows[1]), [rows]),
-        "gemm_bf16": Work("product", lambda: torch.matmul, [square, square], HALF),
+        "gemm_bf16": Work("product", lambda: torch.matmul, [square, square], HALF, is_tuned=True),
         "attention_bf16": Work("product", lambda: _causal_attention, [heads] * 3, HALF),
         "gated_chain": Work("chain", lambda: _gated_chain, [rows, rows]),
         "residual_norm": Work("chain", lambda: _residual_norm, [rows, rows]),

@@ -1,5 +1,7 @@
 #include "sunward/tuning/optimize/tuner.h"
 
+#include <cmath>
+
 #include "sunward/analysis/measure/timing.h"
 #include "sunward/compiler/schedule/simt/library_call.h"
 #include "sunward/core/base/hash.h"
@@ -67,7 +69,9 @@ BestBuild::Trials Tuner::propose() {
     for (const knowledge::Choice& choice :
          actor_.rank(tunables[i], moves_from(problem, tunables[i].schedule))) {
       const double worth = worth_of(tunables[i], choice, model_seconds);
-      if (worth > 0) by_worth.emplace(worth, std::pair(i, choice));
+      // The vendor's library needs no compiling, and on an H100 it mostly wins.
+      const bool goes_first = choice.schedule.knobs.contains("library");
+      if (worth > 0) by_worth.emplace(goes_first ? HUGE_VAL : worth, std::pair(i, choice));
     }
   }
   BestBuild::Trials trials;
