@@ -30,6 +30,7 @@ Expression = _core.TableExpression
 
 FORMATS = {torch.int8: "c", torch.int32: "i", torch.int64: "l", torch.float64: "g"}
 INNER, SEMI = 0, 3
+GROUPINGS = "direct", "partitioned"
 ALL_ROWS = 2**63 - 1
 #: Multiplying by it spreads keys over all of 64 bits, and keeps them distinct.
 SPREAD = 0x2545F4914F6CDD1D
@@ -55,6 +56,8 @@ class Race:
     peers: dict[str, Callable[[], Columns]]
     #: If not, rows are compared in the order of their columns.
     is_ordered: bool = True
+    #: Of the group-by, to check and time beside the one that is chosen.
+    variants: Sequence[str] = ()
 
 
 def less(value: Expression, bound: int, form: str = "l") -> Expression:
@@ -128,12 +131,20 @@ class Races:
 
         plan = table.plan.group_by([table[0]], [("len", None, 0), ("sum", table[1], 0)], False, "")
         dense = {"bincount": counted, "index_add": added}
-        return Race([table], plan, dense if spread == 1 else {"unique": by_sorting}, False)
+        return Race(
+            [table],
+            plan,
+            dense if spread == 1 else {"unique": by_sorting},
+            False,
+            GROUPINGS if groups > 1000 else (),
+        )
 
     def distinct(self) -> Race:
         table = Table(self.integers(self.rows // 100) * SPREAD)
         plan = table.plan.group_by([table[0]], [], False, "")
-        return Race([table], plan, {"unique": lambda: [torch.unique(table.columns[0])]}, False)
+        return Race(
+            [table], plan, {"unique": lambda: [torch.unique(table.columns[0])]}, False, GROUPINGS
+        )
 
     def sort(self, end: int, dtype: torch.dtype = torch.int64) -> Race:
         """With a column that follows the key."""
@@ -252,6 +263,7 @@ class Races:
             "filtered sum": self.filtered_sum,
             "group by, 1000 groups": partial(self.group_by, 1000),
             "group by, many groups": partial(self.group_by, rows // 100),
+            "group by, more groups": partial(self.group_by, rows // 20),
             "group by, skewed": partial(self.group_by, rows // 100, is_skewed=True),
             "distinct": self.distinct,
             "sort, 31 bits": partial(self.sort, 2**31 - 1, torch.int32),
@@ -330,6 +342,11 @@ class Racer:
         compiling = sum(one[8] for one in result.operators() if one[0] == "compile")
         for peer in race.peers.values():
             check(result, expected := peer(), race.is_ordered)
+        forced = {
+            name: partial(self.gpu.compute, race.plan, inputs, "", name) for name in race.variants
+        }
+        for run in forced.values():
+            check(run(), expected, race.is_ordered)
         columns = [*expected, *(column for table in race.tables for column in table.columns)]
         least = sum(column.nbytes for column in columns) / bytes_per_second
         del result, expected, columns
@@ -337,6 +354,10 @@ class Racer:
         return times | {
             "rows": inputs[0][1],
             "copy_share": round(1e3 * least / times["ms"], 2),
+            "forced_ms": {
+                name: round(1e3 * min(self.seconds(run) for _ in range(3)), 3)
+                for name, run in forced.items()
+            },
             "compile_s": round(compiling, 2),
             "operators_ms": {
                 f"{one[0]} {one[2]}".strip(): round(1e3 * one[8], 3)

@@ -137,6 +137,9 @@ class TablesOnGpu {
     EXPECT_EQ(check({at(kSmall), at(kWord)}, {{"count", at(kReal)}, {"mean", at(kSmall)}}),
               "small");
     EXPECT_EQ(check({at(kSkewed)}, several), "hashed");
+    options_.group_by = "partitioned";
+    EXPECT_EQ(check({at(kSparse)}, {{"len"}}), "partitioned");
+    options_.group_by = "";
     if (!is_thorough_) return;
     check({}, several);
     check({at(kSparse)}, {});
@@ -176,7 +179,7 @@ class TablesOnGpu {
  private:
   ExpressionPtr at(int index) const { return table_->column(index); }
   Plan numbers(const Plan& input) const { return project(input, {at(kNumber)}); }
-  Result on_gpu(const Plan& plan) { return gpu::execute(plan, device_, pool_, {}, false); }
+  Result on_gpu(const Plan& plan) { return gpu::execute(plan, device_, pool_, options_, false); }
 
   Result expect_same(const Plan& plan, bool is_ordered = true, bool may_be_empty = false) {
     Result result = on_gpu(plan);
@@ -203,6 +206,7 @@ class TablesOnGpu {
   bool is_thorough_;
   Plan table_;
   gpu::Device device_;
+  Options options_;
   Pool pool_{2};
   int queries_ = 0;
 };

@@ -68,7 +68,8 @@ const std::map<std::string, std::string_view> kKernels{
 struct Facts {
   bool ask() {
     // From cuda.h.
-    constexpr int kMultiprocessors = 16, kMemoryClock = 36, kBusBits = 37, kMajor = 75, kMinor = 76;
+    constexpr int kMultiprocessors = 16, kMemoryClock = 36, kBusBits = 37, kL2Bytes = 38,
+                  kMajor = 75, kMinor = 76;
     void* const library = dlopen("libcuda.so.1", RTLD_NOW);
     int gpu = 0;
     const auto about = [&](int question, int* answer) {
@@ -78,10 +79,10 @@ struct Facts {
            succeeds(SUNWARD_ENTRY(library, cuDriverGetVersion), &version) &&
            about(kMajor, &major) && about(kMinor, &minor) &&
            about(kMultiprocessors, &multiprocessors) && about(kMemoryClock, &kilohertz) &&
-           about(kBusBits, &bus_bits);
+           about(kBusBits, &bus_bits) && about(kL2Bytes, &l2_bytes);
   }
 
-  int version, major, minor, multiprocessors, kilohertz, bus_bits;
+  int version, major, minor, multiprocessors, kilohertz, bus_bits, l2_bytes;
 };
 
 }  // namespace
@@ -157,6 +158,7 @@ Device::~Device() = default;
 
 std::string Device::name() const { return state_->driver.device.name(); }
 int Device::multiprocessors() const { return state_->facts.multiprocessors; }
+int64_t Device::l2_bytes() const { return state_->facts.l2_bytes; }
 
 double Device::bytes_per_second() const {
   // Memory moves data on both edges of its clock.

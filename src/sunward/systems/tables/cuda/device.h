@@ -28,6 +28,7 @@ class Device {
 
   std::string name() const;
   int multiprocessors() const;
+  int64_t l2_bytes() const;
   /// Of its memory, as the driver states it.
   double bytes_per_second() const;
   /// One query runs at a time.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "sunward/core/base/integers.h"
 #include "sunward/systems/tables/cuda/expressions.h"
 #include "sunward/systems/tables/cuda/slots.h"
 #include "sunward/systems/tables/cuda/sort.h"
@@ -16,9 +17,24 @@ struct Sum {
   TermPtr word;  ///< A row's, which is zero where it has nothing to give.
 };
 
-/// Combines the rows' words into those of their slots, from the word `first` on.
+/// Reading the rows once for each part of the table that the L2 cache holds is quicker than missing
+/// it, if the parts are few and each slot is used often.
+int64_t count_parts(const Context& context, const Rows& rows, const Slots& slots) {
+  constexpr int64_t kMostParts = 8;
+  const std::string& forced = context.options().group_by;
+  const int64_t bytes = slots.count() * slots.stride();
+  const int64_t cache = context.device().l2_bytes();
+  const int64_t parts = ceil_div(bytes, cache / 3);
+  if (forced == "partitioned") return std::clamp<int64_t>(parts, 2, kMostParts);
+  const bool pays = bytes > cache / 2 && parts <= kMostParts && rows.count >= 4 * slots.count();
+  return pays && forced != "direct" && forced != "hashed" ? parts : 1;
+}
+
+/// Combines the rows' words into those of their slots, from the word `first` on. The rows are those
+/// that pass the predicates.
 void accumulate(Context& context, const Rows& rows, const Slots& slots, const TermPtr& slot,
-                const std::vector<Sum>& sums, int64_t first) {
+                const std::vector<Sum>& sums, int64_t first, const Terms& predicates = {}) {
+  if (sums.empty()) return run_kernel(context, {"write"}, rows, {rows.mask, predicates, {slot}});
   constexpr int64_t kMostSharedBytes = 48 << 10;
   // What shared memory takes, the L1 cache lacks for loads in flight. Frequent keys are few.
   constexpr int64_t kEntriesForFrequentKeys = 512;
@@ -51,7 +67,7 @@ void accumulate(Context& context, const Rows& rows, const Slots& slots, const Te
   run_kernel(context,
              {"aggregate", words_of(own), 0, all_fit ? resident : kBlocksThatShareTheTable,
               all_fit ? kMostSharedBytes : 8 * (count + 1) * own.entries, settings},
-             rows, {.mask = rows.mask, .outputs = words});
+             rows, {rows.mask, predicates, words});
 }
 
 class Grouper {
@@ -78,10 +94,7 @@ class Grouper {
       if (witness == -1) witness = add(kRaise, one_);
     }
     slots_->set_payload_bytes(8 * (std::ssize(sums_) + spare_words_));
-    slots_->fill([&](const TermPtr& slot) {
-      if (sums_.empty()) return perform(context_, rows_, slot);
-      accumulate(context_, rows_, *slots_, slot, sums_, 0);
-    });
+    slots_->fill([&](const TermPtr& slot) { add_rows(slot); });
 
     Terms columns =
         slots_->can_unpack_keys()
@@ -99,6 +112,14 @@ class Grouper {
  private:
   /// Gives an aggregate for each slot, once the table is filled.
   using Result = std::function<TermPtr()>;
+
+  void add_rows(const TermPtr& slot) {
+    const int64_t parts = keys_.empty() ? 1 : count_parts(context_, rows_, *slots_);
+    if (parts == 1) return accumulate(context_, rows_, *slots_, slot, sums_, 0);
+    for (int64_t part = 0; part < parts; ++part)
+      accumulate(context_, rows_, *slots_, slot, sums_, 0, {slots_->is_in_part(part, parts)});
+    context_.report().variant = "partitioned";
+  }
 
   static TermPtr or_zero(const std::string& word, const TermPtr& value) {
     return term(TypeId::uint64, fmt::format("?0 ? (u64)({}) : 0", word), {value}, {}, "true");

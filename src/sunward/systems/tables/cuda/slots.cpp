@@ -80,6 +80,15 @@ unsigned Slots::fill(const std::function<void(const TermPtr& slot)>& enter) {
   }
 }
 
+TermPtr Slots::is_in_part(int64_t part, int64_t parts) const {
+  TermPtr start = packing_ ? packing_->pack(key_words(keys_)) : hash_of(keys_);
+  if (is_hashed_)
+    start = term(TypeId::uint64, packing_ ? "__umul64hi(mixed($0 ^ #1), #0)" : "__umul64hi($0, #0)",
+                 {start}, {count_, process_seed()});
+  const int64_t size = ceil_div(count_, parts);
+  return term(TypeId::boolean, "$0 - #0 < #1", {start}, {part * size, size});
+}
+
 TermPtr Slots::find(const Terms& keys) const {
   return is_hashed_ ? term(search(keys, false)) : packing_->pack(key_words(keys), true);
 }

@@ -25,6 +25,8 @@ class Slots {
   /// Calls `enter` with each row's slot, which evaluating claims. If the table turns out too small,
   /// it starts again with a larger one. Gives the bits of Status.
   unsigned fill(const std::function<void(const TermPtr& slot)>& enter);
+  /// Whether a row's slot is in this part of the table, or its search starts there.
+  TermPtr is_in_part(int64_t part, int64_t parts) const;
   /// The slot of the filled rows' own keys.
   TermPtr own_slot() const { return find(keys_); }
   /// Null if the keys can have no slot. A direct table may also give one that nobody claimed.
