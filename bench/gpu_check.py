@@ -33,7 +33,9 @@ PYTHON_TESTS = BUNDLE / "test_on_gpu.py"
 LINK_TEST = BUNDLE / "gpu_link"
 PARTS = "cases", "python", "sanitizer", "examples", "link", "kernels", "races", "systems"
 NEED_A_GPU = "python", "sanitizer", "link", "kernels", "systems"
-SYSTEMS = {name: [BUNDLE / "gpu_systems.py", name] for name in ("experts", "serving")}
+SYSTEMS = {
+    name: [BUNDLE / "gpu_systems.py", name] for name in ("experts", "serving", "checkpoints")
+}
 SYSTEMS["tables"] = [BUNDLE / "gpu_tables.py"]
 PLAIN_CASES = "RealGpu*Matches*:RealGpuModule*"
 SANITIZED_CASES = "RealGpu*Sanitizer*"

@@ -140,7 +140,40 @@ def race_serving() -> Iterator[Json]:
             yield {"name": f"step of {streams}"} | race(timers, 3)
 
 
-SYSTEMS = {"experts": race_experts, "serving": race_serving}
+def race_checkpoints() -> Iterator[Json]:
+    """A training step of 67M parameters under AdamW, with a snapshot and without."""
+    from sunward.checkpoint import Checkpointer
+
+    def training() -> tuple[Any, Any, Callable[[int], None]]:
+        model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(4))).cuda()
+        optimizer = torch.optim.AdamW(model.parameters())
+
+        def train_step(_: int) -> None:
+            with torch.autocast("cuda", HALF):
+                loss = model(torch.randn(32768, 4096, device="cuda")).float().square().mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return model, optimizer, train_step
+
+    def step_of(train_step: Callable[[int], None], save: Callable[[], Any]) -> float:
+        return seconds_of(lambda: [(train_step(0), save()) for _ in range(8)]) / 8
+
+    model, optimizer, train_step = training()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Checkpointer(folder, model, optimizer, window=4) as saver,
+    ):
+        saver.resume(train_step)
+        timers = {
+            "sunward": partial(step_of, train_step, saver.step),
+            "unsaved": partial(step_of, training()[2], lambda: None),
+        }
+        yield {"name": "a window of 4"} | race(timers, 5)
+
+
+SYSTEMS = {"experts": race_experts, "serving": race_serving, "checkpoints": race_checkpoints}
 
 
 def main() -> None:

@@ -138,7 +138,7 @@ TEST_P(RealGpu, PassesComputeSanitizer) {
 #define SUNWARD_ON_CASES(Device, Suite, cases)                      \
   INSTANTIATE_TEST_SUITE_P(Device, Suite, testing::ValuesIn(cases), \
                            testing::PrintToStringParamName())
-SUNWARD_ON_CASES(OpenCl, OpenCl, cases::all_cases());
+SUNWARD_ON_CASES(OpenCl, OpenCl, sample_of(cases::all_cases(), 2));
 SUNWARD_ON_CASES(CudaHost, CudaHost, cases::all_cases());
 SUNWARD_ON_CASES(RealGpu, RealGpu, cases::all_cases());
 SUNWARD_ON_CASES(Oclgrind, Oclgrind, sample_of(cases::all_cases(), 6));

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <atomic>
+#include <cstring>
 #include <fstream>
 #include <thread>
 
@@ -10,6 +11,7 @@
 #include "sunward/compiler/target/cpu/backend.h"
 #include "sunward/core/graph/interpreter.h"
 #include "sunward/core/graph/text.h"
+#include "sunward/core/tile/parser.h"
 #include "sunward/module.h"
 #include "support/decoder_module.h"
 
@@ -86,6 +88,87 @@ TEST(CudaHostModule, RunsADecoderLayerAndGivesItsStatusOnlyWhenAsked) {
   experts.run_with(inputs, {output}, workspace, nullptr);
   EXPECT_THAT([&] { experts.wait(workspace, nullptr); },
               ThrowsMessage<InputError>(HasSubstr("'sizes' has a value")));
+}
+
+/// A product with up to 128 rows, whose weights are one matrix or go by the row.
+Graph product_with_a_range(DType type, int64_t groups) {
+  Builder b;
+  const Size rows = b.symbol("rows", {1, 128});
+  const TensorId x = b.input("x", type, {rows, 512});
+  const TensorId weights = b.constant(cases::Maker().random(type, {groups, 256, 512}, -0.1, 0.1));
+  const ValueRange ascending{{0, groups - 1}, ValueRange::Example::ascending};
+  const TensorId of_row = b.declare_range(b.input("groups", DType::i32, {rows}), ascending);
+  const auto term = [&](const Indices& at, const Indices& over) {
+    const Index group = groups == 1 ? Index(0) : b.lookup(of_row, {at[0]});
+    return Builder::Term{cast(b.at(x, {at[0], over[0]}), DType::f32) *
+                         cast(b.at(weights, {group, at[1], over[0]}), DType::f32)};
+  };
+  b.output(b.reduce(Reducer::sum, {rows, 256}, {512}, term), "y");
+  return std::move(b).finish();
+}
+
+/// `limits` are the most rows of each variant. One more row than the last runs the plain kernel.
+void expect_same_bits_from_variants(DType type, int64_t groups, const Dims& limits) {
+  const Graph graph = product_with_a_range(type, groups);
+  const TemporaryFolder folder;
+  EXPECT_THAT(compile_for(Target::cuda, {{"only", graph}}, folder.path()).unproved,
+              testing::IsEmpty());
+  const Module module(folder.path());
+  const Workload whole = make_workload(graph, {limits.back() + 1});
+  const Array expected = module.entry("only").run(whole.inputs)[0];
+  expect_close({expected}, interpret(whole.reference, whole.inputs));
+  for (const int64_t most : limits) {
+    const std::string ending = fmt::format("_to_{}_rows.tile", most);
+    EXPECT_TRUE(
+        std::ranges::any_of(std::filesystem::directory_iterator(folder.path() / "kernels/only"),
+                            [&](const Path& file) { return file.string().ends_with(ending); }));
+    const auto first = [&](const Array& all) {
+      Dims dims = all.dims();
+      dims[0] = most - 1;
+      return Array(all.type(), dims, {std::shared_ptr<void>(), all.data()});
+    };
+    const Array some =
+        module.entry("only").run({first(whole.inputs[0]), first(whole.inputs[1])})[0];
+    EXPECT_TRUE(some.text() == first(expected).text()) << most;
+  }
+}
+
+TEST(CudaHostModule, HasVariantsForFewRowsThatChangeNoBit) {
+  use_cuda_host();
+  expect_same_bits_from_variants(DType::bf16, 1, {16, 64});
+  if (whole_sweeps()) expect_same_bits_from_variants(DType::bf16, 8, {8});
+}
+
+TEST(RealGpuModule, HasVariantsForFewRowsThatChangeNoBit) {
+  if (const auto missing = why_no_gpu()) GTEST_SKIP() << *missing;
+  for (const DType type : {DType::bf16, DType::f16, DType::f32}) {
+    expect_same_bits_from_variants(type, 1, {16, 64});
+    expect_same_bits_from_variants(type, 8, {8});
+  }
+}
+
+TEST(CudaHostModule, WritesDistinctPlacesAtOnceOnlyOnAPromise) {
+  use_cuda_host();
+  const Graph graph = parse_graph(R"(sunward graph 1
+input pool: f32[40, 8]
+input places: i32[5] in 0..39 example distinct
+input x: f32[5, 8]
+next: f32[40, 8] = scatter distinct(t < 5, c < 8) pool[places[t], c] <- x[t, c]
+output next updates pool
+)");
+  EXPECT_THAT(print_graph(graph), HasSubstr("scatter distinct("));
+  const TemporaryFolder folder;
+  EXPECT_THAT(compile_for(Target::cuda, {{"only", graph}}, folder.path()).unproved,
+              testing::IsEmpty());
+  const Module module(folder.path());
+  const Workload workload = make_workload(graph, {});
+  const std::vector<Array> expected = interpret(workload.reference, workload.inputs);
+  expect_close(module.entry("only").run(workload.inputs), expected);
+
+  const std::string name = module.entry("only").manifest().steps.back().file;
+  std::string text = read_file(folder.path() / "kernels/only" / (name + ".tile"));
+  text.erase(text.find("distinct map"), std::strlen("distinct "));
+  EXPECT_NE(prove::check_kernel(tile::parse_kernel(text), 10).verdict, prove::Verdict::proved);
 }
 
 class CpuModule : public testing::Test {

@@ -273,6 +273,43 @@ def test_several_ranks_give_the_greedy_tokens_of_one(decoder, ranks):
         assert ours.logprobs == pytest.approx(theirs.logprobs, abs=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("Llama", {}),
+        ("Llama", {"precision": "int8"}),
+        ("Qwen3Moe", {}),
+        ("Qwen3Moe", {"expert_memory": 0, "expert_threshold": 0}),
+    ],
+    ids=["dense", "int8", "experts", "experts_on_the_host"],
+)
+def test_a_served_request_is_right_and_has_the_same_bits_in_any_batch(tmp_path, family, options):
+    import transformers
+
+    sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 8, "num_key_value_heads": 2, "vocab_size": 4096}
+    if family == "Qwen3Moe":  # With all chosen, no near tie in the router can go another way.
+        sizes |= {"moe_intermediate_size": 256, "num_experts": 8, "num_experts_per_tok": 8}
+    config = getattr(transformers, f"{family}Config")(**sizes, initializer_range=0.04)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(tmp_path)
+    llm = sunward.LLM(tmp_path, target="cuda", context=1024, **options)
+    prompt, *others = (torch.randint(4096, (n,)).tolist() for n in (700, *range(1, 40)))
+    (alone,) = llm.generate([prompt], 30, ignore_eos=True)
+    assert llm.generate([*others, prompt], 30, ignore_eos=True)[-1].logprobs == alone.logprobs
+    (again,) = llm.generate([prompt + alone.token_ids[:-1]], 1, temperature=1e-5, seed=0)
+    assert again.logprobs == alone.logprobs[-1:]
+
+    def chosen(own):
+        ids = torch.tensor([prompt + alone.token_ids], device="cuda")
+        rows = own.cuda()(ids).logits[0, 699:-1].float().log_softmax(-1)
+        return rows.gather(1, ids[:, 700:].T)[:, 0].cpu()
+
+    theirs, exact = chosen(model), chosen(model.float())
+    allowed = 4 if "precision" in options else 1.5
+    assert (torch.tensor(alone.logprobs) - exact).norm() <= allowed * (theirs - exact).norm()
+
+
 def test_pytorch_computes_on_tensors_in_both_tiers():
     from sunward.memory import two_tier_pool
 

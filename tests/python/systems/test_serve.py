@@ -233,7 +233,8 @@ def test_a_device_runs_the_same_engine(chat_model, target, precision, tolerance)
     prompt, options = prompt_of(27), {"model": "tiny", "temperature": 0, "logprobs": 0}
     with serving(chat_model[1], *flags, env=os.environ | IMITATED_GPU) as own:
         complete = partial(own.client.completions.create, prompt=prompt, max_tokens=4, **options)
-        choices = [*complete(n=3).choices, *complete().choices]
+        # The device finds the best token itself, unless the host is to see the whole row.
+        choices = [*complete(n=3).choices, *complete().choices, *complete(logprobs=2).choices]
     [scores] = {tuple(choice.logprobs.token_logprobs) for choice in choices}
     with torch.no_grad():
         tokens = chat_model[0].generate(torch.tensor([prompt]), max_new_tokens=4)[0, 27:].tolist()

@@ -99,6 +99,9 @@ Runner::Runner(const Path& model, const RunnerOptions& options)
       seating_(find_seating(options)) {
   if (options.device && options.device->hardware.device->has_tensor_cores)
     precision_ = precision_.on_tensor_cores(embedding_.read(0, 1).values.type());
+  if (options.device && options.progress && footprint().has_integer_products)
+    options.progress(
+        "A device widens quantised matrices to fp32, so bf16 is smaller and faster there");
   choose_capacity(options);
   experts_ = lay_out_experts(checkpoint_, decoder_, options, pool_bytes_);
   if (shard_.ranks > 1 && shard_.rank == 0) start_followers(model, options);
