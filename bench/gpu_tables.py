@@ -264,6 +264,7 @@ class Races:
             "group by, 1000 groups": partial(self.group_by, 1000),
             "group by, many groups": partial(self.group_by, rows // 100),
             "group by, more groups": partial(self.group_by, rows // 20),
+            "group by, skewed and sparse": partial(self.group_by, rows // 100, SPREAD, True),
             "group by, skewed": partial(self.group_by, rows // 100, is_skewed=True),
             "distinct": self.distinct,
             "sort, 31 bits": partial(self.sort, 2**31 - 1, torch.int32),

@@ -162,6 +162,17 @@ class TablesOnGpu {
     expect_same(group_by(table_, {at(kSmall)}, {{"quantile", at(kNumber), 0.25}}), false);
   }
 
+  /// The strings take three of the parts that transfers move. Only some chunks have nulls.
+  void check_transfers() {
+    const Table& one = std::get<Scan>(table_->details).table;
+    Table many = one;
+    for (int64_t rows = 0; rows < 1100000; rows += many.chunks.back().rows) {
+      many.chunks.push_back(one.chunks[0].slice(rows % 7, rows_ - 7));
+      if (rows % 3 == 0) many.chunks.back().columns[kSmall].validity = nullptr;
+    }
+    expect_same(project(scan(many), {at(kSmall), at(kName)}));
+  }
+
   /// Of every type, with and without keys and a predicate, and with sides of no rows and of one.
   void check_every_join() {
     const Plan other = awkward_table(rows_, 2);
@@ -229,12 +240,17 @@ TEST(CudaHostTables, MatchTheCpuInEveryKindOfJoin) {
   imitated_tables(90).check_every_join();
 }
 
+TEST(CudaHostTables, LongColumnsInManyChunksComeBackWhole) {
+  imitated_tables(3000).check_transfers();
+}
+
 TEST(CudaHostTables, AHashTableThatIsTooSmallGrows) {
   use_temporary_home();
   use_cuda_host();
   gpu::Device device;
   const Options options;
-  gpu::Context context(device, options);
+  Pool pool(1);
+  gpu::Context context(device, pool, options);
   // It is sized for fewer keys than it gets.
   gpu::Slots slots(context, gpu::Rows::all(4), {gpu::row_number()}, {8, 0, "hashed"});
   gpu::TermPtr claimed;
@@ -249,6 +265,11 @@ TEST(CudaHostTables, AHashTableThatIsTooSmallGrows) {
 TEST(RealGpuTables, MatchesTheCpuInFilters) {
   if (const auto why = why_no_gpu()) GTEST_SKIP() << *why;
   TablesOnGpu(600011).check_filters();
+}
+
+TEST(RealGpuTables, MatchesTheCpuInTransfers) {
+  if (const auto why = why_no_gpu()) GTEST_SKIP() << *why;
+  TablesOnGpu(3000).check_transfers();
 }
 
 TEST(RealGpuTables, MatchesTheCpuInJoins) {

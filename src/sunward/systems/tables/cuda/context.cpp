@@ -6,7 +6,8 @@
 
 namespace sunward::tables::gpu {
 
-Context::Context(Device& device, const Options& options) : device_(device), options_(options) {
+Context::Context(Device& device, Pool& pool, const Options& options)
+    : device_(device), pool_(pool), options_(options) {
   status_ = zeros(sizeof(unsigned));
 }
 

@@ -32,9 +32,11 @@ T* as(const Memory& memory) {
 /// What the operators of one query share.
 class Context {
  public:
-  Context(Device& device, const Options& options);
+  Context(Device& device, Pool& pool, const Options& options);
 
   Device& device() const { return device_; }
+  /// For the host's side of transfers.
+  Pool& pool() const { return pool_; }
   const Options& options() const { return options_; }
 
   /// These are counted against the query's limit, and throw MemoryLimitError.
@@ -71,6 +73,7 @@ class Context {
 
  private:
   Device& device_;
+  Pool& pool_;
   const Options& options_;
   std::shared_ptr<std::atomic<int64_t>> used_bytes_ = std::make_shared<std::atomic<int64_t>>();
   int64_t peak_bytes_ = 0;

@@ -64,6 +64,8 @@ const std::map<std::string, std::string_view> kKernels{
 };
 // clang-format on
 
+constexpr int64_t kPartBytes = 8 << 20;
+
 /// What the driver says of the context's GPU.
 struct Facts {
   bool ask() {
@@ -97,6 +99,7 @@ struct Device::State {
     keep_at_most(0);
     const ::Device::Scope scope(driver.device);
     for (const auto& [text, kernel] : kernels) driver.device.unload(kernel);
+    driver.memory.release_pinned(pinned);
   }
 
   template <class Work>
@@ -130,6 +133,18 @@ struct Device::State {
     return std::pair(bytes, block);
   }
 
+  /// Neighbouring parts of a transfer take turns in two buffers.
+  std::span<std::byte> part_at(int64_t offset, int64_t bytes) {
+    if (pinned == nullptr)
+      call([&](::Device&) { return driver.memory.allocate_pinned(2 * kPartBytes, &pinned); });
+    return {static_cast<std::byte*>(pinned) + (offset % (2 * kPartBytes)),
+            static_cast<size_t>(std::min(kPartBytes, bytes - offset))};
+  }
+
+  void finish() {
+    call([](::Device& device) { return device.finish(); });
+  }
+
   ::Kernel compile(const Program& program) {
     std::map<std::string, std::string_view> headers = kHeaders;
     headers["terms.h"] = program.terms;
@@ -151,6 +166,7 @@ struct Device::State {
   std::unordered_map<std::string, ::Kernel> kernels;
   std::multimap<int64_t, void*> dropped;
   int64_t dropped_bytes = 0;
+  void* pinned = nullptr;
 };
 
 Device::Device() : state_(std::make_shared<State>()) {}
@@ -204,10 +220,38 @@ void Device::download(void* to, const void* from, int64_t bytes) {
   state_->call([&](::Device& device) { return device.read(to, {const_cast<void*>(from)}, bytes); });
 }
 
+void Device::upload_in_parts(std::byte* to, int64_t bytes, const Stage& stage) {
+  for (int64_t offset = 0; offset < bytes; offset += kPartBytes) {
+    const std::span part = state_->part_at(offset, bytes);
+    stage(offset, part);
+    state_->call([&](::Device& device) {
+      return device.finish() &&
+             state_->driver.memory.queue_upload(to + offset, part.data(), part.size(), nullptr);
+    });
+  }
+  state_->finish();
+}
+
+void Device::download_in_parts(const std::byte* from, int64_t bytes, const Stage& stage) {
+  const auto queue = [&](int64_t offset) {
+    if (offset >= bytes) return;
+    const std::span part = state_->part_at(offset, bytes);
+    state_->call([&](::Device&) {
+      return state_->driver.memory.queue_download(part.data(), from + offset, part.size(), nullptr);
+    });
+  };
+  queue(0);
+  for (int64_t offset = 0; offset < bytes; offset += kPartBytes) {
+    state_->finish();
+    queue(offset + kPartBytes);
+    stage(offset, state_->part_at(offset, bytes));
+  }
+}
+
 double Device::launch(const Program& program, int64_t blocks, std::span<const uint64_t> arguments) {
   if (blocks > std::numeric_limits<int32_t>::max())
     throw InputError("an operator would have over 2^39 rows, which is too many for the GPU");
-  const std::string key = program.kernel + program.terms;
+  const std::string key = program.kernel + std::to_string(program.shared_bytes) + program.terms;
   auto known = state_->kernels.find(key);
   double seconds = 0;
   if (known == state_->kernels.end()) {

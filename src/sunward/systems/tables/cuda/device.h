@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -44,6 +45,13 @@ class Device {
   void upload(void* to, const void* from, int64_t bytes);
   /// Waits for all that has been queued.
   void download(void* to, const void* from, int64_t bytes);
+
+  /// Writes or reads the bytes from `offset` on, in pinned memory. No value is split.
+  using Stage = std::function<void(int64_t offset, std::span<std::byte> part)>;
+  /// The link moves pinned memory several times as fast. It moves one part while `stage` has the
+  /// next.
+  void upload_in_parts(std::byte* to, int64_t bytes, const Stage& stage);
+  void download_in_parts(const std::byte* from, int64_t bytes, const Stage& stage);
 
   /// Compiles the program, unless this or an earlier process has. Gives the seconds that that took.
   double launch(const Program& program, int64_t blocks, std::span<const uint64_t> arguments);

@@ -24,10 +24,10 @@ const char* name_of(const Node& node) {
   return kNames[node.details.index()];
 }
 
-/// Gives each node's rows as a stream. With a `pool`, the CPU runs what the GPU cannot.
+/// Gives each node's rows as a stream.
 class Runner {
  public:
-  Runner(Context& context, Pool* pool) : context_(context), pool_(pool) {}
+  Runner(Context& context, bool may_use_cpu) : context_(context), may_use_cpu_(may_use_cpu) {}
 
   void provide(const Node& node, Stream stream) { outputs_[&node].stream = std::move(stream); }
 
@@ -52,7 +52,7 @@ class Runner {
   }
 
   Result on_cpu(const Plan& plan) {
-    Result result = tables::execute(plan, *pool_, context_.options());
+    Result result = tables::execute(plan, context_.pool(), context_.options());
     for (OperatorReport& report : result.operators)
       if (report.name != "scan" && report.name != "statistics")
         context_.add_report(std::move(report));
@@ -74,7 +74,7 @@ class Runner {
     try {
       return {on_gpu(node, inputs)};
     } catch (const Lack& lack) {
-      if (!pool_) throw;
+      if (!may_use_cpu_) throw;
       note(lack);
     }
     Node alone = node;
@@ -150,19 +150,19 @@ class Runner {
   }
 
   Context& context_;
-  Pool* pool_;
+  bool may_use_cpu_;
   std::unordered_map<const Node*, int> readers_;
   std::unordered_map<const Node*, Output> outputs_;
   std::vector<std::string> lacks_;
 };
 
-Result execute_with(Context& context, const Plan& plan, Pool& pool, bool may_use_cpu) {
-  Runner runner(context, may_use_cpu ? &pool : nullptr);
+Result execute_with(Context& context, const Plan& plan, bool may_use_cpu) {
+  Runner runner(context, may_use_cpu);
   runner.count_readers(*plan);
   Result result;
   try {
     const Table table = runner.table_of(*plan, runner.output_of(*plan));
-    result = tables::execute(scan(table), pool, context.options());
+    result = tables::execute(scan(table), context.pool(), context.options());
     context.add_report(*std::ranges::find(result.operators, "result", &OperatorReport::name));
   } catch (const Lack& lack) {
     // Terms of earlier operators were still to be computed, so no single one can be blamed.
@@ -183,8 +183,8 @@ Result execute(const Plan& plan, Device& device, Pool& pool, const Options& opti
   check_variants(options);
   const std::unique_lock turn = device.take_turn();
   const std::shared_ptr<void> trim(nullptr, [&](void*) { device.keep_at_most(kKeptBytes); });
-  Context context(device, options);
-  return execute_with(context, plan, pool, may_use_cpu);
+  Context context(device, pool, options);
+  return execute_with(context, plan, may_use_cpu);
 }
 
 Computed compute(const Plan& plan, const std::map<Plan, Frame>& inputs, Device& device,
@@ -196,8 +196,9 @@ Computed compute(const Plan& plan, const std::map<Plan, Frame>& inputs, Device& 
   };
   refuse_strings(*plan);
   const std::unique_lock turn = device.take_turn();
-  Context context(device, options);
-  Runner runner(context, nullptr);
+  Pool alone(1);
+  Context context(device, alone, options);
+  Runner runner(context, false);
   runner.count_readers(*plan);
   for (const auto& [node, frame] : inputs) {
     refuse_strings(*node);

@@ -36,9 +36,10 @@ void accumulate(Context& context, const Rows& rows, const Slots& slots, const Te
                 const std::vector<Sum>& sums, int64_t first, const Terms& predicates = {}) {
   if (sums.empty()) return run_kernel(context, {"write"}, rows, {rows.mask, predicates, {slot}});
   constexpr int64_t kMostSharedBytes = 48 << 10;
-  // What shared memory takes, the L1 cache lacks for loads in flight. Frequent keys are few.
-  constexpr int64_t kEntriesForFrequentKeys = 512;
-  constexpr int kBlocksThatShareTheTable = 20;
+  // Searching a hash table needs the L1 cache, which has what shared memory leaves. In an array,
+  // frequent keys often share a line, and so it matters more to keep them all out of it.
+  const int64_t most_entries = slots.is_hashed() ? 512 : 2048;
+  constexpr int kBlocksThatSearch = 20;
   const int64_t count = std::ssize(sums);
   const int64_t room = kMostSharedBytes / 8 / count;
   const bool all_fit = slots.count() <= room;
@@ -49,8 +50,8 @@ void accumulate(Context& context, const Rows& rows, const Slots& slots, const Te
     own.entries = slots.count() << own.copy_bits;
     context.report().variant = "small";
   } else {
-    own.entries = static_cast<int64_t>(std::bit_floor<uint64_t>(
-        std::min(kEntriesForFrequentKeys, kMostSharedBytes / 8 / (count + 1))));
+    own.entries = static_cast<int64_t>(
+        std::bit_floor<uint64_t>(std::min(most_entries, kMostSharedBytes / 8 / (count + 1))));
     if (own.entries < 2) throw Lack("a group of {} words", count);
   }
   std::string combines;
@@ -64,10 +65,11 @@ void accumulate(Context& context, const Rows& rows, const Slots& slots, const Te
       "constexpr bool kAllFit = {};\nconstexpr int kResidentBlocks = {};\n"
       "FUNCTION char how_to_combine(int sum) {{ return \"{}\"[sum]; }}\n",
       all_fit, resident, combines);
-  run_kernel(context,
-             {"aggregate", words_of(own), 0, all_fit ? resident : kBlocksThatShareTheTable,
-              all_fit ? kMostSharedBytes : 8 * (count + 1) * own.entries, settings},
-             rows, {rows.mask, predicates, words});
+  run_kernel(
+      context,
+      {"aggregate", words_of(own), 0, all_fit || !slots.is_hashed() ? resident : kBlocksThatSearch,
+       all_fit ? kMostSharedBytes : 8 * (count + 1) * own.entries, settings},
+      rows, {rows.mask, predicates, words});
 }
 
 class Grouper {

@@ -1,10 +1,12 @@
 #include "sunward/systems/tables/cuda/transfer.h"
 
+#include "sunward/core/base/integers.h"
+
 namespace sunward::tables::gpu {
 namespace {
 
-/// Rows that are converted at a time.
-constexpr int64_t kPieceRows = 1 << 16;
+/// Of a thread's task.
+constexpr int64_t kPieceBytes = 128 << 10;
 
 template <class To, class From>
 void copy_as(const Vector& vector, int64_t n, void* out) {
@@ -41,51 +43,66 @@ bool has_arrows_layout(TypeId id) {
   return id != TypeId::boolean && id != TypeId::decimal && id != TypeId::text;
 }
 
-void send_values(Context& context, TypeId id, const Column& column, int64_t rows, std::byte* to,
-                 Arena& arena) {
-  const int64_t width = bytes_of(id);
-  if (column.is_arrow && has_arrows_layout(id))
-    return context.device().upload(
-        to, static_cast<const char*>(column.data) + (column.offset * width), rows * width);
-  for (int64_t first = 0; first < rows; first += kPieceRows) {
-    const Arena::Scope scope(arena);
-    const int64_t n = std::min(kPieceRows, rows - first);
-    void* const values = arena.allocate(n * width);
-    convert(id, column.read(first, nullptr, n, arena), n, values);
-    if (id == TypeId::text) context.send_strings({static_cast<Text*>(values), size_t(n)});
-    context.device().upload(to + (first * width), values, n * width);
-  }
+void write_values(TypeId id, const Column& column, int64_t n, std::byte* out, Arena& arena) {
+  if (!column.is_arrow || !has_arrows_layout(id))
+    return convert(id, column.read(0, nullptr, n, arena), n, out);
+  std::memcpy(out, static_cast<const char*>(column.data) + (column.offset * bytes_of(id)),
+              n * bytes_of(id));
 }
 
-void send_validity(Context& context, const Column& column, int64_t rows, std::byte* to,
-                   Arena& arena) {
+void write_validity(TypeId, const Column& column, int64_t n, std::byte* out, Arena& arena) {
   const Column flags{column.is_arrow, Lane::boolean, TypeId::boolean,
                      column.validity, nullptr,       column.offset};
-  for (int64_t first = 0; first < rows; first += kPieceRows) {
-    const Arena::Scope scope(arena);
-    const int64_t n = std::min(kPieceRows, rows - first);
-    context.device().upload(
-        to + first,
-        column.validity ? flags.read(first, nullptr, n, arena).data : filled_mask(true, n, arena),
-        n);
-  }
+  column.validity ? std::memcpy(out, flags.read(0, nullptr, n, arena).data, n)
+                  : std::memset(out, 1, n);
+}
+
+/// Calls `task` with each piece's offset and size, and its thread.
+void in_pieces(Pool& pool, int64_t bytes, const std::function<void(int64_t, int64_t, int)>& task) {
+  pool.run(ceil_div(bytes, kPieceBytes), [&](int64_t piece, int thread) {
+    task(piece * kPieceBytes, std::min(kPieceBytes, bytes - (piece * kPieceBytes)), thread);
+  });
+}
+
+/// All threads `write` a column's chunks as one array of this type.
+Memory send_array(Context& context, const Table& table, size_t index, TypeId id,
+                  decltype(write_values) write) {
+  const int64_t width = bytes_of(id);
+  std::vector<int64_t> starts{0};
+  for (const Chunk& chunk : table.chunks) starts.push_back(starts.back() + chunk.rows);
+  const auto budget = std::make_shared<Budget>(kAllRows, "");
+  std::vector<Arena> arenas;
+  for (int i = 0; i < context.pool().threads(); ++i) arenas.emplace_back(*budget);
+  const auto write_rows = [&](int64_t row, int64_t end, std::byte* out, Arena& arena) {
+    for (auto chunk = std::ranges::upper_bound(starts, row) - starts.begin() - 1; row < end;
+         ++chunk) {
+      const Arena::Scope scope(arena);
+      const int64_t n = std::min(end, starts[chunk + 1]) - row;
+      if (n > 0)
+        write(id, table.chunks[chunk].columns[index].from(row - starts[chunk]), n, out, arena);
+      row += n;
+      out += n * width;
+    }
+  };
+  Memory array = context.allocate(starts.back() * width);
+  context.device().upload_in_parts(
+      array.get(), starts.back() * width, [&](int64_t offset, std::span<std::byte> part) {
+        in_pieces(context.pool(), std::ssize(part), [&](int64_t at, int64_t bytes, int thread) {
+          write_rows((offset + at) / width, (offset + at + bytes) / width, &part[at],
+                     arenas[thread]);
+        });
+        if (id == TypeId::text)
+          context.send_strings({reinterpret_cast<Text*>(part.data()), part.size() / sizeof(Text)});
+      });
+  return array;
 }
 
 Stored send_column(Context& context, const Table& table, size_t index) {
   const TypeId id = table.types[index].id;
   const int64_t rows = table.rows();
-  const Stored stored{context.allocate(rows * bytes_of(id)),
-                      has_nulls(table, index) ? context.allocate(rows) : nullptr};
-  const auto budget = std::make_shared<Budget>(kAllRows, "");
-  Arena arena(*budget);
-  int64_t first = 0;
-  for (const Chunk& chunk : table.chunks) {
-    const Column& column = chunk.columns[index];
-    send_values(context, id, column, chunk.rows, stored.values.get() + (first * bytes_of(id)),
-                arena);
-    if (stored.valid) send_validity(context, column, chunk.rows, stored.valid.get() + first, arena);
-    first += chunk.rows;
-  }
+  Stored stored{send_array(context, table, index, id, write_values)};
+  if (has_nulls(table, index))
+    stored.valid = send_array(context, table, index, TypeId::boolean, write_validity);
   context.report().rows_in = context.report().rows_out = rows;
   context.report().bytes += rows * (bytes_of(id) + (stored.valid != nullptr));
   return stored;
@@ -105,7 +122,12 @@ Column fetch_column(Context& context, const Term& from, int64_t rows, Budget& bu
   const auto fetch = [&](const Memory& memory, int64_t bytes) -> uint8_t* {
     if (!memory) return nullptr;
     const auto copy = std::make_shared<Buffer>(budget, bytes);
-    context.device().download(copy->data(), memory.get(), bytes);
+    context.device().download_in_parts(
+        memory.get(), bytes, [&](int64_t offset, std::span<std::byte> part) {
+          in_pieces(context.pool(), std::ssize(part), [&](int64_t at, int64_t size, int) {
+            std::memcpy(copy->data() + offset + at, &part[at], size);
+          });
+        });
     context.report().bytes += bytes;
     table.owners.push_back(copy);
     return reinterpret_cast<uint8_t*>(copy->data());
