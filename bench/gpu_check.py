@@ -150,13 +150,17 @@ class Check:
         parts = set(self._options.parts) - (set(NEED_A_GPU) if rehearse else set())
         plain = REHEARSED_CASES if rehearse else PLAIN_CASES
         first = self._case_jobs(plain) if "cases" in parts else []
-        later = self._python_jobs() if "python" in parts else []
+        tests = self._python_jobs() if "python" in parts else {}
+        later = [job for name, job in tests.items() if not name.endswith("idle_gpu")]
         later += self._example_jobs() if "examples" in parts else []
         last = self._case_jobs(SANITIZED_CASES) if "sanitizer" in parts else []
         if "link" in parts:
             later.append(partial(self._record, "link", "host", partial(build_link_test, end)))
         self._run_all([self._find_races, *first] if "races" in parts else first)
         self._run_all([*later, *(partial(self._warm, name) for name in self._races), *last])
+        for name, job in tests.items():
+            if name.endswith("idle_gpu"):
+                job()
         if "link" in parts and LINK_TEST.exists():
             self._record("link", "host", partial(measure, [LINK_TEST], self._at(1)))
         if "kernels" in parts:
@@ -203,12 +207,14 @@ class Check:
             for label, name in labels.items()
         ]
 
-    def _python_jobs(self) -> list[Job]:
+    def _python_jobs(self) -> dict[str, Job]:
         end = self._checks_end
         names: list[str] = []
         self._record("python", "listing", lambda: names.extend(list_python_tests(end)))
         self._results.expect("python", names)
-        return [partial(self._record, "python", n, partial(run_python_test, n, end)) for n in names]
+        return {
+            n: partial(self._record, "python", n, partial(run_python_test, n, end)) for n in names
+        }
 
     def _example_jobs(self) -> list[Job]:
         names = list(filter(self._is_chosen, self._examples))

@@ -1,4 +1,7 @@
-"""The Python package on a real GPU. `make gpu-check` carries this file there, and no helper."""
+"""The Python package on a real GPU. `make gpu-check` carries this file there, and no helper.
+
+A test whose name ends in `idle_gpu` runs after the others, alone.
+"""
 
 import copy
 import math
@@ -310,7 +313,7 @@ def test_a_served_request_is_right_and_has_the_same_bits_in_any_batch(tmp_path, 
     assert (torch.tensor(alone.logprobs) - exact).norm() <= allowed * (theirs - exact).norm()
 
 
-def test_pytorch_computes_on_tensors_in_both_tiers():
+def test_pytorch_computes_on_tensors_in_both_tiers_of_an_idle_gpu():
     from sunward.memory import two_tier_pool
 
     plain, pool = random(1 << 28), two_tier_pool()
@@ -359,7 +362,7 @@ def test_a_checkpoint_recovers_the_gpus_bits(tmp_path):
     assert all(map(torch.equal, model.parameters(), expected.parameters()))
 
 
-def test_a_snapshots_copy_overlaps_the_next_step(tmp_path):
+def test_a_snapshots_copy_overlaps_the_next_step_of_an_idle_gpu(tmp_path):
     from sunward.checkpoint import Checkpointer
 
     model, optimizer, train_step = training_on_the_gpu(0)

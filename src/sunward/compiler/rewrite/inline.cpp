@@ -72,9 +72,10 @@ bool has_tame_indices(const Node& map) {
 
 class MapInliner {
  public:
-  MapInliner(Graph& graph, size_t most_inputs)
+  MapInliner(Graph& graph, size_t most_inputs, int most_read_twice)
       : graph_(graph),
         most_inputs_(most_inputs),
+        most_read_twice_(most_read_twice),
         epilogue_(graph.tensors.size()),
         follows_ragged_(graph.tensors.size()) {
     for (const auto& readers : consumers_of(graph)) {
@@ -146,7 +147,7 @@ class MapInliner {
     return follows_ragged_[map.output] && std::ranges::all_of(readers_[map.output], takes_it);
   }
 
-  /// Such as x - mean: one simple operation, on one tensor of full size.
+  /// Such as x - mean: one simple operation, on few tensors of full size.
   bool is_cheap_to_repeat(const Node& map) const {
     if (epilogue_[map.output] || map.body->kind != ExprNode::Kind::apply ||
         map.body->tree_size > 3 || info(map.body->op).cost != CostClass::simple) {
@@ -154,7 +155,7 @@ class MapInliner {
     }
     return std::ranges::count_if(map.inputs(), [&](TensorId input) {
              return element_count(graph_.tensor(input)) >= point_count(map.axes);
-           }) <= 1;
+           }) <= most_read_twice_;
   }
 
   bool fits(const Node& map, const Node& reader) const {
@@ -209,6 +210,7 @@ class MapInliner {
 
   Graph& graph_;
   size_t most_inputs_;
+  int most_read_twice_;
   std::vector<std::set<int>> readers_;
   std::vector<bool> epilogue_;
   /// Made by maps from a sum of which the data leaves out whole elements, as of attention's scores.
@@ -241,7 +243,12 @@ Graph inline_widenings(Graph graph) {
 }
 
 Graph inline_maps(Graph graph, size_t most_inputs) {
-  MapInliner(graph, most_inputs).run();
+  MapInliner(graph, most_inputs, 1).run();
+  return remove_dead_nodes(std::move(graph));
+}
+
+Graph inline_maps_for_device(Graph graph, size_t most_inputs) {
+  MapInliner(graph, most_inputs, 2).run();
   return remove_dead_nodes(std::move(graph));
 }
 

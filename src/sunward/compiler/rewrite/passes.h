@@ -93,6 +93,9 @@ Graph copy_at_the_edges(Graph graph, const std::function<bool(const Node&)>& wan
 /// Moves maps into their readers where that costs no extra work, and leaves a reader with no more
 /// than `most_inputs` tensors.
 Graph inline_maps(Graph graph, size_t most_inputs = SIZE_MAX);
+/// The same, but a sum of two whole tensors is repeated in two readers too. A device has no cache
+/// to hand it on in, so a residual before a norm would otherwise pass through main memory.
+Graph inline_maps_for_device(Graph graph, size_t most_inputs);
 
 /// erf(x / c)  ->  erf(x * (1 / c)), as exporters write GELU.
 /// tanh(softplus(x))  ->  n / (n + 2) with n = e * (e + 2) and e = exp(x), as in Mish.

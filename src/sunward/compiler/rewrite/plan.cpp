@@ -179,7 +179,7 @@ Plan make_device_plan(Graph graph, int threads, int64_t units, DotProducts dot_p
                          {"refine_means", refine_means},
                          {"simplify_reductions", simplify_reductions},
                          {"split_reductions", with(split_reductions, units)},
-                         {"inline_maps", with(inline_maps, kMostInputs)},
+                         {"inline_maps", with(inline_maps_for_device, kMostInputs)},
                          {"restore_skipped_nans", with(restore_nans, kMostInputs)},
                          {"cheapen_functions", cheapen_functions},
                          {"isolate_in_attention", with(isolate_in_attention, kMostInputs)},

@@ -94,7 +94,7 @@ class Chooser {
   std::vector<std::pair<FewRows, Schedule>> for_few_rows() const {
     constexpr int64_t kWeightsWorthIt = 1 << 17;
     const Size& rows = product_.left.own.extent;
-    const int64_t weights = point_count({product_.right.own, product_.right.depth});
+    const int64_t weights = point_count({product_.batch, product_.right.own, product_.right.depth});
     if (!product_.has_range_of_rows() || !product_.can_pack(builder_, product_.right) ||
         product_.multiplier.widens_bytes || weights < kWeightsWorthIt)
       return {};
