@@ -298,6 +298,7 @@ TEST(NvrtcTables, CompileForAnH100) {
     const std::string terms =
         gpu::source_of({.outputs = {gpu::row_number(), gpu::row_number()}}).text +
         "typedef u64 Word;\nconstexpr int kMeasured = 1, kResidentBlocks = 4, kAllFit = false;\n"
+        "constexpr bool kSearches = true;\n"
         "FUNCTION char how_to_combine(int) { return kAddReal; }\n";
     for (const char* kernel :
          {"write", "mark", "compact", "measure", "aggregate", "scan", "count", "scatter"})

@@ -18,7 +18,8 @@ struct Sum {
 };
 
 /// Reading the rows once for each part of the table that the L2 cache holds is quicker than missing
-/// it, if the parts are few and each slot is used often.
+/// it, if the parts are few and each slot is used often. Searches take as long in a warp with idle
+/// lanes, so a hash table gains nothing.
 int64_t count_parts(const Context& context, const Rows& rows, const Slots& slots) {
   constexpr int64_t kMostParts = 8;
   const std::string& forced = context.options().group_by;
@@ -27,7 +28,7 @@ int64_t count_parts(const Context& context, const Rows& rows, const Slots& slots
   const int64_t parts = ceil_div(bytes, cache / 3);
   if (forced == "partitioned") return std::clamp<int64_t>(parts, 2, kMostParts);
   const bool pays = bytes > cache / 2 && parts <= kMostParts && rows.count >= 4 * slots.count();
-  return pays && forced != "direct" && forced != "hashed" ? parts : 1;
+  return pays && !slots.is_hashed() && forced != "direct" ? parts : 1;
 }
 
 /// Combines the rows' words into those of their slots, from the word `first` on. The rows are those
@@ -62,9 +63,9 @@ void accumulate(Context& context, const Rows& rows, const Slots& slots, const Te
   }
   const int resident = count <= 3 ? 4 : 2;
   const std::string settings = fmt::format(
-      "constexpr bool kAllFit = {};\nconstexpr int kResidentBlocks = {};\n"
+      "constexpr bool kAllFit = {}, kSearches = {};\nconstexpr int kResidentBlocks = {};\n"
       "FUNCTION char how_to_combine(int sum) {{ return \"{}\"[sum]; }}\n",
-      all_fit, resident, combines);
+      all_fit, slots.is_hashed(), resident, combines);
   run_kernel(
       context,
       {"aggregate", words_of(own), 0, all_fit || !slots.is_hashed() ? resident : kBlocksThatSearch,

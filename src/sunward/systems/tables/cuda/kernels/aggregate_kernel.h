@@ -89,17 +89,20 @@ extern "C" __global__ void __launch_bounds__(BOUNDS) kernel_aggregate(const Argu
   u64 slot = 0, sums[kSums] = {};
   u32 status = 0;
 #pragma unroll 1
-  for (i64 first = ((i64)blockIdx.x * kThreads * kUnroll) + threadIdx.x; first < all.pass.rows;
+  for (i64 first = (i64)blockIdx.x * kThreads * kUnroll; first < all.pass.rows;
        first += all.pass.blocks * kThreads * kUnroll) {
     Values values[kUnroll];
 #pragma unroll
     for (int i = 0; i < kUnroll; ++i) {
-      const i64 row = first + (i * kThreads);
+      const i64 row = first + (i * kThreads) + threadIdx.x;
+      // Lanes leave a loop with atomics at different times, and need not rejoin unless told to.
+      if (kSearches) __syncwarp();
       values[i] = evaluate(all.constants, row, row < all.pass.rows);
     }
 #pragma unroll
     for (int i = 0; i < kUnroll; ++i) {
       status |= values[i].status;
+      if (kSearches) __syncwarp();
       if (!values[i].keeps) continue;
       const bool goes_on = values[i].words[0] == slot;
       if (!goes_on) hand_over(all.own, slot, sums);
