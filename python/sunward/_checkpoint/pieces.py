@@ -18,7 +18,6 @@ ENCODING_OF = {torch.bfloat16: BF16, torch.float16: F16}
 TYPE_OF = {encoding: dtype for dtype, encoding in ENCODING_OF.items()}
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.int64}
 _DIGEST_ELEMENTS = 1 << 20
-_DIGEST_CHUNKS = 16
 
 
 class Part(NamedTuple):
@@ -66,11 +65,6 @@ def _digest_factors(device: Any) -> Tensor:
     return (factors ^ (factors >> 29)) | 1
 
 
-@functools.cache
-def _powers_of_three(device: Any) -> Tensor:
-    return torch.tensor([3**n for n in reversed(range(_DIGEST_CHUNKS))], device=device)
-
-
 def digest(elements: Tensor) -> Tensor:
     """A fingerprint that a GPU computes itself. Integer sums are the same in any order."""
     integers, factors = (
@@ -78,14 +72,8 @@ def digest(elements: Tensor) -> Tensor:
         _digest_factors(elements.device),
     )
     total = factors.new_zeros(())
-    # Each chunk's sum joins three times the total so far. Whole chunks go several to a launch.
-    for slab in integers.split(_DIGEST_CHUNKS * _DIGEST_ELEMENTS):
-        count, rest = divmod(len(slab), _DIGEST_ELEMENTS)
-        if count > 0:
-            sums = (slab[: len(slab) - rest].view(count, -1) * factors).sum(1)
-            total = total * 3**count + (sums * _powers_of_three(elements.device)[-count:]).sum()
-        if rest > 0:
-            total = total * 3 + (slab[-rest:] * factors[:rest]).sum()
+    for chunk in integers.split(_DIGEST_ELEMENTS):
+        total = total * 3 + (chunk * factors[: len(chunk)]).sum()
     return total
 
 
