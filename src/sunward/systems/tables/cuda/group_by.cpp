@@ -19,7 +19,7 @@ struct Sum {
 
 /// Reading the rows once for each part of the table that the L2 cache holds is quicker than missing
 /// it, if the parts are few and each slot is used often. Searches take as long in a warp with idle
-/// lanes, so a hash table gains nothing.
+/// lanes, so a hash table gains little, or loses.
 int64_t count_parts(const Context& context, const Rows& rows, const Slots& slots) {
   constexpr int64_t kMostParts = 8;
   const std::string& forced = context.options().group_by;
