@@ -21,12 +21,12 @@ from sunward._serve import need
 torch = need("torch", "checkpoint")
 dist = need("torch.distributed", "checkpoint")
 
-from sunward._checkpoint import extras, layout  # noqa: E402
+from sunward._checkpoint import layout, omissions  # noqa: E402
 from sunward._checkpoint.exits import Exits  # noqa: E402
 from sunward._checkpoint.export import export  # noqa: E402
 from sunward._checkpoint.pieces import Reader  # noqa: E402
 from sunward._checkpoint.recorder import Recorder  # noqa: E402
-from sunward._checkpoint.replay import Replay  # noqa: E402
+from sunward._checkpoint.replay import Replay, settle_buckets  # noqa: E402
 from sunward._checkpoint.state import TrainingState  # noqa: E402
 from sunward._checkpoint.traffic import Traffic  # noqa: E402
 from sunward._distributed.joining import address_of, exchange_through  # noqa: E402
@@ -119,6 +119,8 @@ class Checkpointer:
         self._folder, self._length = Path(folder).expanduser(), _length_of(window)
         self._state = TrainingState(model, optimizer, dict(extra))
         self._state.check_savable()
+        self._model = model
+        self._guard: omissions.UpdateGuard | None = None
         is_group = dist.is_available() and dist.is_initialized()
         self._rank: int = dist.get_rank() if is_group else 0
         self._ranks: int = dist.get_world_size() if is_group else 1
@@ -159,14 +161,17 @@ class Checkpointer:
             raise InputError("resume comes once, before the first step")
         with self._closing_on_error():
             state = self._state
-            state.extra |= extras.left_out(state.extra, train_step, state.optimizer)
+            state.add_extras(
+                omissions.left_out(state.extras, train_step, state.model, state.optimizer)
+            )
             return self._start(train_step, exact)
 
     def step(self) -> None:
         """Takes the snapshot of the step that has just ended."""
         self._live_store()
-        if not self._recorder:
+        if not self._recorder or not self._guard:
             raise InputError("call resume before the first step, even if the folder is new")
+        self._guard.require_all_saved()
         with self._inside():
             messages = self._recorder.take_warnings()
             self._recorder.record_step()
@@ -212,9 +217,12 @@ class Checkpointer:
         steps = self.recovered.step if self.recovered else 0
         self._recorder = Recorder(store, state, traffic, steps, self._length)
         self._hooks.callback(self._recorder.remove)
+        self._guard = omissions.UpdateGuard(state.extras, state.model, state.optimizer)
+        self._hooks.callback(self._guard.remove)
         _warn(store.take_warnings())
         if self.recovered:
-            self._recorder.record_resumed(manifest)
+            # `close` frees the memory, so only a job that failed resumes from there.
+            self._recorder.record_resumed(manifest, has_failed=self.recovered.source != "folder")
         if not state.is_elementwise and self._length != 1:
             name = type(state.optimizer).__name__
             _warn([f"{name} may not update each element by itself, so every snapshot is dense"])
@@ -235,6 +243,7 @@ class Checkpointer:
             stored = Reader(recovery.replay[-1]).document("description")
             self._require_same_model(stored)
             self._require_same_extras(stored["extra"])
+            settle_buckets(self._model, train_step, recovery.replay[0].step)
             replay = Replay(self._state, recovery, train_step, traffic, self._rank)
             replay.meet_others(store, self._ranks)
             replay.run(stops_at_fault=exact and not traffic)

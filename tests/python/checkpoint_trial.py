@@ -271,7 +271,9 @@ def replicas():
 
 def other_backend():
     recovers_together(TorchPipeline, 2, "gloo")
-    recovers_together(Replicas, 2, "gloo")
+    job = Job(Replicas, 3, "gloo")  # Its sums go by DDP's buckets, which change after one step.
+    job.run((1, 1, "backward"))
+    assert [(own["start"], own["replayed"]) for own in job.run()] == [(1, [0])] * 3
 
 
 def exported(job):

@@ -170,6 +170,10 @@ def export(
     state. By default it is the first if `output` ends with that word.
     """
     path = Path(output).expanduser()
+    if format is None and path.suffix.lower() in (".pt", ".pth", ".bin", ".ckpt"):
+        raise InputError(
+            f"{path} names a pickle; end it in .safetensors, or ask for the format dcp"
+        )
     format = (format or ("safetensors" if path.suffix.lower() == ".safetensors" else "dcp")).lower()
     if format not in FORMATS:
         raise InputError(f"format must be safetensors or dcp, and not {format!r}")

@@ -1,52 +1,180 @@
 """The state beside the model and its optimizer: the user's objects, and random generators."""
 
 import contextlib
-import gc
-import inspect
+import copy
 import random
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from torch.optim.lr_scheduler import LRScheduler
 
+from sunward._checkpoint import pieces
+from sunward._checkpoint.pieces import Tensor
 from sunward._errors import InputError
 
+Path = tuple[Any, ...]  # The keys that lead from `extra` to something in it.
 
-def state_of(name: str, extra: Any) -> Any:
-    if hasattr(extra, "state_dict") and hasattr(extra, "load_state_dict"):
-        return extra.state_dict()
-    if isinstance(extra, torch.Generator | np.random.RandomState):
-        return extra.get_state()
-    if isinstance(extra, np.random.Generator):
-        return extra.bit_generator.state
-    if isinstance(extra, random.Random):
-        return extra.getstate()
-    if isinstance(extra, torch.Tensor | np.ndarray | dict | list):
-        return extra
-    raise InputError(
-        f"extra[{name!r}] is a {type(extra).__name__}, which cannot be restored in place; give an "
-        "object with state_dict and load_state_dict, a generator, a tensor, a dict or a list"
-    )
+_GENERATORS = torch.Generator, np.random.RandomState, np.random.Generator, random.Random
+_HOLDERS = torch.Tensor, np.ndarray, dict, list
 
 
-def restore(extra: Any, state: Any) -> None:
-    if hasattr(extra, "load_state_dict"):
-        extra.load_state_dict(state)
-    elif isinstance(extra, torch.Generator | np.random.RandomState):
-        extra.set_state(state)
-    elif isinstance(extra, np.random.Generator):
-        extra.bit_generator.state = state
-    elif isinstance(extra, random.Random):
-        extra.setstate(state)
-    elif isinstance(extra, dict):
-        extra.clear()
-        extra.update(state)
-    elif isinstance(extra, torch.Tensor):
-        extra.detach().copy_(state)
+def _is_live(value: Any) -> bool:
+    """Whether it gives and takes its own state."""
+    has_methods = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    return has_methods or isinstance(value, _GENERATORS)
+
+
+def _state_of(live: Any) -> Any:
+    if isinstance(live, torch.Generator | np.random.RandomState):
+        return live.get_state()
+    if isinstance(live, np.random.Generator):
+        return live.bit_generator.state
+    return live.getstate() if isinstance(live, random.Random) else live.state_dict()
+
+
+def _load(live: Any, state: Any) -> None:
+    if isinstance(live, torch.Generator | np.random.RandomState):
+        live.set_state(state)
+    elif isinstance(live, np.random.Generator):
+        live.bit_generator.state = state
+    elif isinstance(live, random.Random):
+        live.setstate(state)
     else:
-        extra[slice(None) if isinstance(extra, list) else ...] = state
+        live.load_state_dict(state)
+
+
+def _items_of(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        return [*value.items()]
+    return [*enumerate(value)] if isinstance(value, list) or type(value) is tuple else []
+
+
+def _with_items(container: Any, items: list[tuple[Any, Any]]) -> Any:
+    """The same container, unless it is a tuple."""
+    if isinstance(container, tuple):
+        return tuple(own for _, own in items)
+    container.clear()
+    for key, own in items:
+        container.append(own) if isinstance(container, list) else container.__setitem__(key, own)
+    return container
+
+
+def _members(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if _is_live(value) or isinstance(value, _HOLDERS):
+        yield path, value
+    for key, own in [] if _is_live(value) else _items_of(value):
+        yield from _members(own, (*path, key))
+
+
+def _fill(old: Any, stored: Any) -> Any:
+    """`old` with the stored elements, or else `stored` if `old` cannot be written to."""
+    if isinstance(old, np.ndarray):
+        if not old.flags.writeable:
+            return stored
+        old[...] = stored
+    elif old.is_sparse or old.is_inference() or (0 in old.stride() and old.numel() > 1):
+        return stored
+    elif pieces.local(old).shape == stored.shape:
+        pieces.plain(old).copy_(stored)
+    else:
+        old.data = stored
+    return old
+
+
+def _parameters_of(member: Any) -> dict[str, Tensor]:
+    if isinstance(member, torch.nn.Module):
+        return dict(member.named_parameters())
+    return {"": member} if isinstance(member, torch.nn.Parameter) else {}
+
+
+def _modules_of(member: Any) -> dict[str, Any]:
+    return dict(member.named_modules()) if isinstance(member, torch.nn.Module) else {}
+
+
+class Extras:
+    """What the loop has left where it was at the start is restored in place, at any depth, since
+    others may hold it too. What it has replaced is replaced again, and the first object left alone.
+    """
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        for name, own in given.items():
+            if not (_is_live(own) or isinstance(own, _HOLDERS)):
+                raise InputError(
+                    f"extra[{name!r}] is a {type(own).__name__}, which cannot be restored in "
+                    "place; give an object with state_dict and load_state_dict, a generator, a "
+                    "tensor, a dict or a list"
+                )
+        self.given = given
+        self.members = dict(_members(given, ()))
+        self._lead_to_live = {
+            path[:end]
+            for path, own in self.members.items()
+            if _is_live(own)
+            for end in range(len(path))
+        }
+
+    def _kept(self) -> dict[str, Any]:
+        kept = {}
+        for path, member in self.members.items():
+            with contextlib.suppress(LookupError, TypeError):
+                value = self.given
+                for key in path:
+                    value = value.get(key) if isinstance(value, dict) else value[key]  # type: ignore[assignment]
+                if value is member:
+                    kept[repr(path)] = member
+        return kept
+
+    def state(self, value: Any = None, path: Path = ()) -> Any:
+        value = value if path else self.given
+        if _is_live(value) and self.members.get(path) is value:
+            return _state_of(value)
+        if path not in self._lead_to_live or not _items_of(value):
+            return value
+        items = [(key, self.state(own, (*path, key))) for key, own in _items_of(value)]
+        return _with_items(copy.copy(value), items)
+
+    def details(self) -> dict[str, Any]:
+        """For each member that is still in its place, what a `state_dict` leaves out."""
+        return {
+            place: {
+                "parameters": {
+                    name: [own.requires_grad, own.grad]
+                    for name, own in _parameters_of(member).items()
+                },
+                "training": {name: own.training for name, own in _modules_of(member).items()},
+            }
+            if isinstance(member, torch.nn.Module | torch.nn.Parameter)
+            else None
+            for place, member in self._kept().items()
+        }
+
+    def restore(self, stored: dict[str, Any], details: dict[str, Any]) -> None:
+        for name, own in stored.items():
+            self._restored((name,), own, details)
+        for path, member in self.members.items():
+            if known := details.get(repr(path)):
+                for name, parameter in _parameters_of(member).items():
+                    needs_gradient, gradient = known["parameters"][name]
+                    parameter.requires_grad_(needs_gradient)
+                    pieces.load_gradient(parameter, gradient is not None, gradient)
+                for name, module in _modules_of(member).items():
+                    module.training = known["training"][name]
+
+    def _restored(self, path: Path, stored: Any, details: dict[str, Any]) -> Any:
+        is_kept = len(path) == 1 or repr(path) in details
+        old = self.members.get(path) if is_kept else None
+        if _is_live(old):
+            _load(old, stored)
+            return old
+        if isinstance(old, torch.Tensor | np.ndarray):
+            return _fill(old, stored)
+        if old is None and not _items_of(stored):
+            return stored
+        items = [
+            (key, self._restored((*path, key), own, details)) for key, own in _items_of(stored)
+        ]
+        return _with_items(stored if old is None else old, items)
 
 
 def random_state(gpus: list[Any]) -> dict[str, Any]:
@@ -66,42 +194,3 @@ def restore_random(state: dict[str, Any], gpus: list[Any]) -> None:
     version, words, gaussian = state["python"]
     random.setstate((version, tuple(words.tolist()), gaussian))
     np.random.set_state(state["numpy"])
-
-
-def _variables_of(function: Callable[..., Any]) -> dict[str, Any]:
-    variables = dict(getattr(getattr(function, "__self__", None), "__dict__", {}))
-    with contextlib.suppress(TypeError, ValueError):  # It is no plain function.
-        found = inspect.getclosurevars(function)
-        variables |= {**found.globals, **found.nonlocals}
-    return variables
-
-
-def _schedules(value: Any, optimizer: Any) -> bool:
-    return issubclass(type(value), LRScheduler) and vars(value).get("optimizer") is optimizer
-
-
-def left_out(
-    extra: dict[str, Any], train_step: Callable[..., Any], optimizer: Any
-) -> dict[str, Any]:
-    """The schedule and the loss scaler that `train_step` names, if the user has not given them.
-
-    A replay could not notice their loss, and the run would silently differ after it.
-    """
-    states = [state_of(name, own) for name, own in extra.items()]
-    keys = {key for state in states if isinstance(state, dict) for key in state}
-    # By their state's keys, they are also known inside another library's wrapper.
-    has_schedule = "last_epoch" in keys or any(_schedules(own, optimizer) for own in extra.values())
-    variables = {name: own for name, own in _variables_of(train_step).items() if name not in extra}
-    schedules = {name: own for name, own in variables.items() if _schedules(own, optimizer)}
-    scalers = {
-        name: own
-        for name, own in variables.items()
-        if issubclass(type(own), torch.amp.GradScaler) and own.is_enabled()
-    }
-    if not has_schedule and not schedules and "initial_lr" in optimizer.param_groups[0]:
-        for hidden in filter(lambda own: _schedules(own, optimizer), gc.get_objects()):
-            raise InputError(
-                f"the optimizer has a {type(hidden).__name__}, which a restart would lose; pass it "
-                'as extra={"scheduler": scheduler}'
-            )
-    return ({} if has_schedule else schedules) | ({} if "_growth_tracker" in keys else scalers)

@@ -76,6 +76,7 @@ class Observer:
 
     def _before_update(self, *_: Any) -> None:
         self._note_writes()
+        self.writes_after_updates |= self.has_updated  # A second update reads the first's result.
         self.has_updated = True
 
     def _after_update(self, *_: Any) -> None:

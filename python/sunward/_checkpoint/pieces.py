@@ -152,3 +152,17 @@ class Reader:
 
     def document(self, name: str) -> Any:
         return json.loads(self.view(name).numpy().tobytes())
+
+
+def load_gradient(parameter: Tensor, is_present: bool, pending: Tensor | None) -> None:
+    if not is_present:
+        parameter.grad = None
+    elif pending is not None and pending.is_sparse:
+        parameter.grad = pending.to(parameter.device, copy=True)
+    elif pending is None and parameter.grad is not None:
+        plain(parameter.grad).zero_()
+    else:
+        if parameter.grad is None or parameter.grad.is_sparse:
+            parameter.grad = torch.zeros_like(parameter)
+        if pending is not None:
+            plain(parameter.grad).copy_(pending)

@@ -37,6 +37,7 @@ class Recorder:
         self._notes: list[str] = []
         self._is_dense = not state.is_elementwise
         self._is_broken = False
+        self._failures = 0  # Of the whole job so far: the starts that followed no `close`.
         # A run's first window is one dense snapshot, so that no replay depends on what the program
         # does before its loop. Stages that resume go on with their window, to restart sooner.
         self._resumed_length = 1
@@ -58,14 +59,18 @@ class Recorder:
             return 1
         if self._fixed_length or not self.window.ends_at(self.steps):
             return self._fixed_length or self.window.length
-        return self.window.wanted_length(self.pace.budget())
+        wanted = self.window.wanted_length(self.pace.budget())
+        if self._failures == 0:
+            return wanted
+        between = self.steps / self._failures
+        return min(wanted, self.pace.longest_window(self.window.dense_bytes(), between))
 
     def _advance_window(self) -> None:
         if self.observer.writes_after_updates and not self._is_dense:
             self._is_dense = self._is_broken = True
             self._notes.append(
-                "the weights are changed after the optimizer's step, which a sparse replay cannot "
-                "repeat, so every snapshot is dense"
+                "the weights are changed after the optimizer's step, or by a second one, which a "
+                "sparse replay cannot repeat, so every snapshot is dense"
             )
         if self.window.first < 0 or self.window.ends_at(self.steps - 1):
             self.window.begin(self.steps, self._store.settle())
@@ -82,6 +87,7 @@ class Recorder:
             own.name: how for own in self._state.trained if (how := encoding_of(own.parameter))
         }
         manifest["resumed_length"] = self._resumed_length
+        manifest["failures"] = self._failures
         return [*parts, pieces.text_part("manifest", json.dumps(manifest))]
 
     def _write(
@@ -97,8 +103,9 @@ class Recorder:
             staged, partial(self._write, label, wanted, began, staged.is_asynchronous)
         )
 
-    def record_resumed(self, manifest: dict[str, Any]) -> None:
+    def record_resumed(self, manifest: dict[str, Any], has_failed: bool) -> None:
         """The dense state from which this run starts, after the snapshot that had this manifest."""
+        self._failures = manifest.get("failures", 0) + has_failed
         for own in self._state.trained:
             if encoding := manifest["short"].get(own.name):
                 self.observer.precision.assume(own.parameter, encoding)

@@ -48,6 +48,25 @@ def _is_same(a: Any, b: Any) -> bool:
     return repr(a) == repr(b)
 
 
+def settle_buckets(model: Any, train_step: Callable[[int], Any], steps: int) -> None:
+    """Takes the job's first steps again, until DDP has regrouped its gradients as it did then.
+
+    On three ranks or more, other backends add in an order that goes by the place in a bucket.
+    """
+    if "_orig_mod" in model._modules:
+        return settle_buckets(model._orig_mod, train_step, steps)
+    if not isinstance(model, torch.nn.parallel.DistributedDataParallel):
+        return None
+    group, regroups = model.process_group, model.static_graph or not model.find_unused_parameters
+    if group.size() < 3 or torch.distributed.get_backend(group) == "sunward" or not regroups:
+        return None
+    for step in range(steps):
+        if model._has_rebuilt_buckets:
+            break
+        train_step(step)
+    return None
+
+
 class Replay:
     """With other ranks it goes on after a fault, since they may be waiting for its calls."""
 

@@ -48,6 +48,7 @@ def _has_extra_state(module: Any) -> bool:
 class TrainingState:
     def __init__(self, model: Any, optimizer: Any, extra: dict[str, Any]) -> None:
         self.model, self.optimizer, self.extra = layout.unwrapped(model), optimizer, dict(extra)
+        self.extras = extras.Extras(self.extra)
         self.is_elementwise = layout.is_elementwise(optimizer)
         self.trained: list[Trained] = []
         self.untrained: dict[str, Tensor] = {}
@@ -59,6 +60,11 @@ class TrainingState:
         self.description = layout.describe(self.model, optimizer, self.extra)
         devices = {own.device for own in self._named().values()}
         self._gpus = sorted((own for own in devices if own.type != "cpu"), key=str)
+
+    def add_extras(self, more: dict[str, Any]) -> None:
+        """What `extra` holds now counts as being in its place."""
+        self.extra |= more
+        self.extras = extras.Extras(self.extra)
 
     def _named(self) -> dict[str, Tensor]:
         return layout.named_parameters(dict(self.model.named_modules()), self.optimizer)
@@ -139,7 +145,8 @@ class TrainingState:
                 if _has_extra_state(own)
             },
             "settings": self.settings(),
-            "extra": {name: extras.state_of(name, own) for name, own in self.extra.items()},
+            "extra": self.extras.state(),
+            "extra_details": self.extras.details(),
             "random": extras.random_state(self._gpus),
         }
         return {
@@ -217,7 +224,7 @@ class TrainingState:
         gradients = view(manifest["gradients"])
         for name, parameter in named.items():
             parameter.requires_grad_(name not in frozen)
-            _load_gradient(parameter, name in gradients, gradients.get(name))
+            pieces.load_gradient(parameter, name in gradients, gradients.get(name))
         for path, module in self.model.named_modules():
             module.training = path not in evaluating
         self._load_buffers(own(manifest["buffers"]))
@@ -230,8 +237,7 @@ class TrainingState:
             self._load_other_optimizer(own(manifest["optimizer"]))
         else:
             self._load_optimizer(manifest["state"], named, own)
-        for name, value in own(manifest["extra"]).items():
-            extras.restore(self.extra[name], value)
+        self.extras.restore(own(manifest["extra"]), own(manifest.get("extra_details")) or {})
         extras.restore_random(own(manifest["random"]), self._gpus)
 
     def _load_buffers(self, stored: dict[str, Tensor | None]) -> None:
@@ -284,17 +290,3 @@ class TrainingState:
                     and loaded[key].dtype != value.dtype
                 ):
                     loaded[key] = value
-
-
-def _load_gradient(parameter: Tensor, is_present: bool, pending: Tensor | None) -> None:
-    if not is_present:
-        parameter.grad = None
-    elif pending is not None and pending.is_sparse:
-        parameter.grad = pending.to(parameter.device, copy=True)
-    elif pending is None and parameter.grad is not None:
-        pieces.plain(parameter.grad).zero_()
-    else:
-        if parameter.grad is None or parameter.grad.is_sparse:
-            parameter.grad = torch.zeros_like(parameter)
-        if pending is not None:
-            pieces.plain(parameter.grad).copy_(pending)

@@ -1,5 +1,6 @@
 """The window in progress: its length, and which shares of the trained state each step saves."""
 
+import math
 from collections import deque
 from statistics import median_low
 
@@ -36,6 +37,16 @@ class Pace:
             return 0.0
         share = SHARE_OF_A_STEP[self._overlaps]
         return median_low(self._step_seconds) * median_low(self._bytes_per_second) * share
+
+    def longest_window(self, dense_bytes: int, steps_between_failures: float) -> int:
+        """Past this, replays cost more than the smaller snapshots save.
+
+        A window of W takes about 1 / W of a dense copy at each step, and replays 1.5 W steps at
+        each failure. Their sum is least where the two are equal.
+        """
+        in_a_step = self.budget() / SHARE_OF_A_STEP[self._overlaps]
+        dense_steps = dense_bytes / max(in_a_step, 1)
+        return max(round(math.sqrt(dense_steps * steps_between_failures / 1.5)), 1)
 
 
 def dense_parts(trained: list[Trained]) -> list[Part]:
@@ -95,6 +106,9 @@ class Window:
         return sum(
             local(own).nbytes for own in self._state.untrained.values() if not own.requires_grad
         )
+
+    def dense_bytes(self) -> int:
+        return sum((end - begin) * size for _, begin, end, size, *_ in self._operators())
 
     def wanted_length(self, budget: float) -> int:
         """It stays as it is while a third more or less budget would allow that."""
