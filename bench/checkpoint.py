@@ -301,16 +301,6 @@ def calibrate(method: str, window: int | None) -> Costs:
     return Costs(step, added * spacing, 1, last["window"], commit, restart - step, replayed)
 
 
-def costs_of(method: str, options: argparse.Namespace) -> Costs:
-    if not options.costs:
-        return calibrate(method, options.window)
-    options.costs.mkdir(exist_ok=True)
-    file = options.costs / f"{method}.json"
-    if not file.exists():
-        file.write_text(json.dumps(asdict(calibrate(method, options.window))))
-    return Costs(**json.loads(file.read_text()))
-
-
 def with_best_interval(costs: Costs, mean: float) -> Costs:
     failures, shortest = random_failures(mean, 2000 * mean, 0), int(costs.commit / costs.step) + 1
     candidates = [replace(costs, interval=own) for own in range(shortest, 200)]
@@ -320,18 +310,18 @@ def with_best_interval(costs: Costs, mean: float) -> Costs:
 def useful(options: argparse.Namespace) -> None:
     failures = random_failures(options.between, options.seconds, options.seed)
     for method in options.methods:
-        costs = costs_of(method, options)
-        if not options.seconds:
-            continue
+        costs = None
         if method != "sunward":
-            costs = with_best_interval(costs, options.between)
-        setting = options.window if method == "sunward" else costs.interval
+            costs = with_best_interval(calibrate(method, None), options.between)
+        setting = costs.interval if costs else options.window
         events, began = run_with_failures(method, setting, failures, options.seconds)
         saved = [
             own
             for own in events
             if own["event"] == "saved" and own["time"] < began + options.seconds
         ]
+        # Sunward shortens its window as it meets failures, so that is known only now.
+        costs = costs or calibrate(method, statistics.median_low(own["window"] for own in saved))
         measured = (saved[-1]["step"] - 1) * costs.step / options.seconds
         predicted = costs.useful(failures, options.seconds)
         # Where this is far from the calibration's, other work has changed the machine's speed.
@@ -424,7 +414,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of eight steps, for overhead")
     parser.add_argument("--seconds", type=float, default=300, help="of each run, for useful")
     parser.add_argument("--between", type=float, default=15, help="mean seconds between failures")
-    parser.add_argument("--costs", type=Path, help="a folder that keeps the calibrations")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="torch.distributed.checkpoint")

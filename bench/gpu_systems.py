@@ -8,7 +8,7 @@ import json
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -33,7 +33,7 @@ def seconds_of(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def race(timers: dict[str, Callable[[], float]], rounds: int) -> Json:
+def race(timers: Mapping[str, Callable[[], float]], rounds: int) -> Json:
     """Each timer gives its own seconds. The first is ours, and two rounds warm up."""
     times = [{name: timer() for name, timer in timers.items()} for _ in range(rounds + 2)][2:]
     ours, *peers = timers
@@ -158,7 +158,12 @@ def race_checkpoints() -> Iterator[Json]:
         return model, optimizer, train_step
 
     def step_of(train_step: Callable[[int], None], save: Callable[[], Any]) -> float:
-        return seconds_of(lambda: [(train_step(0), save()) for _ in range(8)]) / 8
+        def eight_steps() -> None:
+            for step in range(8):
+                train_step(step)
+                save()
+
+        return seconds_of(eight_steps) / 8
 
     model, optimizer, train_step = training()
     with (

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import os
+import re
 import sys
 import tempfile
 import warnings
@@ -57,12 +58,23 @@ def _tables(pairs: list[str]) -> dict[str, pl.LazyFrame]:
     return tables
 
 
-def _check_output(name: str, inputs: list[str]) -> None:
+def _inputs_of(options: argparse.Namespace) -> list[Path]:
+    """A query may also name files itself, as in read_csv('a*.csv')."""
+    names = [pair.partition("=")[2] for pair in options.table]
+    for text in re.findall(r"(?i)read_\w+\s*\(\s*'([^']*[^'/])", options.sql):
+        pattern = Path(text).expanduser().absolute()
+        names += [pattern, *Path("/").glob(str(pattern.relative_to("/")))]
+    return [path for name in names if (path := Path(name).expanduser()).exists()]
+
+
+def _check_output(name: str, inputs: list[Path]) -> None:
     path = Path(name)
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"cannot write {name!r}: it must be a file in a folder that exists")
-    if path.exists() and any(Path(one).exists() and path.samefile(one) for one in inputs):
+    if path.exists() and any(map(path.samefile, inputs)):
         raise InputError(f"{name!r} is also an input; write to another file")
+    if any(one.resolve() in path.resolve().parents for one in inputs):
+        raise InputError(f"{name!r} lies in a folder that is an input; write somewhere else")
 
 
 def _write_whole(name: str, write: Callable[[Path], object]) -> None:
@@ -99,7 +111,9 @@ def run(options: argparse.Namespace) -> None:
     if options.output and not writer:
         raise InputError(f"the name of the output must end in one of {', '.join(_WRITERS)}")
     for name in filter(None, (options.output, options.html)):
-        _check_output(name, [pair.partition("=")[2] for pair in options.table])
+        _check_output(name, _inputs_of(options))
+    if options.html and Path(options.html).suffix.lower() in _WRITERS:
+        raise InputError(f"{options.html!r} names a table, and --html writes a page")
     if (
         options.output
         and options.html

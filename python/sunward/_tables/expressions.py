@@ -417,6 +417,10 @@ def _plain_function(
         )
     if name in ("fill_null", "coalesce"):
         return balanced(coalesce, [cast(term, result()) for term in inputs])
+    if name in ("negate", "abs", "pow"):
+        is_span = name != "pow" and isinstance(inputs[0].dtype, pl.Duration)
+        if not (inputs[0].dtype.is_numeric() or is_span):
+            raise UnsupportedError(f"the function {name} of {inputs[0].dtype}")
     if name in ("negate", "abs"):
         return call(name, result(), inputs[0])
     if name in ("floor", "ceil") and inputs[0].dtype.is_integer():

@@ -98,6 +98,7 @@ def compare(function: str, left: Term, right: Term) -> Term:
         function, left, right = _MIRRORED.get(function, function), right, left
     if any(side.is_literal and side.value is None for side in (left, right)):
         return literal(None, dtypes.BOOLEAN)
+    _require_comparable(left.dtype, right.dtype)
     is_enum = isinstance(left.dtype, pl.Enum) or isinstance(right.dtype, pl.Enum)
     by_code = is_enum or function in ("equal", "not_equal")
     if by_code and is_coded(left.dtype) and right.is_literal and right.dtype == STRING:
@@ -111,6 +112,14 @@ def compare(function: str, left: Term, right: Term) -> Term:
     if function == "not_equal" and right.is_literal:
         return test("not", compare("equal", left, right))
     return _compare_before_cast(function, left, right) or test(function, left, right)
+
+
+def _require_comparable(left: pl.DataType, right: pl.DataType) -> None:
+    """Polars refuses these only when it runs, so it is left to say so."""
+    are_times = isinstance(left, pl.Datetime) and isinstance(right, pl.Datetime)
+    zones = {getattr(side, "time_zone", None) for side in (left, right)}
+    if (are_times and len(zones) > 1) or (is_coded(left) and is_coded(right) and left != right):
+        raise UnsupportedError(f"an operator on {left} and {right}")
 
 
 def _compare_before_cast(function: str, left: Term, right: Term) -> Term | None:
@@ -176,6 +185,10 @@ def arithmetic(function: str, dtype: pl.DataType, left: Term, right: Term) -> Te
 
 def _temporal_arithmetic(function: str, dtype: pl.DataType, left: Term, right: Term) -> Term:
     sides = [left, right]
+    _require_comparable(left.dtype, right.dtype)
+    is_from_span = function == "subtract" and isinstance(left.dtype, pl.Duration)
+    if is_from_span and not isinstance(right.dtype, pl.Duration):
+        raise UnsupportedError(f"a {right.dtype} taken from a duration")
     if function in ("add", "subtract") and dtype.is_temporal():
         units = {getattr(side.dtype, "time_unit", None) for side in sides}
         if units == {getattr(dtype, "time_unit", "")}:

@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from sunward._errors import InputError
+from sunward._tables.text_columns import typed_columns
 
 _SEPARATORS = ",\t;|"
 _START_BYTES = 1 << 16
@@ -49,10 +50,21 @@ def _read_csv(data: bytes, name: str) -> pl.DataFrame:
     separator = (
         hint[1].decode() if hint else _separator(data[:_START_BYTES].decode(errors="replace"), name)
     )
+    _check_header(data[:_START_BYTES].decode(errors="replace"), separator, name)
     texts = pl.read_csv(data, separator=separator, eol_char=line_end, infer_schema=False)
-    # All rows decide a column's type, so that a late "1.5" or "n/a" does no harm.
-    texts = texts.filter(pl.any_horizontal(pl.all().is_not_null()))
-    return pl.DataFrame({series.name: _typed(series, separator) for series in texts})
+    # Polars would take a name such as ^a$ for a pattern.
+    names, texts.columns = texts.columns, [str(place) for place in range(texts.width)]
+    texts = texts.filter(pl.any_horizontal(pl.all().str.strip_chars() != "").fill_null(False))
+    return pl.DataFrame(dict(zip(names, typed_columns(texts, separator), strict=True)))
+
+
+def _check_header(start: str, separator: str, name: str) -> None:
+    rows = csv.reader(io.StringIO(start, newline=""), delimiter=separator)
+    header, below = next(rows, []), next(filter(any, rows), [])
+    if header[:1] != [""] and not any(header[1:]) and any(below[1:]):
+        raise InputError(
+            f"the first line of {name!r} names only one of its columns; if it is a title, remove it"
+        )
 
 
 def _separator(start: str, name: str) -> str:
@@ -71,37 +83,3 @@ def _separator(start: str, name: str) -> str:
         choices = " or ".join(map(repr, found))
         raise InputError(f"{name!r} may be separated by {choices}; begin it with a line like sep=;")
     return found[0]
-
-
-def _typed(texts: pl.Series, separator: str) -> pl.Series:
-    """The first type that holds every value. Codes such as 007, and integers of over 38 digits,
-    stay text, since a number would lose something."""
-    stripped = texts.str.strip_chars().replace("", None)
-    known = stripped.drop_nulls()
-    if known.is_empty():
-        return texts
-
-    def all_are(pattern: str) -> bool:
-        return all(part.str.contains(f"^(?:{pattern})$").all() for part in (known.head(64), known))
-
-    whole = r"[+-]?(?:0|[1-9]\d*)"
-    number = rf"(?:{whole}(?:\.\d*)?|[+-]?\.\d+)(?:[eE][+-]?\d+)?|(?i:[+-]?inf(?:inity)?|nan)"
-    candidates = []
-    if all_are(whole):
-        candidates = [
-            stripped.cast(pl.Int64, strict=False),
-            stripped.cast(pl.Decimal(38, 0), strict=False),
-        ]
-    elif all_are(number):
-        candidates = [stripped.cast(pl.Float64, strict=False)]
-    elif separator == ";" and all_are(rf"{whole}(?:,\d+)?"):
-        candidates = [stripped.str.replace(",", ".").cast(pl.Float64, strict=False)]
-    elif all_are("(?i:true|false)"):
-        candidates = [stripped.str.to_lowercase() == "true"]
-    elif all_are(r"\d{4}-\d\d-\d\d"):
-        candidates = [stripped.str.to_date("%F", strict=False)]
-    elif all_are(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,6})?"):
-        candidates = [
-            stripped.str.replace(" ", "T").str.to_datetime("%FT%T%.f", time_unit="us", strict=False)
-        ]
-    return next((one for one in candidates if one.null_count() == stripped.null_count()), texts)

@@ -1,12 +1,14 @@
 """`sunward query`."""
 
 import json
+from datetime import datetime
 
 import polars as pl
 import pytest
 
 from sunward import InputError
 from sunward._tables.sources import open_table
+from sunward.tables import Engine, UnsupportedError
 from support import PROGRAM, call, refusal, sunward_json, sunward_text
 
 SALES = pl.DataFrame({"city": ["Köln", "Lima", "Köln"], "cents": [1, 2, 4], "kg": [0.5, None, 1.0]})
@@ -30,10 +32,11 @@ def sales(tmp_path):
         CLEAN.replace(",", ";").replace(".", ",").encode(),
         ("sep=|\n" + CLEAN.replace(",", "|")).encode(),
         ("\n" + CLEAN.replace("\n", "\n\n") + ",,\n").encode(),
+        CLEAN.replace("2,", "2,NA").replace("Lima", "   \nLima").encode(),
         CLEAN.replace("Lima,2", '"Lima", 2').encode(),
         *(getattr(SALES, write)(None).getvalue() for write in ("write_ipc", "write_ipc_stream")),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_files_as_people_save_them(data, tmp_path):
     (tmp_path / "SALES.DAT").write_bytes(data)
@@ -49,6 +52,35 @@ def test_every_row_decides_a_columns_type(tmp_path):
     frame = open_table(str(tmp_path / "a.csv")).collect()
     assert frame.dtypes == [pl.String, pl.Float64, pl.Date, pl.Decimal(38, 0)]
     assert (frame["zip"][0], frame["id"][0]) == ("01234", 9007199254740993)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("price;count\n1.234,5;1.200\n9,5;7\n", [(1234.5, 1200), (9.5, 7)]),
+        ("kg;m\n1.200;0.5\n", [(1.2, 0.5)]),
+        ('cents,land\n"1,200",NA\n#DIV/0!,NO\n', [(1200, "NA"), (None, "NO")]),
+        ("^a$,change\n+4712345678,+3\n", [("+4712345678", 3)]),
+    ],
+)
+def test_values_as_spreadsheets_write_them(text, rows, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    assert open_table(str(tmp_path / "a.csv")).collect().rows() == rows
+
+
+def test_a_title_is_not_taken_for_the_header(tmp_path):
+    (tmp_path / "a.csv").write_text("Sales,,\n" + CLEAN)
+    with pytest.raises(InputError, match="title"):
+        open_table(str(tmp_path / "a.csv"))
+
+
+def test_what_polars_refuses_gets_no_answer():
+    zoned = pl.Series("t", [0], pl.Datetime("us", "Europe/Oslo")).to_frame().lazy()
+    for expression in pl.col("t") >= datetime(1970, 1, 1), pl.col("t").abs():
+        with pytest.raises(pl.exceptions.PolarsError):
+            zoned.select(expression).collect()
+        with pytest.raises(UnsupportedError):
+            zoned.select(expression).collect(engine=Engine(True))
 
 
 def test_an_ambiguous_separator_is_refused(tmp_path):
@@ -89,5 +121,7 @@ def test_bad_input_is_explained_and_loses_nothing(sales, tmp_path):
     output.write_text("kept")
     assert "price" in refusal("query", "select price from sales", sales, "-o", output)
     assert "also an input" in refusal("query", "select 1", f"--table=t={output}", "-o", output)
+    assert "also an input" in refusal("query", f"select * from read_csv('{output}')", "-o", output)
+    assert "is an input" in refusal("query", "select 1", f"--table=t={tmp_path}", "-o", output)
     assert "No such file" in refusal("query", TOTALS, "--table=sales=missing.csv")
     assert output.read_text() == "kept"

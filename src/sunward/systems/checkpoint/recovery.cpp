@@ -153,9 +153,7 @@ std::optional<Recovery> Survey::recover(bool uses_logs, std::vector<std::string>
 
     Recovery recovery = collect(*plan, needed);
     report_faults(warnings);
-    const bool was_closed = std::ranges::any_of(all[places_.rank], [&](const Label& label) {
-      return label.step == plan->target && label.has(Label::kBetweenSteps);
-    });
+    const bool was_closed = recovery.replay[0].label().has(Label::kBetweenSteps);
     // One rank can have been a step ahead of what the others can reach.
     if (plan->target < latest.second - (places_.ranks > 1 ? 1 : 0)) {
       warnings.push_back(fmt::format("step {} cannot be recovered, so this falls back to step {}",
