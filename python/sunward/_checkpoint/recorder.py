@@ -63,8 +63,7 @@ class Recorder:
         if self._failures == 0:
             return wanted
         between = self.steps / self._failures
-        copies = 3 if self._traffic else 1  # A rank also sends a replica, and receives one.
-        return min(wanted, self.pace.longest_window(copies * self.window.dense_bytes(), between))
+        return min(wanted, self.pace.longest_window(self.window.dense_bytes(), between))
 
     def _advance_window(self) -> None:
         if self.observer.writes_after_updates and not self._is_dense:
