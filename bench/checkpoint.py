@@ -10,7 +10,6 @@ model      the simulator's useful time for a model of 671B parameters
 import argparse
 import contextlib
 import itertools
-import json
 import os
 import random
 import resource
