@@ -54,9 +54,12 @@ def _with_items(container: Any, items: list[tuple[Any, Any]]) -> Any:
     """The same container, unless it is a tuple."""
     if isinstance(container, tuple):
         return tuple(own for _, own in items)
+    if isinstance(container, list):
+        container[:] = [own for _, own in items]
+        return container
     container.clear()
-    for key, own in items:
-        container.append(own) if isinstance(container, list) else container.__setitem__(key, own)
+    for key, own in items:  # A Counter's `update` would count them.
+        container[key] = own
     return container
 
 
@@ -125,13 +128,15 @@ class Extras:
                     kept[repr(path)] = member
         return kept
 
-    def state(self, value: Any = None, path: Path = ()) -> Any:
-        value = value if path else self.given
+    def state(self) -> Any:
+        return self._state_at((), self.given)
+
+    def _state_at(self, path: Path, value: Any) -> Any:
         if _is_live(value) and self.members.get(path) is value:
             return _state_of(value)
         if path not in self._lead_to_live or not _items_of(value):
             return value
-        items = [(key, self.state(own, (*path, key))) for key, own in _items_of(value)]
+        items = [(key, self._state_at((*path, key), own)) for key, own in _items_of(value)]
         return _with_items(copy.copy(value), items)
 
     def details(self) -> dict[str, Any]:

@@ -47,8 +47,8 @@ def _has_extra_state(module: Any) -> bool:
 
 class TrainingState:
     def __init__(self, model: Any, optimizer: Any, extra: dict[str, Any]) -> None:
-        self.model, self.optimizer, self.extra = layout.unwrapped(model), optimizer, dict(extra)
-        self.extras = extras.Extras(self.extra)
+        self.model, self.optimizer = layout.unwrapped(model), optimizer
+        self.extras = extras.Extras(dict(extra))
         self.is_elementwise = layout.is_elementwise(optimizer)
         self.trained: list[Trained] = []
         self.untrained: dict[str, Tensor] = {}
@@ -61,10 +61,13 @@ class TrainingState:
         devices = {own.device for own in self._named().values()}
         self._gpus = sorted((own for own in devices if own.type != "cpu"), key=str)
 
+    @property
+    def extra(self) -> dict[str, Any]:
+        return self.extras.given
+
     def add_extras(self, more: dict[str, Any]) -> None:
         """What `extra` holds now counts as being in its place."""
-        self.extra |= more
-        self.extras = extras.Extras(self.extra)
+        self.extras = extras.Extras(self.extra | more)
 
     def _named(self) -> dict[str, Tensor]:
         return layout.named_parameters(dict(self.model.named_modules()), self.optimizer)
