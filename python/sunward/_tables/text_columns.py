@@ -35,12 +35,13 @@ def _candidates(values: pl.Series) -> list[pl.Series]:
     return []
 
 
-def _typed(texts: pl.Series, values: pl.Series, thousands: str, point: str) -> pl.Series:
+def _typed(texts: pl.Series, values: pl.Series, marks: tuple[str, str] | None) -> pl.Series:
     """The first type that holds every value. Codes such as 007, and integers of over 38 digits,
     stay text, since a number would lose something."""
     if values.null_count() == len(values):
         return texts
-    if _all_are(values, _grouped(thousands, point)):
+    if marks and _all_are(values, _grouped(*marks)):
+        thousands, point = marks
         values = values.str.replace_all(thousands, "", literal=True)
         values = values.str.replace(point, ".", literal=True)
     fitting = (own for own in _candidates(values) if own.null_count() == values.null_count())
@@ -54,5 +55,6 @@ def typed_columns(texts: pl.DataFrame, separator: str) -> list[pl.Series]:
     has_decimal_commas = separator == ";" and any(
         _all_are(own, _grouped(".", ",")) and own.str.contains(",").any() for own in values
     )
-    thousands, point = (".", ",") if has_decimal_commas else (",", ".")
-    return [_typed(*pair, thousands, point) for pair in zip(texts, values, strict=True)]
+    # Between tabs or bars, 1,250 is as likely to have a decimal comma, so it stays text.
+    marks = (".", ",") if has_decimal_commas else (",", ".") if separator == "," else None
+    return [_typed(*pair, marks) for pair in zip(texts, values, strict=True)]

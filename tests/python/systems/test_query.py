@@ -58,6 +58,7 @@ def test_every_row_decides_a_columns_type(tmp_path):
     ("text", "rows"),
     [
         ("price;count\n1.234,5;1.200\n9,5;7\n", [(1234.5, 1200), (9.5, 7)]),
+        ("kg\tm\n1,250\t2\n", [("1,250", 2)]),
         ("kg;m\n1.200;0.5\n", [(1.2, 0.5)]),
         ('cents,land\n"1,200",NA\n#DIV/0!,NO\n', [(1200, "NA"), (None, "NO")]),
         ("^a$,change\n+4712345678,+3\n", [("+4712345678", 3)]),
