@@ -292,7 +292,8 @@ def experts():
 
     job = recovers_together(SpreadExperts, 3)
     parts = [torch.load(job.home / f"expected {rank}")["model"] for rank in range(3)]
-    expected = torch.cat([own["module.experts.down_proj"] for own in parts])
+    stem = "module.experts.down_proj_"  # Each rank names its experts by their range.
+    expected = torch.cat([own[key] for own in parts for key in own if key.startswith(stem)])
     assert_identical(exported(job)["model"]["experts.down_proj"], expected)
 
 
