@@ -40,7 +40,7 @@ set(SUNWARD_LAYERS
     analysis/bound analysis/measure analysis/profile
     tuning/verify tuning/judge tuning/knowledge tuning/chat tuning/optimize tuning/suites tuning/exam
     systems/memory systems/collectives systems/experts systems/serve
-    systems/checkpoint systems/tables systems/fleet
+    systems/checkpoint systems/tables systems/fleet systems/agent
     app/report app/api app/cli)
 foreach(folder IN LISTS SUNWARD_LAYERS)
   add_subdirectory(src/sunward/${folder})

@@ -21,7 +21,7 @@ OTHER_ARCHITECTURE := $(if $(filter x86_64,$(shell uname -m)),aarch64,x86-64)
 LLVM = $(or $(shell apt-cache pkgnames llvm-2 2>/dev/null | sed -n 's/^llvm-\(2[0-2]\)$$/\1/p' | sort -n | tail -n 1),22)
 
 BUILD_PACKAGES := ca-certificates cmake g++ ninja-build pkg-config python3-dev python3-venv \
-  bubblewrap libcli11-dev libcsv-dev libfmt-dev libhwloc-dev libprotobuf-dev libseccomp-dev libsodium-dev \
+  bubblewrap libcli11-dev libcsv-dev libfmt-dev libhwloc-dev libpcre2-dev libprotobuf-dev libseccomp-dev libsodium-dev \
   libtomlplusplus-dev libxxhash-dev libcurl4-openssl-dev libsqlite3-dev libsqlitecpp-dev libz3-dev libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
 TEST_PACKAGES = libgmock-dev libgtest-dev iproute2 spin qemu-user g++-$(OTHER_ARCHITECTURE)-linux-gnu \
   libosmesa6 ocl-icd-libopencl1 opencl-c-headers pocl-opencl-icd \
@@ -47,7 +47,7 @@ demo: all
 
 test-full: export SUNWARD_TEST_FULL := 1
 test-full: .venv/replicas.txt
-test test-full: all .venv/test.txt .venv/openpi | test-packages
+test test-full: all .venv/test.txt .venv/openpi .venv/miniwob | test-packages
 	cmake --preset release
 	cmake --build --preset release
 	ctest --preset release --parallel $(JOBS)
@@ -112,6 +112,11 @@ $(BIN)/pip: | build-packages
 # The fleet's tests use openpi's own client. It pins an old NumPy, which it does not need.
 .venv/openpi: | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --no-deps openpi-client
+	@touch $@
+
+# The agent's tests use only its pages, so they need no Selenium.
+.venv/miniwob: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --no-deps miniwob
 	@touch $@
 
 # pip builds in the release preset's folder, so the C++ tests link the same objects.

@@ -1,6 +1,6 @@
 # In its own domain, our translation of exceptions does not reach other nanobind modules.
 nanobind_add_module(_core NB_DOMAIN sunward NB_SUPPRESS_WARNINGS
-                    arrays.cpp artifact_snapshot.cpp checkpoint.cpp experts.cpp fleet.cpp
+                    agent.cpp arrays.cpp artifact_snapshot.cpp checkpoint.cpp experts.cpp fleet.cpp
                     groups.cpp module.cpp python_observer.cpp serving.cpp tables.cpp
                     tiers.cpp trouble.cpp)
 target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers)

@@ -11,6 +11,7 @@
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include "agent.h"
 #include "arrays.h"
 #include "artifact_snapshot.h"
 #include "checkpoint.h"
@@ -328,6 +329,7 @@ void bind(nb::module_& module) {
   bind_tables(module);
   bind_trouble(module);
   bind_fleet(module);
+  bind_agent(module);
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name == "LLM":
         return importlib.import_module("sunward.llm").LLM
-    if name == "checkpoint":
-        return importlib.import_module("sunward.checkpoint")
+    if name in ("agent", "checkpoint"):
+        return importlib.import_module(f"sunward.{name}")
     if name == "onnx_backend":  # It needs onnx, which is optional.
         return importlib.import_module("sunward.onnx_backend")
     raise AttributeError(f"module 'sunward' has no attribute {name!r}")

@@ -31,7 +31,8 @@ class ChatProtocol : public testing::Test {
   }
   static Reply openai(const std::string& choice, const std::string& usage = "null") {
     return Protocol("http://localhost/v1")
-        .reply_in(R"({"choices": [)" + choice + R"(], "usage": )" + usage + "}", 100);
+        .replies_in(R"({"choices": [)" + choice + R"(], "usage": )" + usage + "}", 100)
+        .at(0);
   }
 };
 
@@ -69,7 +70,7 @@ TEST_F(ChatProtocol, KnowsEveryWordForACutOff) {
   const auto ends = [&](const std::string& reason) {
     return std::pair(
         openai(R"({"message": {"content": "a"}, "finish_reason": )" + reason + "}").end,
-        messages.reply_in(R"({"content": [], "stop_reason": )" + reason + "}", 100).end);
+        messages.replies_in(R"({"content": [], "stop_reason": )" + reason + "}", 100).at(0).end);
   };
   for (const std::string reason : {"length", "model_length", "max_tokens", "MAX_TOKENS",
                                    "model_context_window_exceeded", "pause_turn", "abort"})

@@ -420,7 +420,8 @@ Command parse_command_line(int argc, const char* const* argv) {
        {std::tuple{"checkpoint", "sunward._checkpoint", "Show, verify or export a checkpoint"},
         {"query", "sunward._tables", "Run SQL over Parquet, CSV and Arrow files"},
         {"lag", "sunward._lag", "Say what latency costs a robot's task"},
-        {"fleet", "sunward._fleet", "Plan and serve one pool of servers for many robots"}}) {
+        {"fleet", "sunward._fleet", "Plan and serve one pool of servers for many robots"},
+        {"agent", "sunward._agent", "Compile a web task into a checked plan, and run it"}}) {
     if (argc > 1 && std::string_view(argv[1]) == name)
       return PythonCommand{module, {argv + 2, argv + argc}};
     app.add_subcommand(name, help)->group("Commands");

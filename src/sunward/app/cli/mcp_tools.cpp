@@ -33,6 +33,9 @@ std::vector<McpTool> mcp_tools() {
                              "cpu (the default), cuda, opencl or rvv"};
   const ToolParameter output{"output", "--output", "string",
                              "The artifact's folder; its kernels/ has the .tile files", true};
+  const ToolParameter site{"site", "--site", "string", "A site's folder, or a tools file", true};
+  const ToolParameter plan{"plan", "--plan-text", "string",
+                           "The plan's source; agent_tools gives its language", true};
   return {
       {"bound",
        "How fast a model could run, and what limits each layer.",
@@ -81,6 +84,26 @@ std::vector<McpTool> mcp_tools() {
         dims,
         threads,
         target}},
+      {"agent_tools",
+       "A web site's tools, and how to write a plan over them.",
+       {"agent", "tools"},
+       {site}},
+      {"agent_check",
+       "Checks a plan's types, and its tools' conditions along every path.",
+       {"agent", "check"},
+       {site, plan}},
+      {"agent_estimate",
+       "Checks a plan, and models its time under each schedule.",
+       {"agent", "estimate"},
+       {site, plan}},
+      {"agent_run",
+       "Checks a plan, and runs it on the site in a browser. It may change things there.",
+       {"agent", "run"},
+       {site,
+        plan,
+        {"url", "--url", "string", "The site's first page, if not the declared one"},
+        {"allow_destructive", "--yes", "boolean",
+         "Only if the user has agreed to the plan's destructive tools"}}},
   };
 }
 
@@ -109,6 +132,8 @@ std::vector<std::string> command_for(const McpTool& tool, const json& arguments)
     if (parameter.flag.empty()) {
       words.push_back((word_of(value).starts_with('-') ? "./" : "") +
                       word_of(value));  // A file, never a flag.
+    } else if (value.is_boolean()) {
+      if (value) words.push_back(parameter.flag);
     } else if (value.is_object()) {
       for (const auto& [name, member] : value.items())
         words.push_back(fmt::format("{}={}={}", parameter.flag, name, word_of(member)));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <ranges>
 
 #include "sunward/core/base/units.h"
@@ -226,6 +227,25 @@ std::string bars_html(const Page& page) {
       page.marks_are_bounds ? "Bound by layer" : "Lost time by layer", rows,
       page.marks_are_bounds ? "Each layer on its own."
                             : "Grey is the bound, and orange the time beyond it.");
+}
+
+std::string timeline_html(const std::vector<Page::Stretch>& timeline) {
+  if (timeline.empty()) return "";
+  const double whole = std::ranges::max(timeline, {}, &Page::Stretch::end).end;
+  std::map<std::string, std::string> rows;
+  for (const Page::Stretch& one : timeline)
+    rows[one.row] +=
+        fmt::format(R"(<{0} title="{1}, {2}" style="left:{3:.2f}%;width:{4:.2f}%">{1}</{0}>)",
+                    one.is_wasted ? "i" : "b", escaped(one.name), seconds_text(one.end - one.begin),
+                    100 * one.begin / whole, 100 * (one.end - one.begin) / whole);
+  std::string html;
+  for (const auto& [name, stretches] : rows)
+    html += fmt::format("<span>{}</span><div>{}</div>\n", escaped(name), stretches);
+  return fmt::format(
+      "<figure class=\"wide\"><h2>Timeline</h2>\n<div class=\"timeline\">{}</div>\n<figcaption>It "
+      "spans {}, measured. Grey work "
+      "failed or was not needed.</figcaption></figure>\n",
+      html, seconds_text(whole));
 }
 
 }  // namespace sunward

@@ -11,5 +11,6 @@ std::string escaped(std::string_view text);
 std::string roofline_html(const Page& page);
 std::string bars_html(const Page& page);
 std::string plot_html(const Page::Plot& plot);
+std::string timeline_html(const std::vector<Page::Stretch>& timeline);
 
 }  // namespace sunward

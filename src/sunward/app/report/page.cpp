@@ -72,8 +72,8 @@ std::string table_html(const Sheet& sheet, size_t most_rows) {
 std::string sources_html(const Page& page) {
   std::string html = page.sources.empty() ? "" : "<h2>Source</h2>\n";
   for (const auto& [name, text] : page.sources)
-    html += fmt::format("<details><summary>{}</summary><pre>{}</pre></details>\n", escaped(name),
-                        escaped(text));
+    html += fmt::format("<details{}><summary>{}</summary><pre>{}</pre></details>\n",
+                        page.opens_sources ? " open" : "", escaped(name), escaped(text));
   return html;
 }
 
@@ -99,12 +99,13 @@ std::string html_text(const Page& page) {
   for (const Sheet& sheet : page.sheets)
     sheets += fmt::format("<h2>{}</h2>\n<div class=\"sheet\">{}</div>\n", escaped(sheet.title),
                           table_html(sheet, SIZE_MAX));
-  return fmt::format(
-      kPage, fmt::arg("title", escaped(page.title)), fmt::arg("style", kStyle),
-      fmt::arg("verdict", escaped(page.verdict)), fmt::arg("facts", facts_html(page.facts)),
-      fmt::arg("charts", roofline_html(page) + bars_html(page) + plot_html(page.plot)),
-      fmt::arg("sheets", sheets), fmt::arg("sources", sources_html(page)),
-      fmt::arg("version", SUNWARD_VERSION), fmt::arg("script", kScript));
+  return fmt::format(kPage, fmt::arg("title", escaped(page.title)), fmt::arg("style", kStyle),
+                     fmt::arg("verdict", escaped(page.verdict)),
+                     fmt::arg("facts", facts_html(page.facts)),
+                     fmt::arg("charts", roofline_html(page) + bars_html(page) +
+                                            plot_html(page.plot) + timeline_html(page.timeline)),
+                     fmt::arg("sheets", sheets), fmt::arg("sources", sources_html(page)),
+                     fmt::arg("version", SUNWARD_VERSION), fmt::arg("script", kScript));
 }
 
 std::string html_fragment(const Page& page) {

@@ -41,6 +41,15 @@ struct Page {
     std::vector<Curve> curves;
   };
 
+  /// Something that took a stretch of time, in a row of the timeline.
+  struct Stretch {
+    std::string row;
+    std::string name;
+    double begin = 0;
+    double end = 0;
+    bool is_wasted = false;
+  };
+
   std::string title;
   std::string verdict;  ///< One sentence.
   std::vector<Fact> facts;
@@ -50,6 +59,8 @@ struct Page {
   std::vector<Sheet> sheets;  ///< The first is the one that is exported.
   std::vector<std::pair<std::string, std::string>> sources;  ///< Each under a name.
   Plot plot;
+  std::vector<Stretch> timeline;
+  bool opens_sources = false;
 };
 
 Page::Roofs roofs_of(const Machine& machine, DType type);

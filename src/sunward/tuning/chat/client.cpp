@@ -22,6 +22,8 @@ constexpr int64_t kMostReplyTokens = 131072;
 constexpr int64_t kFewestReplyTokens = 512;   ///< For a server with a small context.
 constexpr int64_t kUsefulReplyTokens = 4096;  ///< A budget with less than this left is spent.
 
+bool is_bad_request(long status) { return status == 400 || status == 413 || status == 422; }
+
 bool may_pass(long status) {
   return status == 0 || status == 408 || status == 429 || status >= 500;
 }
@@ -38,43 +40,56 @@ void check_settings(const Settings& settings) {
   if (!settings.transcript.empty()) append_to_file(settings.transcript, "");
 }
 
-Client::Client(Settings settings, std::function<bool()> should_stop)
+Client::Client(Settings settings, std::function<bool()> should_stop, int64_t tokens_spent)
     : settings_(std::move(settings)),
       protocol_(settings_.url),
       should_stop_(std::move(should_stop)),
       reply_tokens_(settings_.reply_tokens > 0 ? settings_.reply_tokens : kFirstReplyTokens),
-      may_raise_limit_(settings_.reply_tokens == 0) {
+      may_raise_limit_(settings_.reply_tokens == 0),
+      tokens_spent_(tokens_spent) {
   check_settings(settings_);
 }
 
-Reply Client::ask(const Conversation& conversation) {
+Reply Client::ask(const Conversation& conversation) { return ask_for(1, conversation).front(); }
+
+std::vector<Reply> Client::ask_for(size_t count, const Conversation& conversation) {
   const int64_t prompt_tokens =
       estimated_tokens(protocol_.request(settings_.model, conversation, 0));
   const double start = now();
   const double deadline = start + settings_.seconds - seconds_spent_;
   int64_t limit = 0;
   Response response;
+  // Some servers turn down a request for several choices, each in its own words.
+  const auto drops_choices = [&] {
+    return is_bad_request(response.status) && std::exchange(count, 1) > 1;
+  };
   do {
-    limit = reply_limit(prompt_tokens);
-    response = exchange(protocol_.request(settings_.model, conversation, limit), deadline);
-  } while (adapt_to(response, limit));
+    limit = reply_limit(prompt_tokens, count);
+    response = exchange(
+        protocol_.request(settings_.model, conversation, limit, count, settings_.temperature),
+        deadline);
+  } while (adapt_to(response, limit) || drops_choices());
   if (response.status != 200) throw_failure(response);
   seconds_spent_ += now() - start;
 
-  Reply reply = protocol_.reply_in(response.body, limit);
-  if (reply.tokens <= 0) reply.tokens = prompt_tokens + estimated_tokens(reply.text);
-  tokens_spent_ += reply.tokens;
-  if (!settings_.transcript.empty()) record(conversation, reply);
-  if (reply.end == Reply::End::cut_off) {
+  std::vector<Reply> replies = protocol_.replies_in(response.body, limit);
+  if (replies[0].tokens <= 0)
+    for (Reply& reply : replies) reply.tokens = prompt_tokens + estimated_tokens(reply.text);
+  for (const Reply& reply : replies) {
+    tokens_spent_ += reply.tokens;
+    if (!settings_.transcript.empty()) record(conversation, reply);
+  }
+  if (std::ranges::count(replies, Reply::End::cut_off, &Reply::end) == std::ssize(replies)) {
     // A reply that the budget cut off must not be held against the model.
     if (limit < reply_tokens_) throw_tokens_spent();
     if (may_raise_limit_) reply_tokens_ = std::min(2 * reply_tokens_, kMostReplyTokens);
   }
-  return reply;
+  return replies;
 }
 
-int64_t Client::reply_limit(int64_t prompt_tokens) const {
-  const int64_t left = settings_.tokens - tokens_spent_ - prompt_tokens;
+int64_t Client::reply_limit(int64_t prompt_tokens, size_t count) const {
+  const int64_t left =
+      (settings_.tokens - tokens_spent_ - prompt_tokens) / static_cast<int64_t>(count);
   const bool is_fixed = settings_.reply_tokens > 0;
   if (left < (is_fixed ? reply_tokens_ : std::min(reply_tokens_, kUsefulReplyTokens)))
     throw_tokens_spent();
@@ -82,7 +97,7 @@ int64_t Client::reply_limit(int64_t prompt_tokens) const {
 }
 
 bool Client::adapt_to(const Response& rejection, int64_t limit) {
-  if (rejection.status != 400 && rejection.status != 413 && rejection.status != 422) return false;
+  if (!is_bad_request(rejection.status)) return false;
   const Protocol::Complaint complaint = Protocol::complaint_in(rejection.body);
   if (complaint == Protocol::Complaint::name && protocol_.rename_limit()) return true;
   if (complaint == Protocol::Complaint::none || settings_.reply_tokens > 0 ||

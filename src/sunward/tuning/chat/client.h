@@ -17,6 +17,7 @@ struct Settings {
   int64_t tokens = 1'000'000;  ///< Read and written, in all.
   int64_t reply_tokens = 0;    ///< 0 to fit the limit to the model and the server.
   double seconds = std::numeric_limits<double>::infinity();  ///< Spent waiting for replies, in all.
+  std::optional<double> temperature;                         ///< Without it, the server chooses.
   std::string transcript;  ///< A file that each exchange is added to, as a line of JSON.
 };
 
@@ -32,17 +33,20 @@ class Unavailable : public Error {
 class Client {
  public:
   /// Contacts nothing. Throws InputError for bad settings.
-  explicit Client(Settings settings, std::function<bool()> should_stop = {});
+  explicit Client(Settings settings, std::function<bool()> should_stop = {},
+                  int64_t tokens_spent = 0);
 
   /// Tries four times where waiting may help. Throws Unavailable.
   Reply ask(const Conversation& conversation);
+  /// The same for several choices in one request. A server that has none gives one reply.
+  std::vector<Reply> ask_for(size_t count, const Conversation& conversation);
 
   int64_t tokens_spent() const { return tokens_spent_; }
   const Settings& settings() const { return settings_; }
 
  private:
   /// The limit for the next reply, within the budget. Throws Unavailable if that is spent.
-  int64_t reply_limit(int64_t prompt_tokens) const;
+  int64_t reply_limit(int64_t prompt_tokens, size_t count) const;
   /// Changes the limit or its name, if that is what the server turned down.
   bool adapt_to(const Response& rejection, int64_t limit);
   Response exchange(const std::string& request, double deadline) const;
@@ -57,7 +61,7 @@ class Client {
   std::function<bool()> should_stop_;
   int64_t reply_tokens_;
   bool may_raise_limit_;
-  int64_t tokens_spent_ = 0;
+  int64_t tokens_spent_;
   double seconds_spent_ = 0;
 };
 

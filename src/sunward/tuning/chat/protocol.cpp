@@ -61,8 +61,7 @@ std::string text_in(const json& content) {
 }
 
 /// A model that spent the whole limit on reasoning may have no message at all.
-Reply openai_reply(const json& body) {
-  const json& choice = body.at("choices").at(0);
+Reply openai_reply(const json& choice) {
   Reply reply{end_for(choice.value("finish_reason", json())),
               text_in(choice.value(json::json_pointer("/message/content"), json()))};
   const json refusal = choice.value(json::json_pointer("/message/refusal"), json());
@@ -118,9 +117,12 @@ std::vector<std::string> Protocol::headers() const {
 }
 
 std::string Protocol::request(const std::string& model, const Conversation& conversation,
-                              int64_t most_tokens) const {
+                              int64_t most_tokens, size_t choices,
+                              std::optional<double> temperature) const {
   const bool is_newer = has_newer_limit_name_ && !is_anthropic_;
   json body = {{"model", model}, {is_newer ? "max_completion_tokens" : "max_tokens", most_tokens}};
+  if (choices > 1 && has_choices()) body["n"] = choices;
+  if (temperature) body["temperature"] = *temperature;
   if (is_anthropic_) {
     body["system"] = conversation.system;
   } else {
@@ -134,21 +136,27 @@ std::string Protocol::request(const std::string& model, const Conversation& conv
   return body.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
-Reply Protocol::reply_in(const std::string& body, int64_t most_tokens) const {
+std::vector<Reply> Protocol::replies_in(const std::string& body, int64_t most_tokens) const {
   try {
     const json parsed = json::parse(body);
-    Reply reply = (is_anthropic_ ? anthropic_reply : openai_reply)(parsed);
+    std::vector<Reply> replies{is_anthropic_ ? anthropic_reply(parsed)
+                                             : openai_reply(parsed.at("choices").at(0))};
+    for (size_t i = 1; has_choices() && i < parsed["choices"].size(); ++i)
+      replies.push_back(openai_reply(parsed["choices"][i]));
     const int64_t written =
         tokens_in(parsed, is_anthropic_ ? "output_tokens" : "completion_tokens");
-    reply.tokens = written + tokens_in(parsed, is_anthropic_ ? "input_tokens" : "prompt_tokens");
-    // Some servers give no reason, or always the same one.
-    if (reply.end == Reply::End::complete && written == most_tokens)
-      reply.end = Reply::End::cut_off;
-    drop_reasoning(reply);
-    reply.text = without_key(reply.text);
-    return reply;
+    replies[0].tokens =
+        written + tokens_in(parsed, is_anthropic_ ? "input_tokens" : "prompt_tokens");
+    for (Reply& reply : replies) {
+      // Some servers give no reason, or always the same one.
+      if (reply.end == Reply::End::complete && written == most_tokens * std::ssize(replies))
+        reply.end = Reply::End::cut_off;
+      drop_reasoning(reply);
+      reply.text = without_key(reply.text);
+    }
+    return replies;
   } catch (const json::exception&) {
-    return {.end = Reply::End::malformed};
+    return {{.end = Reply::End::malformed}};
   }
 }
 

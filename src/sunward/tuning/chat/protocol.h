@@ -14,10 +14,13 @@ class Protocol {
   explicit Protocol(const std::string& address);
 
   const std::string& url() const { return url_; }
+  bool has_choices() const { return !is_anthropic_; }
   std::vector<std::string> headers() const;
   std::string request(const std::string& model, const Conversation& conversation,
-                      int64_t most_tokens) const;
-  Reply reply_in(const std::string& body, int64_t most_tokens) const;
+                      int64_t most_tokens, size_t choices = 1,
+                      std::optional<double> temperature = {}) const;
+  /// At least one. The first has the tokens of all.
+  std::vector<Reply> replies_in(const std::string& body, int64_t most_tokens) const;
 
   /// What a server's error holds against the request's limit on the reply.
   enum class Complaint : uint8_t { none, name, size };
