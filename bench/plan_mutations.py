@@ -17,20 +17,11 @@ class BreachError(Exception):
     pass
 
 
-class Answer(dict[str, Any]):
-    """A field that the schema lacks is a breach, where a key of the plan's own dict is not."""
-
-    def __missing__(self, key: str) -> None:
-        raise BreachError(key)
-
-
 def made_up(schema: Schema, draws: random.Random, words: list[str]) -> Any:
     """Text is often one of the plan's own, so that its comparisons go both ways."""
     match schema.get("type"):
         case "object":
-            return Answer(
-                {key: made_up(own, draws, words) for key, own in schema["properties"].items()}
-            )
+            return {key: made_up(own, draws, words) for key, own in schema["properties"].items()}
         case "array":
             return [
                 made_up(schema["items"], draws, words) for _ in range(draws.choice([0, 1, 2, 3]))
@@ -92,9 +83,9 @@ def breaks_contract(plan: str, tools: Schema, runs: int = 200) -> bool:
         state, draws = dict(tools["start"]), random.Random(seed)
         names = {tool["name"]: _mock(tool, state, draws, literals) for tool in tools["tools"]}
         try:
-            with contextlib.suppress(LookupError, ValueError, ZeroDivisionError):
+            with contextlib.suppress(IndexError, ValueError, ZeroDivisionError):
                 exec(code, names | {"parallel": list})
-        except (BreachError, NameError, TypeError, AttributeError):
+        except (BreachError, KeyError, NameError, TypeError, AttributeError):
             return True
     return False
 

@@ -223,7 +223,7 @@ class Agent:
             raise InputError(
                 f"the recording cannot start: {start.message or 'the site has no url'}"
             )
-        tab = self._host.tabs[self._core.context() or 0]
+        tab = self._host.tabs[context := self._core.context() or 0]
 
         def step_by_step(task: str) -> list[Step]:
             if (report := self._run(task, None, "by_hand", stays=True)).status != "done":
@@ -247,6 +247,8 @@ class Agent:
             return self._host.run(demonstrate(demonstration))
 
         text = description or (demonstration if isinstance(demonstration, str) else "")
-        return recorder.record(
-            tab, perform, text, {"readOnlyHint": read_only, "destructiveHint": destructive}
-        )
+        hints = {"readOnlyHint": read_only, "destructiveHint": destructive}
+        try:
+            return recorder.record(tab, perform, text, hints)
+        finally:
+            self._host.cancel(context)  # With all that listens to it.

@@ -4,7 +4,7 @@ target_link_libraries(test_fuzz PRIVATE sunward_bound sunward_fleet sunward_gemm
 add_test(NAME fuzz COMMAND test_fuzz)
 
 if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
-  target_link_libraries(test_fuzz PRIVATE sunward_experts sunward_profile)
+  target_link_libraries(test_fuzz PRIVATE sunward_agent sunward_experts sunward_profile)
   return()
 endif()
 
@@ -20,4 +20,10 @@ add_library(late_parsers STATIC EXCLUDE_FROM_ALL ${readers} ${analysis}/measure/
 target_compile_options(late_parsers PRIVATE -O0)
 target_link_libraries(late_parsers PRIVATE sunward_bound sunward_import nlohmann_json::nlohmann_json
                                            ZLIB::ZLIB ${SUNWARD_CSV})
-target_link_libraries(test_fuzz PRIVATE late_parsers)
+
+set(agent ${SUNWARD_ROOT}/systems/agent)
+file(GLOB plan_language CONFIGURE_DEPENDS ${agent}/language/*.cpp ${agent}/check/*.cpp)
+add_library(plan_parsers STATIC EXCLUDE_FROM_ALL ${plan_language} ${agent}/schema.cpp ${agent}/tools.cpp)
+target_compile_options(plan_parsers PRIVATE -O0)
+target_link_libraries(plan_parsers PRIVATE sunward_base nlohmann_json::nlohmann_json ${PCRE2_LIBRARIES})
+target_link_libraries(test_fuzz PRIVATE late_parsers plan_parsers)

@@ -17,6 +17,7 @@
 #include "sunward/core/machine/machine_file.h"
 #include "sunward/core/tile/parser.h"
 #include "sunward/manifest.h"
+#include "sunward/systems/agent/check/checker.h"
 #include "sunward/systems/experts/near_memory/mixture.h"
 #include "sunward/systems/fleet/fleet_file.h"
 #include "support/cases.h"
@@ -199,6 +200,20 @@ TEST(Fuzz, PerfStat) {
 TEST(Fuzz, Fleet) {
   fuzz("a.toml", read_file(EXAMPLES_FOLDER "/fleet/factory.toml"),
        [](const Path& file) { fleet::parse_fleet(read_file(file)); });
+}
+
+TEST(Fuzz, WebPlanAndTools) {
+  const Path shop = Path(EXAMPLES_FOLDER) / "agent/shop";
+  const std::string tools = read_file(shop / "tools.json");
+  const std::string plan = read_file(shop / "cheapest_kettle.py") +
+                           "for i, c in enumerate('a\\x41'[::-1]):\n  n = {c: f'{i / 2:.1f}'}\n";
+  const auto check = [](const std::string& source, const std::string& json) {
+    const agent::Toolset set = agent::read_tools(agent::parse_json(json));
+    if (const auto wrong = agent::check_plan(source, set, set.start).objection)
+      throw InputError("{}", wrong->text());
+  };
+  fuzz("plan.py", plan, [&](const Path& file) { check(read_file(file), tools); });
+  fuzz("tools.json", tools, [&](const Path& file) { check(plan, read_file(file)); });
 }
 
 using FuzzOnnx = OnnxTest;

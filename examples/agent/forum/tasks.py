@@ -87,10 +87,8 @@ def replies(data: Data) -> Any:
     "Which author of a topic on the garden board joined last?",
     """
     authors = sorted(set(one["author"] for one in open_board(board="garden")["topics"]))
-    result = max(
-        [open_member(name=name)
-        for name in authors], key=lambda one: one["joined"])["name"
-    ]
+    members = [open_member(name=name) for name in authors]
+    result = max(members, key=lambda one: one["joined"])["name"]
     """,
 )
 def newest(data: Data) -> Any:

@@ -19,14 +19,14 @@ def price(data: Data) -> Any:
 
 @task(
     "shop",
-    'Add 3 of "Steel Lamp" to the cart.',
+    'Add 3 of "Copper Lamp" to the cart.',
     """
-    open_product(id=search(query="Steel Lamp")["products"][0]["id"])
+    open_product(id=search(query="Copper Lamp")["products"][0]["id"])
     add_to_cart(quantity=3)
     """,
 )
 def add(data: Data) -> None:
-    data["cart"]["Steel Lamp"] = 3
+    data["cart"]["Copper Lamp"] = 3
 
 
 @task(

@@ -62,7 +62,7 @@ class Host:
         self.tabs: dict[int, Tab] = {}
         self.performed: list[actions.Step] = []  # The page actions of this task.
         self.was_interrupted = False
-        self._guard = Guard(None)
+        self._guard = Guard([], None)
         self._snapshots: list[Snapshot] = []
         self._outcomes: queue.SimpleQueue[tuple[int, concurrent.futures.Future[str]]] = (
             queue.SimpleQueue()
@@ -91,7 +91,8 @@ class Host:
             self.site.load_bodies(set(self._servers.clients))
             self._browser = Browser(self.site.origins, self._is_headed) if self.site.url else None
             self._is_ready = True
-        self._guard, self.performed, self.was_interrupted = Guard(confirm_requests), [], False
+        self._guard = Guard(self.site.origins, confirm_requests)
+        self.performed, self.was_interrupted = [], False
         if not stays:
             self._snapshots.clear()
 
@@ -144,7 +145,7 @@ class Host:
         )
 
     def confirm(self, call: str) -> bool:
-        return self._confirm is not None and self._confirm(call)
+        return bool(self._confirm and self._confirm(call))
 
     def explain(self, error: BaseException) -> str:
         self.was_interrupted |= not isinstance(error, Exception)
@@ -163,16 +164,10 @@ class Host:
             context.set_default_timeout(1000 * min(self._timeout / 2, 10))  # For an element.
             context.set_default_navigation_timeout(1000 * self._timeout)
             await context.add_init_script(NOTE_TOUCHES)
-            tab = Tab(
-                context,
-                await context.new_page(),
-                self.site.read_state,
-                lambda sent: tab.is_guarded or self._guard.note(sent),
-            )
+            return Tab(context, await context.new_page(), self.site.read_state)
         except asyncio.CancelledError:
             await asyncio.shield(context.close())
             raise
-        return tab
 
     def _drop_tab(self, context: int) -> None:
         """Playwright would go on with a click that nobody waits for, so the page has to go."""
@@ -183,7 +178,8 @@ class Host:
         self, work: str, context: int, wanted: Snapshot | None, tool: str, arguments: Any
     ) -> str:
         outcome: dict[str, Any] = {"context": context, "end": "done", "message": ""}
-        self._guard.blocked = None
+        guard = self._guard
+        guard.ending = {}
         try:
             async with asyncio.timeout(
                 self._timeout * (1 if self.tabs else 2)
@@ -200,12 +196,8 @@ class Host:
         except Exception as error:
             outcome |= await self._failure(error, context, tool) | {"value": None}
             text = json.dumps(outcome)
-        if self._guard.blocked and work == "call":
-            end, message = self._guard.blocked
-            text = json.dumps(
-                outcome
-                | {"end": end, "message": self.site.secrets.masked(message), "has_sent": False}
-            )
+        if guard.ending and work == "call":
+            text = json.dumps(outcome | self.site.secrets.masked(guard.ending))
         return text
 
     async def _failure(self, error: Exception, context: int, tool: str) -> dict[str, Any]:
@@ -266,14 +258,10 @@ class Host:
 
     async def _call(self, tab: Tab, tool: str, arguments: Any) -> Any:
         is_declared = any(entry["name"] == tool for entry in self.site.entries)
-        if tab.is_guarded == is_declared:
-            tab.is_guarded = not is_declared
-            await (
-                tab.context.unroute("**")
-                if is_declared
-                else tab.context.route("**", lambda route: self._guard.route(route))
-            )
-        tab.requests, tab.is_acting = 0, not (is_declared and self.site.hint(tool, "readOnlyHint"))
+        is_read = is_declared and self.site.hint(tool, "readOnlyHint")
+        await tab.begin_call(
+            None if is_read else lambda route: self._guard.route(route, not is_declared)
+        )
         if tool in self._servers.clients:
             return await self._servers.call(tool, arguments)
         if tool in self.site.steps:
@@ -288,7 +276,7 @@ class Host:
         await actions.perform(tab.page, step := {"do": tool} | arguments, self.site.secrets)
         with contextlib.suppress(Exception):  # A page that polls is never idle.
             await tab.page.wait_for_load_state("networkidle", timeout=1000 * SETTLING_SECONDS)
-        if not self._guard.blocked:
+        if not self._guard.ending:
             self.performed.append(step)
         return None
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from sunward._agent.site import Body
@@ -68,27 +68,34 @@ class Snapshot:
 
 
 class Tab:
-    def __init__(
-        self, context: Any, page: Any, read_state: Body | None, on_request: Callable[[Any], None]
-    ) -> None:
+    def __init__(self, context: Any, page: Any, read_state: Body | None) -> None:
         self.context, self.page, self._read_state = context, page, read_state
         self.last: Snapshot | None = None
         self.is_acting = False  # Whether its latest call may change the site.
-        self.is_guarded = False
         self.requests = 0  # Since its latest call began.
         self.has_socket = False
         self.is_dead = False
         self._can_open = True
-        self._on_request = on_request
+        self._guard: Callable[[Any], Awaitable[None]] | None = None
         context.on("request", self._note_request)
         page.on("websocket", lambda _: setattr(self, "has_socket", True))
         for event in "crash", "close":
             page.on(event, lambda _: setattr(self, "is_dead", True))
 
+    async def begin_call(self, guard: Callable[[Any], Awaitable[None]] | None) -> None:
+        """Only an action has a guard. Routes cost time, and turn the browser's cache off."""
+        was_routed, self._guard = self._guard is not None, guard
+        if guard and not was_routed:
+            await self.context.route("**", self._route)
+        elif was_routed and not guard:
+            await self.context.unroute("**")
+        self.requests, self.is_acting = 0, guard is not None
+
+    async def _route(self, route: Any) -> None:
+        await (self._guard(route) if self._guard else route.fallback())
+
     def _note_request(self, request: Any) -> None:
         self.requests += 1
-        if self.is_acting:
-            self._on_request(request)
         if request.is_navigation_request() and self._is_main(request):
             # A link may place an order. The page that an action redirects to only shows its result.
             is_landing = request.redirected_from is not None

@@ -14,15 +14,28 @@ from web_agents import tools_of, verdict_on
 def tool(name, pre=None, post=None, takes=None, gives=None, **more):
     schema = {"type": "object", "properties": takes or {}, "required": list(takes or {})}
     entry = {"name": name, "pre": pre or {}, "post": post or {}, "inputSchema": schema}
-    return entry | ({"outputSchema": {"type": "object", "properties": gives}} if gives else {}) | more
+    return (
+        entry | ({"outputSchema": {"type": "object", "properties": gives}} if gives else {}) | more
+    )
 
 
 TEXT, COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 TOOLS = {
     "start": {"page": "home"},
     "tools": [
-        tool("shops", {"page": "home"}, gives={"names": {"type": "array", "items": TEXT}, "best": {"type": ["string", "null"]}}, annotations={"readOnlyHint": True}),
-        tool("open_shop", {"page": "home"}, {"page": "shop", "shop": "$name"}, {"name": TEXT}, {"open": {"type": "boolean"}, "owner": TEXT}),
+        tool(
+            "shops",
+            {"page": "home"},
+            gives={"names": {"type": "array", "items": TEXT}, "best": {"type": ["string", "null"]}},
+            annotations={"readOnlyHint": True},
+        ),
+        tool(
+            "open_shop",
+            {"page": "home"},
+            {"page": "shop", "shop": "$name"},
+            {"name": TEXT},
+            {"open": {"type": "boolean"}, "owner": TEXT},
+        ),
         tool("buy", {"page": "shop", "shop": "$at"}, takes={"at": TEXT, "count": COUNT}),
         tool("home", {"page": "*"}, {"page": "home"}),
         tool("back", {"page": ["shop", "paid"]}, {"page": "home"}),
@@ -42,14 +55,17 @@ VALID = [
     f"{NAMES}\nif names:\n  {OPEN}\nx = 1\nif len(names) > 0:\n  back()",
     f"{NAMES}\nfor n in names:\n  last = n\nif names:\n  result = last",
     f"{NAMES}\nfor n in names:\n  open_shop(name=n)\n  break",
-    f"{NAMES}\nis_in = False\nfor n in names:\n  if not is_in:\n    {OPEN}\n    is_in = True\n  pay()\n  back()\n  {OPEN}",
-    f"{NAMES}\nfound = None\nfor n in names:\n  if open_shop(name=n)['open']:\n    found = n\n    break\n  back()\nif found is not None:\n  buy(at=found, count=1)",
+    f"{NAMES}\nis_in = False\nfor n in names:\n  if not is_in:\n    {OPEN}\n"
+    f"    is_in = True\n  pay()\n  back()\n  {OPEN}",
+    f"{NAMES}\nfound = None\nfor n in names:\n  if open_shop(name=n)['open']:\n"
+    "    found = n\n    break\n  back()\nif found is not None:\n  buy(at=found, count=1)",
     "best = shops()['best']\nif best:\n  open_shop(name=best)",
     "open_shop(name=shops()['best'] or 'a')",
     f"who = {OPEN}['owner']\nif who in ['price', 'name']:\n  sort_by(key=who)",
     f"who = {OPEN}['owner']\nif who == 'a':\n  buy(at=who, count=1)",
     f"for n in ['a']:\n  {OPEN}\nback()",
     "wander()\nhome()\nsort_by(key=ask('Which?', choices=['price', 'name']))",
+    f"{NAMES}\nopen_shop(name=max([n for n in names if n][:1] + [n for n in names], key=len))",
     "xs = []\nys = list(xs)\nxs.append(1)\nresult = xs",
 ]
 
@@ -59,8 +75,17 @@ INVALID = [
     (f"{NAMES}\nopen_shop(name=names[0])\nbuy(at=names[1], count=1)", 3, "the argument at"),
     (f"{NAMES}\nfor n in names:\n  open_shop(name=n)", 3, "but it is 'shop'"),
     (f"{NAMES}\nfor n in names:\n  home()\n  open_shop(name=n)\nback()", 5, "but it is 'home'"),
-    (f"{NAMES}\nfor n in names:\n  if not open_shop(name=n)['open']:\n    continue\n  back()", 3, "'shop'"),
-    (f"{NAMES}\nold = 'a'\nfor n in names:\n  open_shop(name=n)\n  buy(at=old, count=1)\n  old = n\n  back()", 5, "shop"),
+    (
+        f"{NAMES}\nfor n in names:\n  if not open_shop(name=n)['open']:\n    continue\n  back()",
+        3,
+        "'shop'",
+    ),
+    (
+        f"{NAMES}\nold = 'a'\nfor n in names:\n  open_shop(name=n)\n  "
+        "buy(at=old, count=1)\n  old = n\n  back()",
+        5,
+        "shop",
+    ),
     (f"{NAMES}\nx = [open_shop(name=n) for n in names]", 2, "but it is 'shop'"),
     (f"{NAMES}\nx = names and {OPEN}\nback()", 3, "but it is 'home'"),
     (f"{NAMES}\nn = 0\nfor x in names:\n  n += 1\n  if n == 40:\n    back()", 6, "'home'"),
@@ -75,6 +100,7 @@ INVALID = [
     (f"x = {OPEN}['closed']", 1, "no field 'closed'"),
     (f"x = {OPEN}['owner'] + 1", 1, "str and int"),
     (f"for x in {OPEN}['open']:\n  pass", 1, "cannot go over"),
+    ("x = [1, 2]\ny = x[2]", 2, "no item 2"),
     ("open_shop('a')", 1, "by name"),
     ("open_shop()", 1, "needs the argument"),
     ("open_shop(name='a', town='b')", 1, "no parameter"),
@@ -131,7 +157,10 @@ def test_mutations_are_rejected_just_where_they_break_a_contract_in_cpython():
     for plan, tools in itertools.islice(mutations(plans, seed=0), count):
         report = verdict_on(plan, tools)
         is_invalid = report["verdict"] == "invalid"
-        assert breaks_contract(plan, tools, 3000 if is_invalid else 30) == is_invalid, (plan, report["message"])
+        assert breaks_contract(plan, tools, 3000 if is_invalid else 30) == is_invalid, (
+            plan,
+            report["message"],
+        )
         broken += is_invalid
     assert count / 4 < broken < count * 0.9
 
@@ -139,7 +168,9 @@ def test_mutations_are_rejected_just_where_they_break_a_contract_in_cpython():
 def check_files(folder, plan, tools):
     (folder / "plan.py").write_bytes(plan)
     (folder / "tools.json").write_bytes(tools)
-    return call(PROGRAM, "agent", "check", folder / "plan.py", "--tools", folder / "tools.json", "--json")
+    return call(
+        PROGRAM, "agent", "check", folder / "plan.py", "--tools", folder / "tools.json", "--json"
+    )
 
 
 def test_files_as_windows_saves_them(tmp_path):

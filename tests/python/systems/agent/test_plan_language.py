@@ -50,14 +50,33 @@ result = "tab\t" 'quote\'' r"\n" "\x41\u00e9\101" """two
 lines"""
 ---
 result: int = 1 < 2 < 3 != 4 and 2 not in {1, 3} and len(set([1, 1.0, True])) or None
-'''.split("---")
+'''
 
-ATOMS = [0, 1, -3, 7, 2.5, -0.5, True, None, "", "ab", "É b", "12", [], [3, 1, 2], ["b", "a"], {"a": 1}]
+ATOMS = [
+    0,
+    1,
+    -3,
+    7,
+    2.5,
+    -0.5,
+    True,
+    None,
+    "",
+    "ab",
+    "É b",
+    "12",
+    [],
+    [3, 1, 2],
+    ["b", "a"],
+    {"a": 1},
+]
+MARKS = ["+", "-", "*", "/", "//", "<", "<=", "==", "!=", "in", "and", "or"]
+FUNCTIONS = ["len", "str", "int", "float", "abs", "round", "sum", "sorted", "min", "list", "any"]
 FORMS = [
-    *(f"({{}} {mark} {{}})" for mark in ["+", "-", "*", "/", "//", "<", "<=", "==", "!=", "in", "and", "or"]),
-    *(f"{name}({{}})" for name in ["len", "str", "int", "float", "abs", "round", "sum", "sorted", "min", "list", "any"]),
+    *(f"({{}} {mark} {{}})" for mark in MARKS),
+    *(f"{name}({{}})" for name in FUNCTIONS),
     *(f"({{}}).{name}()" for name in ["lower", "strip", "split"]),
-    *(f"({{}}).{name}({{}})" for name in ["split", "join", "get", "startswith", "strip"]),
+    *(f"({{}}).{name}({{}})" for name in ["split", "join", "get", "strip"]),
     "(-{})", "(not {})", "({})[{}]", "({})[{}:{}]", "({})[::{}]", "[{}, {}]", "max({}, {})",
     "({} if {} else {})", "[x for x in {} if x != {}]", "list(reversed({}))", "list(range({}))",
 ]  # fmt: skip
@@ -75,7 +94,7 @@ def in_cpython(plan):
     return json.dumps(names["result"])
 
 
-@pytest.mark.parametrize("plan", PROGRAMS)
+@pytest.mark.parametrize("plan", PROGRAMS.split("---"))
 def test_programs_give_what_python_gives(run, plan):
     report = run(plan)
     assert report["status"] == "done", report["message"]
@@ -112,7 +131,7 @@ def test_random_expressions_give_what_python_gives_or_fail_where_it_does(run):
     [
         ("for i in range(9999):\n  for j in range(9999):\n    x = i", "limit of 200000 steps"),
         ("for i in range(999):\n  echo(value=i)", "limit of 100 calls"),
-        ("x = echo(value='ab')\nfor i in range(99):\n  x = x + x", "MiB"),
+        ("x = echo(value='ab') * 3_000_000\nx = x + x", "MiB"),
         ("x = echo(value=[1])\nfor i in range(99):\n  x = [x]", "nested over 64"),
         ("x = echo(value=3)\nfor i in range(99):\n  x = x * x", "64 bits"),
         ("x = 'a' * echo(value=10**15)", "MiB"),

@@ -27,7 +27,12 @@ from web_agents import EXAMPLES, fenced, needs_browser
 pytestmark = needs_browser
 
 PASSWORD = "s3cret & 'word'"
-ORDER = 'sign_in()\nopen_product(id=1)\nadd_to_cart(quantity=2)\nresult = place_order(address="Quay")["id"]'
+ORDER = """
+sign_in()
+open_product(id=1)
+add_to_cart(quantity=2)
+result = place_order(address="Quay")["id"]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +43,10 @@ def environment(monkeypatch, tmp_path):
 
 @contextlib.contextmanager
 def working_on(site, folder=None, **options):
-    with server_of(site) as server, Agent(folder or EXAMPLES / site, url=server.url, **{"confirm": True} | options) as agent:
+    with (
+        server_of(site) as server,
+        Agent(folder or EXAMPLES / site, url=server.url, **{"confirm": True} | options) as agent,
+    ):
         yield server, agent
 
 
@@ -74,7 +82,10 @@ def test_tasks(site):
 
 
 def test_miniwob():
-    with miniwob_server() as server, Agent(EXAMPLES / "wob", url=f"http://127.0.0.1:{server.server_port}/") as agent:
+    with (
+        miniwob_server() as server,
+        Agent(EXAMPLES / "wob", url=f"http://127.0.0.1:{server.server_port}/") as agent,
+    ):
         for page, plan in MINIWOB_PLANS.items():
             start = f'text = begin(name="{page}", seed=3)["instruction"]\n'
             assert done(agent.run(plan=f"{start}{plan}")) == {"reward": 1}, page
@@ -82,7 +93,9 @@ def test_miniwob():
 
 
 def test_running_ahead_changes_no_result():
-    carried = "result = [1]\nfor i in range(4):\n  result.append(open_issue(id=result[-1] + i)['points'])"
+    carried = (
+        "result = [1]\nfor i in range(4):\n  result.append(open_issue(id=result[-1] + i)['points'])"
+    )
     paging = "list_issues()\nresult = [next_page()['issues'][0]['id'] for i in parallel(range(2))]"
     plain = "result = [open_issue(id=i)['points'] for i in range(1, 7)]\ncomment(text='last')"
     with working_on("tracker", schedule="parallel", contexts=3) as (server, agent):
@@ -94,7 +107,9 @@ def test_running_ahead_changes_no_result():
         assert done(agent.run(plan=paging)) == [7, 13]
         server.latency = web.latency_of(0.1)
         assert done(report := agent.run(plan=plain)) == points[:6]
-        assert len({event["where"] for event in report.timeline if "open_issue" in event["what"]}) > 1
+        assert (
+            len({event["where"] for event in report.timeline if "open_issue" in event["what"]}) > 1
+        )
         assert posts(server) == ["POST /issues/6"]
 
 
@@ -123,6 +138,10 @@ def kill_browsers():
             os.kill(process, signal.SIGKILL)
 
 
+def hang_up():
+    raise ConnectionError
+
+
 def once_at(request, effect):
     pending = {request}
     return lambda own: (own in pending and (pending.clear() or effect())) or 0
@@ -134,32 +153,41 @@ def test_a_killed_browser_and_a_time_out_repeat_no_action():
         assert done(report := agent.run(plan=ORDER)) == 1  # So it was still signed in.
         assert "tried again" in report.notes[0]
         assert posts(server) == ["POST /account", "POST /cart/1", "POST /orders"]
-        for fault in kill_browsers, lambda: 6:
+        for fault in kill_browsers, lambda: 6, hang_up:
             server.reset()
             server.latency = once_at("POST /orders", fault)
             report = agent.run(plan=ORDER)
             assert (report.status, len(server.data["orders"])) == ("uncertain", 1)
-            assert report.actions[-1] == {"tool": "place_order", "arguments": {"address": "Quay"}, "certain": False}
+            assert report.actions[-1] == {
+                "tool": "place_order",
+                "arguments": {"address": "Quay"},
+                "certain": False,
+            }
             assert posts(server).count("POST /orders") == 1
 
 
 def test_a_changed_page_is_planned_again_and_then_taken_step_by_step():
-    steps = iter([
-        'open_product(id=1)',
-        'add_to_cart(quantity=2)',  # Neither the tool,
-        'fill(role="textbox", name="Quantity", text="2")',
-        'click(role="button", name="Add to cart")',  # nor its button, does it again.
-        'open_cart()',
-        'fill(role="textbox", name="Address", text="Quay")',
-        'click(role="button", name="Buy now")',
-        'result = 1',
-    ])
+    steps = iter(
+        [
+            "open_product(id=1)",
+            "add_to_cart(quantity=2)",  # Neither the tool,
+            'fill(role="textbox", name="Quantity", text="2")',
+            'click(role="button", name="Add to cart")',  # nor its button, does it again.
+            "open_cart()",
+            'fill(role="textbox", name="Address", text="Quay")',
+            'click(role="button", name="Buy now")',
+            "result = 1",
+        ]
+    )
 
     def script(turns):
         is_step = "The page:" in turns[-1]
         return fenced(next(steps) if is_step else 'place_order(address="Quay")')
 
-    with serving(script) as llm, working_on("shop", llm=llm.url, llm_model="m", candidates=1, timeout=3) as (server, agent):
+    with (
+        serving(script) as llm,
+        working_on("shop", llm=llm.url, llm_model="m", candidates=1, timeout=3) as (server, agent),
+    ):
         server.rewrite = lambda page: page.replace("Place order", "Buy now")
         report = agent.run("Order two kettles", ORDER)
     assert done(report) == 1
@@ -169,36 +197,48 @@ def test_a_changed_page_is_planned_again_and_then_taken_step_by_step():
 
 
 def choices(*plans):
-    return Raw(200, json.dumps({"choices": [{"message": {"content": fenced(plan)}} for plan in plans]}))
+    return Raw(
+        200, json.dumps({"choices": [{"message": {"content": fenced(plan)}} for plan in plans]})
+    )
 
 
 def test_planning_repairs_takes_the_cheapest_and_caches_by_form():
-    plan = 'open_product(id=search(query="Steel Lamp")["products"][0]["id"])\nadd_to_cart(quantity=3)'
+    plan = (
+        'open_product(id=search(query="Copper Lamp")["products"][0]["id"])\nadd_to_cart(quantity=3)'
+    )
 
     def script(turns):
         if len(turns) == 1:
             return choices(*["add_to_cart(quantity=3)"] * 4)
         assert "needs page to be 'product', but it is 'home'" in turns[-1]
-        return choices(f"open_cart()\n{plan}", 'search(query="Steel Lamp")', plan, "import os")
+        return choices(f"open_cart()\n{plan}", 'search(query="Copper Lamp")', plan, "import os")
 
     with serving(script) as llm, working_on("shop", llm=llm.url, llm_model="m") as (server, agent):
-        first = agent.run('Add 3 of "Steel Lamp" to the cart.')
-        assert (first.plans[0]["source"].strip(), first.plans_written, first.plans_valid) == (plan, 8, 3)
+        first = agent.run('Add 3 of "Copper Lamp" to the cart.')
+        assert (first.plans[0]["source"].strip(), first.plans_written, first.plans_valid) == (
+            plan,
+            8,
+            3,
+        )
         assert [request["body"]["n"] for request in llm.requests] == [4, 4]
         second = agent.run('Add 2 of "Glass Mug" to the cart.')
         assert (second.plans[0]["origin"], second.model_calls) == ("cached", 0)
-        assert server.data["cart"] == {"Steel Lamp": 3, "Glass Mug": 2}
+        assert server.data["cart"] == {"Copper Lamp": 3, "Glass Mug": 2}
 
 
 def test_anthropic_gets_a_request_for_each_plan_and_answers_typed_questions():
-    plan = 'texts = [open_message(id=i)["text"] for i in [1, 2]]\nresult = [ask("Bill?", t, type=bool) for t in parallel(texts)]'
+    plan = 'texts = [open_message(id=i)["text"] for i in [1, 2]]\n'
+    plan += 'result = [ask("Bill?", t, type=bool) for t in parallel(texts)]'
 
     def script(turns):
         if "Bill?" not in turns[0]:
             return fenced(plan)
         return "Perhaps" if len(turns) == 1 else "Yes." if "due" in turns[0] else "false"
 
-    with serving(script, "/v1/messages") as llm, working_on("mail", llm=llm.url, llm_model="m", candidates=2) as (_, agent):
+    with (
+        serving(script, "/v1/messages") as llm,
+        working_on("mail", llm=llm.url, llm_model="m", candidates=2) as (_, agent),
+    ):
         assert done(report := agent.run("Which are bills?")) == [True, False]
     assert (report.plans_written, len(llm.requests)) == (2, 6)
 
@@ -220,13 +260,23 @@ def test_destructive_tools_need_consent():
 
 def test_conditions_are_checked_on_the_page():
     with working_on("shop") as (server, agent):
-        report = agent.run(plan="open_product(id=1)\nadd_to_cart(quantity=open_product(id=4)['stock'])")
+        report = agent.run(
+            plan="open_product(id=1)\nadd_to_cart(quantity=open_product(id=4)['stock'])"
+        )
         assert (report.status, posts(server)) == ("failed", [])
         assert "minimum is 1" in report.message
-        server.rewrite = lambda page: page.replace('data-signed_in="False"', 'data-signed_in="True"')
-        assert "needs signed_in to be False, but the page shows True" in agent.run(plan="sign_in()").message
+        server.rewrite = lambda page: page.replace(
+            'data-signed_in="False"', 'data-signed_in="True"'
+        )
+        assert (
+            "needs signed_in to be False, but the page shows True"
+            in agent.run(plan="sign_in()").message
+        )
         server.rewrite = lambda page: page.replace('data-id="1"', 'data-id="2"')
-        assert "should leave id as 1, but the page shows 2" in agent.run(plan="open_product(id=1)").message
+        assert (
+            "should leave id as 1, but the page shows 2"
+            in agent.run(plan="open_product(id=1)").message
+        )
 
 
 def test_the_browser_stays_on_its_origins_and_secrets_stay_out(tmp_path):
@@ -236,7 +286,8 @@ def test_the_browser_stays_on_its_origins_and_secrets_stay_out(tmp_path):
             await page.goto(url)
         async def reach(page, url):
             await page.evaluate('''async (url) => {
-                new Image().src = url; navigator.sendBeacon(url); new WebSocket("ws" + url.slice(4));
+                new Image().src = url; navigator.sendBeacon(url);
+                new WebSocket("ws" + url.slice(4));
                 await fetch(url, {mode: "no-cors"}).catch(() => {}); }''', url)
         async def leak(page, fails):
             await page.get_by_label("Query").fill(os.environ["SHOP_PASSWORD"])
@@ -254,7 +305,10 @@ def test_the_browser_stays_on_its_origins_and_secrets_stay_out(tmp_path):
             assert "outside the site's origins" in agent.run(plan=f"visit(url={url!r})").message
         done(agent.run(plan=f"reach(url={other.url!r})"))
         assert other.requests == []
-        reports = [agent.run(f"Use {PASSWORD}", f"result = leak(fails={fails})", keep=True) for fails in (False, True)]
+        reports = [
+            agent.run(f"Use {PASSWORD}", f"result = leak(fails={fails})", keep=True)
+            for fails in (False, True)
+        ]
     assert reports[0].result == [f"{server.url}search?query=[SHOP_PASSWORD]", "[SHOP_PASSWORD]"]
     stored = [file.read_text() for file in (tmp_path / "home").rglob("*") if file.is_file()]
     assert stored
@@ -274,25 +328,34 @@ def test_a_demonstration_becomes_a_tool_without_acting_twice(tmp_path):
 
     folder = copy_of_shop(tmp_path)
     with working_on("shop", folder) as (server, agent):
-        file = agent.record("add_named", show, arguments={"name": "Glass Mug", "count": "2"}, reads={"first": "td.name"})
+        file = agent.record(
+            "add_named",
+            show,
+            arguments={"name": "Glass Mug", "count": "2"},
+            reads={"first": "td.name"},
+        )
         assert server.data["cart"] == {"Glass Mug": 2}
         with pytest.raises(VerificationError, match="does not replay"):
             agent.record("other", unseen, reads={"title": "h1"})
     assert list(file.parent.iterdir()) == [file]
     with working_on("shop", folder) as (server, agent):
         assert agent.check("open_cart()\nadd_named(name='a', count='1')").verdict == "invalid"
-        assert done(agent.run(plan="result = add_named(name='Mini Lamp', count='3')")) == {"first": "Mini Lamp"}
+        assert done(agent.run(plan="result = add_named(name='Mini Lamp', count='3')")) == {
+            "first": "Mini Lamp"
+        }
         assert server.data["cart"] == {"Mini Lamp": 3}
 
 
 def test_a_stepwise_run_becomes_a_tool(tmp_path):
-    steps = iter([
-        'click(role="link", name="Account")',
-        'fill_secret(role="textbox", name="Query", secret="SHOP_PASSWORD")',
-        'fill_secret(role="textbox", name="Password", secret="SHOP_PASSWORD")',
-        'click(role="button", name="Sign in")',
-        "result = None",
-    ])
+    steps = iter(
+        [
+            'click(role="link", name="Account")',
+            'fill_secret(role="textbox", name="Query", secret="SHOP_PASSWORD")',
+            'fill_secret(role="textbox", name="Password", secret="SHOP_PASSWORD")',
+            'click(role="button", name="Sign in")',
+            "result = None",
+        ]
+    )
     folder = copy_of_shop(tmp_path)
     with serving(lambda _: next(steps)) as llm, server_of("shop") as server:
         site = ["--site", folder, "--url", server.url, "--yes"]
@@ -310,7 +373,9 @@ def test_an_interrupted_command_says_what_it_had_done():
     with server_of("shop") as server:
         server.latency = lambda request: 30 * (request == "POST /orders")
         site = ["--site", EXAMPLES / "shop", "--url", server.url, "--yes", "--json"]
-        with subprocess.Popen([PROGRAM, "agent", "run", "--plan-text", ORDER, *site], stdout=subprocess.PIPE) as command:
+        with subprocess.Popen(
+            [PROGRAM, "agent", "run", "--plan-text", ORDER, *site], stdout=subprocess.PIPE
+        ) as command:
             while not server.data["orders"] and command.poll() is None:
                 time.sleep(0.02)
             command.terminate()
@@ -338,7 +403,11 @@ def test_an_mcp_server_supplies_tools(tmp_path):
     )
     with Agent(folder) as agent:
         assert done(agent.run(plan="result = add_up(numbers=[2, 3])['result']")) == 5
-        assert agent.run(plan="add_up(numbers=['2'])").status == agent.run(plan="wipe()").status == "invalid"
+        assert (
+            agent.run(plan="add_up(numbers=['2'])").status
+            == agent.run(plan="wipe()").status
+            == "invalid"
+        )
         assert agent.run(plan="add_up(numbers=[])\nwipe()").status == "refused"
         with pytest.raises(InputError, match="needs a language model"):
             agent.run("Add them up")

@@ -31,6 +31,20 @@ struct Rejection {
   Objection objection;
 };
 
+struct ValueFault {
+  std::string message;
+};
+
+TypePtr type_or_fault(const Function& function, const std::vector<TypePtr>& types, size_t& weight) {
+  try {
+    return result_type(function, types, weight);
+  } catch (const TypeFault&) {
+    throw;
+  } catch (const PlanFault& fault) {
+    throw ValueFault{fault.what()};
+  }
+}
+
 Objection objection_in(const World& world, int line, std::string message) {
   Objection objection{line, std::move(message)};
   for (const Trail* step = world.trail.get(); step != nullptr; step = step->before.get())
@@ -58,7 +72,11 @@ class Checker {
  public:
   explicit Checker(const Program& program) : program_(program), contracts_(program, terms_) {}
 
-  void run(const Value& start) { follow(program_.body, {contracts_.world_at(start)}); }
+  void run(const Value& start) {
+    follow(program_.body, {contracts_.world_at(start)});
+    for (const auto& [id, objection] : dead_ends_)
+      if (objection) throw Rejection{*objection};
+  }
 
  private:
   struct Loop {
@@ -79,10 +97,23 @@ class Checker {
         move_onto(one.op == stop ? loops_.back().stopped : loops_.back().skipped,
                   std::exchange(worlds, {}));
       } else {
-        for (World& world : worlds) blaming(world, one, [&] { step(one, world); });
+        std::erase_if(worlds, [&](World& world) { return !survives(one, world); });
       }
     }
     return worlds;
+  }
+
+  /// `max` of a list that the page may leave empty stops a run, and breaks no contract. So a fault
+  /// of values ends only its path, unless the instruction can do nothing else.
+  bool survives(const Instruction& one, World& world) {
+    try {
+      blaming(world, one, [&] { step(one, world); });
+      dead_ends_[one.id] = std::nullopt;
+      return true;
+    } catch (const ValueFault& fault) {
+      dead_ends_.emplace(one.id, objection_in(world, one.line, fault.message));
+      return false;
+    }
   }
 
   void blaming(const World& world, const Instruction& one, const std::function<void()>& work) {
@@ -148,10 +179,10 @@ class Checker {
       application.operands.push_back(operand.term);
       types.push_back(operand.type);
     }
-    const auto [entry, is_new] = results_.try_emplace({one.function, types});
-    if (is_new) {
+    const auto entry = results_.try_emplace({one.function, types}).first;
+    if (!entry->second) {
       size_t weight = 0;
-      entry->second = result_type(*one.function, types, weight);
+      entry->second = type_or_fault(*one.function, types, weight);
       spend(static_cast<int64_t>(weight));
     }
     if (one.op == Instruction::Op::change) expect_own(one, operands[0]);
@@ -317,6 +348,8 @@ class Checker {
   Contracts contracts_;
   std::map<const Instruction*, Known> constants_;
   std::map<std::pair<const Function*, std::vector<TypePtr>>, TypePtr> results_;
+  std::map<int, std::optional<Objection>>
+      dead_ends_;  ///< None for an instruction that can succeed.
   std::deque<Loop> loops_;
   size_t unrolled_ = 1;  ///< How many times the loops that are followed item by item repeat this.
   int64_t work_ = 0;

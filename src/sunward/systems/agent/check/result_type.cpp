@@ -109,7 +109,7 @@ TypePtr entry_at(const Type& dict, const Type& key) {
 [[noreturn]] void refuse_key(const Type& dict, const TypePtr& key) {
   std::vector<std::string> names;
   for (const Type::Field& field : dict.fields) names.push_back(quote(field.name));
-  throw PlanFault("there is no field {}; the fields are: {}", description_of(key),
+  throw TypeFault("there is no field {}; the fields are: {}", description_of(key),
                   names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", ")));
 }
 
