@@ -16,6 +16,11 @@ from sunward._errors import Error
 SHAPE = 224, 224, 3
 
 
+def _changing(model: Any, data: Any) -> list[Any]:
+    """All that differs between two images of a scene."""
+    return [data.qpos, model.geom_pos, model.geom_size]
+
+
 class Camera:
     def __init__(self, scene: str) -> None:
         self._process = subprocess.Popen(
@@ -27,11 +32,11 @@ class Camera:
             env={"MUJOCO_GL": "osmesa"} | os.environ,  # That needs no display and no GPU.
         )
 
-    def image(self, positions: Any) -> Any:
+    def image(self, model: Any, data: Any) -> Any:
         assert self._process.stdin and self._process.stdout
         pixels, size = bytearray(), int(np.prod(SHAPE))
         try:
-            self._process.stdin.write(positions.tobytes())
+            self._process.stdin.write(b"".join(own.tobytes() for own in _changing(model, data)))
             while len(pixels) < size and (more := self._process.stdout.read(size - len(pixels))):
                 pixels += more
             return np.frombuffer(pixels, np.uint8).reshape(SHAPE)
@@ -45,8 +50,7 @@ def _draw_until_the_input_ends(scene: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     model = mujoco.MjModel.from_xml_string(scene)
     data, renderer = mujoco.MjData(model), mujoco.Renderer(model, *SHAPE[:2])
-    while positions := sys.stdin.buffer.read(data.qpos.nbytes):
-        data.qpos[:] = np.frombuffer(positions)
+    while all(sys.stdin.buffer.readinto(own) for own in _changing(model, data)):  # type: ignore[attr-defined]
         mujoco.mj_forward(model, data)
         renderer.update_scene(data, "front")
         sys.stdout.buffer.write(renderer.render().tobytes())

@@ -14,6 +14,9 @@ _ASCENT = 0.25  # In m/s.
 # How low the tip goes, in the order of the tasks. Below a surface, it presses on it.
 _DEPTHS = np.array([-0.03, 0.0, 0.002, 0.002])
 _PICK = 2
+# From this opening on, a grasp goes on by itself. Were it the full one, a clone's least error would
+# start a grasp in the air.
+_CLOSING = 0.8 * OPEN
 
 
 def plan(states: Any) -> Any:
@@ -24,7 +27,7 @@ def plan(states: Any) -> Any:
     depth, picks = kind @ _DEPTHS[:, None], kind[..., _PICK, None]
     above = (hand[..., 2:] - depth) * np.exp(-ahead / _DESCENT_SECONDS)
     # It lifts only what it sees that it holds, since an earlier chunk may still be running.
-    closed = picks * np.clip((OPEN - opening) / (OPEN - 0.018), 0, 1)
+    closed = picks * np.clip((_CLOSING - opening) / (_CLOSING - 0.018), 0, 1)
     rises = np.clip(5 * closed - 4, 0, 1)
     height = (1 - rises) * (depth + np.maximum(above, 0)) + rises * (
         hand[..., 2:] + _ASCENT * ahead

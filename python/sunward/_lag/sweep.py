@@ -15,7 +15,7 @@ from sunward._fleet import core
 from sunward._lag import results
 from sunward._lag.episode import play
 from sunward._lag.policies import find_policy
-from sunward._lag.tasks import RATE, World
+from sunward._lag.tasks import RATE, VERSION, World
 from sunward._serve import need
 
 _policy_of, _world_of = functools.cache(find_policy), functools.cache(World)
@@ -74,7 +74,8 @@ def _fingerprint(job: Job) -> str:
     path = Path(job.policy.rpartition(":")[0] if ".py:" in job.policy else job.policy)
     file = path / "weights.safetensors" if path.is_dir() else path
     contents = file.read_bytes() if file.is_file() else b""
-    return "r" + hashlib.sha256(contents + repr((job.seed, job.latencies)).encode()).hexdigest()[:8]
+    rest = repr((VERSION, job.seed, job.latencies)).encode()
+    return "r" + hashlib.sha256(contents + rest).hexdigest()[:8]
 
 
 def _key(task: str, setting: core.Setting) -> tuple[object, ...]:
@@ -94,8 +95,8 @@ def sweep(
     earlier = results.read_rows(file) if file.exists() and file.stat().st_size else []
     if other := next((row for row in earlier if not origin.items() <= row.cells.items()), None):
         raise InputError(
-            f"line {other.line} of {str(file)!r} is from another policy, seed or latencies, or was "
-            "not written by this command; choose another file"
+            f"line {other.line} of {str(file)!r} is from another policy, seed, latencies or "
+            "version of the tasks, or was not written by this command; choose another file"
         )
     rows = [row.cells for row in earlier]
     known = {_key(row.task, row.setting): row for row in earlier}

@@ -10,17 +10,23 @@ import numpy as np
 
 from sunward._lag.camera import Camera
 
+VERSION = 2  # Results of different versions of the tasks must not be added up.
 RATE = 20  # Of control, in Hz.
 _SUBSTEPS = 5
 # Of the hand's tip. With one height, every episode would touch down at the same point of a chunk.
 _START_HEIGHTS = 0.06, 0.2
 OPEN = 0.045  # Of each finger, from the middle.
-# The carrier keeps a rate of turning for so many steps, and draws it with this deviation.
-_TURN_STEPS, _TURNING = 4, 2.5
+# The carrier's rate of turning has this deviation in rad/s, and keeps this share in each step.
+_TURNING, _STEADINESS = 2.5, 0.6
+# No two parts are alike. Their widths have this deviation, as a share, and these limits.
+_WIDTHS, _WIDTH_LIMITS = 0.2, (0.5, 1.5)
+_CALIBRATION = 0.002  # The deviation in metres of an episode's error in where it sees the target.
 
 _SCENE = """
 <mujoco>
-  <option timestep="0.01" integrator="implicitfast" cone="elliptic" impratio="10"/>
+  <option timestep="0.01" integrator="implicitfast" cone="elliptic" impratio="10">
+    <flag midphase="disable"/>
+  </option>
   <visual><headlight ambient=".5 .5 .5"/><quality shadowsize="0" offsamples="0"/></visual>
   <default><geom contype="1" conaffinity="2"/></default>
   <asset>
@@ -44,7 +50,7 @@ _SCENE = """
       <geom name="deck" type="cylinder" size=".14 .01" pos="0 0 -.01"
             mass="1e4" rgba=".35 .5 .7 1"/>
       <camera name="front" mode="track" pos="0 -.42 .27" xyaxes="1 0 0 0 .45 .9"/>
-      {fixture}
+      <body name="part">{fixture}</body>
     </body>
     {loose}
   </worldbody>
@@ -85,13 +91,9 @@ def _press(world: "World") -> bool | None:
 
 
 def _insert(world: "World") -> bool | None:
-    return (
-        True
-        if world.hand()[2] < 0.015 and world.offset() < 0.02
-        else False
-        if world.touched()
-        else None
-    )
+    if world.hand()[2] < 0.015 and world.offset() < 0.02 * world.width:
+        return True
+    return False if world.touched() else None
 
 
 def _pick(world: "World") -> bool | None:
@@ -103,11 +105,9 @@ def _pick(world: "World") -> bool | None:
 def _polish(world: "World") -> bool | None:
     touched = world.touched()
     world.tally += "pad" in touched
-    return (
-        False
-        if "deck" in touched or (world.tally and world.offset() > 0.05)
-        else world.tally >= 30 or None
-    )
+    if "deck" in touched or (world.tally and world.offset() > 0.05 * world.width):
+        return False
+    return world.tally >= 30 or None
 
 
 TASKS = {
@@ -151,12 +151,27 @@ class World:
         self._names = [self.model.geom(geom).name for geom in range(self.model.ngeom)]
         self._kind = [float(own == name) for own in TASKS]
         self._camera: Camera | None = None
+        self._parts = np.flatnonzero(self.model.geom_bodyid == self.model.body("part").id)
+        self._drawn = self.model.geom_pos[self._parts], self.model.geom_size[self._parts]
+        self.model.geom_rbound[self._parts] *= _WIDTH_LIMITS[1]
+
+    def _widen_the_part(self) -> None:
+        """A cylinder's second size is its height."""
+        is_box = self.model.geom_type[self._parts] == mujoco.mjtGeom.mjGEOM_BOX
+        places, sizes = self._drawn
+        self.model.geom_pos[self._parts, :2] = places[:, :2] * self.width
+        self.model.geom_size[self._parts, 0] = sizes[:, 0] * self.width
+        self.model.geom_size[self._parts, 1] = sizes[:, 1] * np.where(is_box, self.width, 1)
 
     def reset(self, speed: float, random: np.random.Generator) -> None:
         mujoco.mj_resetData(self.model, self.data)
         self.tally, self._steps, self._speed = 0, 0, speed
         self._heading = random.uniform(0, 2 * math.pi)
-        self._turns = random.normal(0, _TURNING, self.task.steps // _TURN_STEPS + 1)
+        self._turning = random.normal(0, _TURNING)
+        self._swerves = random.normal(0, _TURNING * math.sqrt(1 - _STEADINESS**2), self.task.steps)
+        self.width = float(np.clip(random.normal(1, _WIDTHS), *_WIDTH_LIMITS))
+        self._widen_the_part()
+        self._miscalibration = random.normal(0, _CALIBRATION, 2)
         self._aim = np.array(
             [*random.uniform(-0.06, 0.06, 2), random.uniform(*_START_HEIGHTS), OPEN, OPEN]
         )[: self.model.nu]
@@ -180,7 +195,8 @@ class World:
         for part in range(1, _SUBSTEPS + 1):  # The servos move evenly to their new aim.
             self.data.ctrl[:] = before + (self._aim - before) * (part / _SUBSTEPS)
             mujoco.mj_step(self.model, self.data)
-        self._heading += self._turns[self._steps // _TURN_STEPS] / RATE
+        self._heading += self._turning / RATE
+        self._turning = _STEADINESS * self._turning + self._swerves[self._steps]
         self._steps += 1
         self._drive()
         outcome = self.task.judge(self)
@@ -205,9 +221,10 @@ class World:
 
     def state(self) -> Any:
         """The hand, its opening, the target's place and velocity, and which task it is."""
-        fields = [*self.hand(), self.opening(), *self.target(), *self._velocity(), *self._kind]
+        seen = self.target() + self._miscalibration
+        fields = [*self.hand(), self.opening(), *seen, *self._velocity(), *self._kind]
         return np.array(fields, np.float32)
 
     def image(self) -> Any:
         self._camera = self._camera or Camera(_scene_of(self.task))
-        return self._camera.image(self.data.qpos)
+        return self._camera.image(self.model, self.data)
