@@ -55,6 +55,7 @@ void bind_lag(nb::module_& module) {
   nb::class_<SuccessModel>(module, "SuccessModel")
       .def(nb::init<std::vector<fleet::Trial>>(), WithoutGil())
       .def("predict", &SuccessModel::predict)
+      .def("chance_of_plain", &SuccessModel::chance_of_plain)
       .def("cost_of_age", &SuccessModel::cost_of_age)
       .def("cost_of_idling", &SuccessModel::cost_of_idling)
       .def("trials", &SuccessModel::trials);

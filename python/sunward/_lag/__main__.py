@@ -159,6 +159,7 @@ def fit(options: argparse.Namespace) -> None:
             "settings": len(own.model.trials()),
             "age": estimate_json(own.model.cost_of_age(), "value"),
             "idle": estimate_json(own.model.cost_of_idling(), "value"),
+            "chance_of_plain": own.model.chance_of_plain(),
             "rms_error": own.error(),
             "doubts": own.doubts(),
         }

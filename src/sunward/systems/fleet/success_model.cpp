@@ -4,7 +4,6 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
-#include <random>
 #include <set>
 
 #include "sunward/error.h"
@@ -12,48 +11,95 @@
 namespace sunward::fleet {
 namespace {
 
-using Point = SuccessModel::Point;
+using Sample = SuccessModel::Sample;
 using Scales = SuccessModel::Scales;
+
+/// Before any trial, the plain model is so many times as likely as the one with departures.
+constexpr double kOddsOfPlain = 2;
 
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
+/// How a real task may differ from the plain model, which these defaults give.
+struct Departures {
+  /// A policy that foresees the target's motion errs by about the square of an action's age.
+  double power = 1;
+  /// How far a continuous robot goes by its oldest action, and not by its mean one.
+  double of_oldest = 0;
+  /// It runs a chunk for one step at least, so with no latency its actions are no younger than 0.
+  double least_age = 0;
+  /// Errors from age and from waiting add up at 1, and add in their squares at 2.
+  double norm = 1;
+  /// At 1, a wait costs the same however many actions follow it.
+  double of_whole_waits = 0;
+  /// A waiting robot loses the target by a known distance, where age is a matter of luck. So as
+  /// waiting takes over, the curve gets another steepness and skew, and loses its floor.
+  double sharpening = 0, skewing = 0, sinking = 0;
+};
+
+Departures departures_at(const Point& z) {
+  return {.power = std::exp(0.7 * z[9]),
+          .of_oldest = 0.5 * z[10],
+          .least_age = 0.5,
+          .norm = std::exp(0.35 + (0.4 * z[11])),
+          .of_whole_waits = 0.5 * z[12],
+          .sharpening = 0.7 * z[13],
+          .skewing = 0.5 * z[14],
+          .sinking = 1};
+}
+
 /// Each parameter is a function of a number whose prior is the standard normal.
 struct Parameters {
-  Parameters(const Point& z, const Scales& scales)
-      : top(logistic(3 + (2 * z[0]))),
-        floor(top * logistic(-4.5 + (1.5 * z[1]))),
-        middle(scales.speed * std::exp(0.5 + (1.5 * z[2]))),
-        steepness(3 * std::exp(z[3])),
-        skew(0.5 + (0.6 * z[4])),
-        of_age(0.15 * std::exp(1.5 * z[5])),
-        of_idling(0.5 * std::exp(1.5 * z[6])),
-        of_horizon(scales.horizon > 0 ? 0.2 * z[7] : 0),
+  Parameters(const Sample& sample, const Scales& scales)
+      : top(logistic(3 + (2 * sample.z[0]))),
+        floor(top * logistic(-4.5 + (1.5 * sample.z[1]))),
+        middle(scales.speed * std::exp(0.5 + (1.5 * sample.z[2]))),
+        steepness(3 * std::exp(sample.z[3])),
+        skew(0.5 + (0.6 * sample.z[4])),
+        of_age(0.15 * std::exp(1.5 * sample.z[5])),
+        of_idling(0.5 * std::exp(1.5 * sample.z[6])),
+        of_horizon(scales.has_horizons ? 0.2 * sample.z[7] : 0),
         usual_horizon(scales.horizon),
-        concentration(1000 * std::exp(2 * z[8])),
-        power(std::exp(0.1 * z[9] * z[9] * z[9])),
-        of_oldest(0.15 * z[10] * z[10] * z[10]),
-        sharpening(std::exp(0.15 * z[11] * z[11] * z[11])) {}
+        concentration(1000 * std::exp(2 * sample.z[8])),
+        departures(sample.is_plain ? Departures() : departures_at(sample.z)) {}
+
+  /// How many times as fast the target seems, by the actions' age alone.
+  double ageing(const Setting& setting) const {
+    const auto horizon = static_cast<double>(setting.horizon);
+    double age = setting.age();
+    if (setting.mode == Mode::continuous) {
+      const auto steps = static_cast<double>(setting.steps());
+      age +=
+          (departures.of_oldest * (steps - horizon) / 2) + (steps == 0 ? departures.least_age : 0);
+    }
+    const double cost = (of_age * age) + (of_horizon * (horizon - usual_horizon) / 2);
+    return std::pow(std::max(1 + (cost / departures.power), 1e-3), departures.power);
+  }
+
+  /// S0 at the speed that the target seems to have. `waiting` is the share of that from idling.
+  double curve(double speed, double waiting) const {
+    const double log_speed = std::log(std::max(speed / middle, 1e-6));
+    const double bend = skew + (departures.skewing * waiting);
+    // Box and Cox's transform, which is the logarithm at a skew of 0 and a line at 1.
+    const double beyond = std::abs(bend) < 1e-6 ? log_speed : std::expm1(bend * log_speed) / bend;
+    const double slope = steepness * std::exp(departures.sharpening * waiting);
+    const double least = floor * (1 - (departures.sinking * waiting));
+    return std::clamp(least + ((top - least) * logistic(-slope * beyond)), 1e-6, 1 - 1e-6);
+  }
 
   double success(const Setting& setting) const {
-    const double longer = (static_cast<double>(setting.horizon) - usual_horizon) / 2;
-    // A continuous robot's oldest action is so much older than its mean says.
-    const auto spread = static_cast<double>(setting.steps() - setting.horizon) / 2;
-    const double age = setting.age() + (setting.mode == Mode::continuous ? of_oldest * spread : 0);
-    const double aged = std::max(1 + (((of_age * age) + (of_horizon * longer)) / power), 0.0);
-    const double factor = std::pow(aged, power) + (of_idling * setting.idle());
-    const double log_speed = std::log(std::max(factor * setting.speed / middle, 1e-6));
-    // Box and Cox's transform, which is the logarithm at a skew of 0 and a line at 1.
-    const double beyond = std::abs(skew) < 1e-6 ? log_speed : std::expm1(skew * log_speed) / skew;
-    // A waiting robot loses the target by a known distance, which makes its curve steeper.
-    const double slope = steepness * (setting.idle() > 0 ? sharpening : 1);
-    return std::clamp(floor + ((top - floor) * logistic(-slope * beyond)), 1e-6, 1 - 1e-6);
+    const double aged = ageing(setting);
+    if (setting.idle() == 0) return curve(aged * setting.speed, 0);
+    const double longer = static_cast<double>(setting.horizon) / usual_horizon;
+    const double idling = of_idling * setting.idle() * std::pow(longer, departures.of_whole_waits);
+    const double idled = std::pow(idling, departures.norm);
+    const double both = std::pow(aged, departures.norm) + idled;
+    return curve(std::pow(both, 1 / departures.norm) * setting.speed, idled / both);
   }
 
   double top, floor, middle, steepness, skew, of_age, of_idling, of_horizon, usual_horizon;
   /// Of the beta distribution about the model that a setting's true rate is drawn from.
   double concentration;
-  /// Departures from the plain model. Their cubes keep them near it unless the trials insist.
-  double power, of_oldest, sharpening;
+  Departures departures;
 };
 
 double log_gamma(double x) {
@@ -61,76 +107,39 @@ double log_gamma(double x) {
   return lgamma_r(x, &sign);
 }
 
-double log_posterior(const Point& z, const Scales& scales, const std::vector<Trial>& trials) {
-  const Parameters model(z, scales);
+double log_posterior(const Sample& sample, const Scales& scales, const std::vector<Trial>& trials) {
+  const Parameters model(sample, scales);
+  const Point& z = sample.z;
   const double all = std::min(model.concentration, 1e7);
   double sum = -std::inner_product(z.begin(), z.end(), z.begin(), 0.0) / 2;
   for (const auto& [setting, episodes, successes] : trials) {
     const double wins = all * model.success(setting);
     const auto rise = [](double x, int64_t by) {
-      return by == 0 ? 0 : log_gamma(x + static_cast<double>(by)) - log_gamma(x);
+      if (by <= 1) return by == 0 ? 0 : std::log(x);
+      return log_gamma(x + static_cast<double>(by)) - log_gamma(x);
     };
     sum += rise(wins, successes) + rise(all - wins, episodes - successes) - rise(all, episodes);
   }
   return std::isnan(sum) ? -INFINITY : sum;
 }
 
-/// Differential evolution (ter Braak, 2006): a walker steps by the difference of two others, so the
-/// steps take the posterior's own shape.
-class Walkers {
- public:
-  explicit Walkers(std::function<double(const Point&)> density) : density_(std::move(density)) {
-    for (Walker& walker : walkers_) {
-      for (double& z : walker.point) z = (2 * uniform()) - 1;
-      walker.density = density_(walker.point);
-    }
-  }
-
-  std::vector<Point> sample() {
-    constexpr int kBurnIn = 700, kKept = 1000, kEvery = 25;
-    std::vector<Point> samples;
-    for (int round = 1; round <= kBurnIn + kKept; ++round) {
-      for (Walker& walker : walkers_) step(walker);
-      if (round < kBurnIn && round % 100 == 0) recall_stragglers();
-      for (size_t i = 0; round > kBurnIn && round % kEvery == 0 && i < walkers_.size(); ++i)
-        samples.push_back(walkers_[i].point);
-    }
-    return samples;
-  }
-
- private:
-  struct Walker {
-    Point point{};
-    double density = 0;
+/// Of the plain model and of the one with departures, each as often as it is likely.
+std::vector<Sample> sample_both(const Scales& scales, const std::vector<Trial>& trials) {
+  const auto posterior_of = [&](bool is_plain) {
+    return sample_posterior(
+        [&](const Point& z) { return log_posterior({z, is_plain}, scales, trials); });
   };
-
-  double uniform() { return std::ldexp(static_cast<double>(random_() >> 11), -53); }
-
-  void step(Walker& walker) {
-    const Point& from = walkers_[random_() % walkers_.size()].point;
-    const Point& to = walkers_[random_() % walkers_.size()].point;
-    const double length = 0.1 + (0.6 * uniform());
-    Point next = walker.point;
-    for (size_t i = 0; i < next.size(); ++i)
-      next[i] += (length * (to[i] - from[i])) + (1e-3 * (uniform() - 0.5));
-    const double density = density_(next);
-    if (std::log(uniform()) < density - walker.density) walker = {next, density};
+  const Posterior plain = posterior_of(true);
+  const Posterior other = posterior_of(false);
+  const double share = logistic(std::log(kOddsOfPlain) + plain.log_evidence - other.log_evidence);
+  std::vector<Sample> samples;
+  for (size_t i = 0; i < plain.samples.size(); ++i) {
+    const bool is_plain =
+        static_cast<double>(i) + 0.5 < share * static_cast<double>(plain.samples.size());
+    samples.push_back({(is_plain ? plain : other).samples[i], is_plain});
   }
-
-  /// A walker that is stuck in a poor local peak would otherwise stay in the sample.
-  void recall_stragglers() {
-    constexpr double kFarBelow = 15;
-    std::ranges::stable_sort(walkers_, std::greater(), &Walker::density);
-    for (Walker& walker : walkers_) {
-      if (walker.density < walkers_[0].density - kFarBelow)
-        walker = walkers_[random_() % (walkers_.size() / 2)];
-    }
-  }
-
-  std::function<double(const Point&)> density_;
-  std::mt19937_64 random_{0};
-  std::array<Walker, 32> walkers_;
-};
+  return samples;
+}
 
 std::vector<Trial> joined(std::vector<Trial> trials) {
   std::ranges::sort(trials, {}, &Trial::setting);
@@ -143,19 +152,26 @@ std::vector<Trial> joined(std::vector<Trial> trials) {
   return all;
 }
 
+/// Latencies within one step of control are one setting to the robot.
+std::vector<Trial> in_whole_steps(std::vector<Trial> trials) {
+  for (Trial& trial : trials)
+    trial.setting.latency = static_cast<double>(trial.setting.steps()) / trial.setting.rate;
+  return joined(std::move(trials));
+}
+
 Scales scales_of(const std::vector<Trial>& trials) {
   double speeds = 0;
-  std::set<int64_t> horizons;
+  std::set<int64_t> horizons, at_no_latency;
   for (const Trial& trial : trials) {
     speeds += trial.setting.speed;
+    horizons.insert(trial.setting.horizon);
     if (trial.setting.steps() == 0 && trial.setting.mode != Mode::continuous)
-      horizons.insert(trial.setting.horizon);
+      at_no_latency.insert(trial.setting.horizon);
   }
   if (speeds == 0) throw InputError("no trial has a moving target, which the model needs");
-  const auto middle = [&] {
-    return static_cast<double>(*horizons.begin() + *horizons.rbegin()) / 2;
-  };
-  return {speeds / static_cast<double>(trials.size()), horizons.size() > 1 ? middle() : 0};
+  return {speeds / static_cast<double>(trials.size()),
+          static_cast<double>(*horizons.begin() + *horizons.rbegin()) / 2,
+          at_no_latency.size() > 1};
 }
 
 Estimate summary_of(std::vector<double> values) {
@@ -165,11 +181,11 @@ Estimate summary_of(std::vector<double> values) {
           values[tail], values[values.size() - 1 - tail]};
 }
 
-Estimate estimate(const std::vector<Point>& samples, const Scales& scales,
+Estimate estimate(const std::vector<Sample>& samples, const Scales& scales,
                   const std::function<double(const Parameters&)>& value_of) {
   std::vector<double> values;
   values.reserve(samples.size());
-  for (const Point& z : samples) values.push_back(value_of({z, scales}));
+  for (const Sample& sample : samples) values.push_back(value_of({sample, scales}));
   return summary_of(std::move(values));
 }
 
@@ -179,8 +195,9 @@ SuccessModel::SuccessModel(std::vector<Trial> trials) : trials_(joined(std::move
   if (std::ssize(trials_) > kMostSettings)
     throw InputError("there are {} distinct settings, and the limit is {}; round the latencies",
                      trials_.size(), kMostSettings);
-  scales_ = scales_of(trials_);
-  samples_ = Walkers([&](const Point& z) { return log_posterior(z, scales_, trials_); }).sample();
+  const std::vector<Trial> distinct = in_whole_steps(trials_);
+  scales_ = scales_of(distinct);
+  samples_ = sample_both(scales_, distinct);
 }
 
 Estimate SuccessModel::predict(const Setting& setting) const {
@@ -194,6 +211,11 @@ Estimate SuccessModel::predict(const Setting& setting) const {
   const double more = 1.645 * std::sqrt(scatter / static_cast<double>(samples_.size()));
   return {own.mean, std::max(own.mean - std::hypot(own.mean - own.low, more), 0.0),
           std::min(own.mean + std::hypot(own.high - own.mean, more), 1.0)};
+}
+
+double SuccessModel::chance_of_plain() const {
+  return static_cast<double>(std::ranges::count(samples_, true, &Sample::is_plain)) /
+         static_cast<double>(samples_.size());
 }
 
 Estimate SuccessModel::cost_of_age() const {

@@ -4,12 +4,15 @@
 //
 // So latency acts as a faster target would. S0 is a falling S-curve, whose top, floor, middle,
 // width and skew are all fitted. The model is that of VLALagBench (arXiv 2611.03103).
+//
+// That plain model is fitted, and so is one that may depart from it as real tasks do. Predictions
+// weigh the two by their evidence, so the departures cost little where the trials do not show them.
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "sunward/systems/fleet/control.h"
+#include "sunward/systems/fleet/posterior.h"
 
 namespace sunward::fleet {
 
@@ -37,24 +40,28 @@ class SuccessModel {
 
   /// The interval also allows for how far the trials scatter about the model.
   Estimate predict(const Setting& setting) const;
+  double chance_of_plain() const;
   Estimate cost_of_age() const;
   Estimate cost_of_idling() const;
   /// Those of one setting are joined.
   const std::vector<Trial>& trials() const { return trials_; }
 
-  static constexpr size_t kParameters = 12;
-  using Point = std::array<double, kParameters>;
+  struct Sample {
+    Point z{};
+    bool is_plain = true;
+  };
 
   /// What the parameters are relative to.
   struct Scales {
     double speed = 1;
-    double horizon = 0;  ///< 0 unless the trials show what the horizon alone does.
+    double horizon = 1;
+    bool has_horizons = false;  ///< Whether the trials show what the horizon alone does.
   };
 
  private:
   std::vector<Trial> trials_;
   Scales scales_;
-  std::vector<Point> samples_;
+  std::vector<Sample> samples_;
 };
 
 }  // namespace sunward::fleet
