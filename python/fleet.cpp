@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "sunward/systems/fleet/finite.h"
 #include "sunward/systems/fleet/fleet_file.h"
 #include "sunward/systems/fleet/simulation.h"
 #include "sunward/systems/fleet/success_model.h"
@@ -153,6 +154,9 @@ void bind_batcher(nb::module_& module) {
                      bool is_planned) { self.add({id, stream, arrival, is_planned}); })
       .def("cancel", &Batcher::cancel)
       .def("next", &Batcher::next);
+  module.def("are_finite", [](const nb::bytes& floats, int width) {
+    return fleet::are_finite({floats.c_str(), floats.size()}, width);
+  });
   nb::class_<fleet::Outcome>(module, "Outcome").FIELD(Outcome, requests).FIELD(Outcome, timely);
   module.def(
       "simulate",

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from sunward import _core
 from sunward._checkpoint.survey import Survey
-from sunward._commands import exit_status
+from sunward._commands import exit_status, printable
 from sunward._errors import InputError
 
 
@@ -33,10 +33,6 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--format", help="safetensors or dcp; by default, as PATH ends")
     command.add_argument("--step", type=int, metavar="N", help="default: the latest")
     return parser
-
-
-def _printable(text: str) -> str:
-    return "".join(own if own.isprintable() else ascii(own)[1:-1] for own in text)
 
 
 def _lines_of(report: dict[str, Any]) -> list[str]:
@@ -75,9 +71,9 @@ def _run(options: argparse.Namespace) -> int:
             verifies and (report["faults"] or report["step"] is None),
         )
         lines += ["Every checksum matches."] * (verifies and not is_wrong)
-    print(json.dumps(report) if options.json else "\n".join(map(_printable, lines)), flush=True)
+    print(json.dumps(report) if options.json else "\n".join(map(printable, lines)), flush=True)
     return 1 if is_wrong else 0
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(lambda: _run(_parser().parse_args()), _printable))
+    sys.exit(exit_status(lambda: _run(_parser().parse_args()), printable))

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import os
+import signal
 import socket
 import sys
 from html import escape
@@ -77,7 +78,12 @@ async def _serve(
 
     try:
         progress("Loading and timing the models")
-        await pool.start()
+        starting = asyncio.create_task(pool.start())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, starting.cancel)
+        await asyncio.wait([starting])
+        if starting.cancelled():
+            return
+        starting.result()
         await Front(Service(declared, pool, is_controlled), options.api_key, patience).serve(
             listener, announce
         )

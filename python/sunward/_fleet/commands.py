@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sunward._commands import exit_status
+from sunward._commands import exit_status, printable
 from sunward._errors import InputError
 
 Run = Callable[[argparse.Namespace], None]
@@ -27,7 +27,7 @@ def add_command(commands: Any, run: Run) -> argparse.ArgumentParser:
 
 def run_command(parser: argparse.ArgumentParser) -> int:
     options = parser.parse_args()
-    return exit_status(lambda: options.run(options))
+    return exit_status(lambda: options.run(options), printable)
 
 
 def progress(text: str) -> None:
@@ -36,11 +36,6 @@ def progress(text: str) -> None:
 
 def print_json(fields: dict[str, Any]) -> None:
     print(json.dumps({"schema": 1} | fields, indent=2))
-
-
-def printable(text: object) -> str:
-    """A user's text, without what a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def table_text(rows: Sequence[Sequence[object]]) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -21,7 +22,9 @@ class Link(Protocol):
     pid: int
 
     async def start(self) -> None: ...
-    async def call(self, message: bytes) -> bytes: ...
+    def call(self, message: bytes) -> Awaitable[bytes]:
+        """The message leaves at once, and not when its reply is awaited."""
+
     async def ended(self) -> None: ...
     async def stop(self) -> None: ...
 
@@ -47,9 +50,12 @@ class LocalLink:
         self.pid = self._process.pid
         self._reader, self._writer = await asyncio.open_connection(sock=ours, limit=1 << 20)
 
-    async def call(self, message: bytes) -> bytes:
+    def call(self, message: bytes) -> Awaitable[bytes]:
+        self._writer.write(LENGTH.pack(len(message)) + message)
+        return self._reply()
+
+    async def _reply(self) -> bytes:
         try:
-            self._writer.write(LENGTH.pack(len(message)) + message)
             return await self._reader.readexactly(
                 LENGTH.unpack(await self._reader.readexactly(LENGTH.size))[0]
             )
@@ -77,6 +83,10 @@ class Replica(Worker):
     def handle_as(self, identity: int, message: bytes) -> bytes | None:
         return self.handle(message) if identity == os.getpid() else None
 
+    async def live_as(self, identity: int) -> None:
+        if identity == os.getpid():
+            await asyncio.Future()
+
 
 class RayLink:
     def __init__(self, name: str, servers: core.Servers) -> None:
@@ -86,15 +96,20 @@ class RayLink:
     async def start(self) -> None:
         needs = {"num_cpus": self._servers.threads, "num_gpus": int(self._servers.device == "cuda")}
         quiet = {"enable_access_log": False, "log_level": "WARNING"}
-        deployment = self._serve.deployment(Replica, ray_actor_options=needs, logging_config=quiet)
+        deployment = self._serve.deployment(
+            Replica, ray_actor_options=needs, logging_config=quiet, graceful_shutdown_timeout_s=1
+        )
         self._handle = await asyncio.to_thread(
             self._serve.run, deployment.bind(), name=self._name, route_prefix=None
         )
         self.pid = await self._handle.identity.remote()
 
-    async def call(self, message: bytes) -> bytes:
+    def call(self, message: bytes) -> Awaitable[bytes]:
+        return self._reply(self._handle.handle_as.remote(self.pid, message))
+
+    async def _reply(self, response: Awaitable[bytes | None]) -> bytes:
         try:
-            reply: bytes | None = await self._handle.handle_as.remote(self.pid, message)
+            reply = await response
         except Exception:
             raise LostError from None
         if reply is None:
@@ -102,8 +117,13 @@ class RayLink:
         return reply
 
     async def ended(self) -> None:
-        """Ray says nothing of an idle replica's death, so the next batch finds it."""
-        await asyncio.Future()
+        """Ray tells of a replica's death only by failing its calls, so one is kept open."""
+        response = self._handle.live_as.remote(self.pid)
+        try:
+            with suppress(Exception):
+                await response
+        finally:
+            response.cancel()
 
     async def stop(self) -> None:
         await asyncio.to_thread(self._serve.delete, self._name)

@@ -4,12 +4,13 @@ import asyncio
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from sunward._commands import printable
 from sunward._fleet import core, wire
-from sunward._fleet.commands import printable, progress
+from sunward._fleet.commands import progress
 from sunward._fleet.declared import Declared
 from sunward._fleet.links import Link, LostError
 from sunward._fleet.profiles import Profile, measure, problem_of
@@ -29,6 +30,14 @@ class _Request:
     timer: asyncio.TimerHandle | None = None
 
 
+class _Sent(NamedTuple):
+    """A batch that a worker has."""
+
+    stream: int
+    numbers: list[int]
+    reply: Awaitable[bytes]
+
+
 class Pool:
     def __init__(self, declared: Declared, links: list[Link], is_controlled: bool) -> None:
         self._declared, self.links, self._is_controlled = declared, links, is_controlled
@@ -38,7 +47,7 @@ class Pool:
         self.on_change: Callable[[], None] = lambda: None
         self._requests: dict[int, _Request] = {}
         self._ids = itertools.count()
-        self._idle: dict[int, asyncio.Future[core.Batch | None]] = {}
+        self._idle: dict[int, asyncio.Future[_Sent | None]] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._models = [stream.stage.model for stream in declared.streams]
         self._deadlines = [stream.stage.deadline for stream in declared.streams]
@@ -93,8 +102,25 @@ class Pool:
 
     def dispatch(self) -> None:
         for server in list(self._idle):
-            if batch := self.batcher.next(server, time.monotonic()):
-                self._idle.pop(server).set_result(batch)
+            if sent := self._send_next(server):
+                self._idle.pop(server).set_result(sent)
+
+    def _send_next(self, server: int) -> _Sent | None:
+        while batch := self.batcher.next(server, time.monotonic()):
+            if sent := self._send(server, batch.stream, batch.requests):
+                return sent
+        return None
+
+    def _send(self, server: int, stream: int, numbers: list[int]) -> _Sent | None:
+        """Only those whose robots still wait."""
+        for number in numbers:
+            if number in self._requests and self._requests[number].answer.cancelled():
+                self._finish(number, "abandoned")
+        if not (numbers := [own for own in numbers if own in self._requests]):
+            return None
+        requests = [self._requests[own].inputs for own in numbers]
+        order = wire.pack({"model": self._models[stream], "requests": requests})
+        return _Sent(stream, numbers, self.links[server].call(order))
 
     def _expire(self, number: int) -> None:
         self.batcher.cancel(self._requests[number].stream, number)
@@ -138,11 +164,10 @@ class Pool:
         (ended := asyncio.ensure_future(self.links[server].ended())).add_done_callback(wake)
         try:
             while not ended.done():
-                if not (batch := self.batcher.next(server, time.monotonic())):
+                if not (sent := self._send_next(server)):
                     self._idle[server] = asyncio.get_running_loop().create_future()
-                    batch = await self._idle[server]
-                if batch:
-                    await self._run(server, batch.stream, batch.requests)
+                    sent = await self._idle[server]
+                await self._receive(server, sent)
         except (LostError, TimeoutError):
             return
         finally:
@@ -150,16 +175,15 @@ class Pool:
             ended.cancel()
             self._idle.pop(server, None)
 
-    async def _run(self, server: int, stream: int, numbers: list[int]) -> None:
-        if not (numbers := [own for own in numbers if own in self._requests]):
+    async def _receive(self, server: int, sent: _Sent | None) -> None:
+        if sent is None:
             return
-        model = self._models[stream]
-        order = {"model": model, "requests": [self._requests[own].inputs for own in numbers]}
+        model, numbers = self._models[sent.stream], sent.numbers
         try:
             async with asyncio.timeout(
                 max(_HUNG_FACTOR * self.profiles[server][model].times[-1], _HUNG_SECONDS)
             ):
-                reply = wire.unpack(await self.links[server].call(wire.pack(order)))
+                reply = wire.unpack(await sent.reply)
         except (LostError, TimeoutError):
             for number in numbers:
                 self._finish(number, "lost")
@@ -170,7 +194,7 @@ class Pool:
                 self._finish(number, answer)
         elif len(numbers) > 1:  # One robot's observation must not fail the others'.
             for number in numbers:
-                await self._run(server, stream, [number])
+                await self._receive(server, self._send(server, sent.stream, [number]))
         else:
             self.counts["model_errors"] += 1
             if self.counts["model_errors"].bit_count() == 1:  # Its text may quote an observation.

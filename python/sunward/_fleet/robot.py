@@ -10,7 +10,7 @@ import numpy as np
 
 from sunward._errors import Error, InputError
 from sunward._fleet import core
-from sunward._fleet.observations import checked
+from sunward._fleet.observations import checked, is_finite
 from sunward._fleet.pipeline import ACTION, PLANNER, SAFETY, Pipeline
 from sunward._fleet.pool import Answer, Pool
 
@@ -50,7 +50,7 @@ class Robot:
     def _note(
         self, role: core.Role, asked: float, is_planned: bool, done: asyncio.Future[Answer]
     ) -> None:
-        answer = "lost" if done.cancelled() else done.result()
+        answer = "abandoned" if done.cancelled() else done.result()
         outcome = answer if isinstance(answer, str) else "timely"
         # A request out of its turn was promised nothing.
         self._counts[self.pipeline.name, role.name, outcome if is_planned else "unplanned"] += 1
@@ -121,7 +121,7 @@ class Robot:
             and self.pipeline.stages[SAFETY].on_miss == "stop"
         ):
             return "safety late"
-        if not np.isfinite(self.pipeline.actions_in(answer)).all():
+        if not is_finite(self.pipeline.actions_in(answer)):
             return "failed"
         stops = (reason for _, reason in self._stops.values() if reason)
         return next(stops, "late" if time.monotonic() > due else "")

@@ -4,9 +4,9 @@ import asyncio
 import base64
 import hmac
 import logging
+import resource
 import signal
 import socket
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from html import escape
@@ -19,17 +19,14 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from sunward._errors import Error
-from sunward._fleet import wire
 from sunward._fleet.page import page_html, table_html
-from sunward._fleet.pipeline import ACTION
 from sunward._fleet.planning import describe, tables_of
-from sunward._fleet.robot import Robot
 from sunward._fleet.service import Service
+from sunward._fleet.session import Session
 from sunward._serve.listening import objection_to
 
 MOST_MESSAGE_BYTES = 16 << 20
 MOST_CONNECTIONS = 4096
-MOST_REQUESTS_A_SECOND = 1000  # Of one robot.
 
 
 def metrics_text(service: Service) -> str:
@@ -76,7 +73,8 @@ def live_page(service: Service) -> str:
 class Front:
     def __init__(self, service: Service, key: str | None, patience: float) -> None:
         self._service, self._key, self._patience = service, key, patience
-        self._connections = self._in_hand = 0
+        self._connections = 0
+        self._sessions: set[Session] = set()
         self._is_ending = False
 
     def _has_key(self, given: str) -> bool:
@@ -96,15 +94,12 @@ class Front:
         path = request.path.partition("?")[0]
         if objection := objection_to(host, origin or None, bool(self._key)):
             return connection.respond(HTTPStatus.FORBIDDEN, objection + "\n")
+        if self._is_ending:
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "The server is ending\n")
         if path in ("/health", "/healthz"):
-            is_ready = any(self._service.pool.is_up)
-            return connection.respond(
-                *(
-                    (HTTPStatus.OK, "OK\n")
-                    if is_ready
-                    else (HTTPStatus.SERVICE_UNAVAILABLE, "No server is up\n")
-                )
-            )
+            if any(self._service.pool.is_up):
+                return connection.respond(HTTPStatus.OK, "OK\n")
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "No server is up\n")
         if not self._has_key(key):
             response = connection.respond(
                 HTTPStatus.UNAUTHORIZED, "the API key is missing or wrong\n"
@@ -133,82 +128,41 @@ class Front:
         assert connection.request
         [task, *_] = parse_qs(urlsplit(connection.request.path).query).get("task", [None])
         self._connections += 1
-        robot = None
         try:
-            robot = await self._service.admit(self._service.pipeline_for(task))
-            await self._answer_all(connection, robot)
-        except Error as error:  # openpi's client takes the first message for its metadata.
             with suppress(ConnectionClosed):
-                await connection.close(
-                    1013 if robot is None else 1011,
-                    str(error).encode()[:120].decode(errors="ignore"),
-                )
-        except TimeoutError:
-            connection.transport.abort()
-        except ConnectionClosed:
-            pass
+                await self._admit_and_answer(connection, task)
         finally:
             self._connections -= 1
-            if robot:
-                self._service.release(robot)
 
-    async def _answer_all(self, connection: ServerConnection, robot: Robot) -> None:
-        pipeline = robot.pipeline
-        facts = {"task": pipeline.name, "inputs": pipeline.observed, "rate_hz": robot.rates[ACTION]}
-        await connection.send(
-            wire.pack(facts | {"deadline_ms": 1000 * pipeline.stages[ACTION].deadline})
-        )
-        # A request that waits behind another of its robot's must not seem the younger for it.
-        arrived: asyncio.Queue[tuple[float, bytes | str | None]] = asyncio.Queue(2)
-        listener = asyncio.create_task(self._listen(connection, arrived))
+    async def _admit_and_answer(self, connection: ServerConnection, task: str | None) -> None:
         try:
-            while not self._is_ending:
-                async with asyncio.timeout(self._patience):
-                    arrival, message = await arrived.get()
-                if message is None:
-                    return
-                await self._answer_one(connection, robot, message, arrival)
-        finally:
-            listener.cancel()
-
-    async def _listen(
-        self, connection: ServerConnection, arrived: asyncio.Queue[tuple[float, bytes | str | None]]
-    ) -> None:
-        allowance, counted_at = 0.0, 0.0
-        with suppress(ConnectionClosed):
-            async for message in connection:
-                now, most = time.monotonic(), MOST_REQUESTS_A_SECOND
-                allowance, counted_at = min(allowance + (now - counted_at) * most, most) - 1, now
-                if arrived.full():
-                    await connection.close(1008, "a robot may have three requests in flight")
-                    break
-                arrived.put_nowait((now, message))
-                if allowance < 0:
-                    await asyncio.sleep(-allowance / most)
-        await arrived.put((0, None))
-
-    async def _answer_one(
-        self, connection: ServerConnection, robot: Robot, message: bytes | str, arrival: float
-    ) -> None:
-        self._in_hand += 1
+            robot = await self._service.admit(self._service.pipeline_for(task))
+        except Error as error:  # openpi's client takes the first message for its metadata.
+            return await connection.close(1013, str(error).encode()[:120].decode(errors="ignore"))
+        self._sessions.add(session := Session(connection, robot, self._patience))
         try:
-            try:
-                reply: bytes | str = wire.pack(await robot.answer(wire.unpack(message), arrival))
-            except Error as error:
-                reply = str(error)  # The client raises text as an error.
-            async with asyncio.timeout(self._patience):
-                await connection.send(reply)
+            return await session.run()
         finally:
-            self._in_hand -= 1
+            self._sessions.remove(session)
+            self._service.release(robot)
+
+    async def _finish_requests(self) -> None:
+        self._is_ending = True
+        for session in self._sessions:
+            session.takes_requests = False
+        while any(session.in_flight for session in self._sessions):
+            await asyncio.sleep(0.01)
 
     async def serve(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
         """Until SIGINT or SIGTERM, after which it answers the requests in hand."""
         ending = asyncio.Event()
         for number in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(number, ending.set)
-        (silent := logging.getLogger(__name__)).setLevel(
-            logging.CRITICAL
-        )  # Its lines quote requests.
+        silent = logging.getLogger(__name__)
+        silent.setLevel(logging.CRITICAL)  # Its lines quote requests.
+        # The usual limit of 1,024 open files is less than our own on robots.
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         planning = asyncio.create_task(self._service.keep_planning())
         # openpi's client may compute for long between its calls, and then answers no ping.
         options: dict[str, Any] = {
@@ -227,7 +181,5 @@ class Front:
         ):
             on_ready()
             await ending.wait()
-            self._is_ending = True
-            while self._in_hand:
-                await asyncio.sleep(0.01)
+            await self._finish_requests()
         planning.cancel()

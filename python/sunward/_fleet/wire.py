@@ -1,5 +1,7 @@
 """openpi's messages: MessagePack, with a map for each NumPy array."""
 
+import functools
+import sys
 from typing import Any
 
 import msgpack
@@ -17,13 +19,19 @@ def _as_map(value: Any) -> dict[bytes, Any]:
     return {b"__ndarray__": True, **fields}
 
 
+@functools.lru_cache(64)
+def dtype_named(name: str) -> np.dtype[Any]:
+    dtype = np.dtype(name)
+    if dtype.kind not in "biufUS":  # The bytes of an array of objects would be taken for pointers.
+        raise ValueError(f"arrays of {dtype} are not taken")
+    return dtype
+
+
 def _from_map(fields: dict[Any, Any]) -> Any:
     is_array = b"__ndarray__" in fields
     if not is_array and b"__npgeneric__" not in fields:
         return fields
-    dtype = np.dtype(str(fields[b"dtype"]))
-    if dtype.kind not in "biufUS":  # The bytes of an array of objects would be taken for pointers.
-        raise ValueError(f"arrays of {dtype} are not taken")
+    dtype = dtype_named(str(fields[b"dtype"])[:32])
     if is_array:
         return np.frombuffer(fields[b"data"], dtype).reshape(fields[b"shape"])
     if not isinstance(fields[b"data"], int | float | str | bytes):
@@ -35,9 +43,24 @@ def pack(message: Any) -> bytes:
     return bytes(msgpack.packb(message, default=_as_map))
 
 
-def unpack(data: bytes | str) -> dict[Any, Any]:
+def unpack(data: bytes | str, most_values: int = sys.maxsize) -> dict[Any, Any]:
+    """An array is one value. Lists are slow to decode, and every other robot would wait."""
+    values = 0
+
+    def counted(container: Any) -> Any:
+        nonlocal values
+        values += len(container) + 1
+        if values > most_values:
+            raise InputError(
+                f"the message has over {most_values} values in lists; send NumPy arrays instead"
+            )
+        return _from_map(container) if type(container) is dict else container
+
     try:
-        message = msgpack.unpackb(data, object_hook=_from_map)
+        longest = min(most_values, len(data))
+        message = msgpack.unpackb(
+            data, object_hook=counted, list_hook=counted, max_array_len=longest, max_map_len=longest
+        )
     except (ValueError, TypeError, KeyError, OverflowError, SyntaxError) as error:
         raise InputError(
             f"the message is not MessagePack as openpi sends it: {error!r:.200}"

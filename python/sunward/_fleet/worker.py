@@ -42,13 +42,14 @@ class Worker:
         columns = {name: [own[name] for own in requests] for name in inputs}
         outputs = run(
             {
-                name: own if inputs[name]["dtype"] == "str" else np.stack(own)
+                name: own if inputs[name]["dtype"] == "str" else np.array(own)
                 for name, own in columns.items()
             }
         )
         named = outputs if isinstance(outputs, dict) else {"output": outputs}
         for name, own in named.items():
-            if not isinstance(own, list | np.ndarray) or np.shape(own)[:1] != (len(requests),):
+            rows = (len(own),) if isinstance(own, list) else getattr(own, "shape", ())[:1]
+            if not isinstance(own, list | np.ndarray) or rows != (len(requests),):
                 raise InputError(
                     f"its output {name!r} must be an array with a row for each request"
                 )
