@@ -4,12 +4,13 @@ import argparse
 import asyncio
 import csv
 import json
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -23,8 +24,21 @@ from websockets.sync import client
 from sunward._fleet import core, wire
 
 PROGRAM = Path(sys.executable).with_name("sunward")
-# Each policy's speeds span its fall from success to failure.
-SPEEDS = {"tracker": [0.06, 0.12, 0.25, 0.5, 1.0], "follower": [0.02, 0.04, 0.07, 0.1, 0.15]}
+# The least and the most of five speeds, which span a task's fall from success to failure.
+SPEEDS = {
+    "tracker": {
+        "press": (0.16, 1),
+        "insert": (0.05, 0.6),
+        "pick": (0.1, 0.9),
+        "polish": (0.1, 0.6),
+    },
+    "follower": {
+        "press": (0.06, 0.2),
+        "insert": (0.02, 0.09),
+        "pick": (0.05, 0.2),
+        "polish": (0.07, 0.2),
+    },
+}
 
 
 def sunward(*arguments: object) -> Any:
@@ -43,33 +57,55 @@ def rates_in(file: Path) -> list[tuple[dict[str, str], float]]:
     return [(own, int(own["successes"]) / int(own["episodes"])) for own in rows]
 
 
-def check_lag(folder: Path, name: str, episodes: int) -> None:
-    """The blind episodes have seeds of their own."""
-    known, blind, horizons, late = (folder / f"{name}-{own}.csv" for own in ("a", "b", "c", "d"))
-    run = "lag", "run", "all", "--policy", cloned(folder, name), "--episodes", episodes
-    speeds, middle = ",".join(map(str, SPEEDS[name])), SPEEDS[name][2]
-    sunward(*run, "--speed", speeds, "-o", known)
-    sunward(*run, "--speed", speeds, "--latency=50ms,150ms,250ms", "--seed=2", "-o", blind)
+def check_predictions(name: str, known: Path, blind: Path) -> None:
     predictions = sunward("lag", "fit", known, "--predict", blind)["predictions"]
-    errors = [
-        own["success"] - rate for own, (_, rate) in zip(predictions, rates_in(blind), strict=True)
-    ]
-    print(f"{name}: {100 * np.sqrt(np.mean(np.square(errors))):.1f} points RMS", flush=True)
-    if not horizons.exists():
-        horizons.write_bytes(known.read_bytes())
-    sunward(*run, "--speed", middle, "--horizon=3,10", "-o", horizons)
-    sunward(*run, "--speed", middle, "--horizon=3,5,10", "--latency=150ms", "--seed=2", "-o", late)
-    for task in "press", "insert", "pick", "polish":
-        best = sunward(
-            "lag", "choose", horizons, "--latency=150ms", "--task", task, "--speed", middle
+    rows, rates = zip(*rates_in(blind), strict=True)
+    measured, episodes = np.array(rates), int(rows[0]["episodes"])
+    squares = np.square([own["success"] for own in predictions] - measured)
+    is_open = (measured > 0.05) & (measured < 0.95)
+    noise = measured * (1 - measured) / (episodes - 1)
+    whole, hard, luck = (100 * np.sqrt(own.mean()) for own in (squares, squares[is_open], noise))
+    print(
+        f"{name}: {whole:.1f} points RMS, where the blind episodes' luck alone gives {luck:.1f}; "
+        f"{hard:.1f} in the {is_open.mean():.0%} of settings between 5% and 95%",
+        flush=True,
+    )
+
+
+def check_choice(known: Path, late: Path, task: str, speed: float) -> None:
+    """A limit of five requests a second rules out continuous mode, which usually wins."""
+    for most in 100, 5:
+        limits = "--latency=150ms", f"--throughput={most}", "--task", task, "--speed", speed
+        best = sunward("lag", "choose", known, *limits)
+        allowed = {(own["mode"], own["horizon"]) for own in best["options"]}
+        rows = [(own, rate) for own, rate in rates_in(late) if own["task"] == task]
+        rates = {(own["mode"], int(own["horizon"])): rate for own, rate in rows}
+        chosen, top = (best["mode"], best["horizon"]), max(rates[own] for own in allowed)
+        print(
+            f"  {task}, up to {most} Hz: {chosen} has {rates[chosen]:.1%}, and the best {top:.1%}"
         )
-        rates = {
-            (own["mode"], int(own["horizon"])): rate
-            for own, rate in rates_in(late)
-            if own["task"] == task
-        }
-        chosen = best["mode"], best["horizon"]
-        print(f"  {task}: {chosen} has {rates[chosen]:.0%}, and the best {max(rates.values()):.0%}")
+
+
+def check_lag(folder: Path, options: argparse.Namespace) -> None:
+    """The blind episodes have a seed of their own."""
+    for name, tasks in SPEEDS.items():
+        known, blind, horizons, late = (folder / f"{name}-{own}.csv" for own in "abcd")
+        run = "lag", "run", "--policy", cloned(folder, name), "--episodes", options.episodes
+        jobs = ["--jobs", options.jobs] * bool(options.jobs)
+        seen, unseen = ((*run, *jobs, "--seed", options.seed + own) for own in (0, 1))
+        speeds = {task: np.geomspace(*ends, 5).round(3) for task, ends in tasks.items()}
+        for task, each in speeds.items():
+            where = task, "--speed", ",".join(map(str, each))
+            sunward(*seen, *where, "-o", known)
+            sunward(*unseen, *where, "--latency=50ms,150ms,250ms", "-o", blind)
+        check_predictions(name, known, blind)
+        if not horizons.exists():
+            horizons.write_bytes(known.read_bytes())
+        for task, each in speeds.items():
+            where = task, "--speed", each[2]
+            sunward(*seen, *where, "--horizon=3,10", "-o", horizons)
+            sunward(*unseen, *where, "--horizon=3,5,10", "--latency=150ms", "-o", late)
+            check_choice(horizons, late, task, each[2])
 
 
 MODELS = """
@@ -79,9 +115,10 @@ def emulated_gpu():
     return lambda state: time.sleep(0.02 + 0.008 * len(state)) or state
 
 def instant():
-    return lambda state: state
+    return lambda state, **others: state
 """
 STATE = 'inputs.state = { shape = [12], dtype = "float32" }'
+IMAGE = 'inputs.image = { shape = [224, 224, 3], dtype = "uint8" }'
 FLEET = """version = 1
 servers = [{{ name = "cell", count = {servers} }}]
 robots = [{{ task = "work", count = {robots} }}]
@@ -121,21 +158,35 @@ def serving(file: Path, *flags: str) -> Iterator[str]:
             process.terminate()
 
 
-async def run_robots(url: str, robots: int, seconds: float, is_paced: bool) -> tuple[float, float]:
-    """The requests in a second, and those whose actions came in time, by the robots' own clocks."""
+WARM_UP, PERIOD = 2, 0.05
+# Whether the server controls the robots, and the share of a period in which they first ask.
+WAYS = {"pooled": (True, 0), "together": (False, 0), "apart": (False, 1)}
+
+
+async def run_robots(
+    url: str, robots: int, seconds: float, period: float | None, stagger: float = 0
+) -> tuple[float, float]:
+    """The requests in a second, and those whose actions came in time, by the robots' own clocks.
+
+    Without a period of their own, they ask when the server says.
+    """
     counts, message = [0, 0], wire.pack({"state": np.zeros(12, np.float32)})
-    start = time.monotonic() + 2
+    first = time.monotonic() + 0.5  # All have connected by then.
+    start = first + WARM_UP
 
     async def robot() -> None:
         async with connect(url, compression=None) as connection:
             deadline = wire.unpack(await connection.recv())["deadline_ms"] / 1000
+            await asyncio.sleep(first + random.uniform(0, stagger * PERIOD) - time.monotonic())
             while (asked := time.monotonic()) < start + seconds:
                 await connection.send(message)
                 reply = wire.unpack(await connection.recv())
                 taken = time.monotonic() - asked
                 counts[0] += asked >= start
                 counts[1] += asked >= start and not reply["fallback"] and taken <= deadline
-                await asyncio.sleep(reply["next_request_ms"] / 1000 if is_paced else 0.05 - taken)
+                await asyncio.sleep(
+                    reply["next_request_ms"] / 1000 if period is None else period - taken
+                )
 
     for end in await asyncio.gather(*(robot() for _ in range(robots)), return_exceptions=True):
         if end and not isinstance(end, ConnectionClosed):  # That is how a robot is refused.
@@ -143,29 +194,56 @@ async def run_robots(url: str, robots: int, seconds: float, is_paced: bool) -> t
     return counts[0] / seconds, counts[1] / seconds
 
 
-def simulated(times: list[float], file: Path, robots: int, is_controlled: bool) -> float:
-    fleet = core.parse_fleet(file.read_bytes())
-    problem = core.Problem(core.streams_of(fleet), [[times]] * fleet.servers[0].count)
-    plan = core.plan_fleet(problem, [[1.0] * core.RATE_LEVELS], [robots])
-    return core.simulate(problem, plan, 20, is_controlled)[0].timely
+def handling_seconds(folder: Path) -> float:
+    """What each request takes the front and the robots' process, when no model holds them up."""
+    with serving(fleet_file(folder, "models.py:instant", 16), "--uncontrolled") as url:
+        return 1 / asyncio.run(run_robots(url, 16, 1, 0))[0]
 
 
-def race_sharing(folder: Path, seconds: float) -> None:
-    file = fleet_file(folder, "models.py:emulated_gpu", 2)
-    with serving(file) as url:
-        print(f"dedicated: {asyncio.run(run_robots(url, 2, seconds, True))[1]:.0f} a second")
-    for robots in 8, 16, 32:
-        plan = sunward(
-            "fleet", "plan", file := fleet_file(folder, "models.py:emulated_gpu", robots)
-        )
-        line = f"{robots} robots: {plan['useful_work']:.0f} planned"
-        for is_controlled in True, False:
+def simulated(
+    file: Path, profile: dict[str, Any], way: str, seconds: float, handling: float
+) -> list[float]:
+    """Timely actions a second, in each of many runs. Nothing here comes from the real ones."""
+    fleet, (is_controlled, stagger) = core.parse_fleet(file.read_bytes()), WAYS[way]
+    problem = core.Problem(core.streams_of(fleet), [[profile["seconds"]]] * fleet.servers[0].count)
+    plan = core.plan_fleet(problem, [[1.0] * core.RATE_LEVELS], [fleet.tasks[0].robots])
+    given = seconds, WARM_UP, 2 * profile["scatter"], handling, is_controlled, True, stagger
+    runs = (core.SimulationOptions(*given, seed) for seed in range(200))
+    return [core.simulate(problem, plan, options)[0].timely for options in runs]
+
+
+def spread_of(values: Sequence[float], tail: float = 0) -> str:
+    low, high = np.quantile(values, [tail, 1 - tail])
+    return f"{statistics.mean(values):.0f} ({low:.0f} to {high:.0f})"
+
+
+def race_sharing(folder: Path, options: argparse.Namespace) -> None:
+    handling, seconds = handling_seconds(folder), options.seconds
+    for robots in options.robots:
+        file = fleet_file(folder, "models.py:emulated_gpu", robots)
+        plan = sunward("fleet", "plan", file)
+        print(f"{robots} robots: {plan['useful_work']:.0f} planned")
+        for way in options.ways:
+            is_controlled, stagger = WAYS[way]
+            period = None if is_controlled else PERIOD
             with serving(file, *["--uncontrolled"] * (not is_controlled)) as url:
-                asked, timely = asyncio.run(run_robots(url, robots, seconds, is_controlled))
-            modelled = simulated(plan["profiles"][0]["seconds"], file, robots, is_controlled)
-            line += f"; {'pooled' if is_controlled else 'uncontrolled'}: {timely:.0f} measured "
-            line += f"({timely / asked:.1%} in time), {modelled:.0f} modelled"
-        print(line, flush=True)
+                runs = [
+                    asyncio.run(run_robots(url, robots, seconds, period, stagger))
+                    for _ in range(options.runs)
+                ]
+            asked, timely = zip(*runs, strict=True)
+            modelled = simulated(file, plan["profiles"][0], way, seconds, handling)
+            print(
+                f"  {way}: {spread_of(timely)} measured, {sum(timely) / sum(asked):.1%} in time; "
+                f"{spread_of(modelled, 0.05)} modelled",
+                flush=True,
+            )
+
+
+def race_dedicated(folder: Path, seconds: float) -> None:
+    with serving(fleet_file(folder, "models.py:emulated_gpu", 2)) as url:
+        timely = asyncio.run(run_robots(url, 2, seconds, None))[1]
+    print(f"a worker for each of two robots: {timely:.0f} timely actions a second")
 
 
 ECHO = """
@@ -175,7 +253,7 @@ from websockets.asyncio.server import serve
 async def echo(connection):
     await connection.send(b"")
     async for message in connection:
-        await connection.send(message)
+        await connection.send(message[:100])
 
 async def main():
     async with serve(echo, "127.0.0.1", 0, compression=None) as server:
@@ -188,8 +266,15 @@ asyncio.run(main())
 
 def time_the_front(folder: Path) -> None:
     """Over a bare echo: the check of the observation, the batcher, and the way to a worker."""
-    message, times = wire.pack({"state": np.zeros(12, np.float32)}), []
+    state = {"state": np.zeros(12, np.float32)}
+    time_round_trips(fleet_file(folder, "models.py:instant", 1, servers=1), state)
     file = fleet_file(folder, "models.py:instant", 1, servers=1)
+    file.write_text(file.read_text().replace(STATE, f"{STATE}\n{IMAGE}"))
+    time_round_trips(file, state | {"image": np.zeros((224, 224, 3), np.uint8)})
+
+
+def time_round_trips(file: Path, observation: dict[str, Any]) -> None:
+    message, times = wire.pack(observation), []
     with ExitStack() as held:
         echo = subprocess.Popen([sys.executable, "-c", ECHO], stdout=subprocess.PIPE)
         held.callback(echo.kill)
@@ -205,7 +290,7 @@ def time_the_front(folder: Path) -> None:
             connection.recv()
             times.append(time.perf_counter() - start)
     ours, bare = 1000 * np.median(np.reshape(times, (-1, 2)), 0)
-    print(f"a round trip takes a measured {ours:.2f} ms, and a bare echo {bare:.2f} ms")
+    print(f"{' and '.join(observation)}: a measured {ours:.2f} ms, and a bare echo {bare:.2f} ms")
 
 
 def drive(url: str, task: str, seed: int, seconds: float) -> list[tuple[bool, list[bool]]]:
@@ -282,7 +367,7 @@ def on_gpus(
         problem, [[1.0 + task] * core.RATE_LEVELS for task in range(len(mix))], mix
     )
     seconds = time.perf_counter() - start
-    outcomes = core.simulate(problem, plan, 20, is_controlled)
+    outcomes = core.simulate(problem, plan, core.SimulationOptions(20, is_controlled=is_controlled))
     return plan, seconds, sum(own.timely for own in outcomes[:: len(ASSUMED)])
 
 
@@ -301,21 +386,28 @@ def model_gpus() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["lag", "sharing", "front", "loop", "gpus"])
-    parser.add_argument("--folder", type=Path, help="keeps the policies and the episodes")
-    parser.add_argument("--episodes", type=int, default=100)
-    parser.add_argument("--seconds", type=float, default=10)
+    add = parser.add_argument
+    add("part", choices=["lag", "sharing", "dedicated", "front", "loop", "gpus"])
+    add("--folder", type=Path, help="keeps the policies and the episodes")
+    add("--episodes", type=int, default=200)
+    add("--seed", type=int, default=100, help="of the known episodes; the blind ones have the next")
+    add("--jobs", type=int, help="the processes that run episodes; default: one for each core")
+    add("--seconds", type=float, default=10)
+    add("--robots", type=int, nargs="+", default=[8, 16, 32])
+    add("--ways", choices=WAYS, nargs="+", default=WAYS, help="the last two are uncontrolled")
+    add("--runs", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.folder or Path(temporary)
-        for name in SPEEDS if options.part == "lag" else ():
-            check_lag(folder, name, options.episodes)
-        if options.part in ("sharing", "loop"):
-            (race_sharing if options.part == "sharing" else close_the_loop)(folder, options.seconds)
-        elif options.part == "front":
-            time_the_front(folder)
-        elif options.part == "gpus":
-            model_gpus()
+        parts: dict[str, Callable[[], None]] = {
+            "lag": lambda: check_lag(folder, options),
+            "sharing": lambda: race_sharing(folder, options),
+            "dedicated": lambda: race_dedicated(folder, options.seconds),
+            "front": lambda: time_the_front(folder),
+            "loop": lambda: close_the_loop(folder, options.seconds),
+            "gpus": model_gpus,
+        }
+        parts[options.part]()
 
 
 if __name__ == "__main__":

@@ -158,13 +158,13 @@ void bind_batcher(nb::module_& module) {
     return fleet::are_finite({floats.c_str(), floats.size()}, width);
   });
   nb::class_<fleet::Outcome>(module, "Outcome").FIELD(Outcome, requests).FIELD(Outcome, timely);
-  module.def(
-      "simulate",
-      [](const fleet::Problem& problem, const fleet::Plan& plan, double seconds,
-         bool is_controlled) {
-        return fleet::simulate(problem, plan, {.seconds = seconds, .is_controlled = is_controlled});
-      },
-      WithoutGil());
+  using Options = fleet::SimulationOptions;
+  nb::class_<Options>(module, "SimulationOptions")
+      .def(nb::init<double, double, double, double, bool, bool, double, uint32_t>(),
+           nb::arg("seconds"), nb::arg("warm_up") = 0, nb::arg("jitter") = Options().jitter,
+           nb::arg("handling") = 0, nb::arg("is_controlled") = true, nb::arg("robots_wait") = false,
+           nb::arg("stagger") = 1, nb::arg("seed") = 0);
+  module.def("simulate", fleet::simulate, WithoutGil());
 }
 
 }  // namespace

@@ -143,6 +143,19 @@ class Batcher:
     def cancel(self, stream: int, id: int, /) -> None: ...
     def next(self, server: int, now: float, /) -> Batch | None: ...
 
+class SimulationOptions:
+    def __init__(
+        self,
+        seconds: float,
+        warm_up: float = ...,
+        jitter: float = ...,
+        handling: float = ...,
+        is_controlled: bool = ...,
+        robots_wait: bool = ...,
+        stagger: float = ...,
+        seed: int = ...,
+    ) -> None: ...
+
 class Outcome:
     requests: float
     timely: float
@@ -159,6 +172,4 @@ def interpolated(known: dict[int, float], most_batch: int, /) -> list[float]: ..
 def plan_rates(problem: Problem, worth: Worth, robots: list[int], /) -> Plan | None: ...
 def plan_fleet(problem: Problem, worth: Worth, wanted: list[int], /) -> Plan: ...
 def find_room(problem: Problem, mix: list[int], /) -> Room: ...
-def simulate(
-    problem: Problem, plan: Plan, seconds: float, is_controlled: bool, /
-) -> list[Outcome]: ...
+def simulate(problem: Problem, plan: Plan, options: SimulationOptions, /) -> list[Outcome]: ...

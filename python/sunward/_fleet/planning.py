@@ -82,6 +82,7 @@ async def plan_file(declared: Declared) -> dict[str, Any]:
                 "model": declared.models[model].name,
                 "timing": own.timing,
                 "seconds": own.times,
+                "scatter": own.scatter,
             }
             for servers, each in zip(declared.fleet.servers, profiles, strict=True)
             for model, own in sorted(each.items())

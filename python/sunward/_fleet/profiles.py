@@ -22,6 +22,7 @@ class Profile(NamedTuple):
     timing: str  # measured, stated or modelled
     inputs: Fields
     example: dict[str, Any]  # Of one answer.
+    scatter: float | None = None  # The median share by which a measured batch is off its time.
 
 
 def _batches(most: int) -> list[int]:
@@ -66,6 +67,9 @@ async def measure(link: Link, declared: Declared, group: int, model: int) -> Pro
         "measured",
         loaded["inputs"],
         reply["answers"][0],
+        float(
+            np.median([abs(one / usual[batch] - 1) for batch in usual for one in seconds[batch]])
+        ),
     )
 
 

@@ -9,23 +9,33 @@
 namespace sunward::fleet {
 namespace {
 
+/// One stage of one robot.
+struct Asker {
+  size_t stream = 0;
+  double period = 0;
+  bool waits = false;
+  Pacer pacer;
+};
+
+struct Pending {
+  size_t asker = 0;
+  double asked = 0;  ///< By the robot's clock, which also counts the wait for the front.
+  double arrival = 0;
+};
+
 class Simulation {
  public:
   Simulation(const Problem& problem, const Plan& plan, const SimulationOptions& options)
       : problem_(problem),
-        plan_(plan),
         options_(options),
         batcher_(problem, options.is_controlled),
+        random_(options.seed),
         is_busy_(problem.times.size()),
         outcomes_(problem.streams.size()) {
     batcher_.follow(plan.placement);
     for (size_t stream = 0; stream < outcomes_.size(); ++stream) {
       const int robots = plan.robots[problem.streams[stream].task];
-      for (int place = 0; place < robots; ++place) {
-        const double phase =
-            options.is_controlled ? static_cast<double>(place) / robots : uniform();
-        at(phase * period_of(stream), [this, stream] { ask(stream); });
-      }
+      for (int place = 0; place < robots; ++place) join(stream, plan.rates[stream], place, robots);
     }
   }
 
@@ -41,16 +51,42 @@ class Simulation {
  private:
   double uniform() { return std::ldexp(static_cast<double>(random_()), -32); }
   void at(double time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
-  double period_of(size_t stream) const {
-    return 1 / (options_.is_controlled ? plan_.rates[stream] : problem_.streams[stream].stage.rate);
+  void ask_at(double time, size_t asker) {
+    at(std::max(time, now_), [this, asker] { ask(asker); });
+  }
+  double deadline_of(size_t stream) const { return problem_.streams[stream].stage.deadline; }
+  double weight_of(double asked) const {
+    return asked < options_.warm_up ? 0 : 1 / options_.seconds;
   }
 
-  void ask(size_t stream) {
-    if (now_ >= options_.seconds) return;
-    outcomes_[stream].requests += 1 / options_.seconds;
-    arrivals_[++requests_] = now_;
-    batcher_.add({requests_, stream, now_});
-    if (options_.is_controlled) at(now_ + period_of(stream), [this, stream] { ask(stream); });
+  void join(size_t stream, double planned_rate, int place, int robots) {
+    const Stage& stage = problem_.streams[stream].stage;
+    const bool is_paced = options_.is_controlled;
+    const bool waits = !is_paced || (options_.robots_wait && stage.role == Role::action);
+    Asker& own =
+        askers_.emplace_back(Asker{stream, 1 / (is_paced ? planned_rate : stage.rate), waits});
+    own.pacer.plan(planned_rate, place, robots);
+    const double phase =
+        is_paced ? static_cast<double>(place) / robots : options_.stagger * uniform();
+    ask_at(phase * own.period, askers_.size() - 1);
+  }
+
+  void ask(size_t asker) {
+    if (now_ >= options_.warm_up + options_.seconds) return;
+    const Asker& own = askers_[asker];
+    outcomes_[own.stream].requests += weight_of(now_);
+    front_free_ = std::max(front_free_, now_) + options_.handling;
+    at(front_free_, [this, pending = Pending{asker, now_, front_free_}] { arrive(pending); });
+    if (!own.waits) ask_at(now_ + own.period, asker);
+  }
+
+  void arrive(const Pending& request) {
+    Asker& own = askers_[request.asker];
+    const int64_t id = ++requests_;
+    pending_[id] = request;
+    batcher_.add({id, own.stream, now_, !own.waits || own.pacer.take_turn(now_)});
+    if (options_.is_controlled)
+      at(now_ + deadline_of(own.stream), [this, id] { answer(id, false); });
     for (size_t server = 0; server < is_busy_.size(); ++server) start(server);
   }
 
@@ -61,31 +97,35 @@ class Simulation {
     is_busy_[server] = true;
     const double seconds = problem_.times_of(server, batch->stream)[batch->requests.size() - 1];
     at(now_ + (seconds * (1 + (options_.jitter * ((2 * uniform()) - 1)))),
-       [this, server, own = *batch] { finish(server, own); });
+       [this, server, own = *batch] {
+         for (const int64_t id : own.requests) answer(id, true);
+         is_busy_[server] = false;
+         start(server);
+       });
   }
 
-  void finish(size_t server, const Batch& batch) {
-    const size_t stream = batch.stream;
-    for (const int64_t id : batch.requests) {
-      const double arrival = arrivals_.extract(id).mapped();
-      if (now_ <= arrival + problem_.streams[stream].stage.deadline)
-        outcomes_[stream].timely += 1 / options_.seconds;
-      if (!options_.is_controlled)
-        at(std::max(now_, arrival + period_of(stream)), [this, stream] { ask(stream); });
-    }
-    is_busy_[server] = false;
-    start(server);
+  /// With the model's outputs, or else with the fallback, whichever is first.
+  void answer(int64_t id, bool has_outputs) {
+    const auto found = pending_.extract(id);
+    if (!found) return;
+    const auto [asker, asked, arrival] = found.mapped();
+    const Asker& own = askers_[asker];
+    if (has_outputs && now_ <= asked + deadline_of(own.stream))
+      outcomes_[own.stream].timely += weight_of(asked);
+    if (own.waits)
+      ask_at(options_.is_controlled ? own.pacer.next_turn(arrival) : asked + own.period, asker);
   }
 
   const Problem& problem_;
-  const Plan& plan_;
   SimulationOptions options_;
   Batcher batcher_;
-  std::mt19937 random_{0};
+  std::mt19937 random_;
   double now_ = 0;
+  double front_free_ = 0;
   std::multimap<double, std::function<void()>> events_;
+  std::vector<Asker> askers_;
   int64_t requests_ = 0;
-  std::unordered_map<int64_t, double> arrivals_;
+  std::unordered_map<int64_t, Pending> pending_;
   std::vector<bool> is_busy_;
   std::vector<Outcome> outcomes_;
 };
