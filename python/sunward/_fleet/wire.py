@@ -1,7 +1,6 @@
 """openpi's messages: MessagePack, with a map for each NumPy array."""
 
 import functools
-import sys
 from typing import Any
 
 import msgpack
@@ -15,8 +14,12 @@ def _as_map(value: Any) -> dict[bytes, Any]:
         raise TypeError(f"a {getattr(value, 'dtype', type(value).__name__)} cannot be sent")
     if isinstance(value, np.generic):
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": value.dtype.str}
-    fields = {b"data": value.tobytes(), b"dtype": value.dtype.str, b"shape": value.shape}
-    return {b"__ndarray__": True, **fields}
+    # An array that was received is the whole of its bytes, which need no copy.
+    is_whole = (
+        type(value.base) is bytes and value.flags.c_contiguous and value.nbytes == len(value.base)
+    )
+    data = value.base if is_whole else value.tobytes()
+    return {b"__ndarray__": True, b"data": data, b"dtype": value.dtype.str, b"shape": value.shape}
 
 
 @functools.lru_cache(64)
@@ -32,18 +35,23 @@ def _from_map(fields: dict[Any, Any]) -> Any:
     if not is_array and b"__npgeneric__" not in fields:
         return fields
     dtype = dtype_named(str(fields[b"dtype"])[:32])
+    data = fields[b"data"]
     if is_array:
-        return np.frombuffer(fields[b"data"], dtype).reshape(fields[b"shape"])
-    if not isinstance(fields[b"data"], int | float | str | bytes):
+        # Without a buffer, NumPy would make an array of any size and contents.
+        array = np.ndarray(fields[b"shape"], dtype, data) if type(data) is bytes else None
+        if array is None or array.nbytes != len(data):
+            raise ValueError("an array's data must be bytes that fill its shape")
+        return array
+    if not isinstance(data, int | float | str | bytes):
         raise ValueError("a scalar must be a number or text")
-    return fields[b"data"] if dtype.kind in "US" else dtype.type(fields[b"data"])
+    return data if dtype.kind in "US" else dtype.type(data)
 
 
 def pack(message: Any) -> bytes:
     return bytes(msgpack.packb(message, default=_as_map))
 
 
-def unpack(data: bytes | str, most_values: int = sys.maxsize) -> dict[Any, Any]:
+def _limits(most_values: int) -> dict[str, Any]:
     """An array is one value. Lists are slow to decode, and every other robot would wait."""
     values = 0
 
@@ -56,11 +64,14 @@ def unpack(data: bytes | str, most_values: int = sys.maxsize) -> dict[Any, Any]:
             )
         return _from_map(container) if type(container) is dict else container
 
+    hooks = {"object_hook": counted, "list_hook": counted}
+    return hooks | {"max_array_len": most_values, "max_map_len": most_values}
+
+
+def unpack(data: bytes | str, most_values: int | None = None) -> dict[Any, Any]:
+    options = _limits(most_values) if most_values else {"object_hook": _from_map}
     try:
-        longest = min(most_values, len(data))
-        message = msgpack.unpackb(
-            data, object_hook=counted, list_hook=counted, max_array_len=longest, max_map_len=longest
-        )
+        message = msgpack.unpackb(data, **options)
     except (ValueError, TypeError, KeyError, OverflowError, SyntaxError) as error:
         raise InputError(
             f"the message is not MessagePack as openpi sends it: {error!r:.200}"
