@@ -189,6 +189,19 @@ Estimate estimate(const std::vector<Sample>& samples, const Scales& scales,
   return summary_of(std::move(values));
 }
 
+/// From 0 to 1, how far two settings share what the model misses.
+double likeness(const Setting& one, const Setting& other) {
+  constexpr double kSteps = 2, kShareOfSpeed = 0.3;
+  if (one.mode != other.mode || one.horizon != other.horizon || one.rate != other.rate) return 0;
+  const double later = static_cast<double>(one.steps() - other.steps()) / kSteps;
+  const double usual = std::max((one.speed + other.speed) / 2, 1e-9);
+  const double faster = (one.speed - other.speed) / usual / kShareOfSpeed;
+  return std::exp(-((later * later) + (faster * faster)) / 2);
+}
+
+/// Of one episode, and a little more, so that a miss near 0 or 1 does not count for too much.
+double deviation_at(double success) { return std::sqrt((success * (1 - success)) + 0.01); }
+
 }  // namespace
 
 SuccessModel::SuccessModel(std::vector<Trial> trials) : trials_(joined(std::move(trials))) {
@@ -198,6 +211,28 @@ SuccessModel::SuccessModel(std::vector<Trial> trials) : trials_(joined(std::move
   const std::vector<Trial> distinct = in_whole_steps(trials_);
   scales_ = scales_of(distinct);
   samples_ = sample_both(scales_, distinct);
+  const auto scatter_of = [](const Parameters& model) { return -std::log1p(model.concentration); };
+  scatter_ = std::exp(estimate(samples_, scales_, scatter_of).mean);
+  for (const Trial& trial : distinct) {
+    const auto success_of = [&](const Parameters& model) { return model.success(trial.setting); };
+    const double modelled = estimate(samples_, scales_, success_of).mean;
+    const auto episodes = static_cast<double>(trial.episodes);
+    const double miss = (static_cast<double>(trial.successes) / episodes) - modelled;
+    if (episodes > 0) misses_.push_back({trial.setting, episodes, miss / deviation_at(modelled)});
+  }
+}
+
+// A mean of the misses nearby, shrunk to 0 as far as luck explains them.
+double SuccessModel::miss_near(const Setting& setting) const {
+  double sum = 0;
+  double weights = 1 / scatter_;
+  for (const Miss& miss : misses_) {
+    const double shared = likeness(setting, miss.setting);
+    const double weight = shared / ((1 / miss.episodes) + (scatter_ * (1 - shared)));
+    sum += weight * miss.deviations;
+    weights += weight;
+  }
+  return sum / weights;
 }
 
 Estimate SuccessModel::predict(const Setting& setting) const {
@@ -209,8 +244,10 @@ Estimate SuccessModel::predict(const Setting& setting) const {
   });
   // The two uncertainties add in their squares.
   const double more = 1.645 * std::sqrt(scatter / static_cast<double>(samples_.size()));
-  return {own.mean, std::max(own.mean - std::hypot(own.mean - own.low, more), 0.0),
-          std::min(own.mean + std::hypot(own.high - own.mean, more), 1.0)};
+  const double mean =
+      std::clamp(own.mean + (deviation_at(own.mean) * miss_near(setting)), 0.0, 1.0);
+  return {mean, std::max(mean - std::hypot(own.mean - own.low, more), 0.0),
+          std::min(mean + std::hypot(own.high - own.mean, more), 1.0)};
 }
 
 double SuccessModel::chance_of_plain() const {

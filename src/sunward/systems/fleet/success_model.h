@@ -38,7 +38,8 @@ class SuccessModel {
   /// Throws InputError.
   explicit SuccessModel(std::vector<Trial> trials);
 
-  /// The interval also allows for how far the trials scatter about the model.
+  /// It leans toward the trials nearby, and its interval is wider, as far as the trials scatter
+  /// about the model by more than luck.
   Estimate predict(const Setting& setting) const;
   double chance_of_plain() const;
   Estimate cost_of_age() const;
@@ -59,9 +60,20 @@ class SuccessModel {
   };
 
  private:
+  /// By how much a setting's trials lie above the model, in deviations of one episode.
+  struct Miss {
+    Setting setting;
+    double episodes = 0;
+    double deviations = 0;
+  };
+
+  double miss_near(const Setting& setting) const;
+
   std::vector<Trial> trials_;
   Scales scales_;
   std::vector<Sample> samples_;
+  double scatter_ = 0;  ///< The variance of true rates about the model, as a share of an episode's.
+  std::vector<Miss> misses_;
 };
 
 }  // namespace sunward::fleet
