@@ -15,7 +15,6 @@ from sunward._fleet.commands import (
     add_command,
     print_json,
     progress,
-    read_bytes,
     run_command,
     table_text,
     write_whole,
@@ -61,22 +60,6 @@ def _each(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
 _TIME, _SPEED = _amount("s", "120ms", 60), _amount("m/s", "0.2", 1000)
 
 
-def _measured_latencies(file: Path) -> tuple[float, ...]:
-    latencies = []
-    lines = read_bytes(file, 1 << 20).decode("utf-8-sig", "replace").splitlines()
-    for number, line in enumerate(lines, 1):
-        plain = line.strip().removesuffix("ms").replace(",", ".")
-        try:
-            latencies += [_TIME(f"{plain}ms")] if plain else []
-        except argparse.ArgumentTypeError:
-            raise InputError(
-                f"line {number} of {str(file)!r} is no latency in ms: {line!r}"
-            ) from None
-    if not latencies:
-        raise InputError(f"{str(file)!r} has no latencies")
-    return tuple(latencies)
-
-
 def run(options: argparse.Namespace) -> None:
     """Runs episodes of a simulated task under latency"""
     need("mujoco", "robots")
@@ -89,7 +72,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(
             f"there is no task {unknown.pop()!r}; there are {', '.join(_TASKS)} and all"
         )
-    drawn = _measured_latencies(options.latencies) if options.latencies else ()
+    drawn = results.read_latencies(options.latencies) if options.latencies else ()
     latencies = [sum(drawn) / len(drawn)] if drawn else options.latency
     modes = dict.fromkeys(core.find_mode(own.strip()).name for own in options.mode.split(","))
     grid = names, options.speed, modes, [round(1000 * own, 6) for own in latencies], options.horizon
