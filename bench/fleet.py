@@ -390,7 +390,7 @@ def main() -> None:
     add("part", choices=["lag", "sharing", "dedicated", "front", "loop", "gpus"])
     add("--folder", type=Path, help="keeps the policies and the episodes")
     add("--episodes", type=int, default=200)
-    add("--seed", type=int, default=100, help="of the known episodes; the blind ones have the next")
+    add("--seed", type=int, default=200, help="of the known episodes; the blind ones have the next")
     add("--jobs", type=int, help="the processes that run episodes; default: one for each core")
     add("--seconds", type=float, default=10)
     add("--robots", type=int, nargs="+", default=[8, 16, 32])

@@ -1,5 +1,7 @@
 """Serves a fleet and sweeps a task on a one-node Ray cluster, and kills a replica."""
 
+import os
+import signal
 import sys
 import tempfile
 import time
@@ -15,10 +17,14 @@ from support import PROGRAM, output_of
 def serve(folder, address):
     with serving_fleet(write_fleet(folder), "--ray", address) as fleet:
         robot = fleet.robot()
+        os.kill(fleet.workers[0], signal.SIGKILL)  # It is idle, so no request may be lost.
+        while fleet.figure("lost_workers") == 0 or fleet.figure("workers") < 2:
+            time.sleep(0.2)
+        assert robot.infer({"state": np.float32([5, 0, 1])})["fallback"] is None
         assert robot.infer({"state": np.float32([-2, 0, 0])})["fallback"] == "lost"
         while True:
             assert robot.infer({"state": np.float32([5, 0, 1])})["actions"][1, 0] == 10
-            if fleet.figure("lost_workers") == 1 and fleet.figure("workers") == 2:
+            if fleet.figure("lost_workers") == 2 and fleet.figure("workers") == 2:
                 break
             time.sleep(0.2)
         fleet.process.terminate()

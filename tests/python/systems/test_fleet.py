@@ -19,6 +19,8 @@ from websockets.sync.client import connect
 import sunward
 from judging import needs_sandbox
 from running_fleet import FLEET, STATE, serving_fleet, write_fleet
+from sunward._fleet import wire
+from sunward._fleet.observations import is_finite
 from support import PATIENCE, PROGRAM, ROOT, call, output_of
 
 FACTORY = ROOT / "examples/fleet/factory.toml"
@@ -79,6 +81,8 @@ def test_each_robot_gets_its_own_actions(fleet):
         ({"state": [1, [0], 0]}, "'state' must be"),
         (state(np.nan, 0, 0), "'state' has a value that is not a finite"),
         ({"state": [1e300, 0, 0]}, "'state' has a value that is not a finite"),
+        (state(0, -np.inf, 0), "'state' has a value that is not a finite"),
+        (state(1, 0, 0) | {"image": [[0] * 300] * 300}, "send NumPy arrays instead"),
         (state(1, 0, 0) | {"stage": "safety"}, "'stage' must be one of action"),
     ],
 )
@@ -93,9 +97,35 @@ def test_nothing_but_plain_arrays_is_decoded(fleet):
     pointers = {b"__ndarray__": True, b"data": b"\1" * 24, b"dtype": "|O", b"shape": [3]}
     with connect(fleet.url) as connection:
         connection.recv()
-        for message in msgpack.packb({"state": pointers}), b"\xc1", "text", msgpack.packb([1]):
+        empty, long = (pointers | {b"dtype": "<f4", b"data": own} for own in (None, b"\1" * 16))
+        for message in (
+            *(msgpack.packb({"state": own}) for own in (pointers, empty, long)),
+            b"\xc1",
+            "text",
+            msgpack.packb([1]),
+        ):
             connection.send(message)
             assert "message" in connection.recv()
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f4"])
+def test_finiteness_is_judged_as_numpy_judges_it(dtype):
+    limits = np.finfo(dtype)
+    for value in 0, limits.max, limits.min, limits.smallest_subnormal, np.inf, -np.inf, np.nan:
+        assert is_finite(np.array([1] * 40 + [value], dtype)) == np.isfinite(value)
+
+
+def test_three_requests_may_be_in_flight_and_no_more(fleet):
+    with connect(fleet.url) as connection:
+        connection.recv()
+        for x in range(3):
+            connection.send(wire.pack(state(x, 0, 0)))
+        assert [wire.unpack(connection.recv())["actions"][0, 0] for _ in range(3)] == [0, 1, 2]
+        with pytest.raises(ConnectionClosed, match="3 requests in flight"):
+            for _ in range(1000):
+                connection.send(wire.pack(state(0, 0.1, 0)))
+            while True:
+                connection.recv()
 
 
 def test_a_model_that_raises_fails_only_that_robot(fleet):
@@ -144,11 +174,14 @@ def test_a_killed_worker_costs_only_what_it_held(tmp_path):
         wait_until(lambda: own.figure("lost_workers") == 1 and own.figure("workers") == 2)
         assert robot.infer(state(-2, 0, 0))["fallback"] == "lost"
         assert [robot.infer(state(x, 0, 0))["actions"][0, 0] for x in range(20)] == [*range(20)]
-        with ThreadPoolExecutor(1) as pool:
-            in_hand = pool.submit(robot.infer, state(3, 1.5, 0))
-            time.sleep(0.7)
+        with connect(own.url) as other:
+            other.recv()
+            for x, seconds in (3, 0.5), (4, 0):
+                other.send(wire.pack(state(x, seconds, 0)))
+            other.ping().wait()  # The server has read both by then.
+            assert own.get("/health").status == 200
             own.process.terminate()
-            assert in_hand.result()["actions"][0, 0] == 3
+            assert [wire.unpack(other.recv())["actions"][0, 0] for _ in range(2)] == [3, 4]
         assert own.process.wait() == 0 and "a secret" not in own.process.stderr.read()
 
 

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from running_fleet import serving_fleet, write_fleet
+from sunward._fleet import core
+from sunward._lag.results import read_rows
 from support import PROGRAM, call, output_of
 
 HEADER = "task,speed,mode,latency_ms,horizon,rate_hz,episodes,successes"
@@ -106,9 +108,9 @@ def test_a_spreadsheets_copy_reads_the_same(results, tmp_path):
 @pytest.mark.parametrize(
     ("row", "words"),
     [
-        ("a,0.1,sync,0,8,20,10,11", "line 2: successes must be a number from 0 to 10"),
+        ("a,0.1,sync,0,8,20,10,11", "line 2: successes must be a whole number from 0 to 10"),
         ("a,0.1,eager,0,8,20,10,1", "line 2: the mode 'eager'"),
-        ('a,0.1,sync,0,8,20,"1,000",1', "comma may mean two things"),
+        ('a,1,sync,0,8,20,"1,000",1', "comma that may mean two things"),
         ("a,0,1,sync,0,8,20,10,1", "line 2: there are more cells"),
         ("a,nan,sync,0,8,20,10,1", "line 2: speed must be"),
         ("a,0.1,sync,0,8,20,10,1", "has no trial with latency"),
@@ -117,6 +119,54 @@ def test_a_spreadsheets_copy_reads_the_same(results, tmp_path):
 def test_bad_results_are_refused(tmp_path, row, words):
     done = call(PROGRAM, "lag", "choose", write(tmp_path / "r.csv", [[row]]), "--latency=99ms")
     assert done.returncode == 2 and words in done.stderr
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "a;0,5;sync;1.250;8;20;1.200;7",
+        "a;0.5;sync;1,250;8.000;20;1,200;7",
+        "a;0,5 m/s;sync;1\xa0250,0 ms;8;20 Hz;1\u202f200;7\nTotal;;;;;;1200;7",
+    ],
+)
+def test_a_files_decimal_mark_tells_what_its_thousands_are(tmp_path, row):
+    (tmp_path / "r.csv").write_text(f"{HEADER.replace(',', ';')}\n{row}")
+    [own] = read_rows(tmp_path / "r.csv")
+    assert (own.setting.speed, own.setting.latency, own.setting.horizon) == (0.5, 1.25, 8)
+    assert (own.episodes, own.successes) == (1200, 7)
+
+
+def fitted_to(success, settings):
+    random = np.random.default_rng(0)
+    made = [core.Setting(v, core.Mode[mode], ms / 1000, h, 20) for v, mode, ms, h in settings]
+    wins = [random.binomial(400, success(*own)) for own in settings]
+    return core.SuccessModel([core.Trial(own, 400, n) for own, n in zip(made, wins, strict=True)])
+
+
+def test_the_model_departs_from_the_plain_one_only_where_the_trials_do():
+    def in_squares(speed, mode, ms, _):
+        factor = math.hypot((1 + ms / 600) ** 2, ms / 20 if mode == "sync" else 0)
+        return CURVES["logistic"](speed * factor)
+
+    settings = [
+        *itertools.product([0.02, 0.03, 0.05, 0.08, 0.12, 0.2, 0.3], MODES[:2], [0, 100, 200], [8])
+    ]
+    assert fitted_to(lambda *own: truth("logistic", *own), settings).chance_of_plain() > 0.5
+    model = fitted_to(in_squares, settings)
+    assert model.chance_of_plain() < 0.1
+    between = model.predict(core.Setting(0.1, core.Mode.sync, 0.05, 8, 20))
+    assert between.mean == pytest.approx(in_squares(0.1, "sync", 50, 8), abs=0.06)
+
+
+def test_a_horizon_that_the_model_misses_is_predicted_by_its_own_trials():
+    def success(speed, mode, ms, horizon):
+        return truth("decay", speed, mode, ms, horizon) - 0.2 * (horizon == 6)
+
+    model = fitted_to(success, [*itertools.product([0.1, 0.2], ["lazy"], [0, 100, 200], [4, 6, 8])])
+    four, six, eight = (
+        model.predict(core.Setting(0.2, core.Mode.lazy, 0.15, h, 20)).mean for h in (4, 6, 8)
+    )
+    assert six < min(four, eight) - 0.12
 
 
 def successes_in(file):
@@ -181,8 +231,8 @@ def test_a_function_and_a_server_are_policies_too(tmp_path):
 @pytest.mark.parametrize("name", ["tracker", "follower"])
 def test_a_clone_solves_the_tasks(tmp_path, name):
     assert lag("clone", name, "-o", tmp_path / name)["mean_error_metres"] < 0.002
-    slow = "--speed=0.02", "--latency=0", "--mode=lazy", "--episodes=10"
+    slow = "--speed=0.02", "--latency=0", "--mode=lazy,continuous", "--episodes=10"
     assert (
         lag("run", "all", "--policy", tmp_path / name, "-o", tmp_path / "r.csv", *slow)["successes"]
-        >= 38
+        >= 76
     )

@@ -96,6 +96,24 @@ TEST(FleetPlanner, KeepsItsDeadlinesWhenPlayed) {
   }
 }
 
+TEST(FleetSimulation, KeepsRobotsThatStartTogetherInAConvoy) {
+  // One robot runs alone for 20 ms. The other three then take 60 ms, and they go on by turns.
+  const Problem problem{{{0, {Role::action, 0, 100, 100, 0.07}}}, {{{0.02, 0.04, 0.06, 0.08}}}};
+  const Plan plan{.robots = {4}, .rates = {100}};
+  const Outcome outcome =
+      simulate(problem, plan, {.warm_up = 1, .jitter = 0, .is_controlled = false, .stagger = 0})[0];
+  EXPECT_NEAR(outcome.requests, 50, 0.2);
+  EXPECT_EQ(outcome.timely, 0);
+}
+
+TEST(FleetSimulation, LetsARobotThatWaitsLoseTurns) {
+  const Problem problem{{{0, {Role::action, 0, 10, 10, 1}}}, {{{0.2}}, {{0.2}}, {{0.2}}}};
+  const Plan plan{{1}, {10}, Placement(3, {{.robots = 1, .batch = 1}})};
+  EXPECT_NEAR(simulate(problem, plan, {})[0].timely, 10, 0.1);
+  EXPECT_NEAR(simulate(problem, plan, {.robots_wait = true})[0].timely, 5, 0.1);
+  EXPECT_NEAR(simulate(problem, plan, {.handling = 0.05, .robots_wait = true})[0].timely, 4, 0.1);
+}
+
 TEST(FleetPlanner, SaysHowManyFitAndWhy) {
   // With no batches, 10 ms and the headroom leave 80 requests a second.
   Problem problem{{{0, {Role::action, 0, 10, 4, 0.1}}}, {{{0.01}}}};
