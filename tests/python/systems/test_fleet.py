@@ -19,6 +19,7 @@ from websockets.sync.client import connect
 import sunward
 from judging import needs_sandbox
 from running_fleet import FLEET, STATE, serving_fleet, write_fleet
+from running_server import serving
 from sunward._fleet import wire
 from sunward._fleet.observations import is_finite
 from support import PATIENCE, PROGRAM, ROOT, call, output_of
@@ -325,6 +326,27 @@ def test_other_backends(tmp_path, backend):
             assert robot.infer({"stage": "planner", "prompt": "go"})["planner"]["text"] == "GO"
             assert robot.infer(state(1, 2, 3) | {"prompt": ""})["actions"].tolist() == [2, 4, 6]
         chat.shutdown()
+
+
+@pytest.mark.full
+def test_our_own_server_is_a_backend(tmp_path, chat_model):
+    with serving(chat_model[1]) as chat:
+        text = f"""{FLEET}
+            [[models]]
+            name = "chat"
+            backend = "openai"
+            source = "http://{chat.address}/v1"
+            served_name = "tiny"
+            max_batch = 2
+            max_tokens = 4
+            [[tasks]]
+            name = "talk"
+            action = {{ model = "echo", rate = 2, deadline = "60s", on_miss = "error" }}
+            monitor = {{ model = "chat", rate = 0.1, deadline = "60s", on_miss = "skip" }}"""
+        with serving_fleet(write_fleet(tmp_path, text)) as own:
+            reply = own.robot("talk").infer({"stage": "monitor", "prompt": "go"})
+        direct = chat.chat(messages=[{"role": "user", "content": "go"}], max_tokens=4)
+        assert reply["monitor"]["text"] == direct.choices[0].message.content
 
 
 @needs_sandbox

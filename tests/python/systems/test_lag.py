@@ -144,18 +144,18 @@ def fitted_to(success, settings):
 
 
 def test_the_model_departs_from_the_plain_one_only_where_the_trials_do():
-    def in_squares(speed, mode, ms, _):
-        factor = math.hypot((1 + ms / 600) ** 2, ms / 20 if mode == "sync" else 0)
-        return CURVES["logistic"](speed * factor)
+    def with_a_cliff(speed, mode, ms, _):
+        cliff = 1 + (speed * ms / 15) ** 6 * (mode == "sync")
+        return CURVES["decay"](speed * (1 + ms / 300)) / cliff
 
     settings = [
         *itertools.product([0.02, 0.03, 0.05, 0.08, 0.12, 0.2, 0.3], MODES[:2], [0, 100, 200], [8])
     ]
     assert fitted_to(lambda *own: truth("logistic", *own), settings).chance_of_plain() > 0.5
-    model = fitted_to(in_squares, settings)
+    model = fitted_to(with_a_cliff, settings)
     assert model.chance_of_plain() < 0.1
-    between = model.predict(core.Setting(0.1, core.Mode.sync, 0.05, 8, 20))
-    assert between.mean == pytest.approx(in_squares(0.1, "sync", 50, 8), abs=0.06)
+    between = model.predict(core.Setting(0.1, core.Mode.sync, 0.15, 8, 20))
+    assert between.mean == pytest.approx(with_a_cliff(0.1, "sync", 150, 8), abs=0.06)
 
 
 def test_a_horizon_that_the_model_misses_is_predicted_by_its_own_trials():
