@@ -194,20 +194,23 @@ async def run_robots(
     return counts[0] / seconds, counts[1] / seconds
 
 
-def handling_seconds(folder: Path) -> float:
-    """What each request takes the front and the robots' process, when no model holds them up."""
-    with serving(fleet_file(folder, "models.py:instant", 16), "--uncontrolled") as url:
-        return 1 / asyncio.run(run_robots(url, 16, 1, 0))[0]
+def time_the_way(folder: Path) -> tuple[float, float]:
+    """The simulator's handling and transit, from a model that takes no time."""
+    file = fleet_file(folder, "models.py:instant", 16)
+    with serving(file, "--uncontrolled") as url:
+        handling = 1 / asyncio.run(run_robots(url, 16, 1, 0))[0]
+    in_profiles = sunward("fleet", "plan", file)["profiles"][0]["seconds"][0]
+    return handling, time_round_trips(file, {"state": np.zeros(12, np.float32)}) - in_profiles
 
 
 def simulated(
-    file: Path, profile: dict[str, Any], way: str, seconds: float, handling: float
+    file: Path, profile: dict[str, Any], way: str, seconds: float, delays: tuple[float, float]
 ) -> list[float]:
     """Timely actions a second, in each of many runs. Nothing here comes from the real ones."""
     fleet, (is_controlled, stagger) = core.parse_fleet(file.read_bytes()), WAYS[way]
     problem = core.Problem(core.streams_of(fleet), [[profile["seconds"]]] * fleet.servers[0].count)
     plan = core.plan_fleet(problem, [[1.0] * core.RATE_LEVELS], [fleet.tasks[0].robots])
-    given = seconds, WARM_UP, 2 * profile["scatter"], handling, is_controlled, True, stagger
+    given = seconds, WARM_UP, 2 * profile["scatter"], *delays, is_controlled, True, stagger
     runs = (core.SimulationOptions(*given, seed) for seed in range(200))
     return [core.simulate(problem, plan, options)[0].timely for options in runs]
 
@@ -218,7 +221,7 @@ def spread_of(values: Sequence[float], tail: float = 0) -> str:
 
 
 def race_sharing(folder: Path, options: argparse.Namespace) -> None:
-    handling, seconds = handling_seconds(folder), options.seconds
+    delays, seconds = time_the_way(folder), options.seconds
     for robots in options.robots:
         file = fleet_file(folder, "models.py:emulated_gpu", robots)
         plan = sunward("fleet", "plan", file)
@@ -232,7 +235,7 @@ def race_sharing(folder: Path, options: argparse.Namespace) -> None:
                     for _ in range(options.runs)
                 ]
             asked, timely = zip(*runs, strict=True)
-            modelled = simulated(file, plan["profiles"][0], way, seconds, handling)
+            modelled = simulated(file, plan["profiles"][0], way, seconds, delays)
             print(
                 f"  {way}: {spread_of(timely)} measured, {sum(timely) / sum(asked):.1%} in time; "
                 f"{spread_of(modelled, 0.05)} modelled",
@@ -273,7 +276,8 @@ def time_the_front(folder: Path) -> None:
     time_round_trips(file, state | {"image": np.zeros((224, 224, 3), np.uint8)})
 
 
-def time_round_trips(file: Path, observation: dict[str, Any]) -> None:
+def time_round_trips(file: Path, observation: dict[str, Any]) -> float:
+    """Prints ours beside a bare echo's, and gives ours in seconds."""
     message, times = wire.pack(observation), []
     with ExitStack() as held:
         echo = subprocess.Popen([sys.executable, "-c", ECHO], stdout=subprocess.PIPE)
@@ -291,6 +295,7 @@ def time_round_trips(file: Path, observation: dict[str, Any]) -> None:
             times.append(time.perf_counter() - start)
     ours, bare = 1000 * np.median(np.reshape(times, (-1, 2)), 0)
     print(f"{' and '.join(observation)}: a measured {ours:.2f} ms, and a bare echo {bare:.2f} ms")
+    return float(ours) / 1000
 
 
 def drive(url: str, task: str, seed: int, seconds: float) -> list[tuple[bool, list[bool]]]:

@@ -160,10 +160,10 @@ void bind_batcher(nb::module_& module) {
   nb::class_<fleet::Outcome>(module, "Outcome").FIELD(Outcome, requests).FIELD(Outcome, timely);
   using Options = fleet::SimulationOptions;
   nb::class_<Options>(module, "SimulationOptions")
-      .def(nb::init<double, double, double, double, bool, bool, double, uint32_t>(),
+      .def(nb::init<double, double, double, double, double, bool, bool, double, uint32_t>(),
            nb::arg("seconds"), nb::arg("warm_up") = 0, nb::arg("jitter") = Options().jitter,
-           nb::arg("handling") = 0, nb::arg("is_controlled") = true, nb::arg("robots_wait") = false,
-           nb::arg("stagger") = 1, nb::arg("seed") = 0);
+           nb::arg("handling") = 0, nb::arg("transit") = 0, nb::arg("is_controlled") = true,
+           nb::arg("robots_wait") = false, nb::arg("stagger") = 1, nb::arg("seed") = 0);
   module.def("simulate", fleet::simulate, WithoutGil());
 }
 

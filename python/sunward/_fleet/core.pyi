@@ -150,6 +150,7 @@ class SimulationOptions:
         warm_up: float = ...,
         jitter: float = ...,
         handling: float = ...,
+        transit: float = ...,
         is_controlled: bool = ...,
         robots_wait: bool = ...,
         stagger: float = ...,

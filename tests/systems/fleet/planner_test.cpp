@@ -111,6 +111,7 @@ TEST(FleetSimulation, LetsARobotThatWaitsLoseTurns) {
   const Plan plan{{1}, {10}, Placement(3, {{.robots = 1, .batch = 1}})};
   EXPECT_NEAR(simulate(problem, plan, {})[0].timely, 10, 0.1);
   EXPECT_NEAR(simulate(problem, plan, {.robots_wait = true})[0].timely, 5, 0.1);
+  EXPECT_NEAR(simulate(problem, plan, {.transit = 0.05, .robots_wait = true})[0].timely, 4, 0.1);
   EXPECT_NEAR(simulate(problem, plan, {.handling = 0.05, .robots_wait = true})[0].timely, 4, 0.1);
 }
 

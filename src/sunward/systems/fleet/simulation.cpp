@@ -52,7 +52,7 @@ class Simulation {
   double uniform() { return std::ldexp(static_cast<double>(random_()), -32); }
   void at(double time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
   void ask_at(double time, size_t asker) {
-    at(std::max(time, now_), [this, asker] { ask(asker); });
+    at(time, [this, asker] { ask(asker); });
   }
   double deadline_of(size_t stream) const { return problem_.streams[stream].stage.deadline; }
   double weight_of(double asked) const {
@@ -76,7 +76,8 @@ class Simulation {
     const Asker& own = askers_[asker];
     outcomes_[own.stream].requests += weight_of(now_);
     front_free_ = std::max(front_free_, now_) + options_.handling;
-    at(front_free_, [this, pending = Pending{asker, now_, front_free_}] { arrive(pending); });
+    const Pending pending{asker, now_, front_free_ + (options_.transit / 2)};
+    at(pending.arrival, [this, pending] { arrive(pending); });
     if (!own.waits) ask_at(now_ + own.period, asker);
   }
 
@@ -110,10 +111,11 @@ class Simulation {
     if (!found) return;
     const auto [asker, asked, arrival] = found.mapped();
     const Asker& own = askers_[asker];
-    if (has_outputs && now_ <= asked + deadline_of(own.stream))
+    const double received = now_ + (options_.transit / 2);
+    if (has_outputs && received <= asked + deadline_of(own.stream))
       outcomes_[own.stream].timely += weight_of(asked);
-    if (own.waits)
-      ask_at(options_.is_controlled ? own.pacer.next_turn(arrival) : asked + own.period, asker);
+    const double turn = options_.is_controlled ? own.pacer.next_turn(arrival) : asked + own.period;
+    if (own.waits) ask_at(std::max(turn, received), asker);
   }
 
   const Problem& problem_;

@@ -11,6 +11,9 @@ struct SimulationOptions {
   double jitter = 0.05;  ///< Each batch takes its time, and more or less by up to this share.
   /// The seconds that the front spends on each request, one after another.
   double handling = 0;
+  /// From a robot to the batcher and back. A server that ends a batch takes its next one before
+  /// those robots can ask again.
+  double transit = 0;
   /// If not, there is no plan to follow. Each robot asks at its full rate, or as soon after that as
   /// it has its last answer.
   bool is_controlled = true;
