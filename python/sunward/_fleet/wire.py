@@ -15,10 +15,9 @@ def _as_map(value: Any) -> dict[bytes, Any]:
     if isinstance(value, np.generic):
         return {b"__npgeneric__": True, b"data": value.item(), b"dtype": value.dtype.str}
     # An array that was received is the whole of its bytes, which need no copy.
-    is_whole = (
-        type(value.base) is bytes and value.flags.c_contiguous and value.nbytes == len(value.base)
-    )
-    data = value.base if is_whole else value.tobytes()
+    base: Any = value.base
+    is_whole = type(base) is bytes and value.flags.c_contiguous and value.nbytes == len(base)
+    data = base if is_whole else value.tobytes()
     return {b"__ndarray__": True, b"data": data, b"dtype": value.dtype.str, b"shape": value.shape}
 
 

@@ -50,7 +50,7 @@ def _draw_until_the_input_ends(scene: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     model = mujoco.MjModel.from_xml_string(scene)
     data, renderer = mujoco.MjData(model), mujoco.Renderer(model, *SHAPE[:2])
-    while all(sys.stdin.buffer.readinto(own) for own in _changing(model, data)):  # type: ignore[attr-defined]
+    while all(sys.stdin.buffer.readinto(own) for own in _changing(model, data)):  # type: ignore[union-attr]
         mujoco.mj_forward(model, data)
         renderer.update_scene(data, "front")
         sys.stdout.buffer.write(renderer.render().tobytes())
