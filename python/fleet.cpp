@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "sunward/systems/fleet/finite.h"
 #include "sunward/systems/fleet/fleet_file.h"
 #include "sunward/systems/fleet/simulation.h"
 #include "sunward/systems/fleet/success_model.h"
@@ -55,6 +56,7 @@ void bind_lag(nb::module_& module) {
   nb::class_<SuccessModel>(module, "SuccessModel")
       .def(nb::init<std::vector<fleet::Trial>>(), WithoutGil())
       .def("predict", &SuccessModel::predict)
+      .def("chance_of_plain", &SuccessModel::chance_of_plain)
       .def("cost_of_age", &SuccessModel::cost_of_age)
       .def("cost_of_idling", &SuccessModel::cost_of_idling)
       .def("trials", &SuccessModel::trials);
@@ -152,14 +154,17 @@ void bind_batcher(nb::module_& module) {
                      bool is_planned) { self.add({id, stream, arrival, is_planned}); })
       .def("cancel", &Batcher::cancel)
       .def("next", &Batcher::next);
+  module.def("are_finite", [](const nb::bytes& floats, int width) {
+    return fleet::are_finite({floats.c_str(), floats.size()}, width);
+  });
   nb::class_<fleet::Outcome>(module, "Outcome").FIELD(Outcome, requests).FIELD(Outcome, timely);
-  module.def(
-      "simulate",
-      [](const fleet::Problem& problem, const fleet::Plan& plan, double seconds,
-         bool is_controlled) {
-        return fleet::simulate(problem, plan, {.seconds = seconds, .is_controlled = is_controlled});
-      },
-      WithoutGil());
+  using Options = fleet::SimulationOptions;
+  nb::class_<Options>(module, "SimulationOptions")
+      .def(nb::init<double, double, double, double, double, bool, bool, double, uint32_t>(),
+           nb::arg("seconds"), nb::arg("warm_up") = 0, nb::arg("jitter") = Options().jitter,
+           nb::arg("handling") = 0, nb::arg("transit") = 0, nb::arg("is_controlled") = true,
+           nb::arg("robots_wait") = false, nb::arg("stagger") = 1, nb::arg("seed") = 0);
+  module.def("simulate", fleet::simulate, WithoutGil());
 }
 
 }  // namespace
