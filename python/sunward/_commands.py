@@ -2,10 +2,11 @@
 
 import argparse
 import importlib.util
+import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -55,6 +56,17 @@ def run_command(parser: argparse.ArgumentParser) -> int:
 
 def progress(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def print_json(fields: dict[str, Any]) -> None:
+    print(json.dumps({"schema": 1} | fields, indent=2))
+
+
+def table_text(rows: Sequence[Sequence[object]]) -> str:
+    """The first row is the header."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def read_bytes(file: Path, most: int) -> bytes:

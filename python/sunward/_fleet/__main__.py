@@ -11,8 +11,7 @@ from html import escape
 from pathlib import Path
 
 from sunward import _core
-from sunward._errors import InputError
-from sunward._fleet.commands import (
+from sunward._commands import (
     add_command,
     print_json,
     progress,
@@ -20,6 +19,7 @@ from sunward._fleet.commands import (
     table_text,
     write_whole,
 )
+from sunward._errors import InputError
 from sunward._fleet.declared import Declared
 from sunward._fleet.page import page_html, table_html
 from sunward._serve import need

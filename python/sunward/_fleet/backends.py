@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sunward
+from sunward._commands import find_function
 from sunward._errors import Error, InputError
 from sunward._fleet import core
-from sunward._fleet.commands import find_function
 from sunward._serve import need
 
 Fields = dict[str, dict[str, Any]]  # Each has the `shape` and the `dtype` of one robot's.

@@ -4,9 +4,9 @@ import functools
 import math
 from pathlib import Path
 
+from sunward._commands import read_bytes
 from sunward._errors import InputError
 from sunward._fleet import core
-from sunward._fleet.commands import read_bytes
 from sunward._lag.fitting import Fit
 
 

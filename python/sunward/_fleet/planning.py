@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from sunward._commands import progress
 from sunward._fleet import core
-from sunward._fleet.commands import progress
 from sunward._fleet.declared import Declared
 from sunward._fleet.links import links_for
 from sunward._fleet.profiles import Profile, measure, predict, problem_of

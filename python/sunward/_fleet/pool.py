@@ -8,9 +8,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sunward._commands import printable
+from sunward._commands import printable, progress
 from sunward._fleet import core, wire
-from sunward._fleet.commands import progress
 from sunward._fleet.declared import Declared
 from sunward._fleet.links import Link, LostError
 from sunward._fleet.profiles import Profile, measure, problem_of

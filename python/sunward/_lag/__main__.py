@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sunward import _core
-from sunward._errors import InputError
-from sunward._fleet import core
-from sunward._fleet.commands import (
+from sunward._commands import (
     add_command,
     print_json,
     progress,
@@ -19,6 +17,8 @@ from sunward._fleet.commands import (
     table_text,
     write_whole,
 )
+from sunward._errors import InputError
+from sunward._fleet import core
 from sunward._lag import results
 from sunward._lag.fitting import Chooser, Fit, estimate_json, worthwhile_deadline
 from sunward._lag.report import filmstrip, report_html

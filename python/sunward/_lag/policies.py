@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import sunward
+from sunward._commands import find_function
 from sunward._errors import Error, InputError
-from sunward._fleet.commands import find_function
 
 _ARRAYS = {"state": ("float32", (12,)), "image": ("uint8", (224, 224, 3))}
 

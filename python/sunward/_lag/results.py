@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from sunward._commands import read_bytes, write_whole
 from sunward._errors import InputError
 from sunward._fleet import core
-from sunward._fleet.commands import read_bytes, write_whole
 from sunward._lag.numerals import bare, decimal_mark, plain_number
 
 SETTING = "task", "speed", "mode", "latency_ms", "horizon", "rate_hz"
