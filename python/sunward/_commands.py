@@ -21,11 +21,6 @@ def printable(text: object) -> str:
     return "".join(own if own.isprintable() else ascii(own)[1:-1] for own in str(text))
 
 
-def printable(text: object) -> str:
-    """A user's text, without what a terminal would obey."""
-    return "".join(own if own.isprintable() else ascii(own)[1:-1] for own in str(text))
-
-
 def exit_status(run: Callable[[], int | None], shown: Callable[[str], str] = str) -> int:
     """What `run` gives, or that of its failure, whose message is printed through `shown`."""
     try:
