@@ -10,6 +10,7 @@ from typing import Any, Self
 from sunward._agent import core
 from sunward._agent.actions import Step, page_actions
 from sunward._agent.host import Host
+from sunward._agent.jobs import Jobs
 from sunward._agent.recorder import Recorder
 from sunward._agent.recording import Listener
 from sunward._agent.site import Site
@@ -97,9 +98,8 @@ class Agent:
         if llm_model and not llm:
             raise InputError("--llm-model needs --llm, the server's address")
         self._site, self._confirm = Site(Path(site), url), confirm
-        self._host = Host(
-            self._site, timeout, headed, confirm if callable(confirm) else None, progress
-        )
+        self._jobs = Jobs(self._site, timeout, headed)
+        self._host = Host(self._jobs, confirm if callable(confirm) else None, progress)
         model = {
             "url": llm or "",
             "model": llm_model or "",
@@ -117,7 +117,7 @@ class Agent:
             "destruction": destruction,
         }
         try:
-            self._tools = self._host.connect()
+            self._tools = self._host.run(self._jobs.connect())
             actions = (
                 page_actions(self._site.content.get("secrets", []))
                 if self._site.url
@@ -182,7 +182,10 @@ class Agent:
             raise InputError(
                 "the plan holds one of the site's secrets; let a tool take it from the environment"
             )
-        self._host.begin_task(self._confirm_request(), stays)
+        if self._host.is_closed:
+            raise InputError("this agent has been closed")
+        self._host.was_interrupted = False
+        self._jobs.begin_task(self._confirm_request(), stays)
         report = _report(
             *self._core.run(secrets.masked(_text(task, "task").strip()), plan, way, keep, stays)
         )
@@ -223,14 +226,14 @@ class Agent:
             raise InputError(
                 f"the recording cannot start: {start.message or 'the site has no url'}"
             )
-        tab = self._host.tabs[context := self._core.context() or 0]
+        tab = self._jobs.tabs[context := self._core.context() or 0]
 
         def step_by_step(task: str) -> list[Step]:
             if (report := self._run(task, None, "by_hand", stays=True)).status != "done":
                 raise InputError(
                     f"the task was not done, so there is no tool to keep: {report.message}"
                 )
-            return self._host.performed
+            return self._jobs.performed
 
         async def demonstrate(show: Callable[[Any], Awaitable[object]]) -> list[Step]:
             await (listener := Listener(self._site.secrets)).attach(tab)

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from support import ROOT
 from sunward._agent import core
+from support import ROOT
 
 EXAMPLES = ROOT / "examples/agent"
 needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is missing")
@@ -49,7 +49,7 @@ class Echo:
 
 def interpreter():
     """Gives a function from a plan to its report."""
-    echo = {"name": "echo", "inputSchema": {"properties": {"value": {}}}}
+    echo = {"name": "echo", "inputSchema": {"properties": {"value": {}}}, "outputSchema": {}}
     tools = core.Toolset(json.dumps([echo]))
     agent = core.Agent("echo", tools, core.Toolset("[]"), json.dumps(OPTIONS), Echo())
     return lambda plan: json.loads(agent.run("", plan, "compiled", False, False)[0])

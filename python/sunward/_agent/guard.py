@@ -34,6 +34,7 @@ class Guard:
     def __init__(self, origins: list[str], confirm: Confirm | None) -> None:
         self._origins, self._confirm = origins, confirm
         self._sent: set[tuple[str, str, bytes | None]] = set()
+        self.unanswered = 0
         self.ending: dict[str, Any] = {}  # What it has to say of the latest action's outcome.
 
     async def route(self, route: Any, is_click: bool) -> None:
@@ -64,10 +65,16 @@ class Guard:
 
     async def _send_once(self, route: Any, what: str) -> None:
         """Chromium would send it again by itself if a reused connection closed with no answer."""
+        self.unanswered += 1
         try:
             response = await route.fetch(max_redirects=0, max_retries=0, timeout=0)
+            if response.status >= 500:  # The page may show nothing of a script's failure.
+                why = f"{what} got status {response.status}"
+                self.ending = {"end": "lost", "message": why, "has_sent": True}
             await route.fulfill(response=response)
         except Exception:
             self.ending = {"end": "lost", "message": f"{what} got no answer", "has_sent": True}
             with contextlib.suppress(Exception):  # The page may be gone too.
                 await route.abort("aborted")
+        finally:
+            self.unanswered -= 1

@@ -19,7 +19,7 @@ class Recorder:
     def __init__(
         self, host: Host, name: str, arguments: dict[str, str], reads: dict[str, str]
     ) -> None:
-        site = host.site
+        site = host.jobs.site
         for own in (name, *arguments):
             if not re.fullmatch(r"[^\W\d]\w*", own):
                 raise InputError(f"{own!r} must be letters, digits and '_', as a name in Python is")
@@ -39,7 +39,7 @@ class Recorder:
         self, tab: Tab, perform: Callable[[], list[Step]], description: str, hints: dict[str, bool]
     ) -> Path:
         """`perform` does the work once, in `tab`, and gives its steps."""
-        host, secrets, before = self._host, self._host.site.secrets, tab.last
+        host, secrets, before = self._host, self._host.jobs.site.secrets, tab.last
         if before is None or not before.can_open:
             raise InputError("the page that the recording starts from cannot be opened again")
         tape = host.run(self._tape(tab))
@@ -57,7 +57,7 @@ class Recorder:
             answer = host.run(replay(tab.page, self._reads, {}, secrets))
             after = host.run(tab.look())
             host.run(tape.finish())
-            again = host.run(host.new_tab())
+            again = host.run(host.jobs.new_tab())
             own_tape = None if hints["readOnlyHint"] else tape
             host.run(
                 recording.expect_replay(
@@ -72,7 +72,7 @@ class Recorder:
         entry = recording.entry_of(self._name, description, steps, self._arguments)
         return self._keep(
             entry
-            | recording.conditions_of(host.site, before, after, self._arguments)
+            | recording.conditions_of(host.jobs.site, before, after, self._arguments)
             | {"annotations": hints}
         )
 
@@ -81,7 +81,7 @@ class Recorder:
         return recording.Tape(tab)  # Playwright's listeners are added on its own thread.
 
     def _keep(self, entry: dict[str, Any]) -> Path:
-        if self._host.site.secrets.masked(entry) != entry:
+        if self._host.jobs.site.secrets.masked(entry) != entry:
             raise InputError(
                 "a secret was typed outside a password field, so the tool was not kept"
             )

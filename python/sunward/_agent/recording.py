@@ -177,8 +177,7 @@ async def expect_replay(
         await tab.context.route("**", tape.route)
     await tab.return_to(before)
     again = await replay(tab.page, steps, arguments, secrets)
-    with contextlib.suppress(Exception):  # A page that polls is never idle.
-        await tab.page.wait_for_load_state("networkidle", timeout=2000)
+    await tab.wait_until_idle(2)
     if (state := (await tab.look()).state) != after.state:
         raise InputError(
             f"it left the state {json.dumps(state)}, and not {json.dumps(after.state)}"

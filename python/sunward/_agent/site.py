@@ -52,6 +52,11 @@ def origin_of(url: str) -> str:
     return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
+def spelling_of(name: str) -> str:
+    """As a plan and a body write a tool's or a parameter's name."""
+    return re.sub("[-.]", "_", name)
+
+
 def toolset_of(content: Any, file: Path) -> Toolset:
     try:
         return Toolset(json.dumps(content))
@@ -139,7 +144,7 @@ class Site:
         module = load_module(file) if file.exists() else None
         names = [entry["name"] for entry in self.entries]
         for name in (name for name in names if name not in served and name not in self.steps):
-            body = getattr(module, re.sub("[-.]", "_", name), None)
+            body = getattr(module, spelling_of(name), None)
             if not inspect.iscoroutinefunction(body):
                 raise InputError(
                     f"the tool {name!r} needs `async def {name}(page, ...)` in {str(file)!r}"

@@ -71,6 +71,7 @@ class Tab:
     def __init__(self, context: Any, page: Any, read_state: Body | None) -> None:
         self.context, self.page, self._read_state = context, page, read_state
         self.last: Snapshot | None = None
+        self.goes_on_from: Snapshot | None = None  # What it has just opened or looked at again.
         self.is_acting = False  # Whether its latest call may change the site.
         self.requests = 0  # Since its latest call began.
         self.has_socket = False
@@ -137,7 +138,18 @@ class Tab:
         self.last = now
         return now
 
-    async def take_cookies(self, snapshot: Snapshot) -> None:
+    async def wait_until_idle(self, seconds: float) -> None:
+        with contextlib.suppress(Exception):  # A page that polls never is.
+            await self.page.wait_for_load_state("networkidle", timeout=1000 * seconds)
+
+    async def take_session(self, wanted: Snapshot) -> None:
+        """Of another context, which may have been given cookies on its way."""
+        if self.last and self.last.storage == wanted.storage:
+            await self._take_cookies(wanted)
+        else:
+            await self.return_to(wanted)
+
+    async def _take_cookies(self, snapshot: Snapshot) -> None:
         if snapshot.cookies != (self.last.cookies if self.last else []):
             await self.context.clear_cookies()
             await self.context.add_cookies(snapshot.cookies)
@@ -151,7 +163,7 @@ class Tab:
         return await self.look()
 
     async def return_to(self, wanted: Snapshot) -> Snapshot:
-        await self.take_cookies(wanted)
+        await self._take_cookies(wanted)
         now = await self.visit(wanted.url)
         if now.storage != wanted.storage:
             await self.page.evaluate(STORE, wanted.storage)

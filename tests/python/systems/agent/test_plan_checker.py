@@ -101,6 +101,7 @@ INVALID = [
     (f"x = {OPEN}['owner'] + 1", 1, "str and int"),
     (f"for x in {OPEN}['open']:\n  pass", 1, "cannot go over"),
     ("x = [1, 2]\ny = x[2]", 2, "no item 2"),
+    ("x = home()['page']", 1, "no outputSchema"),
     ("open_shop('a')", 1, "by name"),
     ("open_shop()", 1, "needs the argument"),
     ("open_shop(name='a', town='b')", 1, "no parameter"),

@@ -245,6 +245,8 @@ class Checker {
         source = read(world, loop.operands[0]).type;
         const TypePtr scalar =
             restricted(source, ~(bit_of(Kind::text) | bit_of(Kind::list) | bit_of(Kind::dict)));
+        if (source == undeclared_type())
+          throw PlanFault("this answer has no items, since its tool has no outputSchema");
         if (scalar && !scalar->is_unknown)
           throw PlanFault("a loop cannot go over {}", description_of(scalar));
       });

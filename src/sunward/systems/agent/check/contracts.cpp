@@ -36,7 +36,8 @@ Contracts::Contracts(const Program& program, Terms& terms)
     : terms_(terms), slots_(program.names.size()) {
   for_each_in(program.body, [&](const Instruction& one) {
     if (one.tool == nullptr || answers_.contains(one.tool)) return;
-    answers_[one.tool] = type_of(one.tool->output);
+    answers_[one.tool] =
+        one.tool->output.json().is(Kind::none) ? undeclared_type() : type_of(one.tool->output);
     for (const auto* side : {&one.tool->pre, &one.tool->post})
       for (const Condition& condition : *side)
         places_.emplace(condition.key, slots_ + places_.size());

@@ -237,6 +237,8 @@ TypePtr result_type(const Function& function, Operands in, size_t& weight) {
     }
     return finished(std::move(dict));
   }
+  if ((name == "[]" || name == ".get") && in[0] == undeclared_type())
+    throw TypeFault("this answer has no fields or items, since its tool has no outputSchema");
   const TypePtr sampled = sampled_result(function, in);
   if (TypePtr list = list_result(name, in, sampled)) return list;
   if (name == "[]") return or_unknown(indexed_type(*in[0], in[1]));

@@ -101,6 +101,11 @@ TypePtr unknown_type() {
   return type;
 }
 
+TypePtr undeclared_type() {
+  static const TypePtr type = std::make_shared<const Type>(*unknown_type());
+  return type;
+}
+
 TypePtr type_of(Kind kind) {
   static const auto all = [] {
     std::array<TypePtr, kKinds> types;

@@ -48,6 +48,8 @@ constexpr size_t kMostPlaces = 32;
 TypePtr finished(Type type);
 
 TypePtr unknown_type();
+/// Of the answer of a tool that has no schema for it. It is unknown, but promises no field.
+TypePtr undeclared_type();
 /// Any value of that kind.
 TypePtr type_of(Kind kind);
 TypePtr type_of(const Value& value);
