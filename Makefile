@@ -96,10 +96,10 @@ clean:
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)
 
-# Debian 13 has no Oclgrind, whose tests skip without it.
+# Debian 13 has no Oclgrind, whose tests skip without it. Chromium's lighter build only saves time.
 test-packages:
 	@scripts/install-packages $(TEST_PACKAGES)
-	@scripts/install-packages $$(apt-cache pkgnames oclgrind 2>/dev/null | grep -x oclgrind)
+	@scripts/install-packages $$(apt-cache pkgnames 2>/dev/null | grep -x -e oclgrind -e chromium-headless-shell)
 
 # An environment that was left half made has no pip.
 $(BIN)/pip: | build-packages

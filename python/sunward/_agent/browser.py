@@ -25,13 +25,13 @@ PASSED_ON = (
 )
 
 
-def find_chromium() -> str:
-    program = shutil.which(os.getenv("SUNWARD_BROWSER", "chromium"))
-    if program is None:
-        raise Error(
-            "this needs Chromium; run `apt install chromium`, or name one in SUNWARD_BROWSER"
-        )
-    return program
+def find_chromium(is_headed: bool = False) -> str:
+    """The build without windows needs a third of the processor's time for a page."""
+    usual = ["chromium"] if is_headed else ["chromium-headless-shell", "chromium"]
+    for name in [own] if (own := os.getenv("SUNWARD_BROWSER")) else usual:
+        if program := shutil.which(name):
+            return program
+    raise Error(f"this needs Chromium; run `apt install {usual[0]}`, or set SUNWARD_BROWSER to one")
 
 
 def confining_flags(origins: list[str], closed_port: int) -> list[str]:
@@ -57,7 +57,7 @@ class Browser:
 
     def __init__(self, origins: list[str], is_headed: bool) -> None:
         self._api = need("playwright.async_api", "agent")
-        self._program, self._origins, self._is_headed = find_chromium(), origins, is_headed
+        self._program, self._origins, self._is_headed = find_chromium(is_headed), origins, is_headed
         self._closed = socket.socket()
         self._closed.bind(("127.0.0.1", 0))  # It never listens, and nothing else can take its port.
         self._lock = asyncio.Lock()

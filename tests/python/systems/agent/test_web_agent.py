@@ -134,7 +134,7 @@ def kill_browsers():
             name, _, rest = status.read_text().rpartition(")")
             parents[int(status.parent.name)] = int(rest.split()[1]), name
     for process, (parent, name) in parents.items():
-        if "chromium" in name and parents.get(parent, [0])[0] == os.getpid():
+        if "chrom" in name and parents.get(parent, [0])[0] == os.getpid():
             os.kill(process, signal.SIGKILL)
 
 
