@@ -24,24 +24,10 @@ import transformers
 import sunward.experts
 from placements import eplb_heaviest, heaviest, optimal_heaviest, skewed_tokens
 from replication_model import Costs, gains, h100_costs
+from turns import interleaved, speed
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 PEERS = "eager", "grouped_mm", "batched_mm"
-
-
-def interleaved(calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
-    seconds: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds + 1):
-        for name, call in calls.items():
-            time.sleep(0.02)  # The last contender's threads stop spinning.
-            start = time.perf_counter()
-            call()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: own[1:] for name, own in seconds.items()}
-
-
-def speed(ours: list[float], theirs: list[float]) -> float:
-    return statistics.median(b / a for a, b in zip(ours, theirs, strict=True))
 
 
 def real_calls(dtype: Any) -> list[tuple[Any, list[Any]]]:
