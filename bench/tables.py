@@ -3,6 +3,7 @@
 tpch     the 22 queries, from SQL and from LazyFrames, checked against DuckDB's answers
 scaling  their time at --scale beside that at scale 1, checked in the same way
 others   groups, joins, sorts and strings on made-up data
+shapes   LazyFrames as analysts write them, against Polars alone
 memory   each engine's peak over the 22 queries, in a process of its own
 sweeps   the choice of variant against each fixed one
 """
@@ -10,12 +11,10 @@ sweeps   the choice of variant against each fixed one
 import argparse
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,12 +24,14 @@ import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
 
+import table_sweeps
 from sunward import tables
+from table_shapes import SHAPES, events
 from tpch_frames import FRAMES
 from tpch_sql import SQL
+from turns import best_of
 
 NAMES = ["customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier"]
-FIXED_VARIANTS = ["hashed", "partitioned"]
 POLARS_ENGINES = ["streaming", "in-memory"]
 OTHERS = {
     "few groups": "select tag, sum(v) as v from x group by tag",
@@ -96,18 +97,6 @@ def assert_same_answer(ours: pl.DataFrame, theirs: pl.DataFrame) -> None:
     assert_frame_equal(ours, theirs, rel_tol=1e-9, abs_tol=1e-9)
 
 
-def race(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The best seconds of interleaved runs, after one that warms up."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
-        for name, run in contenders.items():
-            time.sleep(0.005)  # The last one's threads stop spinning.
-            start = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - start)
-    return {name: min(each[1:]) for name, each in times.items()}
-
-
 def race_query(
     label: str,
     sql: str,
@@ -135,14 +124,14 @@ def race_query(
         contenders |= {
             f"{name} lazy": partial(lazy.collect, engine=name) for name in options.polars[:1]
         }
-    times = race(contenders, options.rounds)
+    times = best_of(contenders, options.rounds)
     print_times(label, times)
     return times
 
 
 def print_times(label: str, times: dict[str, float]) -> None:
     figures = "  ".join(f"{name} {1e3 * seconds:6.1f}" for name, seconds in times.items())
-    ratios = f"{times['duckdb'] / times['sunward']:.2f}x DuckDB"
+    ratios = f"{times['duckdb'] / times['sunward']:.2f}x DuckDB" if "duckdb" in times else ""
     if polars := [times[name] for name in POLARS_ENGINES if name in times]:
         ratios += f"  {min(polars) / times['sunward']:.2f}x Polars"
     print(f"{label:16} {figures} ms  {ratios}", flush=True)
@@ -152,34 +141,42 @@ def print_total(rows: list[dict[str, float]]) -> None:
     print_times("total", {name: sum(row[name] for row in rows) for name in rows[0]})
 
 
+def both_forms(number: int, frames: dict[str, pl.DataFrame]) -> dict[str, pl.LazyFrame]:
+    lazy = {name: frame.lazy() for name, frame in frames.items()}
+    return {"SQL": pl.SQLContext(lazy).execute(SQL[number]), "LazyFrames": FRAMES[number](lazy)}
+
+
 def tpch(options: argparse.Namespace) -> None:
     """Each query loads only its own columns, so that a large scale fits in memory."""
     rows = []
     for number in options.queries or SQL:
         frames = read(options.data, SQL[number])
-        lazy = FRAMES[number]({name: frame.lazy() for name, frame in frames.items()})
+        lazy = both_forms(number, frames)["LazyFrames"]
         with database_of(frames) as database:
             rows.append(race_query(f"Q{number}", SQL[number], frames, database, options, lazy))
     print_total(rows)
 
 
+def time_scales(number: int, folders: dict[float, Path], rounds: int) -> dict[str, float]:
+    engine, runs = tables.Engine(raise_on_fail=True), {}
+    for scale, folder in folders.items():
+        with duckdb.connect() as database:
+            for name in NAMES:
+                database.read_parquet(str(folder / f"{name}.parquet")).create_view(name)
+            answer = database.sql(SQL[number]).pl()
+        for form, query in both_forms(number, read(folder, SQL[number])).items():
+            assert_same_answer(query.collect(engine=engine), answer)
+            runs[f"scale {scale:g} from {form}"] = partial(query.collect, engine=engine)
+    return best_of(runs, rounds)
+
+
 def scaling(options: argparse.Namespace) -> None:
-    engine, totals = tables.Engine(raise_on_fail=True), {1.0: 0.0, options.scale: 0.0}
-    folders = {scale: options.data / f"{scale:g}" for scale in totals}
+    folders = {scale: options.data / f"{scale:g}" for scale in (1.0, options.scale)}
     for scale, folder in folders.items():
         generate(scale, folder)
-    for number in options.queries or SQL:
-        runs: dict[str, Callable[[], object]] = {}
-        for scale, folder in folders.items():
-            query = pl.SQLContext(read(folder, SQL[number])).execute(SQL[number])
-            with duckdb.connect() as database:
-                for name in NAMES:
-                    database.read_parquet(str(folder / f"{name}.parquet")).create_view(name)
-                assert_same_answer(query.collect(engine=engine), database.sql(SQL[number]).pl())
-            runs[str(scale)] = partial(query.collect, engine=engine)
-        for scale, seconds in zip(totals, race(runs, options.rounds).values(), strict=True):
-            totals[scale] += seconds
-    print(", ".join(f"scale {scale:g}: {seconds:.3f} s" for scale, seconds in totals.items()))
+    rows = [time_scales(number, folders, options.rounds) for number in options.queries or SQL]
+    for name in rows[0]:
+        print(f"{name}: {sum(row[name] for row in rows):.3f} s")
 
 
 def scattered(keys: Any) -> Any:
@@ -225,6 +222,27 @@ def others(options: argparse.Namespace) -> None:
     print_total([race_query(label, sql, frames, database, options) for label, sql in chosen])
 
 
+def shapes(options: argparse.Namespace) -> None:
+    frames, engine, rows = events(options.rows), tables.Engine(raise_on_fail=True), []
+    for number, (label, write) in enumerate(SHAPES.items(), 1):
+        if number not in (options.queries or [number]):
+            continue
+        query = write(*frames)
+        assert_same_rows(query.collect(engine=engine), query.collect())
+        engines: dict[str, Any] = {"sunward": engine} | {name: name for name in options.polars}
+        runs = {name: partial(query.collect, engine=own) for name, own in engines.items()}
+        rows.append(best_of(runs, options.rounds))
+        print_times(label, rows[-1])
+    print_total(rows)
+
+
+def assert_same_rows(ours: pl.DataFrame, theirs: pl.DataFrame) -> None:
+    """In any order. Their hashes settle that quickly, unless floats differ in their last bits."""
+    assert ours.schema == theirs.schema
+    if not ours.hash_rows().sort().equals(theirs.hash_rows().sort()):
+        assert_same_answer(ours, theirs)
+
+
 def memory(options: argparse.Namespace) -> None:
     if not options.engine:
         for name in ("none", "sunward", *options.polars):
@@ -242,80 +260,15 @@ def memory(options: argparse.Namespace) -> None:
     print(f"{options.engine:10} {peak} MiB, with the tables")
 
 
-def swept_keys(rows: int, count: int) -> Iterator[tuple[str, Any]]:
-    rng = np.random.default_rng(count)
-    uniform = rng.integers(0, count, rows)
-    skewed = rng.permutation(count)[(count ** rng.random(rows)).astype(np.int64) - 1]  # Zipf's law.
-    yield from (("uniform", uniform), ("skewed", skewed), ("sorted", np.sort(uniform)))
-
-
-def swept_queries(operator: str, rows: int) -> Iterator[tuple[str, pl.LazyFrame]]:
-    for count in (1000, 100_000, rows // 2):
-        for order, keys in swept_keys(rows, count):
-            for spacing, step, width in (
-                ("dense", 1, 1),
-                ("gapped", 40, 4),
-                ("sparse", 10**9 + 7, 1),
-            ):
-                values = {f"v{i}": keys + i for i in range(width)}
-                frame = pl.LazyFrame({"k": keys * step, **values})
-                label = f"{count:8} keys, {order:7}, {spacing:6}, {width} wide"
-                if operator == "group_by":
-                    yield label, frame.group_by("k").agg(pl.all().sum()).select(pl.all().max())
-                else:
-                    own = (
-                        np.arange(count)
-                        if order == "sorted"
-                        else np.random.default_rng(1).permutation(count)
-                    )
-                    yield (
-                        label,
-                        frame.join(pl.LazyFrame({"k": own * step, "w": own}), on="k").select(
-                            pl.all().sum()
-                        ),
-                    )
-
-
 def sweeps(options: argparse.Namespace) -> None:
-    """A fixed variant that cannot run on some data gives way to one that can, so only `hashed` and
-    `partitioned` are fixed choices for all data."""
-    variants = {"join": ["direct", "ranked", "merged"], "group_by": ["direct", "sorted"]}
-    for operator in [options.operator] if options.operator else variants:
-        names = variants[operator] + FIXED_VARIANTS
-        fixed: dict[str, dict[str, Any]] = {"chosen": {}} | {
-            name: {operator: name} for name in names
-        }
-        engines = {name: tables.Engine(True, **choice) for name, choice in fixed.items()}
-        rows, shares = [], []
-        for label, query in swept_queries(operator, options.rows):
-            times = race(
-                {name: partial(query.collect, engine=e) for name, e in engines.items()},
-                options.rounds,
-            )
-            report = engines["chosen"].report
-            assert report is not None
-            shares.append(
-                report.operators[-1].seconds / sum(one.seconds for one in report.operators)
-            )
-            variant = next(one.variant for one in report.operators if one.variant)
-            rows.append(times)
-            figures = "  ".join(f"{name} {1e3 * seconds:5.1f}" for name, seconds in times.items())
-            print(f"{label}  {figures} ms  {variant}", flush=True)
-        print_sweep(rows, shares)
-
-
-def print_sweep(rows: list[dict[str, float]], shares: list[float]) -> None:
-    mean = statistics.geometric_mean
-    behind = [row["chosen"] / min(row[name] for name in row if name != "chosen") for row in rows]
-    gain = min(mean(row[name] / row["chosen"] for row in rows) for name in FIXED_VARIANTS)
-    print(f"the choice takes {mean(behind):.2f}x the best time, at worst {max(behind):.2f}x")
-    print(f"it is within 10% in {sum(ratio <= 1.1 for ratio in behind)} cases of {len(rows)}")
-    print(f"it is {gain:.2f}x as fast as the best fixed choice")
-    print(f"statistics take {statistics.mean(shares):.1%}, at most {max(shares):.1%}")
+    for name in [options.operator] if options.operator else table_sweeps.SWEEPS:
+        table_sweeps.run(name, options.rows, options.rounds)
 
 
 def main() -> None:
-    commands = {command.__name__: command for command in (tpch, scaling, others, memory, sweeps)}
+    commands = {
+        command.__name__: command for command in (tpch, scaling, others, shapes, memory, sweeps)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -326,7 +279,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5_000_000, help="of made-up data")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--polars", nargs="*", default=POLARS_ENGINES, help="its engines to race")
-    parser.add_argument("--operator", choices=["join", "group_by"], help="to sweep; default: both")
+    parser.add_argument("--operator", choices=table_sweeps.SWEEPS, help="to sweep; default: all")
     parser.add_argument("--engine", help=argparse.SUPPRESS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -117,7 +117,9 @@ TablePlan sort_plan(const TablePlan& input, const std::vector<std::tuple<int, bo
 TableResult execute_plan(const TablePlan& plan, const std::vector<std::string>& names,
                          const TableThreads& threads, int64_t memory_limit,
                          const std::string& spill_folder, const std::string& join,
-                         const std::string& group_by, tables::gpu::Device* gpu, bool may_use_cpu) {
+                         const std::string& group_by, tables::gpu::Device* gpu, bool may_use_cpu,
+                         const std::string& payloads, const std::string& sort,
+                         const std::string& expressions) {
   const auto has_signal = [] {
     const nb::gil_scoped_acquire gil;
     return PyErr_CheckSignals() != 0;
@@ -125,7 +127,8 @@ TableResult execute_plan(const TablePlan& plan, const std::vector<std::string>& 
   TableResult done{.names = names};
   try {
     const nb::gil_scoped_release released;
-    const tables::Options options{memory_limit, spill_folder, join, group_by, has_signal};
+    const tables::Options options{memory_limit, spill_folder, join,        group_by,
+                                  payloads,     sort,         expressions, has_signal};
     done.result = gpu ? tables::gpu::execute(plan.node, *gpu, *threads.pool, options, may_use_cpu)
                       : tables::execute(plan.node, *threads.pool, options);
   } catch (const tables::gpu::Lack& lack) {
@@ -233,7 +236,8 @@ void bind_plans(nb::module_& module) {
       .def("with_row_index",
            [](const TablePlan& self) { return TablePlan{tables::with_row_index(self.node)}; })
       .def("execute", execute_plan, any, any, any, any, any, any,
-           nb::arg("gpu").none() = nb::none(), nb::arg("may_use_cpu") = true);
+           nb::arg("gpu").none() = nb::none(), nb::arg("may_use_cpu") = true,
+           nb::arg("payloads") = "", nb::arg("sort") = "", nb::arg("expressions") = "");
 }
 
 void bind_gpu(nb::module_& module) {

@@ -461,6 +461,9 @@ class TablePlan:
         /,
         gpu: TableGpu | None = None,
         may_use_cpu: bool = True,
+        payloads: str = "",
+        sort: str = "",
+        expressions: str = "",
     ) -> TableResult: ...
 
 def query_report(

@@ -1,13 +1,14 @@
 """Relational operators that adapt to their data: an engine for Polars, and each one alone.
 
-The functions take any object with Arrow's `__arrow_c_stream__` or `__arrow_c_array__`, and give a
-Polars frame, which has that interface too. Their other options are Polars' own.
+The functions take a LazyFrame, or any object with Arrow's `__arrow_c_stream__` or
+`__arrow_c_array__`. They give a Polars frame, which has that interface too. Their other options are
+Polars' own.
 """
 
 from collections.abc import Iterable
 from typing import Any
 
-from sunward._errors import Error
+from sunward._errors import Error, InputError
 
 try:
     import polars as pl
@@ -42,7 +43,13 @@ __all__ = [
 
 
 def _lazy(data: Any) -> pl.LazyFrame:
-    return (data if isinstance(data, pl.DataFrame) else pl.DataFrame(data)).lazy()
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data.lazy()
+    try:
+        return pl.DataFrame(data).lazy()
+    except TypeError as error:
+        kind = type(data).__name__
+        raise InputError(f"an operator takes a frame or Arrow data, and not this {kind}") from error
 
 
 def _run(query: pl.LazyFrame, engine: Engine | None) -> pl.DataFrame:

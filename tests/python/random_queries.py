@@ -1,6 +1,7 @@
 """Seeded random queries over awkward data, with Polars as the oracle.
 
-`python random_queries.py FIRST COUNT [TARGET]` runs those seeds, and prints any that disagree.
+`python random_queries.py FIRST COUNT [TARGET [EXPRESSIONS]]` runs those seeds, and prints any that
+disagree.
 """
 
 import datetime
@@ -483,7 +484,7 @@ def assert_same(ours, theirs, is_ordered):
         )
 
 
-def outcome(seed, target="cpu"):
+def outcome(seed, target="cpu", expressions=None):
     """Raises if Sunward disagrees with both of Polars' engines, which may differ themselves."""
     writer = Writer(seed)
     r = writer.r
@@ -493,6 +494,9 @@ def outcome(seed, target="cpu"):
         threads=r.choice([1, 2, 2, 3, 6]),
         join=r.choice([None, None, None, "direct", "ranked", "hashed", "partitioned", "merged"]),
         group_by=r.choice([None, None, None, "hashed", "partitioned", "sorted"]),
+        payloads=r.choice([None, "early", "late", "late"]),
+        sort=r.choice([None, None, "packed", "prefix", "top-k"]),
+        expressions=expressions,
     )
     try:
         with warnings.catch_warnings(action="ignore", category=tables.FallbackWarning):
@@ -513,6 +517,8 @@ def outcome(seed, target="cpu"):
             if isinstance(ours, Exception):
                 raise AssertionError(f"only Sunward refuses: {ours}")
             assert_same(ours, theirs, writer.is_ordered)
+            if any(one.variant == "fused" for one in engine.report.operators):
+                return "agree, with a fused kernel" if expressions else "agree"
             return "agree, with the CPU's help" if engine.report.on_cpu else "agree"
         except AssertionError as error:
             failure = failure or error

@@ -11,12 +11,21 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("sunward query", allow_abbrev=False)
     add = parser.add_argument
     add("sql", metavar="SQL", help="a query in Polars' dialect")
-    add("--table", action="append", default=[], metavar="NAME=FILE", help="Parquet, CSV or Arrow")
+    add(
+        "--table",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="Parquet, CSV, Arrow or JSON",
+    )
     add(
         "-o",
         "--output",
         metavar="FILE",
         help="write .parquet, .csv, .tsv, .arrow, .json or .ndjson",
+    )
+    add(
+        "--verbatim", action="store_true", help="in CSV, do not mark text that looks like a formula"
     )
     add("--explain", action="store_true", help="print what each operator did, in place of the rows")
     add("--html", metavar="FILE", help="write that as a page")

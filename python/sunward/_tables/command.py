@@ -16,7 +16,7 @@ import polars as pl
 
 from sunward._errors import InputError
 from sunward._tables.engine import Engine
-from sunward._tables.errors import FallbackWarning
+from sunward._tables.errors import FallbackWarning, InputWarning
 from sunward._tables.sources import open_table
 
 _WRITERS: dict[str, Callable[[pl.DataFrame, Any], object]] = {
@@ -29,6 +29,8 @@ _WRITERS: dict[str, Callable[[pl.DataFrame, Any], object]] = {
     ".ndjson": pl.DataFrame.write_ndjson,
 }
 _SHOWN_ROWS = 40
+#: How a cell begins that a spreadsheet would compute.
+_FORMULA = r"^\s*[=+\-@]"
 
 
 @contextlib.contextmanager
@@ -92,7 +94,34 @@ def _write_whole(name: str, write: Callable[[Path], object]) -> None:
             draft.replace(path)
 
 
-def _print_rows(frame: pl.DataFrame, as_json: bool) -> None:
+def _warn(message: object) -> None:
+    print(f"sunward: warning: {message}", file=sys.stderr)
+
+
+def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+    """An apostrophe in front keeps such a cell text, as in our other CSV files."""
+    marked = 0
+
+    def as_text(cells: pl.Series) -> pl.Series:
+        nonlocal marked
+        if not isinstance(cells.dtype, pl.String | pl.Categorical | pl.Enum):
+            return cells
+        texts = cells.cast(pl.String)
+        count = int(texts.str.contains(_FORMULA).sum())
+        marked += count
+        return texts.str.replace(_FORMULA, "'$0") if count else cells
+
+    names = as_text(pl.Series(frame.columns, dtype=pl.String))
+    safe = pl.DataFrame([as_text(cells).alias(n) for n, cells in zip(names, frame, strict=True)])
+    if marked:
+        _warn(
+            f"{marked} of the cells got a leading ', since a spreadsheet would take their text "
+            "for a formula; --verbatim writes them as they are"
+        )
+    return safe
+
+
+def _print_rows(frame: pl.DataFrame, as_json: bool, is_verbatim: bool) -> None:
     if as_json:
         print(frame.write_json())
     elif os.isatty(sys.stdout.fileno()):
@@ -100,10 +129,21 @@ def _print_rows(frame: pl.DataFrame, as_json: bool) -> None:
         with pl.Config(tbl_rows=_SHOWN_ROWS, tbl_cols=-1, fmt_str_lengths=60):
             print(escaped)
     else:
+        frame = frame if is_verbatim else _without_formulas(frame)
         for first in range(0, max(frame.height, 1), 1 << 16):
             sys.stdout.buffer.write(
                 frame.slice(first, 1 << 16).write_csv(include_header=first == 0).encode()
             )
+
+
+@contextlib.contextmanager
+def _warnings_as_lines() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        for kind in (FallbackWarning, InputWarning):
+            warnings.simplefilter("always", kind)
+        yield
+    for warning in caught:
+        _warn(warning.message)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -127,20 +167,22 @@ def run(options: argparse.Namespace) -> None:
         memory_limit=options.memory_limit,
         spill_folder=options.spill_folder,
     )
-    context = pl.SQLContext(_tables(options.table))
-    with _explained("the query failed"), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", FallbackWarning)
+    with _warnings_as_lines():
+        context = pl.SQLContext(_tables(options.table))
+    with _explained("the query failed"), _warnings_as_lines():
         frame = context.execute(options.sql).collect(engine=engine)
-    for warning in caught:
-        print(f"sunward: warning: {warning.message}", file=sys.stderr)
     report = engine.report
     assert report is not None
     if writer:
-        _write_whole(options.output, functools.partial(writer, frame))
+        is_sheet = Path(options.output).suffix.lower() in (".csv", ".tsv") and not options.verbatim
+        _write_whole(
+            options.output,
+            lambda path: writer(_without_formulas(frame) if is_sheet else frame, path),
+        )
     if options.html:
         _write_whole(options.html, lambda path: path.write_text(report.html(), "utf-8"))
     if options.explain:
         print(report.json() if options.json else report, end="")
     elif not writer:
         with _explained("cannot print the rows"):
-            _print_rows(frame, options.json)
+            _print_rows(frame, options.json, options.verbatim)

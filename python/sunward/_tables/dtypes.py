@@ -38,6 +38,22 @@ def is_coded(dtype: pl.DataType) -> bool:
     return isinstance(dtype, pl.Categorical | pl.Enum)
 
 
+def is_opaque(dtype: pl.DataType) -> bool:
+    """Whether the operators can only pass its values on."""
+    known = pl.Decimal | pl.Datetime | pl.Duration | pl.Categorical | pl.Enum
+    return type(dtype) not in _FORMATS and not isinstance(dtype, known)
+
+
+def carried_format(dtype: pl.DataType) -> str:
+    """Of a column that is not computed with. An opaque one holds numbers: see passengers.py."""
+    return "l" if is_opaque(dtype) else arrow_format(dtype)
+
+
+def require_known(name: str, dtype: pl.DataType) -> None:
+    if is_opaque(dtype):
+        raise UnsupportedError(f"computing with the column {name!r}, whose type is {dtype}")
+
+
 def arrow_format(dtype: pl.DataType) -> str:
     if found := _FORMATS.get(type(dtype)):
         return found

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 import time
 import warnings
@@ -12,7 +13,7 @@ import polars as pl
 
 from sunward import _arguments, _core
 from sunward._errors import InputError
-from sunward._tables.dtypes import is_coded
+from sunward._tables.dtypes import is_coded, is_opaque
 from sunward._tables.errors import FallbackWarning, UnsupportedError
 from sunward._tables.plans import Translation
 from sunward._tables.queries import Query
@@ -36,9 +37,15 @@ def _gpu() -> _core.TableGpu:
 def _bytes(size: object) -> int:
     is_number = isinstance(size, int | float) and not isinstance(size, bool)
     text = f"{size}B" if is_number or str(size).isdecimal() else str(size)
+    # As in Docker and Java, 2G is 2 GiB. Nobody means bits or millibytes by 2gb or 2mb.
+    if found := re.fullmatch(r"(?i)(.*?)([kmgt])(b|i?|ib)\s*", text):
+        text = found[1] + found[2].upper() + ("B" if found[3].lower() == "b" else "iB")
     number = _core.parse_quantity(text, "B")
     if number is None or not 1 <= number < 2**62:
-        raise InputError(f"memory_limit must be an amount such as '2GiB', and not {size!r}")
+        raise InputError(
+            f"memory_limit must be a positive number of bytes, or of kB, MB, GB, KiB, MiB or GiB "
+            f"as in '2GiB', and not {size!r}"
+        )
     return int(number)
 
 
@@ -48,8 +55,8 @@ class Engine(pl.Engine):
     What they lack runs in Polars, with one FallbackWarning that lists all of it, or raises
     UnsupportedError under `raise_on_fail`. With `target="cuda"` they run on an NVIDIA GPU, and the
     same goes for what has to run on the CPU. Past `memory_limit`, which is in bytes or text such as
-    "2GiB", a query spills to `spill_folder` or raises MemoryLimitError. `join` and `group_by` fix
-    those operators' variants. `report` describes the last query.
+    "2GiB", a query spills to `spill_folder` or raises MemoryLimitError. `join`, `payloads`,
+    `group_by`, `sort` and `expressions` fix those variants. `report` describes the last query.
     """
 
     def __init__(
@@ -61,7 +68,10 @@ class Engine(pl.Engine):
         memory_limit: int | str | None = None,
         spill_folder: str | os.PathLike[str] | None = None,
         join: str | None = None,
+        payloads: str | None = None,
         group_by: str | None = None,
+        sort: str | None = None,
+        expressions: str | None = None,
     ) -> None:
         self.raise_on_fail = raise_on_fail
         self.target = str(target).lower()
@@ -84,6 +94,11 @@ class Engine(pl.Engine):
             folder,
             _arguments.optional_text("join", join),
             _arguments.optional_text("group_by", group_by),
+        )
+        self._cpu_variants = (
+            _arguments.optional_text("payloads", payloads),
+            _arguments.optional_text("sort", sort),
+            _arguments.optional_text("expressions", expressions),
         )
 
     @property
@@ -132,7 +147,7 @@ class Engine(pl.Engine):
         if not translation.lacks:
             if translation.has_files:  # They are read only now that the whole plan is ours.
                 relation = _with_files(query, traverser, root)
-            return self._compute(relation, report)
+            return self._compute(query, relation, report)
         report.lacks = list(dict.fromkeys(translation.lacks))
         self._check_fallback(report.lacks)
         return self._share_with_polars(query, report)
@@ -141,7 +156,7 @@ class Engine(pl.Engine):
         if self.raise_on_fail:
             raise UnsupportedError(f"Sunward's table operators lack: {'; '.join(lacks)}")
 
-    def _compute(self, relation: Relation, report: Report) -> pl.DataFrame:
+    def _compute(self, query: Query, relation: Relation, report: Report) -> pl.DataFrame:
         wanted = relation.select(
             relation.columns(name for name in relation.schema if name not in relation.untouched)
         )
@@ -149,7 +164,12 @@ class Engine(pl.Engine):
         names = {str(number): name for number, name in enumerate(wanted.schema)}
         gpu = _gpu() if self.target == "cuda" else None
         result = wanted.packed().execute(
-            list(names), _threads(self.threads), *self._options, gpu, not self.raise_on_fail
+            list(names),
+            _threads(self.threads),
+            *self._options,
+            gpu,
+            not self.raise_on_fail,
+            *self._cpu_variants,
         )
         report.add(result)
         if not relation.schema:
@@ -159,6 +179,8 @@ class Engine(pl.Engine):
             dtype = relation.schema[names[series.name]]
             is_scattered = series.n_chunks() > max(len(series) // _LEAST_CHUNK_ROWS, 1)
             whole = series.rechunk() if is_scattered else series
+            if is_opaque(dtype):
+                whole = query.passengers.fetch(whole, dtype)
             columns[names[series.name]] = whole.cat.to(dtype) if is_coded(dtype) else whole
         return pl.DataFrame({name: columns[name] for name in relation.schema})
 
@@ -173,7 +195,7 @@ class Engine(pl.Engine):
                 for index in (
                     _parts(traverser, root, translation.whole)[0] if translation.whole else []
                 ):
-                    frame = self._compute(_with_files(query, traverser, index), report)
+                    frame = self._compute(query, _with_files(query, traverser, index), report)
                     traverser.set_node(index)
                     traverser.set_udf(lambda *_, frame=frame: frame)
             except BaseException as error:  # Polars would turn it into one of its own.

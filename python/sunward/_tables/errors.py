@@ -23,6 +23,10 @@ class MemoryLimitError(InputError, MemoryError):
     __module__ = "sunward.tables"
 
 
+class InputWarning(UserWarning):
+    """A file was read, but perhaps not as its author meant it."""
+
+
 class FallbackWarning(pl.exceptions.PerformanceWarning):
     """Polars has run a part of a query, or the CPU a part of one for the GPU."""
 

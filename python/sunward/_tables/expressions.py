@@ -88,6 +88,13 @@ class Expressions:
         term: Term = getattr(self, f"_{kind.lower()}")(node, index)
         return term
 
+    def output(self, index: int) -> Term:
+        """The same, but it may also be a column of any type, which is only passed on."""
+        node = self._view(index)
+        if type(node).__name__ == "Column" and node.name in self._schema:
+            return column(node.name, self._schema[node.name])
+        return self(index)
+
     def _view(self, index: int) -> Any:
         try:
             return self._traverser.view_expression(index)
@@ -105,6 +112,7 @@ class Expressions:
     def _column(self, node: Any, _: int) -> Term:
         if node.name not in self._schema:
             raise UnsupportedError(f"the column {node.name!r} in this place")
+        dtypes.require_known(node.name, self._schema[node.name])
         return column(node.name, self._schema[node.name])
 
     def _literal(self, node: Any, _: int) -> Term:

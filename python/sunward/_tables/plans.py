@@ -8,7 +8,7 @@ import polars as pl
 from sunward import _core
 from sunward._errors import InputError
 from sunward._tables import files
-from sunward._tables.dtypes import INT64, arrow_format
+from sunward._tables.dtypes import INT64, carried_format, require_known
 from sunward._tables.errors import UnsupportedError
 from sunward._tables.expressions import Expressions
 from sunward._tables.numbers import STRICT, by_integer, cast
@@ -89,10 +89,16 @@ class Translation:
         return _stand_in(schema)
 
     def _terms(
-        self, expressions: Sequence[Any], index: int, schema: Schema, has_one_row: bool = False
+        self,
+        expressions: Sequence[Any],
+        index: int,
+        schema: Schema,
+        has_one_row: bool = False,
+        are_outputs: bool = False,
     ) -> list[Term]:
         self._traverser.set_node(index)
-        translate = Expressions(self._query, self._traverser, schema, has_one_row)
+        translator = Expressions(self._query, self._traverser, schema, has_one_row)
+        translate = translator.output if are_outputs else translator
         terms = []
         for expression in expressions:
             try:
@@ -104,7 +110,7 @@ class Translation:
         return terms
 
     def _named(self, expressions: Sequence[Any], index: int, source: Relation) -> dict[str, Term]:
-        terms = self._terms(expressions, index, source.schema, source.has_one_row)
+        terms = self._terms(expressions, index, source.schema, source.has_one_row, are_outputs=True)
         return {e.output_name: term for e, term in zip(expressions, terms, strict=True)}
 
     def _dataframescan(self, node: Any, schema: Schema) -> Relation:
@@ -113,6 +119,7 @@ class Translation:
         return Relation.of(
             [pl.Series._from_pyseries(node.df.get_column(name)) for name in schema],
             node.df.height(),
+            self._query.passengers,
         )
 
     def _scan(self, node: Any, schema: Schema) -> Relation:
@@ -124,7 +131,9 @@ class Translation:
         for bound in files.for_reader(predicates[0]) if predicates else []:
             reader = reader.filter(bound)
         frame = reader.collect() if self._reads_files else pl.DataFrame(schema=schema)
-        source = Relation.of([frame.get_column(name) for name in schema], frame.height)
+        source = Relation.of(
+            [frame.get_column(name) for name in schema], frame.height, self._query.passengers
+        )
         if not predicates:
             return source
         # Reading may have added categories.
@@ -164,6 +173,8 @@ class Translation:
         names = list(source.schema) if subset is None else subset
         if keep not in ("first", "last", "any", "none") or not names:
             raise UnsupportedError(f"unique that keeps {keep}, by {len(names)} columns")
+        for name in names:
+            require_known(name, source.schema[name])
         return _sliced(source.distinct(names, keep, keeps_order), which)
 
     def _sort(self, node: Any, _: Schema, source: Relation) -> Relation:
@@ -300,16 +311,9 @@ def _checked(relation: Relation, schema: Schema) -> Relation:
 
 
 def _stand_in(schema: Schema) -> Relation:
-    """No rows. A column whose type we lack holds integers, and is refused wherever it is used."""
+    """No rows."""
     plan = _core.TablePlan.scan([], 0, "")
     nulls = [
-        _core.TableExpression.literal(None, _format_or_integer(dtype)) for dtype in schema.values()
+        _core.TableExpression.literal(None, carried_format(dtype)) for dtype in schema.values()
     ]
     return Relation.named(plan.project(nulls, ""), schema)
-
-
-def _format_or_integer(dtype: pl.DataType) -> str:
-    try:
-        return arrow_format(dtype)
-    except UnsupportedError:
-        return "l"

@@ -9,6 +9,7 @@ import polars as pl
 
 from sunward._errors import Error
 from sunward._tables.errors import UnsupportedError
+from sunward._tables.passengers import Passengers
 
 #: Polars raises the first number for a change that breaks readers, and the second for an addition.
 PLAN_VERSION = (16, 2)
@@ -17,6 +18,7 @@ PLAN_VERSION = (16, 2)
 class Query:
     def __init__(self, lf: pl.LazyFrame, optimizations: pl.QueryOptFlags) -> None:
         self.frame = lf._ldf.with_optimizations(optimizations._pyoptflags)
+        self.passengers = Passengers()
 
     def visit(self) -> Any:
         traverser = self.frame.visit()

@@ -8,9 +8,10 @@ from typing import Any
 import polars as pl
 
 from sunward import _core
-from sunward._tables.dtypes import INT64, arrow_format, is_coded
+from sunward._tables.dtypes import INT64, is_coded, is_opaque
 from sunward._tables.errors import UnsupportedError
 from sunward._tables.numbers import as_text
+from sunward._tables.passengers import Passengers
 from sunward._tables.terms import Binder, Term, aggregates_in, call, column, describe, literal, test
 
 ALL_ROWS = 2**63 - 1
@@ -19,6 +20,15 @@ JOIN_TYPES = ("inner", "left", "full", "semi", "anti")  # In the operators' orde
 
 def _label(terms: Iterable[Term]) -> str:
     return ", ".join(describe(term) for term in itertools.islice(terms, 8))
+
+
+def _as_seen(series: pl.Series, passengers: Passengers) -> pl.Series:
+    """What the operators get of a column."""
+    if series.dtype == pl.Object:
+        raise UnsupportedError(f"the column {series.name!r}, which holds Python's objects")
+    if is_opaque(series.dtype):
+        return passengers.numbers_of(series)
+    return series.to_physical() if is_coded(series.dtype) else series
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +48,10 @@ class Relation:
         return Relation(plan, len(schema), places, schema, **facts)
 
     @staticmethod
-    def of(columns: list[pl.Series], rows: int) -> "Relation":
+    def of(columns: list[pl.Series], rows: int, passengers: Passengers) -> "Relation":
         schema = {series.name: series.dtype for series in columns}
-        for dtype in schema.values():
-            arrow_format(dtype)
-        streams = [series.to_physical() if is_coded(series.dtype) else series for series in columns]
-        streams = [series.alias("") for series in streams]  # Not every name is one of Arrow's.
+        # Not every name is one of Arrow's.
+        streams = [_as_seen(series, passengers).alias("") for series in columns]
         plan = _core.TablePlan.scan(streams, rows, ", ".join(schema))
         return Relation.named(plan, schema, untouched=dict(zip(schema, columns, strict=True)))
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from sunward import _core
 from sunward._errors import InputError
-from sunward._tables.dtypes import BOOLEAN, arrow_format
+from sunward._tables.dtypes import BOOLEAN, arrow_format, carried_format
 from sunward._tables.errors import UnsupportedError
 
 
@@ -128,7 +128,7 @@ class Binder:
     def __call__(self, term: Term) -> _core.TableExpression:
         if term not in self._bound:
             try:
-                self._bound[term] = self._bind(term, arrow_format(term.dtype))
+                self._bound[term] = self._bind(term)
             except UnsupportedError:
                 raise
             except InputError as error:
@@ -136,9 +136,10 @@ class Binder:
                 raise UnsupportedError(f"{term.function} of ({types}) to {term.dtype}") from error
         return self._bound[term]
 
-    def _bind(self, term: Term, arrow: str) -> _core.TableExpression:
+    def _bind(self, term: Term) -> _core.TableExpression:
         if term in self._places:
-            return _core.TableExpression.column(self._places[term], arrow)
+            return _core.TableExpression.column(self._places[term], carried_format(term.dtype))
+        arrow = arrow_format(term.dtype)
         if term.is_literal:
             return _core.TableExpression.literal(term.value, arrow)
         if term.function == "column" or term.is_aggregate:

@@ -1,12 +1,13 @@
 """`sunward query`."""
 
 import json
-from datetime import datetime
+from datetime import date, datetime
 
 import polars as pl
 import pytest
 
 from sunward import InputError
+from sunward._tables.errors import InputWarning
 from sunward._tables.sources import open_table
 from sunward.tables import Engine, UnsupportedError
 from support import PROGRAM, call, refusal, sunward_json, sunward_text
@@ -35,8 +36,12 @@ def sales(tmp_path):
         CLEAN.replace("2,", "2,NA").replace("Lima", "   \nLima").encode(),
         CLEAN.replace("Lima,2", '"Lima", 2').encode(),
         *(getattr(SALES, write)(None).getvalue() for write in ("write_ipc", "write_ipc_stream")),
+        CLEAN.replace(",", ", ").encode(),
+        CLEAN.replace("\n", ",\n").replace("city", "city ").encode(),
+        SALES.write_ndjson().encode("utf-8-sig"),
+        json.dumps(SALES.to_dicts(), indent=1).encode(),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_files_as_people_save_them(data, tmp_path):
     (tmp_path / "SALES.DAT").write_bytes(data)
@@ -58,7 +63,11 @@ def test_every_row_decides_a_columns_type(tmp_path):
     ("text", "rows"),
     [
         ("price;count\n1.234,5;1.200\n9,5;7\n", [(1234.5, 1200), (9.5, 7)]),
-        ("kg\tm\n1,250\t2\n", [("1,250", 2)]),
+        ("a;b\n1 234,5;2\u00a0000\n", [(1234.5, 2000)]),
+        ("a,b\n(4),(1)\n5-,(2)\n\u22126,(3)\n", [(-4, "(1)"), (-5, "(2)"), (-6, "(3)")]),
+        ("a\n\uff11\uff0e\uff15\n", [(1.5,)]),
+        ('a,b,c,d\n29/2/2024,2/29/2024,29.02.2024,"Feb 29, 2024"\n', [(date(2024, 2, 29),) * 4]),
+        ("a,b\n2024/02/29 9:05,29-Feb-2024 09:05:00\n", [(datetime(2024, 2, 29, 9, 5),) * 2]),
         ("kg;m\n1.200;0.5\n", [(1.2, 0.5)]),
         ('cents,land\n"1,200",NA\n#DIV/0!,NO\n', [(1200, "NA"), (None, "NO")]),
         ("^a$,change\n+4712345678,+3\n", [("+4712345678", 3)]),
@@ -67,6 +76,69 @@ def test_every_row_decides_a_columns_type(tmp_path):
 def test_values_as_spreadsheets_write_them(text, rows, tmp_path):
     (tmp_path / "a.csv").write_text(text)
     assert open_table(str(tmp_path / "a.csv")).collect().rows() == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "first"),
+    [
+        ("kg\tm\n1,250\t2\n", "'kg' .* '1,250' is not plainly a number", "1,250"),
+        ("kg\n1\nabout 2\n3\n", "'about 2' is not plainly a number", "1"),
+        ("day\n01/02/2024\n", "'01/02/2024' may have its day or its month first", "01/02/2024"),
+        ("day\n2024-01-01\n2023-02-29\n", "'2023-02-29' is no date", "2024-01-01"),
+        ("city,kg\nOslo,1\nTotal,1\n", "looks like a total", "Oslo"),
+        ("Place,Sales,\ncity,cents,kg\n", "column 3 .* has no name", "city"),
+    ],
+)
+def test_what_is_in_doubt_stays_as_it_is_and_is_named(text, words, first, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.warns(InputWarning, match=words):
+        assert open_table(str(tmp_path / "a.csv")).collect()[0, 0] == first
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (CLEAN.encode("cp1252"), "line 2 .* 0xf6, which is not UTF-8"),
+        (b'\na,b\n"x\ny",1\n1,2,3\n', "line 5 .* 3 fields, and its header 2"),
+        (b'a,b\n1,2\n"x,3\n4,5\n', "line 3 .* quote"),
+        (b"a,b\n1,\0\n", "line 2 has a zero byte"),
+        (b'{"a": 1}\n\n{"a": }\n', "line 3 .* not a whole JSON object"),
+        (b'[{"a": 1},\n{"a" 2}]', "line 2 .* not JSON"),
+        (b"", "is empty"),
+    ],
+)
+def test_a_bad_file_is_refused_by_its_line(data, words, tmp_path):
+    (tmp_path / "a").write_bytes(data)
+    with pytest.raises(InputError, match=words):
+        open_table(str(tmp_path / "a"))
+
+
+def test_a_folder_is_one_table(tmp_path):
+    (tmp_path / "1.csv").write_text("city,cents,kg\nKöln,1,0.5\nLima,2,\n")
+    (tmp_path / "2.CSV").write_text("kg,city,cents\n1,Köln,4\n")
+    (tmp_path / "_SUCCESS").write_text("done")
+    assert open_table(str(tmp_path)).collect().equals(SALES)
+    (tmp_path / "3.csv").write_text("city,cents\nOslo,1\n")
+    with pytest.raises(InputError, match=r"3\.csv' has the column 'kg'"):
+        open_table(str(tmp_path))
+    (tmp_path / "parts" / "year=2024").mkdir(parents=True)
+    SALES.write_parquet(tmp_path / "parts" / "year=2024" / "0.parquet")
+    assert open_table(str(tmp_path / "parts")).collect().equals(SALES.with_columns(year=2024))
+    with pytest.raises(InputError, match=r"0\.parquet', which is Parquet"):
+        open_table(str(tmp_path))
+
+
+def test_text_is_never_written_as_a_formula(tmp_path):
+    texts = ["=1+1", " @x", "-a", "a=b", None]
+    frame = pl.DataFrame({"=h": texts, "c": pl.Series(texts, dtype=pl.Categorical), "n": -1})
+    frame.write_parquet(tmp_path / "in.parquet")
+    query = ("query", "select * from t", f"--table=t={tmp_path}/in.parquet")
+    safe = "'=h,c,n\n'=1+1,'=1+1,-1\n' @x,' @x,-1\n'-a,'-a,-1\na=b,a=b,-1\n,,-1\n"
+    piped = call(PROGRAM, *query)
+    assert piped.stdout == safe and "7 of the cells" in piped.stderr
+    call(PROGRAM, *query, "-o", tmp_path / "out.TSV")
+    assert (tmp_path / "out.TSV").read_text() == safe.replace(",", "\t")
+    assert sunward_text(*query, "--verbatim") == frame.write_csv()
 
 
 def test_a_title_is_not_taken_for_the_header(tmp_path):

@@ -72,6 +72,12 @@ def test_random_queries_agree_with_polars(seeds):
     assert outcomes["agree"] > 0.95 * len(seeds), outcomes
 
 
+@pytest.mark.full
+def test_random_queries_agree_when_they_are_fused():
+    outcomes = Counter(random_queries.outcome(seed, expressions="fused") for seed in range(1000))
+    assert outcomes["agree, with a fused kernel"] > 100, outcomes
+
+
 def test_the_oracle_sees_a_wrong_row():
     frame = pl.DataFrame({"a": [1, 2], "b": [0.5, None]})
     for wrong in (frame.with_columns(b=col("b").reverse()), frame.fill_null(0), frame.head(1)):
@@ -99,6 +105,58 @@ def test_a_join_follows_its_keys(probe, build, variant):
         pl.LazyFrame({"k": keys}).with_row_index().collect().lazy() for keys in (probe, build)
     )
     assert variant_of(check(left.join(right, on="k"), is_ordered=False), "join") == variant
+
+
+@pytest.fixture(scope="module")
+def in_chunks():
+    """Only one of its chunks has nulls, and only one a decimal of over 64 bits."""
+    frame = pl.DataFrame({"k": SHUFFLED[:60_000]}).with_columns(
+        s="a long string " + col("k").cast(pl.String), d=col("k").cast(pl.Decimal(30, 1))
+    )
+    odd = frame[:9].with_columns(s=pl.lit(None, pl.String), d=col("d") * 10**20)
+    return pl.concat([frame[9:30_000], odd.cast(frame.schema), frame[30_000:]], rechunk=False)
+
+
+def payload_of(report):
+    join = next(one for one in report.operators if one.name.endswith("join"))
+    return join.statistics.partition("; payload ")[2].partition(", for")[0]
+
+
+@pytest.mark.parametrize("is_filtered", [False, True])
+@pytest.mark.parametrize(
+    ("matches", "variant"),
+    [
+        (np.arange(ROWS) % 100 == 0, "late"),
+        (np.ones(ROWS, bool), "early"),
+        # The sample is from the middle of each sixteenth.
+        (abs(np.arange(ROWS) % (ROWS // 16) - ROWS // 32) > 200, "late, then early"),
+    ],
+)
+def test_a_joins_payload_follows_its_match_rate(in_chunks, matches, variant, is_filtered):
+    build = in_chunks.lazy().filter(col("k") % 8 != 0) if is_filtered else in_chunks.lazy()
+    keys = np.where(matches, np.resize(SHUFFLED[:60_000], ROWS), -1)
+    query = pl.LazyFrame({"key": keys}).join(build, left_on=col("key") + 0, right_on="k")
+    assert payload_of(check(query, is_ordered=False)) == variant
+
+
+@pytest.mark.parametrize("payloads", ["early", "late"])
+@pytest.mark.parametrize("how", ["left", "full", "semi", "anti"])
+def test_each_join_takes_either_payload(in_chunks, how, payloads):
+    query = in_chunks.lazy().join(pl.LazyFrame({"k": SHUFFLED[50_000:]}), on="k", how=how)
+    assert payload_of(check(query, is_ordered=False, payloads=payloads)) == payloads
+
+
+def test_a_result_shares_its_inputs_strings_and_outlives_it():
+    def words(letter):
+        texts = pl.format(letter * 200 + "{}", "i")
+        numbers = pl.select(i=pl.int_range(100_000))
+        return numbers.with_columns(s=pl.when(col("i") % 7 > 0).then(texts)).rechunk()
+
+    engine = tables.Engine(True, threads=1)
+    result = tables.filter(words("a"), col("i") % 2 == 0, engine=engine)
+    assert engine.report.peak_bytes < result["s"].str.len_bytes().sum() / 2
+    words("b")  # It would reuse the input's memory.
+    assert_frame_equal(result, words("a").filter(col("i") % 2 == 0))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
@@ -163,9 +221,16 @@ def test_large_sorts_and_their_tops():
     frame = pl.DataFrame(
         {"f": RANDOM.normal(size=ROWS), "s": "the same long start " + texts, "i": SHUFFLED % 3}
     )
-    for keys, variant in ((["f"], "packed"), (["i", "f"], "packed"), (["s", "i"], "prefix")):
+    frame = frame.with_columns(short=texts)
+    for keys, variant, other in (
+        (["f"], "prefix", "packed"),
+        (["f", "i"], "prefix", "packed"),
+        (["i", "short"], "packed", "prefix"),
+        (["s", "i"], "packed", "prefix"),
+    ):
         query = frame.lazy().sort(keys, descending=True, maintain_order=True)
         assert variant_of(check(query, threads=3), "sort") == variant
+        assert variant_of(check(query.head(1000), sort=other), "sort") == other
         check(query.slice(10, 1000), threads=3)
 
 
@@ -336,11 +401,52 @@ def test_past_the_memory_limit_a_query_spills_or_fails(write, tmp_path):
         {"threads": 0},
         {"spill_folder": "/nowhere"},
         {"join": "fast"},
+        {"payloads": "soon"},
+        {"sort": "bubble"},
+        {"expressions": "quick"},
     ],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(sunward.InputError, match=next(iter(options))):
         pl.LazyFrame({"a": [1]}).sort("a").collect(engine=tables.Engine(**options))
+
+
+@pytest.mark.parametrize(("limit", "shown"), [("2M", "2 MiB"), ("2 mib", "2 MiB"), ("2mb", "1.91")])
+def test_a_memory_limit_is_read_as_people_type_it(limit, shown):
+    with pytest.raises(tables.MemoryLimitError, match=f"more than its {shown}"):
+        tables.sort(pl.DataFrame({"k": SHUFFLED}), "k", engine=tables.Engine(memory_limit=limit))
+
+
+def test_a_strict_cast_names_its_value_and_types():
+    frame = pl.DataFrame({"i": [1, 300], "f": [0.5, np.nan], "d": [Decimal("-12.05")] * 2})
+    for name, dtype, words in (
+        ("i", pl.Int8, "int64 value 300 does not fit int8"),
+        ("f", pl.UInt32, "float64 value nan does not fit uint32"),
+        ("d", pl.Decimal(3, 2), r"value -12\.05 does not fit decimal\(3, 2\)"),
+    ):
+        with pytest.raises(tables.BadValueError, match=words):
+            tables.select(frame, col(name).cast(dtype))
+
+
+def test_lists_and_structs_pass_through():
+    frame = pl.LazyFrame(
+        {
+            "k": [3, 1, 2, 1],
+            "l": [[1, 2], None, [], [4]],
+            "s": [{"a": b"x"}, {"a": b""}, None, None],
+        }
+    )
+    other = pl.LazyFrame({"k": [1, 5], "l": [[7], [8, 9]]})
+    check(
+        frame.filter(col("k") < 3)
+        .with_columns(m="l", n=col("k") + 1)
+        .sort("k", maintain_order=True)
+    )
+    check(frame.join(other, on="k", how="full").sort("k", "k_right", maintain_order=True), False)
+    check(pl.concat([other, frame.drop("s")]).unique("k", keep="last", maintain_order=True))
+    for query in frame.sort("l"), frame.unique(), frame.filter(col("l").is_null()):
+        with pytest.raises(tables.UnsupportedError, match="column 'l', whose type is List"):
+            query.collect(engine=tables.Engine(True))
 
 
 def test_a_signal_stops_a_query():
@@ -400,6 +506,9 @@ def test_operators_take_any_arrow_data():
     assert tables.sort(table, "note", descending=True, limit=1)["k"].to_list() == [4]
     assert tables.distinct(tables.union([table, table]), "name").height == 3
     assert tables.select(tables.filter(table, col("k") > 3), col("k") * 2).item() == 8
+    assert tables.sort(pl.LazyFrame({"a": [2, 1]}), "a")["a"].to_list() == [1, 2]
+    with pytest.raises(sunward.InputError, match="not this int"):
+        tables.sort(5, "a")
 
 
 @pytest.mark.parametrize(

@@ -192,6 +192,9 @@ std::shared_ptr<Budget> budget_for(const Options& options) {
 void check_variants(const Options& options) {
   check_variant(options.join, "join", {"direct", "ranked", "hashed", "partitioned", "merged"});
   check_variant(options.group_by, "group_by", {"direct", "hashed", "partitioned", "sorted"});
+  check_variant(options.payloads, "payloads", {"early", "late"});
+  check_variant(options.sort, "sort", {"packed", "prefix", "top-k"});
+  check_variant(options.expressions, "expressions", {"interpreted", "fused"});
 }
 
 Result execute(const Plan& plan, Pool& pool, const Options& options) {

@@ -15,8 +15,6 @@ namespace sunward::tables {
 struct Node;
 using Plan = std::shared_ptr<const Node>;
 
-enum class JoinType : uint8_t { inner, left, full, semi, anti };
-
 struct Scan {
   Table table;
 };
@@ -42,13 +40,11 @@ struct Join {
   bool keeps_order = false;  ///< Of the left rows, and of each one's matches.
 };
 
-/// One of len, count, sum, mean, min, max, nan_min, nan_max, first, last, first_valid, last_valid,
-/// var, std, quantile, nearest_quantile and n_unique.
+/// As Query::Total, which lists the functions.
 struct Aggregate {
   std::string function;
   ExpressionPtr argument;  ///< `len` has none.
-  double parameter =
-      0;  ///< What var and std take from the count, the quantile, or 1 if n_unique skips nulls.
+  double parameter = 0;
 };
 
 /// Gives the keys and then the aggregates, which are only those that have an Accumulator.
@@ -62,8 +58,6 @@ struct SortKey {
   bool is_descending = false;
   bool has_nulls_last = false;
 };
-
-constexpr int64_t kAllRows = std::numeric_limits<int64_t>::max();
 
 /// It is stable.
 struct Sort {

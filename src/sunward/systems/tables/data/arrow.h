@@ -1,74 +1,22 @@
 #pragma once
 
-#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "sunward/arrow.h"
 #include "sunward/systems/tables/data/table.h"
-
-// The structures of Arrow's C data and stream interfaces. Their names, layout and guards are fixed
-// by its specification, so that this header can be included beside Arrow's own.
-extern "C" {
-
-#ifndef ARROW_C_DATA_INTERFACE
-#define ARROW_C_DATA_INTERFACE
-#define ARROW_FLAG_DICTIONARY_ORDERED 1
-#define ARROW_FLAG_NULLABLE 2
-#define ARROW_FLAG_MAP_KEYS_SORTED 4
-
-struct ArrowSchema {
-  const char* format;
-  const char* name;
-  const char* metadata;
-  int64_t flags;
-  int64_t n_children;
-  ArrowSchema** children;
-  ArrowSchema* dictionary;
-  void (*release)(ArrowSchema*);
-  void* private_data;
-};
-
-struct ArrowArray {
-  int64_t length;
-  int64_t null_count;
-  int64_t offset;
-  int64_t n_buffers;
-  int64_t n_children;
-  const void** buffers;
-  ArrowArray** children;
-  ArrowArray* dictionary;
-  void (*release)(ArrowArray*);
-  void* private_data;
-};
-#endif
-
-#ifndef ARROW_C_STREAM_INTERFACE
-#define ARROW_C_STREAM_INTERFACE
-
-struct ArrowArrayStream {
-  int (*get_schema)(ArrowArrayStream*, ArrowSchema* out);
-  int (*get_next)(ArrowArrayStream*, ArrowArray* out);
-  const char* (*get_last_error)(ArrowArrayStream*);
-  void (*release)(ArrowArrayStream*);
-  void* private_data;
-};
-#endif
-}
 
 namespace sunward::tables {
 
 /// Reads a stream of record batches, or of one column, to its end, and releases it. Only strings
 /// that are not views, and dictionaries, are converted. All else is used where it lies.
-Table import_table(ArrowArrayStream* stream);
+Table import_table(ArrowArrayStream* stream, std::vector<std::string>* names = nullptr);
 
 /// The columns of tables that have as many rows, side by side. Nothing is copied.
 Table side_by_side(std::span<const Table> tables);
 
-/// Joins the pieces of a column, which are all in lanes, into one column in Arrow's layout.
-Column to_arrow(const Type& type, std::span<const Chunk> pieces, size_t column, Arena& arena);
-
-/// A stream of record batches over a table whose columns are all from `to_arrow`.
+/// A stream of record batches over a table whose chunks are all from an ArrowWriter.
 void export_table(Table table, std::vector<std::string> names, ArrowArrayStream* out);
 
 }  // namespace sunward::tables

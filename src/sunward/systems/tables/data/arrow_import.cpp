@@ -1,3 +1,4 @@
+#include <deque>
 #include <limits>
 
 #include "sunward/systems/tables/data/arrow.h"
@@ -14,6 +15,12 @@ struct Released : T {
   ~Released() {
     if (this->release) this->release(this);
   }
+};
+
+/// An array of a stream, which lives as long as a table or a result uses it.
+struct ImportedArray : std::enable_shared_from_this<ImportedArray> {
+  Released<ArrowArray> array;
+  std::deque<StringBuffers> strings;
 };
 
 template <class Offset>
@@ -58,12 +65,13 @@ Type type_of(const ArrowSchema& schema) {
   return schema.dictionary ? type_of(*schema.dictionary) : Type(schema.format);
 }
 
-Column column_of(const ArrowSchema& schema, const ArrowArray& array, Arena& arena) {
+Column column_of(const ArrowSchema& schema, const ArrowArray& array, ImportedArray& whole,
+                 Arena& arena) {
   const std::string_view format = schema.format;
   Column column{true, {}, Type(format).id, array.buffers[1], nullptr, array.offset};
   if (array.null_count != 0) column.validity = static_cast<const uint8_t*>(array.buffers[0]);
   if (schema.dictionary)
-    return decoded(column, column_of(*schema.dictionary, *array.dictionary, arena),
+    return decoded(column, column_of(*schema.dictionary, *array.dictionary, whole, arena),
                    array.dictionary->length, array.length, lane_of(type_of(schema)), arena);
   if (format == "u" || format == "U") {
     const Text* texts = format == "u" ? texts_from_offsets<int32_t>(array, arena)
@@ -72,24 +80,29 @@ Column column_of(const ArrowSchema& schema, const ArrowArray& array, Arena& aren
   }
   // Views have a bitmap, the views, any number of buffers, and then those buffers' sizes.
   if (format == "vu" && array.n_buffers > 3)
-    column.strings = reinterpret_cast<const char* const*>(array.buffers + 2);
+    column.strings = &whole.strings.emplace_back(
+        StringBuffers{{reinterpret_cast<const char* const*>(array.buffers + 2),
+                       static_cast<size_t>(array.n_buffers - 3)},
+                      static_cast<const int64_t*>(array.buffers[array.n_buffers - 1]),
+                      whole.weak_from_this()});
   return column;
 }
 
-Chunk chunk_of(const ArrowSchema& schema, const ArrowArray& array, Arena& arena) {
+Chunk chunk_of(const ArrowSchema& schema, ImportedArray& whole, Arena& arena) {
+  const ArrowArray& array = whole.array;
   if (std::string_view(schema.format) != "+s")
-    return {array.length, {column_of(schema, array, arena)}};
+    return {array.length, {column_of(schema, array, whole, arena)}};
   if (array.null_count != 0 && array.buffers[0]) throw InputError("a record batch has null rows");
   Chunk chunk{array.length};
   for (int64_t i = 0; i < schema.n_children; ++i)
     chunk.columns.push_back(
-        column_of(*schema.children[i], *array.children[i], arena).from(array.offset));
+        column_of(*schema.children[i], *array.children[i], whole, arena).from(array.offset));
   return chunk;
 }
 
 }  // namespace
 
-Table import_table(ArrowArrayStream* stream) {
+Table import_table(ArrowArrayStream* stream, std::vector<std::string>* names) {
   if (!stream->release) throw InputError("this Arrow stream has been read already");
   Released<ArrowArrayStream> source;
   static_cast<ArrowArrayStream&>(source) = std::exchange(*stream, {});
@@ -101,19 +114,22 @@ Table import_table(ArrowArrayStream* stream) {
   Released<ArrowSchema> schema;
   check(source.get_schema(&source, &schema));
   Table table;
-  if (std::string_view(schema.format) != "+s") table.types.push_back(type_of(schema));
-  for (int64_t i = 0; i < schema.n_children; ++i)
-    table.types.push_back(type_of(*schema.children[i]));
+  const auto add_field = [&](const ArrowSchema& field) {
+    table.types.push_back(type_of(field));
+    if (names) names->emplace_back(field.name ? field.name : "");
+  };
+  if (std::string_view(schema.format) != "+s") add_field(schema);
+  for (int64_t i = 0; i < schema.n_children; ++i) add_field(*schema.children[i]);
 
   const auto budget = std::make_shared<Budget>(std::numeric_limits<int64_t>::max(), "");
   const auto converted = std::make_shared<Arena>(*budget);
-  const auto arrays = std::make_shared<std::vector<std::unique_ptr<Released<ArrowArray>>>>();
+  const auto arrays = std::make_shared<std::vector<std::shared_ptr<ImportedArray>>>();
   table.owners = {converted, arrays};
   while (true) {
-    ArrowArray& array = *arrays->emplace_back(std::make_unique<Released<ArrowArray>>());
-    check(source.get_next(&source, &array));
-    if (!array.release) return table;
-    if (array.length > 0) table.chunks.push_back(chunk_of(schema, array, *converted));
+    ImportedArray& next = *arrays->emplace_back(std::make_shared<ImportedArray>());
+    check(source.get_next(&source, &next.array));
+    if (!next.array.release) return table;
+    if (next.array.length > 0) table.chunks.push_back(chunk_of(schema, next, *converted));
   }
 }
 

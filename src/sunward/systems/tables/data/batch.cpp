@@ -27,6 +27,14 @@ const Vector& Batch::operator[](int column) const {
   return slot.vector;
 }
 
+Vector Batch::views_of(int column) const {
+  const Origin& origin = origin_of(column);
+  Vector views = source_of(column).read_views(origin.first, origin.rows, size_, *arena_);
+  views.valid = both(views.valid, origin.present, size_, *arena_);
+  *bytes_read_ += size_ * width_of(Lane::text);
+  return views;
+}
+
 Batch Batch::select(const Row* rows, int64_t n) const {
   Batch result = *this;
   result.size_ = n;

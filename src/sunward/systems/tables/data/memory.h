@@ -10,15 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "sunward/error.h"
+#include "sunward/tables.h"
 
 namespace sunward::tables {
-
-/// A query needs more memory than it may have.
-class MemoryLimitError : public InputError {
- public:
-  using InputError::InputError;
-};
 
 /// The memory of one query. All that grows with the data is counted here.
 class Budget : public std::enable_shared_from_this<Budget> {

@@ -1,6 +1,7 @@
 #include "sunward/systems/tables/data/table.h"
 
 #include "sunward/systems/tables/data/loops.h"
+#include "sunward/systems/tables/data/scattered_rows.h"
 
 namespace sunward::tables {
 namespace {
@@ -71,7 +72,7 @@ Vector read_decimals(const void* data, const Row* rows, int64_t n, Arena& arena)
   return {Lane::wide, out};
 }
 
-const Text* read_views(const void* data, const char* const* strings, Mask valid, const Row* rows,
+const Text* read_texts(const void* data, const char* const* strings, Mask valid, const Row* rows,
                        int64_t n, Arena& arena) {
   const auto* views = static_cast<const Text*>(data);
   if (!strings && !valid) return read_as<Text, Text>(data, rows, n, arena);
@@ -112,6 +113,7 @@ Vector read_numbers(TypeId id, const void* data, const Row* rows, int64_t n, Are
 
 Vector Column::read(int64_t first, const Row* rows, int64_t n, Arena& arena) const {
   first += offset;
+  if (scattered) return scattered->read(place, first, rows, n, arena);
   if (!is_arrow) {
     const Vector all = Vector{lane, data, validity}.from(first);
     return narrowed(rows ? gather(all, rows, n, arena) : all, n, arena);
@@ -122,10 +124,22 @@ Vector Column::read(int64_t first, const Row* rows, int64_t n, Arena& arena) con
             valid};
   const void* start = static_cast<const char*>(data) + first * width();
   if (id == TypeId::text)
-    return {Lane::text, read_views(start, strings, valid, rows, n, arena), valid};
+    return {Lane::text,
+            read_texts(start, strings ? strings->starts.data() : nullptr, valid, rows, n, arena),
+            valid};
   Vector numbers = read_numbers(id, start, rows, n, arena);
   numbers.valid = valid;
   return numbers;
+}
+
+Vector Column::read_views(int64_t first, const Row* rows, int64_t n, Arena& arena) const {
+  first += offset;
+  return {Lane::text, read_as<Text, Text>(static_cast<const Text*>(data) + first, rows, n, arena),
+          validity ? read_bits(validity, first, rows, n, arena) : nullptr};
+}
+
+bool Column::may_have_nulls() const {
+  return scattered ? scattered->may_have_nulls(place) : validity != nullptr;
 }
 
 Column Column::from(int64_t row) const {

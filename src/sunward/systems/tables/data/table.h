@@ -1,12 +1,22 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "sunward/systems/tables/data/vector.h"
 
 namespace sunward::tables {
+
+class ScatteredRows;
+
+/// The buffers that Arrow's views refer to.
+struct StringBuffers {
+  std::span<const char* const> starts;
+  const int64_t* sizes = nullptr;
+  std::weak_ptr<const void> owner;  ///< Set if a result may share them.
+};
 
 /// Values where they lie, in Arrow's layout or in a lane. It owns nothing.
 struct Column {
@@ -17,6 +27,9 @@ struct Column {
   /// Reads `n` values in their lane: those at `first + rows[i]`, or from `first` on if `rows` is
   /// null.
   Vector read(int64_t first, const Row* rows, int64_t n, Arena& arena) const;
+  /// The same for Arrow's strings, but they stay views. A null's view is arbitrary.
+  Vector read_views(int64_t first, const Row* rows, int64_t n, Arena& arena) const;
+  bool may_have_nulls() const;
   /// The same column without its first rows.
   Column from(int64_t row) const;
   /// The bytes that a value takes here, without those of a long string.
@@ -26,9 +39,11 @@ struct Column {
   Lane lane = Lane::integer;  ///< Unless it is Arrow's.
   TypeId id = TypeId::int64;  ///< If it is Arrow's.
   const void* data = nullptr;
-  const uint8_t* validity = nullptr;     ///< Bits for Arrow, and otherwise a Mask.
-  int64_t offset = 0;                    ///< Rows to skip in both.
-  const char* const* strings = nullptr;  ///< The buffers that views refer to, if there are any.
+  const uint8_t* validity = nullptr;         ///< Bits for Arrow, and otherwise a Mask.
+  int64_t offset = 0;                        ///< Rows to skip in both.
+  const StringBuffers* strings = nullptr;    ///< If any view refers to one.
+  const ScatteredRows* scattered = nullptr;  ///< If set, the values are its column `place`.
+  int place = 0;
 };
 
 struct Chunk {

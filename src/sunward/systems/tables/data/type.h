@@ -5,18 +5,12 @@
 #include <string>
 #include <string_view>
 
-#include "sunward/error.h"
+#include "sunward/tables.h"
 
 namespace sunward::tables {
 
 using Wide = __int128;
 using UnsignedWide = unsigned __int128;
-
-/// A value that a query cannot compute, such as a decimal that overflows.
-class ValueError : public InputError {
- public:
-  using InputError::InputError;
-};
 
 enum class TypeId : uint8_t {
   boolean,

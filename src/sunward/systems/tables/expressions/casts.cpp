@@ -5,6 +5,36 @@
 namespace sunward::tables {
 namespace {
 
+std::string name_for_users(const Type& type) {
+  if (type.id == TypeId::decimal) return fmt::format("decimal({}, {})", type.precision, type.scale);
+  if (type.format[0] == 't')
+    return type.format[1] == 'd'   ? "date"
+           : type.format[1] == 's' ? "datetime"
+           : type.format[1] == 'D' ? "duration"
+                                   : "time";
+  return fmt::format("{}{}",
+                     type.is_float()     ? "float"
+                     : type.lowest() < 0 ? "int"
+                                         : "uint",
+                     type.bits());
+}
+
+[[noreturn]] void refuse_cast(const Call& call, int64_t row) {
+  const Type& from = call.type_of(0);
+  std::string text;
+  if (from.is_float()) {
+    text = fmt::format("{}", call.arguments[0].as<double>()[row]);
+  } else {
+    const Wide value = call.wide(0)[row];
+    text =
+        fmt::format("{}{:0{}}", value < 0 ? "-" : "", value < 0 ? -value : value, from.scale + 1);
+    if (from.scale > 0) text.insert(text.size() - from.scale, ".");
+  }
+  throw ValueError(
+      "conversion failed: the {} value {} does not fit {}; a cast that is not strict gives null",
+      name_for_users(from), text, name_for_users(call.type()));
+}
+
 /// `convert(i)` gives a row's value, if it has one. A strict cast throws where another gives null.
 template <class Convert>
 Vector converted(const Call& call, Convert convert) {
@@ -14,8 +44,7 @@ Vector converted(const Call& call, Convert convert) {
   Vector result = call.each<Wide>([&](int64_t i) -> Wide {
     const std::optional<Wide> value = convert(i);
     if (value && *value >= lowest && *value <= highest) return *value;
-    if (call.expression.function == "cast" && call.matters(i))
-      throw ValueError("conversion failed: a value does not fit the type that it is cast to");
+    if (call.expression.function == "cast" && call.matters(i)) refuse_cast(call, i);
     return valid[i] = 0;
   });
   result.valid = both(result.valid, valid, call.n, call.arena);

@@ -129,6 +129,10 @@ void mark_columns(const Expression& expression, std::vector<bool>& columns) {
   }
 }
 
+void Evaluator::learn(const Expression& expression, const Vector& values) {
+  known_ = new (batch_.arena().make<Known>(1)) Known{&expression, values, known_};
+}
+
 Mask Evaluator::holds(const ExpressionPtr& predicate) {
   const Vector value = evaluate(*predicate, nullptr);
   return both(value.as<uint8_t>(), value.valid, batch_.size(), batch_.arena());
@@ -156,8 +160,7 @@ Vector Evaluator::evaluate(const Expression& expression, Mask live) {
   const Vector result = expression.kernel(
       {expression, {arguments, count}, n, valid, live, arena, strings_, position_});
   // Under a branch, failures in the other rows went unnoticed, so another reader must look again.
-  if (!live || !expression.may_fail)
-    known_ = new (arena.make<Known>(1)) Known{&expression, result, known_};
+  if (!live || !expression.may_fail) learn(expression, result);
   return result;
 }
 

@@ -3,7 +3,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "sunward/systems/tables/data/batch.h"
@@ -14,9 +13,6 @@ class KeyFilter;
 struct Expression;
 struct Call;
 using ExpressionPtr = std::shared_ptr<const Expression>;
-
-/// Null, a number or a string. A decimal is in units of its last digit, and a boolean is 0 or 1.
-using Scalar = std::variant<std::monostate, Wide, double, std::string>;
 
 /// A function of one row. Equal subexpressions that share a node are computed once.
 struct Expression {
@@ -62,6 +58,10 @@ class Evaluator {
       : batch_(batch), strings_(strings), position_(position) {}
 
   Vector operator()(const ExpressionPtr& expression) { return evaluate(*expression, nullptr); }
+  Vector operator()(const Expression& expression) { return evaluate(expression, nullptr); }
+  /// Takes values that were computed in another way.
+  void learn(const Expression& expression, const Vector& values);
+  const Batch& batch() const { return batch_; }
   /// Where the predicate is true, and so neither false nor null.
   Mask holds(const ExpressionPtr& predicate);
 

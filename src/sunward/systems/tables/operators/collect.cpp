@@ -1,97 +1,111 @@
 #include "sunward/systems/tables/operators/collect.h"
 
-#include "sunward/systems/tables/data/arrow.h"
+#include "sunward/systems/tables/data/arrow_writer.h"
 
 namespace sunward::tables {
 namespace {
 
+/// A thread's chunks, each with its morsel.
+using MorselChunks = std::vector<std::pair<int64_t, Chunk>>;
+
+template <class Share>
+std::vector<Chunk> in_order_of_morsels(std::vector<Share>& shares) {
+  std::vector<std::pair<int64_t, Chunk*>> all;
+  for (Share& share : shares)
+    for (auto& [morsel, chunk] : share.chunks) all.emplace_back(morsel, &chunk);
+  std::sort(all.begin(), all.end());  // One morsel's chunks lie in order, in one vector.
+  std::vector<Chunk> chunks;
+  for (const auto& [morsel, chunk] : all) chunks.push_back(std::move(*chunk));
+  return chunks;
+}
+
 class Collector : public Step {
  public:
-  Collector(Pipeline& pipeline, std::vector<bool> needed, Operator& own, int64_t enough,
-            bool writes_arrow)
-      : Step(own),
-        types_(pipeline.types()),
-        needed_(std::move(needed)),
-        enough_(enough),
-        writes_arrow_(writes_arrow) {
-    Budget& budget = pipeline.context().budget();
-    for (int i = 0; i < pipeline.context().threads(); ++i)
-      threads_.push_back({std::make_shared<Arena>(budget), Arena(budget)});
+  Collector(Context& context, std::vector<bool> needed, Operator& own, int64_t enough)
+      : Step(own), needed_(std::move(needed)), enough_(enough) {
+    for (int i = 0; i < context.threads(); ++i)
+      shares_.push_back({std::make_shared<Arena>(context.budget())});
   }
 
   void push(const Batch& batch, Worker& worker) override {
-    Share& own = threads_[worker.index];
-    Arena& arena = writes_arrow_ ? own.staging : *own.arena;
+    Share& own = shares_[worker.index];
     const int64_t n = batch.size();
-    Chunk& piece = own.pieces.emplace_back(Chunk{n, std::vector<Column>(needed_.size())});
+    Chunk piece{n, std::vector<Column>(needed_.size())};
     for (int i = 0; i < batch.width(); ++i) {
       if (!needed_[i]) continue;
       const Vector& vector = batch[i];
       const int64_t bytes = n * width_of(vector.lane);
       piece.columns[i] = Column::of(
-          {vector.lane, std::memcpy(arena.allocate(bytes), vector.data, bytes),
-           vector.valid ? static_cast<Mask>(std::memcpy(arena.allocate(n), vector.valid, n))
+          {vector.lane, std::memcpy(own.arena->allocate(bytes), vector.data, bytes),
+           vector.valid ? static_cast<Mask>(std::memcpy(own.arena->allocate(n), vector.valid, n))
                         : nullptr});
       worker.bytes += bytes;
     }
+    own.chunks.emplace_back(worker.morsel, std::move(piece));
     own.morsel_rows += n;
-    own.staged_rows += n;
     worker.has_enough = own.morsel_rows >= enough_;
-    if (own.staged_rows >= kMostStagedRows) flush(own, worker.morsel);
   }
 
   void end_morsel(Worker& worker) override {
-    Share& own = threads_[worker.index];
-    flush(own, worker.morsel);
-    rows_ += std::exchange(own.morsel_rows, 0);
+    rows_ += std::exchange(shares_[worker.index].morsel_rows, 0);
   }
 
   Table run(Pipeline& pipeline) {
     // Morsels start in order, so those that have not are all later than those that filled it.
     pipeline.run(*this, [&] { return rows_ >= enough_; });
-    std::vector<std::pair<int64_t, Chunk*>> all;
-    Table table{types_};
-    for (Share& share : threads_) {
-      for (auto& [morsel, chunk] : share.chunks) all.emplace_back(morsel, &chunk);
-      table.owners.push_back(share.arena);
-    }
-    std::sort(all.begin(), all.end());  // One morsel's chunks lie in order, in one vector.
-    for (const auto& [morsel, chunk] : all) table.chunks.push_back(std::move(*chunk));
+    Table table{pipeline.types(), in_order_of_morsels(shares_)};
+    for (const Share& share : shares_) table.owners.push_back(share.arena);
     return table;
   }
 
  private:
-  /// Pieces for Arrow wait in the cache until they make a chunk of a size that hosts work well on.
-  static constexpr int64_t kMostStagedRows = 32 * kBatchRows;
-
   struct alignas(64) Share {
     std::shared_ptr<Arena> arena;
-    Arena staging;
-    std::vector<Chunk> pieces;
-    std::vector<std::pair<int64_t, Chunk>> chunks;  ///< Each with its morsel.
+    MorselChunks chunks;
     int64_t morsel_rows = 0;
-    int64_t staged_rows = 0;
   };
 
-  void flush(Share& own, int64_t morsel) {
-    if (!writes_arrow_) {
-      for (Chunk& piece : own.pieces) own.chunks.emplace_back(morsel, std::move(piece));
-    } else if (own.staged_rows > 0) {
-      Chunk& chunk = own.chunks.emplace_back(morsel, Chunk{own.staged_rows}).second;
-      for (size_t i = 0; i < types_.size(); ++i)
-        chunk.columns.push_back(to_arrow(types_[i], own.pieces, i, *own.arena));
-    }
-    own.pieces.clear();
-    own.staging.clear();
-    own.staged_rows = 0;
-  }
-
-  std::vector<Type> types_;
   std::vector<bool> needed_;
   int64_t enough_;
-  bool writes_arrow_;
-  std::vector<Share> threads_;
+  std::vector<Share> shares_;
   std::atomic<int64_t> rows_ = 0;
+};
+
+class ArrowCollector : public Step {
+ public:
+  ArrowCollector(const Pipeline& pipeline, Operator& own) : Step(own) {
+    for (int i = 0; i < pipeline.context().threads(); ++i)
+      shares_.push_back({ArrowWriter(pipeline.types(), pipeline.context().budget())});
+  }
+
+  void push(const Batch& batch, Worker& worker) override {
+    ArrowWriter& writer = shares_[worker.index].writer;
+    if (!writer.can_append(batch)) end_morsel(worker);
+    const int64_t written = writer.append(batch);
+    worker.bytes += written;
+  }
+
+  void end_morsel(Worker& worker) override {
+    Share& own = shares_[worker.index];
+    if (own.writer.rows() > 0)
+      own.chunks.emplace_back(worker.morsel, own.writer.close(worker.scratch));
+  }
+
+  Table run(Pipeline& pipeline) {
+    pipeline.run(*this);
+    Table table{pipeline.types(), in_order_of_morsels(shares_)};
+    for (const Share& share : shares_)
+      std::ranges::copy(share.writer.owners(), std::back_inserter(table.owners));
+    return table;
+  }
+
+ private:
+  struct alignas(64) Share {
+    ArrowWriter writer;
+    MorselChunks chunks;
+  };
+
+  std::vector<Share> shares_;
 };
 
 /// Rows of a chunk, and where they go in the whole table.
@@ -118,7 +132,7 @@ Column join_parts(const Table& table, const std::vector<Part>& parts, size_t col
   const int64_t rows = std::max<int64_t>(result.chunks[0].rows, 1);
   const int64_t width = width_of(lane);
   const bool has_nulls = std::ranges::any_of(
-      table.chunks, [&](const Chunk& chunk) { return chunk.columns[column].validity; });
+      table.chunks, [&](const Chunk& chunk) { return chunk.columns[column].may_have_nulls(); });
   const auto buffer = std::make_shared<Buffer>(context.budget(), rows * (width + has_nulls));
   std::memset(buffer->data(), 0, width);
   uint8_t* valid = has_nulls ? reinterpret_cast<uint8_t*>(buffer->data()) + rows * width : nullptr;
@@ -158,27 +172,29 @@ Table collect(Pipeline& pipeline, const std::vector<bool>& needed, Operator& cha
     charged.report.rows_in += table->rows();
     return *table;
   }
-  return Collector(pipeline, needed, charged, enough, false).run(pipeline);
+  return Collector(pipeline.context(), needed, charged, enough).run(pipeline);
 }
 
 Table collect_contiguous(Pipeline& pipeline, const std::vector<bool>& needed, Operator& charged) {
   Table table = collect(pipeline, needed, charged, kNoRow);
   check_row_count(table.rows());
   if (table.chunks.size() == 1 && table.rows() > 0) return table;
+  return copy_contiguous(table, needed, pipeline.context(), charged);
+}
+
+Table copy_contiguous(const Table& table, const std::vector<bool>& needed, Context& context,
+                      Operator& charged) {
   const std::vector<Part> parts = parts_of(table);
   Table result{table.types, {Chunk{table.rows()}}};
   for (size_t i = 0; i < needed.size(); ++i)
-    result.chunks[0].columns.push_back(needed[i]
-                                           ? join_parts(table, parts, i, lane_of(table.types[i]),
-                                                        pipeline.context(), charged, result)
-                                           : Column{});
+    result.chunks[0].columns.push_back(
+        needed[i] ? join_parts(table, parts, i, lane_of(table.types[i]), context, charged, result)
+                  : Column{});
   return result;
 }
 
 Table collect_arrow(Pipeline& pipeline, Operator& charged) {
-  return Collector(pipeline, std::vector<bool>(pipeline.types().size(), true), charged, kAllRows,
-                   true)
-      .run(pipeline);
+  return ArrowCollector(pipeline, charged).run(pipeline);
 }
 
 }  // namespace sunward::tables

@@ -14,7 +14,11 @@ Table collect(Pipeline& pipeline, const std::vector<bool>& needed, Operator& cha
 /// One chunk, whose first row can be read even if it has none.
 Table collect_contiguous(Pipeline& pipeline, const std::vector<bool>& needed, Operator& charged);
 
-/// All columns, in Arrow's layout, and in memory that the table owns.
+/// The same of a table, but always as a copy.
+Table copy_contiguous(const Table& table, const std::vector<bool>& needed, Context& context,
+                      Operator& charged);
+
+/// All columns, in Arrow's layout, and in memory that the table keeps alive.
 Table collect_arrow(Pipeline& pipeline, Operator& charged);
 
 }  // namespace sunward::tables

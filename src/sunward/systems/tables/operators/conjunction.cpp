@@ -14,7 +14,8 @@ constexpr double kCheapTerm = 0.8;
 }  // namespace
 
 void Conjunction::add(const ExpressionPtr& predicate, bool is_hint) {
-  for (ExpressionPtr& term : terms_of(predicate)) terms_.push_back({std::move(term), is_hint});
+  for (const ExpressionPtr& term : terms_of(predicate))
+    terms_.push_back({term, is_hint, Fusion(*context_, {&term, 1})});
   for (Ranking& ranking : threads_) ranking = {};
 }
 
@@ -55,12 +56,15 @@ Batch Conjunction::apply(const Batch& batch, Worker& worker) {
       rest = rest.filter(std::exchange(passed, nullptr));
       if (rest.size() == 0) return rest;
     }
-    passed = both(passed, Evaluator(rest, worker.scratch).holds(term), rest.size(), worker.scratch);
+    Evaluator evaluate(rest, worker.scratch);
+    terms_[i].fusion.run(evaluate, worker);
+    passed = both(passed, evaluate.holds(term), rest.size(), worker.scratch);
   }
   return rest.filter(passed);
 }
 
-std::string Conjunction::statistics() const {
+std::string Conjunction::describe() {
+  for (Term& term : terms_) term.fusion.describe();
   const Ranking& ranking = *std::ranges::max_element(threads_, {}, &Ranking::batches);
   std::string text;
   for (size_t i = 0; i < ranking.pass_rates.size(); ++i)

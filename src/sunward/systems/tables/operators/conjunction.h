@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sunward/systems/tables/operators/context.h"
+#include "sunward/systems/tables/operators/fusion.h"
 
 namespace sunward::tables {
 
@@ -14,13 +14,14 @@ class Conjunction {
   void add(const ExpressionPtr& predicate, bool is_hint = false);
   bool empty() const { return terms_.empty(); }
   Batch apply(const Batch& batch, Worker& worker);
-  /// Such as "3 terms pass 2%, 40%, 97%".
-  std::string statistics() const;
+  /// Reports the terms' expressions, and gives the share of the rows that each term passes.
+  std::string describe();
 
  private:
   struct Term {
     ExpressionPtr predicate;
     bool is_hint;
+    Fusion fusion;
   };
   struct alignas(64) Ranking {
     int64_t batches = 0;

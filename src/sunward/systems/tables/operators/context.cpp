@@ -3,13 +3,10 @@
 #include <chrono>
 
 namespace sunward::tables {
-namespace {
 
 int64_t nanoseconds_now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
-
-}  // namespace
 
 Tally* Worker::switch_to(Tally* next) {
   const int64_t now = nanoseconds_now();

@@ -7,6 +7,8 @@
 
 namespace sunward::tables {
 
+int64_t nanoseconds_now();
+
 /// One thread's share of an operator's work.
 struct alignas(64) Tally {
   int64_t rows_in = 0;
@@ -35,6 +37,7 @@ struct alignas(64) Worker {
   Arena scratch;
   Arena strings;  ///< That expressions make. They last as long as the query.
   int64_t morsel = 0;
+  int64_t chunk = 0;  ///< Of the pipeline's source, that the morsel lies in.
   int64_t position = 0;
   int64_t bytes = 0;
   bool has_enough = false;   ///< The sink wants no more rows of this morsel.

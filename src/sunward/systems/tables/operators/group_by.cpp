@@ -134,6 +134,7 @@ class GroupSink : public Step {
       : Step(context.add_operator("group by", node.label)),
         context_(context),
         inputs_(std::get<GroupBy>(node.details)),
+        fusion_(context, inputs_.expressions),
         forced_(context.options().group_by),
         expected_rows_(expected_rows),
         partitions_(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp(
@@ -160,6 +161,7 @@ class GroupSink : public Step {
     Share& own = shares_[worker.index];
     const int64_t n = batch.size();
     Evaluator evaluate(batch, worker.strings, worker.take_positions(n));
+    fusion_.run(evaluate, worker);
     auto* vectors = worker.scratch.make<Vector>(std::ssize(inputs_.expressions));
     for (size_t i = 0; i < inputs_.expressions.size(); ++i)
       vectors[i] = evaluate(inputs_.expressions[i]);
@@ -184,6 +186,7 @@ class GroupSink : public Step {
   Table finish() {
     const Charge charge(context_.caller(), operator_);
     describe_tables();
+    fusion_.describe();
     int64_t groups = 0;
     for (const Share& share : shares_) groups += share.table->size();
     // Merging in pairs leaves most threads idle, which matters when there are many of both.
@@ -248,9 +251,9 @@ class GroupSink : public Step {
         static_cast<double>(inputs_.key_types.size() + inputs_.how.aggregates.size());
     const double bytes = groups * ((is_direct ? 4 : 48) + 8 * vectors);
     const auto cache = static_cast<double>(fast_table_bytes());
-    if (std::max(expected_rows_ / threads, rows) < 2 * kSlabRows)
-      return false;  // Too few to matter.
-                     // The direct variant has no collisions to resolve, so it bears more misses.
+    const bool are_few = std::max(expected_rows_ / threads, rows) < 2 * kSlabRows;
+    if (are_few) return false;
+    // The direct variant has no collisions to resolve, so it bears more misses.
     if (is_direct) return bytes > 8 * cache;
     // A group that every thread meets is made many times, and then merged.
     return bytes > cache || 8 * groups * threads > std::max(expected_rows_, rows * threads);
@@ -419,6 +422,7 @@ class GroupSink : public Step {
 
   Context& context_;
   GroupInputs inputs_;
+  Fusion fusion_;
   std::string forced_;
   double expected_rows_;
   int64_t partitions_;

@@ -2,7 +2,7 @@
 
 #include "sunward/core/base/units.h"
 #include "sunward/systems/tables/data/loops.h"
-#include "sunward/systems/tables/operators/collect.h"
+#include "sunward/systems/tables/operators/build_side.h"
 #include "sunward/systems/tables/operators/join_index.h"
 
 namespace sunward::tables {
@@ -21,17 +21,46 @@ Mask found_among(const Row* rows, int64_t n, Arena& arena) {
   return fill_with(arena.make<uint8_t>(n), n, [=](int64_t i) { return rows[i] != kNoRow; });
 }
 
+Row* find_heads(JoinIndex& index, const Batch& batch, const std::vector<int>& columns) {
+  auto* keys = batch.arena().make<Vector>(std::ssize(columns));
+  for (size_t k = 0; k < columns.size(); ++k) keys[k] = batch[columns[k]];
+  return index.find({keys, columns.size()}, batch.size(), batch.arena());
+}
+
+/// Counts the pairs that a sample of the probe side would make.
+class PairCounter : public Step {
+ public:
+  PairCounter(Operator& own, JoinIndex& index, const std::vector<int>& keys)
+      : Step(own), index_(index), keys_(keys) {}
+
+  void push(const Batch& batch, Worker& worker) override {
+    constexpr int64_t kMostPairs = 4 * kBatchRows;
+    for (Row row : std::span(find_heads(index_, batch, keys_), batch.size()))
+      for (; row != kNoRow && pairs < kMostPairs; ++pairs)
+        row = index_.is_unique() ? kNoRow : index_.next(row);
+    worker.has_enough = pairs == kMostPairs || (rows_ += batch.size()) > 8 * kMostPairs;
+  }
+
+  int64_t pairs = 0;
+
+ private:
+  JoinIndex& index_;
+  const std::vector<int>& keys_;
+  int64_t rows_ = 0;
+};
+
 class JoinStep : public Step {
  public:
-  JoinStep(const Join& how, bool builds_left, Table build, const std::vector<Type>& probe_types,
-           JoinIndex::Probes probes, Context& context, Operator& own)
+  JoinStep(const Join& how, bool builds_left, JoinSide& build, double build_rows,
+           const std::vector<Type>& probe_types, JoinIndex::Probes probes, Context& context,
+           Operator& own)
       : Step(own),
         how_(how),
         context_(context),
         builds_left_(builds_left),
         probe_singles_(singles_of(how.type, !builds_left)),
         build_singles_(singles_of(how.type, builds_left)),
-        build_(std::move(build)),
+        build_(build, build_keys(), build_rows, own),
         arena_(context.budget()),
         keys_(read_keys()),
         index_(keys_, build_.rows(), how.nulls_equal, probes, context, own),
@@ -42,6 +71,17 @@ class JoinStep : public Step {
       null_probe_.push_back(Column::of({lane_of(type), &kZeros}));
     if (build_singles_ != Singles::none) is_matched_.grow(build_.rows());
     if (how.predicate) predicate_.add(how.predicate);
+  }
+
+  void choose_payload(Pipeline& probe, double probe_rows) {
+    if (!build_.awaits_choice()) return;
+    if (!how_.gives_pairs() && !how_.predicate) return build_.choose(0);
+    if (probe.is_pending()) return build_.choose(probe_rows);
+    PairCounter counter(context_.statistics(), index_, probe_keys());
+    const double each = probe.sample(counter);
+    // A row without a partner reads the payload too, for the values under its nulls.
+    build_.choose(std::max(each * static_cast<double>(counter.pairs),
+                           probe_singles_ == Singles::unmatched ? probe_rows / 8 : 0));
   }
 
   /// Tells the probe side which keys can match.
@@ -59,9 +99,7 @@ class JoinStep : public Step {
 
   void push(const Batch& batch, Worker& worker) override {
     const int64_t n = batch.size();
-    auto* keys = worker.scratch.make<Vector>(std::ssize(keys_));
-    for (size_t k = 0; k < keys_.size(); ++k) keys[k] = batch[probe_keys()[k]];
-    Row* heads = index_.find({keys, keys_.size()}, n, worker.scratch);
+    Row* heads = find_heads(index_, batch, probe_keys());
     if (!how_.gives_pairs() && !how_.predicate) {
       if (builds_left_) return mark_chains(heads, n);
       return emit_singles(batch, found_among(heads, n, worker.scratch), worker);
@@ -91,20 +129,23 @@ class JoinStep : public Step {
   void push_late(int64_t first, int64_t n, Worker& worker) override {
     const Mask matched = is_matched_.data() + first;
     const Batch rows =
-        Batch(build_columns(), {first}, n, worker.scratch, worker.bytes)
+        Batch(build_.columns(), {first}, n, worker.scratch, worker.bytes)
             .filter(build_singles_ == Singles::matched ? matched
                                                        : inverse(matched, n, worker.scratch));
     emit(how_.gives_pairs() ? pair(nulls(null_probe_, rows), rows) : rows, worker);
   }
 
+  int carried_from(int column) const override {
+    if (builds_left_) column -= build_.width();
+    const bool is_probes = column >= 0 && column < std::ssize(null_probe_);
+    return is_probes && build_singles_ == Singles::none ? column : -1;
+  }
+
   int input_of(int column) const override {
-    if (build_singles_ != Singles::none) return -1;
-    if (builds_left_) column -= static_cast<int>(build_.types.size());
-    if (column >= 0 && column < std::ssize(null_probe_)) return column;
-    if (how_.type != JoinType::inner) return -1;
+    if (const int carried = carried_from(column); carried >= 0 || how_.type != JoinType::inner)
+      return carried;
     // A key of the build side has the same values as its counterpart.
-    column += builds_left_ ? static_cast<int>(build_.types.size())
-                           : -static_cast<int>(null_probe_.size());
+    if (!builds_left_) column -= static_cast<int>(null_probe_.size());
     const auto key = std::ranges::find(build_keys(), column);
     return key == build_keys().end() ? -1 : probe_keys()[key - build_keys().begin()];
   }
@@ -121,6 +162,8 @@ class JoinStep : public Step {
                     static_cast<double>(all.rows_out) /
                         static_cast<double>(std::max<int64_t>(
                             all.rows_in + operator_.report.rows_in - build_.rows(), 1)));
+    build_.describe(operator_.report);
+    predicate_.describe();
   }
 
  private:
@@ -130,12 +173,11 @@ class JoinStep : public Step {
   const std::vector<int>& build_keys() const {
     return builds_left_ ? how_.left_keys : how_.right_keys;
   }
-  std::span<const Column> build_columns() const { return build_.chunks[0].columns; }
 
   std::vector<Vector> read_keys() {
     std::vector<Vector> keys;
     for (const int column : build_keys())
-      keys.push_back(build_columns()[column].read(0, nullptr, build_.rows(), arena_));
+      keys.push_back(build_.columns()[column].read(0, nullptr, build_.rows(), arena_));
     return keys;
   }
 
@@ -167,7 +209,7 @@ class JoinStep : public Step {
     const Batch rows = batch.filter(probe_singles_ == Singles::matched
                                         ? is_paired
                                         : inverse(is_paired, batch.size(), worker.scratch));
-    emit(how_.gives_pairs() ? pair(rows, nulls(build_columns(), rows)) : rows, worker);
+    emit(how_.gives_pairs() ? pair(rows, nulls(build_.columns(), rows)) : rows, worker);
   }
 
   /// Lists the pairs a batch at a time, however many one key has.
@@ -196,6 +238,7 @@ class JoinStep : public Step {
   void take_pairs(const Batch& batch, const Row* probes, const Row* builds, int64_t n,
                   uint8_t* is_paired, Worker& worker) {
     if (n == 0) return;
+    build_.note_pairs(n, worker);
     Arena& scratch = worker.scratch;
     const Arena::Scope scope(scratch);
     Batch::Origin origin{0, builds};
@@ -208,7 +251,7 @@ class JoinStep : public Step {
                   present};
     }
     Batch pairs =
-        pair(probes ? batch.select(probes, n) : batch, batch.sibling(build_columns(), origin, n));
+        pair(probes ? batch.select(probes, n) : batch, batch.sibling(build_.columns(), origin, n));
     const bool notes_matches = is_paired || build_singles_ != Singles::none;
     const Mask holds =
         how_.predicate && notes_matches ? Evaluator(pairs, scratch).holds(how_.predicate) : nullptr;
@@ -227,7 +270,7 @@ class JoinStep : public Step {
   bool builds_left_;
   Singles probe_singles_;
   Singles build_singles_;
-  Table build_;
+  BuildSide build_;
   Arena arena_;
   std::vector<Vector> keys_;
   JoinIndex index_;
@@ -271,9 +314,10 @@ Pipeline join_pipelines(JoinSide left, JoinSide right, const Node& node) {
   const std::vector<int>& keys = builds_left ? how.right_keys : how.left_keys;
   const JoinIndex::Probes probes{std::max(left_rows, right_rows),
                                  keys.size() == 1 && probe.looks_sorted(keys[0])};
-  auto step = std::make_unique<JoinStep>(how, builds_left,
-                                         collect_contiguous(build.pipeline, build.needed, own),
-                                         probe.types(), probes, context, own);
+  auto step =
+      std::make_unique<JoinStep>(how, builds_left, build, builds_left ? left_rows : right_rows,
+                                 probe.types(), probes, context, own);
+  step->choose_payload(probe, builds_left ? right_rows : left_rows);
   step->send_hints(probe);
   probe.add(std::move(step), node.types);
   return std::move(probe);

@@ -18,7 +18,7 @@ class FilterStep : public Step {
     emit(terms_.apply(batch, worker), worker);
   }
   int input_of(int column) const override { return column; }
-  void describe() override { operator_.report.statistics = terms_.statistics(); }
+  void describe() override { operator_.report.statistics = terms_.describe(); }
 
  private:
   Conjunction terms_;
@@ -27,22 +27,25 @@ class FilterStep : public Step {
 class ProjectStep : public Step {
  public:
   /// An output that is not needed is null.
-  ProjectStep(Operator& own, std::vector<ExpressionPtr> outputs)
-      : Step(own), outputs_(std::move(outputs)) {
+  ProjectStep(Context& context, Operator& own, std::vector<ExpressionPtr> outputs)
+      : Step(own), outputs_(std::move(outputs)), fusion_(context, outputs_) {
     for (const ExpressionPtr& output : outputs_) columns_.push_back(output ? output->column : -1);
   }
 
   void push(const Batch& batch, Worker& worker) override {
     Evaluator evaluate(batch, worker.strings, worker.take_positions(batch.size()));
+    fusion_.run(evaluate, worker);
     auto* computed = worker.scratch.make<Vector>(std::ssize(outputs_));
     for (size_t i = 0; i < outputs_.size(); ++i)
       computed[i] = outputs_[i] && columns_[i] < 0 ? evaluate(outputs_[i]) : Vector{};
     emit(batch.project(columns_, computed), worker);
   }
   int input_of(int column) const override { return columns_[column]; }
+  void describe() override { fusion_.describe(); }
 
  private:
   std::vector<ExpressionPtr> outputs_;
+  Fusion fusion_;
   std::vector<int> columns_;
 };
 
@@ -120,10 +123,10 @@ void Pipeline::add_projection(const std::vector<ExpressionPtr>& outputs,
     computes |= needed[i] && !outputs[i]->is_column();
   }
   if (computes || pending_ || !steps_.empty() || !filter_.empty())
-    return add(
-        std::make_unique<ProjectStep>(
-            context_->add_operator(computes ? "compute" : "select", label), std::move(wanted)),
-        std::move(types));
+    return add(std::make_unique<ProjectStep>(
+                   *context_, context_->add_operator(computes ? "compute" : "select", label),
+                   std::move(wanted)),
+               std::move(types));
   for (Chunk& chunk : source_.chunks) {
     std::vector<Column> columns;
     for (const ExpressionPtr& output : wanted)
@@ -153,13 +156,20 @@ int64_t Pipeline::rows_read() const {
 
 double Pipeline::estimate_rows() {
   if (pending_) return pending_->input->estimate_rows();
-  const auto all = static_cast<double>(rows_read());
-  if (steps_.empty() && filter_.empty()) return all;
+  if (steps_.empty() && filter_.empty()) return static_cast<double>(rows_read());
+  RowCounter counter(context_->statistics());
+  const double each = sample(counter);
+  double estimate = (static_cast<double>(counter.rows) + 0.5) * each;
+  for (const auto& step : steps_)
+    estimate = std::max(estimate, static_cast<double>(step->late_rows()));
+  return estimate;
+}
+
+double Pipeline::sample(Step& sink) {
   constexpr int64_t kPlaces = 16;
   constexpr int64_t kRowsAtEach = 256;
   const std::vector<Morsel> whole = morsels(std::max(kRowsAtEach, rows_read() / kPlaces));
-  RowCounter counter(context_->statistics());
-  Step& first = link(counter);
+  Step& first = link(sink);
   scan_operator();
   Worker& worker = context_->caller();
   const Charge charge(worker, context_->statistics());
@@ -173,11 +183,7 @@ double Pipeline::estimate_rows() {
     sampled += rows;
   }
   worker.is_sampling = false;
-  double estimate = (static_cast<double>(counter.rows) + 0.5) * all /
-                    static_cast<double>(std::max<int64_t>(sampled, 1));
-  for (const auto& step : steps_)
-    estimate = std::max(estimate, static_cast<double>(step->late_rows()));
-  return estimate;
+  return static_cast<double>(rows_read()) / static_cast<double>(std::max<int64_t>(sampled, 1));
 }
 
 bool Pipeline::looks_sorted(int column) {
@@ -194,6 +200,17 @@ bool Pipeline::looks_sorted(int column) {
 const Table* Pipeline::as_table() {
   resolve();
   return steps_.empty() && filter_.empty() && !order_ ? &source_ : nullptr;
+}
+
+const Table& Pipeline::source() {
+  resolve();
+  return source_;
+}
+
+int Pipeline::stored_column(int column) const {
+  for (auto step = steps_.rbegin(); step != steps_.rend() && column >= 0; ++step)
+    column = (*step)->carried_from(column);
+  return column;
 }
 
 std::vector<Pipeline::Morsel> Pipeline::morsels(int64_t most_rows) const {
@@ -217,6 +234,7 @@ Step& Pipeline::link(Step& sink) {
 void Pipeline::scan(const Morsel& morsel, Step& first, Worker& worker) {
   Arena& scratch = worker.scratch;
   const Arena::Scope morsel_scope(scratch);
+  worker.chunk = morsel.chunk - source_.chunks.data();
   const int64_t base = order_ ? 0 : morsel.first;
   Row* saved = scratch.make<Row>(2 * kBatchRows);
   int64_t count = 0;
@@ -272,6 +290,8 @@ void Pipeline::run(Step& sink, const std::function<bool()>& is_full) {
   run_morsels(scan_operator(), std::ssize(all),
               [&](int64_t i, Worker& worker) { scan(all[i], first, worker); });
   context_->note_turn(*scan_);
+  scan_->report.label = label_;
+  scan_->report.statistics = filter_.describe();
   for (const auto& step : steps_) {
     context_->note_turn(step->operator_);
     const int64_t rows = step->late_rows();
@@ -286,8 +306,6 @@ void Pipeline::run(Step& sink, const std::function<bool()>& is_full) {
     step->describe();
   }
   context_->note_turn(sink.operator_);
-  scan_->report.label = label_;
-  scan_->report.statistics = filter_.statistics();
 }
 
 }  // namespace sunward::tables

@@ -21,6 +21,8 @@ class Step {
   virtual void push_late(int64_t /*first*/, int64_t /*n*/, Worker& /*worker*/) {}
   /// The input column that an output column copies, if input rows may be dropped by it. Else -1.
   virtual int input_of(int /*column*/) const { return -1; }
+  /// The same, but only if it is that very column, read at the rows that the input came with.
+  virtual int carried_from(int column) const { return input_of(column); }
   /// Writes the variant and the statistics in the operator's report.
   virtual void describe() {}
 
@@ -66,9 +68,16 @@ class Pipeline {
   int64_t rows_read() const;
   /// The rows that it gives, judged from a sample. If it is pending, the rows that go in.
   double estimate_rows();
+  /// Runs a few rows into a sink, and gives how many of the source's each stands for. It must not
+  /// be pending.
+  double sample(Step& sink);
   bool looks_sorted(int column);
   /// The table that it gives, if it does nothing to it.
   const Table* as_table();
+  /// The table that it starts from.
+  const Table& source();
+  /// The column of that table which this one reads with no change, or -1.
+  int stored_column(int column) const;
 
   /// Stops handing out morsels once `is_full` says so.
   void run(Step& sink, const std::function<bool()>& is_full = nullptr);

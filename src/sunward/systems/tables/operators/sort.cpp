@@ -1,7 +1,9 @@
 #include "sunward/systems/tables/operators/sort.h"
 
 #include <bit>
+#include <cmath>
 
+#include "sunward/systems/tables/data/hashing.h"
 #include "sunward/systems/tables/data/loops.h"
 #include "sunward/systems/tables/operators/collect.h"
 #include "sunward/systems/tables/operators/sort_words.h"
@@ -226,13 +228,48 @@ class RadixSort {
   Array<SortEntry> spare_;
 };
 
+/// How many other rows have the same key as a row does, judged from the ties within a sample.
+double estimate_ties(const Vector& key, int64_t rows, Arena& arena) {
+  const Arena::Scope scope(arena);
+  // Each stretch gives two neighbours, which shows the ties of sorted rows too.
+  const auto pairs = static_cast<int64_t>(std::sqrt(rows));
+  const int64_t stretch = rows / pairs;
+  const int64_t n = 2 * pairs;
+  Row* places = arena.make<Row>(n);
+  for (int64_t i = 0; i < n; ++i)
+    places[i] = static_cast<Row>(i / 2 * stretch + scramble(i / 2) % (stretch - 1) + i % 2);
+  const Vector sample = gather(key, places, n, arena);
+  uint64_t* hashes = hash_rows({&sample, 1}, n, process_seed(), arena);
+  std::sort(hashes, hashes + n);
+  const auto ties = static_cast<double>(hashes + n - std::unique(hashes, hashes + n));
+  return ties * static_cast<double>(rows) / (0.5 * static_cast<double>(n * n));
+}
+
+/// Packing reads every key of every row, which is wasted if the first key all but settles the
+/// order.
+bool should_pack(std::span<const Vector> keys, int64_t rows, Context& context) {
+  constexpr double kLeastTies = 2;
+  const std::string& forced = context.options().sort;
+  if (forced == "packed" || forced == "prefix") return forced == "packed";
+  if (keys[0].valid) return true;  // Its nulls would take a word of their own.
+  if (keys.size() == 1) return false;
+  if (rows < 8 * kBatchRows) return true;
+  const Charge charge(context.caller(), context.statistics());
+  return estimate_ties(keys[0], rows, context.caller().scratch) >= kLeastTies;
+}
+
+bool should_filter_top(const Sort& how, int64_t rows, const std::string& forced) {
+  if (!forced.empty()) return forced == "top-k" && how.limit < rows;
+  return how.limit < rows / 4 || how.limit < kBatchRows;
+}
+
 }  // namespace
 
 Pipeline sort_rows(Pipeline& input, const std::vector<bool>& needed, const Node& node) {
   const auto& how = std::get<Sort>(node.details);
   Context& context = input.context();
   if (how.limit == 0) return {context, Table{node.types}, ""};
-  if (how.limit < input.rows_read() / 4 || how.limit < kBatchRows)
+  if (should_filter_top(how, input.rows_read(), context.options().sort))
     input.add(std::make_unique<TopFilter>(context, how, node.label), node.types);
   Operator& own = context.add_operator("sort", node.label);
   Table table = collect_contiguous(input, needed, own);
@@ -241,7 +278,8 @@ Pipeline sort_rows(Pipeline& input, const std::vector<bool>& needed, const Node&
   std::vector<Vector> vectors;
   for (const SortKey& key : how.keys)
     vectors.push_back(table.chunks[0].columns[key.column].read(0, nullptr, table.rows(), arena));
-  const SortWords words(vectors, how.keys, table.rows(), arena);
+  const SortWords words(vectors, how.keys, table.rows(),
+                        should_pack(vectors, table.rows(), context), arena);
   words.describe(own.report.variant, own.report.statistics);
   auto order = RadixSort(words, table.rows(), how.limit, context, own).run();
   own.report.rows_out = order->size();

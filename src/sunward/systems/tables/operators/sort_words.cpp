@@ -31,16 +31,33 @@ const int64_t* integers_of(Mask mask, int64_t n, Arena& arena) {
   return std::copy_n(mask, n, arena.make<int64_t>(n)) - n;
 }
 
+/// Small integers in the strings' order, or null if one does not fit a word.
+const int64_t* integers_of_short(const Vector& vector, int64_t n, Arena& arena) {
+  const auto* words = vector.as<uint64_t>();
+  uint32_t longest = 0;
+  for (int64_t i = 0; i < n && longest <= kBytesInWord; ++i)
+    longest = std::max(longest, static_cast<uint32_t>(words[2 * i]));
+  if (longest > kBytesInWord) return nullptr;
+  return fill_with(arena.make<int64_t>(n), n, [=, spare = 56 - 8 * longest](int64_t i) {
+    const uint64_t bytes = __builtin_bswap64(words[2 * i] >> 32 | words[2 * i + 1] << 32);
+    return bytes >> 8 >> spare << 3 | (words[2 * i] & 7);
+  });
+}
+
 }  // namespace
 
 SortWords::SortWords(std::span<const Vector> vectors, std::span<const SortKey> keys, int64_t rows,
-                     Arena& arena) {
+                     bool packs, Arena& arena)
+    : packs_(packs) {
   for (size_t k = 0; k < keys.size(); ++k) {
     Vector vector = vectors[k];
     const bool descends = keys[k].is_descending;
     if (count_ones(vector.valid, rows) == rows) vector.valid = nullptr;
     if (vector.valid)
       add_field(integers_of(vector.valid, rows, arena), nullptr, rows, keys[k].has_nulls_last);
+    if (vector.lane == Lane::text && packs)
+      if (const int64_t* integers = integers_of_short(vector, rows, arena))
+        vector = {Lane::integer, integers, vector.valid};
     if (vector.lane == Lane::text) {
       stages_.push_back({.bits = 64, .texts = vector, .texts_descend = descends});
     } else if (vector.lane == Lane::wide) {
@@ -62,7 +79,7 @@ SortWords::SortWords(std::span<const Vector> vectors, std::span<const SortKey> k
 }
 
 void SortWords::add_field(const int64_t* values, Mask valid, int64_t rows, bool is_descending) {
-  const Range range = range_of(values, valid, rows);
+  const Range range = packs_ ? range_of(values, valid, rows) : Range{Range{}.high, Range{}.low};
   const int bits = static_cast<int>(std::bit_width(range.span()));
   if (bits == 0) return;
   if (stages_.empty() || stages_.back().bits + bits > 64) stages_.emplace_back();
@@ -105,9 +122,7 @@ std::optional<SortWords::Place> SortWords::after(Place place, uint64_t word) con
 }
 
 void SortWords::describe(std::string& variant, std::string& statistics) const {
-  variant = std::ranges::any_of(stages_, [](const Stage& stage) { return stage.texts.data; })
-                ? "prefix"
-                : "packed";
+  variant = packs_ ? "packed" : "prefix";
   for (const Stage& stage : stages_)
     statistics += (&stage == stages_.data() ? "keys in " : ", then ") +
                   (stage.texts.data ? "a string's words" : count_text(stage.bits, "bit"));

@@ -12,8 +12,9 @@ struct __attribute__((packed, aligned(4))) SortEntry {
   Row row;
 };
 
-/// Spells each row's keys as a series of 64-bit words that compare as the keys do. As many numbers
-/// as their ranges allow share a word, and a string gives a word for each seven bytes.
+/// Spells each row's keys as a series of 64-bit words that compare as the keys do. A number gives
+/// one word, and a string one for each seven bytes. If it packs them, as many numbers and short
+/// strings as their ranges allow share a word.
 class SortWords {
  public:
   /// Which word of the series.
@@ -24,7 +25,7 @@ class SortWords {
 
   /// The vectors must outlive it.
   SortWords(std::span<const Vector> vectors, std::span<const SortKey> keys, int64_t rows,
-            Arena& arena);
+            bool packs, Arena& arena);
 
   void fill(Place place, SortEntry* entries, int64_t n) const;
   /// The word that orders rows which tie with `word` here, if there is one.
@@ -48,6 +49,7 @@ class SortWords {
 
   void add_field(const int64_t* values, Mask valid, int64_t rows, bool is_descending);
 
+  bool packs_;
   std::vector<Stage> stages_;
 };
 
