@@ -231,6 +231,18 @@ class Relation:
             rows = Relation(plan, rows.width + groups.width, places, self.schema)
         return rows
 
+    def _distinct_by_number(self, subset: Sequence[str], keep: str) -> "Relation":
+        """For a frame, which can be read twice. Only the rows that are kept have their other
+        columns read, and they stay in order."""
+        name = max(self.schema, key=len) + "."
+        number, kept = column(name, INT64), column(name + ".", INT64)
+        rows = self.with_row_index(name)
+        chosen = rows.select(rows.columns([*subset, name])).distinct(subset, keep, False)
+        found = rows.join(
+            chosen.select({name + ".": number}), "semi", [(number, kept)], keeps_order=True
+        )
+        return found.select(self.columns())
+
     def distinct(self, subset: Sequence[str], keep: str, keeps_order: bool) -> "Relation":
         def aggregate(function: str, value: Term) -> Term:
             return call(
@@ -241,6 +253,8 @@ class Relation:
             )
 
         keys = self.columns(subset)
+        if len(self.schema) > len(keys) + 1 and self.untouched.keys() >= self.schema.keys():
+            return self._distinct_by_number(subset, keep)
         pick = "last" if keep == "last" else "first"
         # A float key is picked too, since its zeros and NaNs are equal but not the same.
         outputs = {

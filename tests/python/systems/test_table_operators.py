@@ -148,8 +148,8 @@ def test_each_join_takes_either_payload(in_chunks, how, payloads):
 
 def test_a_result_shares_its_inputs_strings_and_outlives_it():
     def words(letter):
-        texts = pl.format(letter * 200 + "{}", "i")
-        numbers = pl.select(i=pl.int_range(100_000))
+        texts = pl.format(letter * 300 + "{}", "i")
+        numbers = pl.select(i=pl.int_range(200_000))
         return numbers.with_columns(s=pl.when(col("i") % 7 > 0).then(texts)).rechunk()
 
     engine = tables.Engine(True, threads=1)
@@ -157,6 +157,29 @@ def test_a_result_shares_its_inputs_strings_and_outlives_it():
     assert engine.report.peak_bytes < result["s"].str.len_bytes().sum() / 2
     words("b")  # It would reuse the input's memory.
     assert_frame_equal(result, words("a").filter(col("i") % 2 == 0))
+
+
+def test_consecutive_rows_are_not_copied():
+    frame = pl.select(i=pl.int_range(ROWS)).with_columns(
+        b=pl.when(col("i") % 5 > 0).then(col("i") % 3 == 0), s=pl.format("a long string {}", "i")
+    )
+    for query in pl.concat([frame[3:].lazy(), frame.lazy()]), frame.lazy().filter(col("i") > 9):
+        assert check(query, threads=2).peak_bytes < frame.estimated_size() / 2
+    check(frame.lazy().filter(col("i") > 70_001, col("i") % 50_000 != 0), threads=2)
+
+
+@pytest.mark.parametrize("groups", [None, 1, 3])
+def test_aggregates_of_long_runs(groups):
+    """Quantiles of so many values are found between two of a sample's."""
+    frame = pl.LazyFrame({"k": np.arange(ROWS) // 700 % (groups or 1), "x": SHUFFLED / 4})
+    values = [col("x"), pl.when(col("x") % 7 > 1).then(col("x") // 9000), col("x").sort()]
+    frame = frame.with_columns(x.alias(f"x{i}") for i, x in enumerate(values)).collect().lazy()
+    x = col("x0", "x1", "x2")
+    totals = [x.sum(), x.min(), x.last(), x.count(), x.var(), x.median()]
+    totals += [x.quantile(share) for share in (0, 0.001, 0.9, 1)]
+    named = [own.name.suffix(f" {i}") for i, own in enumerate(totals)]
+    query = frame.group_by("k").agg(named).sort("k") if groups else frame.select(named)
+    assert_frame_equal(query.collect(engine=tables.Engine(True)), query.collect(), rel_tol=1e-12)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 7])

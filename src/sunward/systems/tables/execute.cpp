@@ -1,9 +1,9 @@
 #include "sunward/systems/tables/execute.h"
 
-#include <numeric>
 #include <optional>
 #include <unordered_map>
 
+#include "sunward/systems/tables/data/loops.h"
 #include "sunward/systems/tables/operators/collect.h"
 #include "sunward/systems/tables/operators/group_by.h"
 #include "sunward/systems/tables/operators/join.h"
@@ -158,7 +158,11 @@ class Executor {
   Pipeline open(const Node& node, const RowIndex& /*details*/) {
     Table table = table_of(node, 0, "row index");
     const auto numbers = std::make_shared<Array<int64_t>>(context_.budget(), table.rows());
-    std::iota(numbers->data(), numbers->data() + numbers->size(), 0);
+    context_.run_blocks(context_.add_operator("row index", ""), table.rows(),
+                        [&](int64_t first, int64_t n, Worker&) {
+                          fill_with(numbers->data() + first, n,
+                                    [=](int64_t i) { return first + i; });
+                        });
     int64_t first = 0;
     for (Chunk& chunk : table.chunks)
       chunk.columns.push_back(

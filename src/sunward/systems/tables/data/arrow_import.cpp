@@ -18,7 +18,8 @@ struct Released : T {
 };
 
 /// An array of a stream, which lives as long as a table or a result uses it.
-struct ImportedArray : std::enable_shared_from_this<ImportedArray> {
+struct ImportedArray {
+  std::weak_ptr<const void> self;
   Released<ArrowArray> array;
   std::deque<StringBuffers> strings;
 };
@@ -69,6 +70,7 @@ Column column_of(const ArrowSchema& schema, const ArrowArray& array, ImportedArr
                  Arena& arena) {
   const std::string_view format = schema.format;
   Column column{true, {}, Type(format).id, array.buffers[1], nullptr, array.offset};
+  column.owner = &whole.self;
   if (array.null_count != 0) column.validity = static_cast<const uint8_t*>(array.buffers[0]);
   if (schema.dictionary)
     return decoded(column, column_of(*schema.dictionary, *array.dictionary, whole, arena),
@@ -83,8 +85,7 @@ Column column_of(const ArrowSchema& schema, const ArrowArray& array, ImportedArr
     column.strings = &whole.strings.emplace_back(
         StringBuffers{{reinterpret_cast<const char* const*>(array.buffers + 2),
                        static_cast<size_t>(array.n_buffers - 3)},
-                      static_cast<const int64_t*>(array.buffers[array.n_buffers - 1]),
-                      whole.weak_from_this()});
+                      static_cast<const int64_t*>(array.buffers[array.n_buffers - 1])});
   return column;
 }
 
@@ -127,6 +128,7 @@ Table import_table(ArrowArrayStream* stream, std::vector<std::string>* names) {
   table.owners = {converted, arrays};
   while (true) {
     ImportedArray& next = *arrays->emplace_back(std::make_shared<ImportedArray>());
+    next.self = arrays->back();
     check(source.get_next(&source, &next.array));
     if (!next.array.release) return table;
     if (next.array.length > 0) table.chunks.push_back(chunk_of(schema, next, *converted));

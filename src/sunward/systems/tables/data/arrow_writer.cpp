@@ -1,6 +1,7 @@
 #include "sunward/systems/tables/data/arrow_writer.h"
 
 #include "sunward/core/base/integers.h"
+#include "sunward/systems/tables/data/loops.h"
 
 namespace sunward::tables {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 /// Chunks start at multiples of this, which aligns them as Arrow asks.
 constexpr int64_t kAlignedRows = 8;
 constexpr int64_t kMostRoom = 64 * kBatchRows;
-/// Fewer strings are copied, so that a small result does not keep a large input alive.
+/// Fewer rows are copied, so that a small result does not keep a large input alive.
 constexpr int64_t kLeastSharedRows = 2 * kBatchRows;
 
 const uint8_t* packed_bits(Mask mask, int64_t n, Arena& arena) {
@@ -29,14 +30,14 @@ void write_integers(const Vector& vector, int64_t n, void* out) {
     std::copy_n(vector.as<Wide>(), n, static_cast<To*>(out));
     return;
   }
-#pragma omp simd
-  for (int64_t i = 0; i < n; ++i)
-    static_cast<To*>(out)[i] = static_cast<To>(vector.as<int64_t>()[i]);
+  fill_with(static_cast<To*>(out), n,
+            [values = vector.as<int64_t>()](int64_t i) { return static_cast<To>(values[i]); });
 }
 
 void write_numbers(const Type& type, const Vector& vector, int64_t n, void* out) {
   if (type.id == TypeId::float32) {
-    std::copy_n(vector.as<double>(), n, static_cast<float*>(out));
+    fill_with(static_cast<float*>(out), n,
+              [values = vector.as<double>()](int64_t i) { return static_cast<float>(values[i]); });
   } else if (type.bits() == 8 * width_of(vector.lane)) {
     std::memcpy(out, vector.data, n * width_of(vector.lane));
   } else {
@@ -82,9 +83,8 @@ const StringBuffers* write_strings(Text* texts, int64_t n, Arena& arena) {
   return new (arena.make<StringBuffers>(1)) StringBuffers{{starts, count}, sizes};
 }
 
-const StringBuffers* shareable_strings(const Batch& batch, int column) {
-  const StringBuffers* strings = batch.source_of(column).strings;
-  return strings && !strings->owner.expired() ? strings : nullptr;
+const Column* input_behind(const Batch& batch, int column) {
+  return batch.source_of(column).owner ? &batch.source_of(column) : nullptr;
 }
 
 }  // namespace
@@ -96,84 +96,119 @@ ArrowWriter::ArrowWriter(std::span<const Type> types, Budget& budget)
 }
 
 bool ArrowWriter::can_append(const Batch& batch) const {
-  if (rows_ == 0) return true;
-  for (int i = 0; i < batch.width(); ++i)
-    if (fields_[i].shared != shareable_strings(batch, i)) return false;
-  return rows_ + batch.size() <= room_;
+  for (int i = 0; i < batch.width() && rows_ > 0; ++i) {
+    const Field& field = fields_[i];
+    if (field.source != input_behind(batch, i)) return false;
+    if (!field.run && rows_ + batch.size() > field.room) return false;
+  }
+  return true;
 }
 
 /// The room doubles with the rows so far, so a small result wastes little.
-void ArrowWriter::make_room(int64_t n) {
-  room_ = sunward::round_up(std::max(n, std::min(closed_rows_, kMostRoom)), kAlignedRows);
-  for (Field& field : fields_)
-    field.values = arena_->make<std::byte>(room_ * (field.type.bits() / 8));
+void ArrowWriter::make_room(Field& field, int64_t rows) {
+  if (rows <= field.room) return;
+  field.room = sunward::round_up(std::max(rows, std::min(closed_rows_, kMostRoom)), kAlignedRows);
+  field.values = arena_->make<std::byte>(field.room * (field.type.bits() / 8));
 }
 
 int64_t ArrowWriter::append(const Batch& batch) {
   const int64_t n = batch.size();
-  if (rows_ + n > room_) make_room(n);
   int64_t bits = 0;
   for (int i = 0; i < batch.width(); ++i) {
     Field& field = fields_[i];
-    field.shared = shareable_strings(batch, i);
-    append(field, field.shared ? batch.views_of(i) : batch[i], n);
-    bits += n * field.type.bits();
+    field.source = input_behind(batch, i);
+    const Batch::Origin& origin = batch.origin_of(i);
+    if (field.source && !origin.rows && !origin.present) {
+      if (rows_ == 0) field.run = field.source->from(origin.first);
+      if (field.run && field.run->offset + rows_ == field.source->offset + origin.first) continue;
+    }
+    make_room(field, rows_ + n);
+    if (field.run) write_run(field, batch.arena());
+    write(field, batch, i);
+    bits += n * field.type.bits() * (field.source ? 2 : 1);
   }
   rows_ += n;
   return bits / 8;
 }
 
-void ArrowWriter::append(Field& field, const Vector& vector, int64_t n) const {
-  const bool has_nulls = count_ones(vector.valid, n) < n;
-  if (has_nulls || !field.valid.empty()) field.valid.grow(rows_ + n, 1);
-  if (has_nulls) std::memcpy(field.valid.data() + rows_, vector.valid, n);
-  const int64_t width = field.type.bits() / 8;
-  if (width == 0) {
-    field.booleans.resize(rows_ + n);
-    std::memcpy(field.booleans.data() + rows_, vector.data, n);
-    return;
+void ArrowWriter::write_run(Field& field, Arena& scratch) {
+  const Column run = std::exchange(field.run, std::nullopt).value();
+  if (run.id == TypeId::boolean) {
+    field.booleans.resize(rows_);
+    std::memcpy(field.booleans.data(), run.read(0, nullptr, rows_, scratch).data, rows_);
+  } else {
+    run.copy_arrow(0, nullptr, rows_, field.values);
   }
-  std::byte* out = field.values + rows_ * width;
-  write_numbers(field.type, vector, n, out);
+  write_validity(field, 0, run.read_validity(0, nullptr, rows_, scratch), rows_);
+}
+
+void ArrowWriter::write(Field& field, const Batch& batch, int column) const {
+  const int64_t n = batch.size();
+  std::byte* out = field.values + rows_ * (field.type.bits() / 8);
+  if (field.type.id == TypeId::boolean) {
+    field.booleans.resize(rows_ + n);
+    std::memcpy(field.booleans.data() + rows_, batch[column].data, n);
+  } else if (field.source) {
+    field.source->copy_arrow(batch.origin_of(column).first, batch.origin_of(column).rows, n, out);
+  } else {
+    write_numbers(field.type, batch[column], n, out);
+  }
+  write_validity(field, rows_, batch.validity_of(column), n);
+}
+
+void ArrowWriter::write_validity(Field& field, int64_t first, Mask valid, int64_t n) {
+  const bool has_nulls = count_ones(valid, n) < n;
+  if (has_nulls || !field.valid.empty()) field.valid.grow(first + n, 1);
+  if (!has_nulls) return;
+  std::memcpy(field.valid.data() + first, valid, n);
   // Consumers may check the values under nulls: a view's buffer, or a time's range.
-  if (!has_nulls || (width < 16 && field.type.format[0] != 't')) return;
-  auto* words = reinterpret_cast<uint32_t*>(out);
+  const int64_t width = field.type.bits() / 8;
+  if (width < 16 && field.type.format[0] != 't') return;
+  auto* words = reinterpret_cast<uint32_t*>(field.values + first * width);
   const int shift = static_cast<int>(width / 8);  // From a word of four bytes to its row.
-  for (int64_t i = 0; i < n << shift; ++i) words[i] &= -uint32_t{vector.valid[i >> shift]};
+  for (int64_t i = 0; i < n << shift; ++i) words[i] &= -uint32_t{valid[i >> shift]};
 }
 
 Chunk ArrowWriter::close(Arena& scratch) {
   Chunk chunk{rows_};
-  const int64_t taken = sunward::round_up(rows_, kAlignedRows);
-  for (Field& field : fields_) {
-    chunk.columns.push_back(close(field, scratch));
-    field.values += taken * (field.type.bits() / 8);
-    field.valid.resize(0);
-  }
-  room_ -= taken;
+  for (Field& field : fields_) chunk.columns.push_back(close(field, scratch));
   closed_rows_ += std::exchange(rows_, 0);
   return chunk;
 }
 
 Column ArrowWriter::close(Field& field, Arena& scratch) {
-  Column column{
-      .is_arrow = true, .id = field.type.id, .data = field.values, .strings = field.shared};
+  if (field.run && rows_ >= kLeastSharedRows) {
+    owners_.insert(field.run->owner->lock());
+    return std::exchange(field.run, std::nullopt).value();
+  }
+  const Arena::Scope scope(scratch);
+  make_room(field, rows_);
+  if (field.run) write_run(field, scratch);
+  Column column{.is_arrow = true, .id = field.type.id, .data = field.values};
   if (!field.valid.empty()) column.validity = packed_bits(field.valid.data(), rows_, *arena_);
   if (column.id == TypeId::boolean)
     column.data = packed_bits(field.booleans.data(), rows_, *arena_);
-  if (column.id != TypeId::text) return column;
-  // A consumer's work on a chunk grows with the buffers that it lists.
-  if (field.shared && rows_ >= std::max(kLeastSharedRows, 32 * std::ssize(field.shared->starts))) {
-    owners_.insert(field.shared->owner.lock());
-    return column;
-  }
-  auto* texts = reinterpret_cast<Text*>(field.values);
-  if (field.shared) {
-    const Arena::Scope scope(scratch);
-    std::copy_n(column.read(0, nullptr, rows_, scratch).as<Text>(), rows_, texts);
-  }
-  column.strings = write_strings(texts, rows_, *arena_);
+  if (column.id == TypeId::text) column.strings = close_strings(field, column, scratch);
+  const int64_t taken = sunward::round_up(rows_, kAlignedRows);
+  field.values += taken * (field.type.bits() / 8);
+  field.room -= taken;
+  field.valid.resize(0);
   return column;
+}
+
+const StringBuffers* ArrowWriter::close_strings(const Field& field, Column written,
+                                                Arena& scratch) {
+  auto* texts = reinterpret_cast<Text*>(field.values);
+  if (!field.source) return write_strings(texts, rows_, *arena_);
+  written.strings = field.source->strings;
+  if (!written.strings) return nullptr;
+  // A consumer's work on a chunk grows with the buffers that it lists.
+  if (rows_ >= std::max(kLeastSharedRows, 32 * std::ssize(written.strings->starts))) {
+    owners_.insert(field.source->owner->lock());
+    return written.strings;
+  }
+  std::copy_n(written.read(0, nullptr, rows_, scratch).as<Text>(), rows_, texts);
+  return write_strings(texts, rows_, *arena_);
 }
 
 }  // namespace sunward::tables

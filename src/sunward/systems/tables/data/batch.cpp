@@ -27,12 +27,11 @@ const Vector& Batch::operator[](int column) const {
   return slot.vector;
 }
 
-Vector Batch::views_of(int column) const {
+Mask Batch::validity_of(int column) const {
+  if (const Vector& known = slots_[column].vector; known.data) return known.valid;
   const Origin& origin = origin_of(column);
-  Vector views = source_of(column).read_views(origin.first, origin.rows, size_, *arena_);
-  views.valid = both(views.valid, origin.present, size_, *arena_);
-  *bytes_read_ += size_ * width_of(Lane::text);
-  return views;
+  return both(source_of(column).read_validity(origin.first, origin.rows, size_, *arena_),
+              origin.present, size_, *arena_);
 }
 
 Batch Batch::select(const Row* rows, int64_t n) const {

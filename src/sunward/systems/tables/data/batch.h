@@ -32,8 +32,8 @@ class Batch {
   const Column& source_of(int column) const { return *slots_[column].column; }
 
   const Vector& operator[](int column) const;
-  /// For a column whose source has Arrow's strings: see Column::read_views.
-  Vector views_of(int column) const;
+  /// It does not read the values.
+  Mask validity_of(int column) const;
 
   /// The given rows, in that order.
   Batch select(const Row* rows, int64_t n) const;

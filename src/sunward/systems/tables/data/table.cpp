@@ -132,10 +132,17 @@ Vector Column::read(int64_t first, const Row* rows, int64_t n, Arena& arena) con
   return numbers;
 }
 
-Vector Column::read_views(int64_t first, const Row* rows, int64_t n, Arena& arena) const {
-  first += offset;
-  return {Lane::text, read_as<Text, Text>(static_cast<const Text*>(data) + first, rows, n, arena),
-          validity ? read_bits(validity, first, rows, n, arena) : nullptr};
+Mask Column::read_validity(int64_t first, const Row* rows, int64_t n, Arena& arena) const {
+  if (!may_have_nulls()) return nullptr;
+  if (scattered) return read(first, rows, n, arena).valid;
+  if (is_arrow) return read_bits(validity, first + offset, rows, n, arena);
+  return read_as<uint8_t, uint8_t>(validity + first + offset, rows, n, arena);
+}
+
+void Column::copy_arrow(int64_t first, const Row* rows, int64_t n, void* out) const {
+  const void* start = static_cast<const char*>(data) + (first + offset) * width();
+  if (rows) return gather(start, width(), rows, n, out);
+  std::memcpy(out, start, n * width());
 }
 
 bool Column::may_have_nulls() const {

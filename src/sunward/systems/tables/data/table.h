@@ -15,7 +15,6 @@ class ScatteredRows;
 struct StringBuffers {
   std::span<const char* const> starts;
   const int64_t* sizes = nullptr;
-  std::weak_ptr<const void> owner;  ///< Set if a result may share them.
 };
 
 /// Values where they lie, in Arrow's layout or in a lane. It owns nothing.
@@ -27,8 +26,10 @@ struct Column {
   /// Reads `n` values in their lane: those at `first + rows[i]`, or from `first` on if `rows` is
   /// null.
   Vector read(int64_t first, const Row* rows, int64_t n, Arena& arena) const;
-  /// The same for Arrow's strings, but they stay views. A null's view is arbitrary.
-  Vector read_views(int64_t first, const Row* rows, int64_t n, Arena& arena) const;
+  /// Only their validity.
+  Mask read_validity(int64_t first, const Row* rows, int64_t n, Arena& arena) const;
+  /// Copies them as they are in Arrow's layout, which must not be that of bits.
+  void copy_arrow(int64_t first, const Row* rows, int64_t n, void* out) const;
   bool may_have_nulls() const;
   /// The same column without its first rows.
   Column from(int64_t row) const;
@@ -44,6 +45,8 @@ struct Column {
   const StringBuffers* strings = nullptr;    ///< If any view refers to one.
   const ScatteredRows* scattered = nullptr;  ///< If set, the values are its column `place`.
   int place = 0;
+  /// Set if it lies in an array of the input, which a result may share.
+  const std::weak_ptr<const void>* owner = nullptr;
 };
 
 struct Chunk {

@@ -77,15 +77,24 @@ struct Text {
 
   /// A longer string is not copied, and must outlive the result.
   static Text of(std::string_view string) {
-    Text text{string.size(), 0};
-    char* bytes = reinterpret_cast<char*>(&text) + 4;
-    if (string.size() <= kMostInline) {
-      for (size_t i = 0; i < string.size(); ++i) bytes[i] = string[i];
-    } else {
-      std::memcpy(bytes, string.data(), 4);
-      text.tail = reinterpret_cast<uintptr_t>(string.data());
-    }
-    return text;
+    const char* bytes = string.data();
+    const uint64_t size = string.size();
+    const auto four_at = [&](size_t at) -> uint64_t {
+      uint32_t word = 0;
+      std::memcpy(&word, bytes + at, 4);
+      return word;
+    };
+    const auto byte_at = [&](size_t at) {
+      return uint64_t{static_cast<uint8_t>(bytes[at])} << 8 * at;
+    };
+    if (size > kMostInline) return {size | four_at(0) << 32, reinterpret_cast<uintptr_t>(bytes)};
+    // Loads that overlap take the place of a loop over the bytes.
+    const uint64_t first = size >= 8   ? word_at(bytes)
+                           : size >= 4 ? four_at(0) | four_at(size - 4) << 8 * (size - 4)
+                           : size > 0  ? byte_at(0) | byte_at(size / 2) | byte_at(size - 1)
+                                       : 0;
+    const uint64_t rest = size > 8 ? four_at(size - 4) >> 8 * (kMostInline - size) : 0;
+    return {size | first << 32, first >> 32 | rest << 32};
   }
 
   uint32_t size() const { return static_cast<uint32_t>(head); }

@@ -16,7 +16,7 @@ Vector repeated(const Call& call, T value) {
   if constexpr (sizeof(T) == 8) {
     return call.map<T>([=](int64_t) { return value; });
   } else {
-    return call.each<T>([=](int64_t) { return value; });
+    return call.result(std::fill_n(call.arena.make<T>(call.n), call.n, value) - call.n);
   }
 }
 
@@ -118,6 +118,10 @@ std::vector<ExpressionPtr> terms_of(const ExpressionPtr& predicate) {
   return terms;
 }
 
+bool tests_column_for_null(const Expression& expression) {
+  return expression.function == "is_null" && expression.arguments[0]->is_column();
+}
+
 void mark_columns(const Expression& expression, std::vector<bool>& columns) {
   std::unordered_set<const Expression*> seen;
   for (std::vector<const Expression*> open{&expression}; !open.empty();) {
@@ -144,6 +148,8 @@ Vector Evaluator::evaluate(const Expression& expression, Mask live) {
     if (known->expression == &expression) return known->vector;
   const int64_t n = batch_.size();
   Arena& arena = batch_.arena();
+  if (tests_column_for_null(expression))
+    return {Lane::boolean, inverse(batch_.validity_of(expression.arguments[0]->column), n, arena)};
   Vector arguments[kMostArguments];
   const size_t count = expression.arguments.size();
   const bool has_branches = expression.may_fail && expression.function == "choose";

@@ -47,6 +47,9 @@ ExpressionPtr may_contain(ExpressionPtr key, std::shared_ptr<const KeyFilter> fi
 /// The terms of a predicate's outer `and`s. Two bounds on one integer become one term.
 std::vector<ExpressionPtr> terms_of(const ExpressionPtr& predicate);
 
+/// That needs none of the column's values.
+bool tests_column_for_null(const Expression& expression);
+
 /// Sets the flag of each column that the expression reads.
 void mark_columns(const Expression& expression, std::vector<bool>& columns);
 

@@ -244,8 +244,11 @@ template <class T>
 const T* blend(const Call& call, Mask first, const T* a, const T* b) {
   T* out = call.arena.make<T>(call.n);
   if constexpr (sizeof(T) > 8) {
-    for (int64_t i = 0; i < call.n; ++i) out[i] = (first[i] ? a : b)[i];
-    return out;
+    return look_up(out, call.n, [=](int64_t i) {
+      const uint64_t keep = -uint64_t{first[i]};
+      return Text{(a[i].head & keep) | (b[i].head & ~keep),
+                  (a[i].tail & keep) | (b[i].tail & ~keep)};
+    });
   } else {
     return fill_with(out, call.n, [=](int64_t i) {
       const T keep = -T{first[i]};

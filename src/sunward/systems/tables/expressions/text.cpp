@@ -60,6 +60,17 @@ bool bind_like(Expression& e) {
   return use(e, like, 8, takes_text(e) && e.type.id == TypeId::boolean);
 }
 
+constexpr uint64_t kHighBits = 0x8080808080808080;
+
+/// Then each of its bytes is a character.
+bool is_ascii(const Text& text) {
+  if (text.is_inline()) return ((text.head >> 32 | text.tail) & kHighBits) == 0;
+  const int64_t size = text.size();
+  uint64_t bits = word_at(text.data() + size - 8);
+  for (int64_t at = 0; at + 8 < size; at += 8) bits |= word_at(text.data() + at);
+  return (bits & kHighBits) == 0;
+}
+
 int64_t count_characters(std::string_view text) {
   return std::ssize(text) - std::ranges::count_if(text, continues_character);
 }
@@ -67,7 +78,7 @@ int64_t count_characters(std::string_view text) {
 Vector length(const Call& call) {
   return call.each<int64_t>([texts = call.arguments[0].as<Text>(),
                              in_bytes = call.expression.function == "bytes"](int64_t i) {
-    return in_bytes ? texts[i].size() : count_characters(texts[i].view());
+    return in_bytes || is_ascii(texts[i]) ? texts[i].size() : count_characters(texts[i].view());
   });
 }
 
@@ -88,9 +99,14 @@ Vector slice(const Call& call) {
   const auto count = static_cast<int64_t>(constant<Wide>(call.expression, 1));
   return call.each<Text>([=, texts = call.arguments[0].as<Text>()](int64_t i) {
     const std::string_view text = texts[i].view();
-    const int64_t first = offset < 0 ? count_characters(text) + offset : offset;
-    const size_t start = advance(text, 0, first);
+    const bool is_plain = is_ascii(texts[i]);
+    const int64_t first =
+        offset >= 0 ? offset : offset + (is_plain ? std::ssize(text) : count_characters(text));
     const int64_t wanted = count + std::min<int64_t>(first, 0);
+    if (is_plain)
+      return Text::of(text.substr(std::clamp<int64_t>(first, 0, std::ssize(text)),
+                                  std::max<int64_t>(wanted, 0)));
+    const size_t start = advance(text, 0, first);
     const size_t end = wanted >= std::ssize(text) ? text.size() : advance(text, start, wanted);
     return Text::of(text.substr(start, end - start));
   });
@@ -156,17 +172,10 @@ uint64_t changed_letters(uint64_t word, char first) {
 }
 
 std::optional<Text> changed_ascii(const Text& text, char first, Arena& strings) {
-  constexpr uint64_t kHighBits = 0x8080808080808080;
-  const uint64_t prefix = text.head >> 32;
-  const uint64_t head = changed_letters(prefix, first) << 32 | text.size();
-  if (text.is_inline())
-    return ((prefix | text.tail) & kHighBits) != 0
-               ? std::nullopt
-               : std::optional(Text{head, changed_letters(text.tail, first)});
+  if (!is_ascii(text)) return std::nullopt;
+  const uint64_t head = changed_letters(text.head >> 32, first) << 32 | text.size();
+  if (text.is_inline()) return Text{head, changed_letters(text.tail, first)};
   const int64_t size = text.size();
-  uint64_t bits = 0;
-  for (int64_t at = 0; at < size; at += 8) bits |= word_at(text.data() + std::min(at, size - 8));
-  if ((bits & kHighBits) != 0) return std::nullopt;
   char* out = strings.make<char>(size);
   for (int64_t at = 0; at < size; at += 8) {
     const uint64_t word = changed_letters(word_at(text.data() + std::min(at, size - 8)), first);

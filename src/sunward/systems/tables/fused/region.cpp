@@ -31,7 +31,7 @@ bool has_fused_form(const Expression& e) {
   const std::string_view function = e.function;
   if (function == "literal")
     return !literal_value<Wide>(e) || fits_64_bits(*literal_value<Wide>(e));
-  if (e.arguments.empty()) return false;
+  if (e.arguments.empty() || tests_column_for_null(e)) return false;
   const Type& first = e.arguments.front()->type;
   const Type& last = e.arguments.back()->type;
   if (is_one_of(function, {"cast", "try_cast"})) return has_fused_cast(first, e.type);

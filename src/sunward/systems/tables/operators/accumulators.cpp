@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "sunward/systems/tables/data/loops.h"
-#include "sunward/systems/tables/operators/keys.h"
+#include "sunward/systems/tables/operators/quantiles.h"
 
 namespace sunward::tables {
 namespace {
@@ -21,7 +21,6 @@ const T* zero_for_null(const Vector& values, int64_t n, Arena& arena) {
 
 template <class T>
 T sum_of_group(const Grouping& grouping, Row group, const T* values) {
-  if (grouping.groups == 1) return sum_of<T>(grouping.rows, [=](int64_t i) { return values[i]; });
   return sum_of<T>(grouping.rows, [=, ids = grouping.ids](int64_t i) {
     const T value = values[i];
     return ids[i] == group ? value : 0;
@@ -29,6 +28,10 @@ T sum_of_group(const Grouping& grouping, Row group, const T* values) {
 }
 
 void add_wrapping(const Grouping& grouping, const uint64_t* values, uint64_t* sums) {
+  if (grouping.is_one_group) {
+    sums[grouping.ids[0]] += sum_of<uint64_t>(grouping.rows, [=](int64_t i) { return values[i]; });
+    return;
+  }
   if (grouping.are_few) {
     for (Row group = 0; group < grouping.groups; ++group)
       sums[group] += sum_of_group(grouping, group, values);
@@ -86,8 +89,8 @@ class IntegerSum : public Accumulator {
   void count_rows(const Grouping& grouping) {
     uint64_t* counts = sums_.data();
     const Row* ids = grouping.ids;
-    if (grouping.groups == 1) {
-      counts[0] += grouping.rows;
+    if (grouping.is_one_group) {
+      counts[ids[0]] += grouping.rows;
     } else if (grouping.are_few) {
       for (Row group = 0; group < grouping.groups; ++group)
         counts[group] += sum_of<Row>(grouping.rows, [=](int64_t i) { return ids[i] == group; });
@@ -189,6 +192,9 @@ class FloatSum : public Accumulator {
   void add(const Grouping& grouping, const Vector& values, Arena& scratch) override {
     const auto* terms = zero_for_null<double>(values, grouping.rows, scratch);
     Sum* sums = sums_.data();
+    if (grouping.is_one_group)
+      return sums[grouping.ids[0]].add(
+          sum_of<double>(grouping.rows, [=](int64_t i) { return terms[i]; }));
     if (grouping.are_few) {
       for (Row group = 0; group < grouping.groups; ++group)
         sums[group].add(sum_of_group(grouping, group, terms));
@@ -231,11 +237,6 @@ class FloatSum : public Accumulator {
   Array<Sum> sums_;
 };
 
-/// Orders floats as integers, and is its own inverse. Unlike keys, the two zeros stay apart.
-int64_t flip_if_negative(int64_t bits) {
-  return bits ^ (bits >> 63 & std::numeric_limits<int64_t>::max());
-}
-
 /// The least or the greatest value. Floats are kept as integers in their order. A group without
 /// values gets an arbitrary one.
 template <class T>
@@ -257,9 +258,9 @@ class Extreme : public Accumulator {
     const int64_t n = grouping.rows;
     const T* candidates = candidates_of(values, n, scratch);
     if constexpr (std::is_same_v<T, int64_t>) {
-      if (grouping.groups == 1) {
+      if (grouping.is_one_group) {
         const Range range = range_of(candidates, values.valid, n);
-        return offer(best_[0], is_max_ ? range.high : range.low);
+        return offer(best_[grouping.ids[0]], is_max_ ? range.high : range.low);
       }
       if (!values.valid) return offer_all(grouping.ids, candidates, n);
     }
@@ -409,8 +410,10 @@ class Variance : public Accumulator {
 
   void grow(int64_t groups) override { moments_.grow(groups); }
 
-  void add(const Grouping& grouping, const Vector& values, Arena& /*scratch*/) override {
+  void add(const Grouping& grouping, const Vector& values, Arena& scratch) override {
     Moments* moments = moments_.data();
+    if (grouping.is_one_group)
+      return moments[grouping.ids[0]].add(moments_of(values, grouping.rows, scratch));
     for (int64_t i = 0; i < grouping.rows; ++i)
       if (values.is_valid(i)) moments[grouping.ids[i]].add(values.as<double>()[i]);
   }
@@ -454,93 +457,21 @@ class Variance : public Accumulator {
     double squares;
   };
 
+  static Moments moments_of(const Vector& values, int64_t n, Arena& scratch) {
+    const auto* all = values.as<double>();
+    if (values.valid) {
+      Row* rows = scratch.make<Row>(n + 8);
+      n = rows_of(values.valid, n, rows);
+      all = gather({Lane::real, all}, rows, n, scratch).as<double>();
+    }
+    const double origin = n > 0 ? all[0] : 0;
+    return {static_cast<double>(n), origin,
+            sum_of<double>(n, [=](int64_t i) { return all[i] - origin; }),
+            sum_of<double>(n, [=](int64_t i) { return (all[i] - origin) * (all[i] - origin); })};
+  }
+
   double lost_;
   Array<Moments> moments_;
-};
-
-/// Keeps every value, as an integer in its order, with NaN last.
-class Quantile : public Accumulator {
- public:
-  Quantile(const Aggregate& aggregate, Budget& budget)
-      : share_(aggregate.parameter),
-        interpolates_(aggregate.function == "quantile"),
-        budget_(budget),
-        ids_(budget),
-        values_(budget) {}
-
-  void grow(int64_t groups) override { groups_ = groups; }
-
-  void add(const Grouping& grouping, const Vector& values, Arena& /*scratch*/) override {
-    int64_t count = make_room(grouping.rows);
-    for (int64_t i = 0; i < grouping.rows; count += values.is_valid(i++)) {
-      const double value = values.as<double>()[i];
-      ids_[count] = grouping.ids[i];
-      values_[count] = std::isnan(value) ? std::numeric_limits<int64_t>::max()
-                                         : flip_if_negative(std::bit_cast<int64_t>(value));
-    }
-    ids_.resize(count);
-    values_.resize(count);
-  }
-
-  void seal() override { by_group_.emplace(ids_.data(), ids_.size(), groups_, budget_); }
-
-  void merge(const Accumulator& other, const Row* from, const Row* to, int64_t n) override {
-    const auto& theirs = static_cast<const Quantile&>(other);
-    for (int64_t i = 0; i < n; ++i) {
-      const std::span<const Row> rows = (*theirs.by_group_)[from[i]];
-      const int64_t first = make_room(std::ssize(rows));
-      std::fill_n(ids_.data() + first, rows.size(), to[i]);
-      gather(theirs.values_.data(), 8, rows.data(), std::ssize(rows), values_.data() + first);
-    }
-  }
-
-  Vector finish(Arena& arena) override {
-    seal();
-    auto* results = arena.make<double>(groups_);
-    auto* valid = arena.make<uint8_t>(groups_);
-    Array<int64_t> own(budget_);
-    for (int64_t group = 0; group < groups_; ++group) {
-      const std::span<const Row> rows = (*by_group_)[group];
-      own.resize(std::ssize(rows));
-      gather(values_.data(), 8, rows.data(), own.size(), own.data());
-      valid[group] = !rows.empty();
-      results[group] = rows.empty() ? 0 : quantile_of(own.data(), own.size());
-    }
-    by_group_.reset();
-    ids_.release();
-    values_.release();
-    return {Lane::real, results, valid};
-  }
-
- private:
-  int64_t make_room(int64_t more) {
-    check_row_count(ids_.size() + more);
-    ids_.resize(ids_.size() + more);
-    values_.resize(ids_.size());
-    return ids_.size() - more;
-  }
-
-  double quantile_of(int64_t* values, int64_t n) const {
-    const auto as_float = [](int64_t ordered) {
-      return std::bit_cast<double>(flip_if_negative(ordered));
-    };
-    const double place = share_ * static_cast<double>(n - 1);
-    const auto rank = static_cast<int64_t>(interpolates_ ? place : std::round(place));
-    std::nth_element(values, values + rank, values + n);
-    const double lower = as_float(values[rank]);
-    const double beyond = place - static_cast<double>(rank);
-    if (!interpolates_ || beyond == 0) return lower;
-    const double upper = as_float(*std::min_element(values + rank + 1, values + n));
-    return lower == upper ? lower : lower + beyond * (upper - lower);
-  }
-
-  double share_;
-  bool interpolates_;
-  Budget& budget_;
-  int64_t groups_ = 0;
-  Array<Row> ids_;
-  Array<int64_t> values_;
-  std::optional<Partitioning> by_group_;
 };
 
 bool is_extreme(std::string_view function) {
@@ -571,7 +502,8 @@ Type accumulated_type(const Aggregate& aggregate) {
                    quote(type.format));
 }
 
-std::unique_ptr<Accumulator> make_accumulator(const Aggregate& aggregate, Budget& budget) {
+std::unique_ptr<Accumulator> make_accumulator(const Aggregate& aggregate, bool has_keys,
+                                              Budget& budget) {
   const std::string_view function = aggregate.function;
   const Type type = accumulated_type(aggregate);
   const Lane lane = type.may_be_wide() ? Lane::wide : lane_of(type);
@@ -587,7 +519,7 @@ std::unique_ptr<Accumulator> make_accumulator(const Aggregate& aggregate, Budget
     return Made(new Extreme<int64_t>(aggregate, budget));
   }
   if (function == "var") return Made(new Variance(aggregate, budget));
-  if (function.ends_with("quantile")) return Made(new Quantile(aggregate, budget));
+  if (function.ends_with("quantile")) return make_quantile(aggregate, has_keys, budget);
   if (type.is_float()) return Made(new FloatSum(budget));
   if (type.id == TypeId::decimal) return Made(new DecimalSum(budget));
   return Made(new IntegerSum(aggregate, budget));

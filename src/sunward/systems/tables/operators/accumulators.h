@@ -11,6 +11,7 @@ struct Grouping {
   int64_t groups;
   /// So few that a pass in vectors for each group beats updating them row by row.
   bool are_few;
+  bool is_one_group;         ///< All the rows are of the first one's.
   const int64_t* positions;  ///< Of the rows in their pipeline, if an accumulator needs them.
 };
 
@@ -32,10 +33,16 @@ class Accumulator {
   virtual Vector finish(Arena& arena) = 0;
 };
 
+/// Orders floats as integers, and is its own inverse. Unlike keys, the two zeros stay apart.
+inline int64_t flip_if_negative(int64_t bits) {
+  return bits ^ (bits >> 63 & std::numeric_limits<int64_t>::max());
+}
+
 /// Throws InputError unless an accumulator computes the aggregate: len, nulls, sum, min, max,
 /// nan_min, nan_max, first, last, first_valid, last_valid, var, quantile or nearest_quantile.
 Type accumulated_type(const Aggregate& aggregate);
 bool needs_positions(const Aggregate& aggregate);
-std::unique_ptr<Accumulator> make_accumulator(const Aggregate& aggregate, Budget& budget);
+std::unique_ptr<Accumulator> make_accumulator(const Aggregate& aggregate, bool has_keys,
+                                              Budget& budget);
 
 }  // namespace sunward::tables

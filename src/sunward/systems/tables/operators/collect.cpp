@@ -71,6 +71,13 @@ class Collector : public Step {
   std::atomic<int64_t> rows_ = 0;
 };
 
+/// Whether both are shared from the same arrays, in which one follows the other.
+bool continues(const Chunk& first, const Chunk& second) {
+  return std::ranges::equal(first.columns, second.columns, [&](const Column& a, const Column& b) {
+    return a.owner && a.owner == b.owner && a.data == b.data && a.offset + first.rows == b.offset;
+  });
+}
+
 class ArrowCollector : public Step {
  public:
   ArrowCollector(const Pipeline& pipeline, Operator& own) : Step(own) {
@@ -93,7 +100,14 @@ class ArrowCollector : public Step {
 
   Table run(Pipeline& pipeline) {
     pipeline.run(*this);
-    Table table{pipeline.types(), in_order_of_morsels(shares_)};
+    Table table{pipeline.types()};
+    for (Chunk& chunk : in_order_of_morsels(shares_)) {
+      if (!table.chunks.empty() && continues(table.chunks.back(), chunk)) {
+        table.chunks.back().rows += chunk.rows;
+      } else {
+        table.chunks.push_back(std::move(chunk));
+      }
+    }
     for (const Share& share : shares_)
       std::ranges::copy(share.writer.owners(), std::back_inserter(table.owners));
     return table;

@@ -50,7 +50,7 @@ class GroupTable {
         index_(inputs.key_types, limits, budget),
         results_(budget) {
     for (const Aggregate& aggregate : inputs.how.aggregates)
-      accumulators_.push_back(make_accumulator(aggregate, budget));
+      accumulators_.push_back(make_accumulator(aggregate, !inputs.key_types.empty(), budget));
     for (const auto& accumulator : accumulators_) accumulator->grow(size());
   }
 
@@ -60,14 +60,17 @@ class GroupTable {
   void add(std::span<const Vector> vectors, int64_t n, Arena& scratch) {
     const Arena::Scope scope(scratch);
     const Row* ids = assign(vectors.first(inputs_.key_types.size()), n, scratch);
-    const Grouping grouping{
-        ids, n, size(), size() <= most_few_,
-        inputs_.positions < 0 ? nullptr : vectors[inputs_.positions].as<int64_t>()};
-    for (size_t i = 0; i < accumulators_.size(); ++i) {
-      const Arena::Scope own(scratch);
-      accumulators_[i]->add(
-          grouping, inputs_.arguments[i] < 0 ? Vector{} : vectors[inputs_.arguments[i]], scratch);
-    }
+    // Rows that come in long runs of one group, as a log's do, are added a run at a time.
+    constexpr int64_t kLeastRunRows = 64;
+    const Mask ends_run = fill_with(scratch.make<uint8_t>(n), size() == 1 ? 0 : n - 1,
+                                    [=](int64_t i) { return ids[i] != ids[i + 1]; });
+    const int64_t changes = size() == 1 ? 0 : count_ones(ends_run, n - 1);
+    if (changes * kLeastRunRows > n) return accumulate(vectors, ids, 0, n, false, scratch);
+    Row* lasts = scratch.make<Row>(n + 8);
+    if (changes > 0) rows_of(ends_run, n - 1, lasts);
+    lasts[changes] = static_cast<Row>(n - 1);
+    for (int64_t run = 0, first = 0; run <= changes; first = lasts[run++] + 1)
+      accumulate(vectors, ids, first, lasts[run] + 1 - first, true, scratch);
   }
 
   void seal() {
@@ -101,6 +104,20 @@ class GroupTable {
   }
 
  private:
+  void accumulate(std::span<const Vector> vectors, const Row* ids, int64_t first, int64_t n,
+                  bool is_one_group, Arena& scratch) {
+    const auto part_of = [&](int place) {
+      return place < 0 ? Vector{} : vectors[place].from(first);
+    };
+    const Grouping grouping{ids + first,  n,
+                            size(),       size() <= most_few_,
+                            is_one_group, part_of(inputs_.positions).as<int64_t>()};
+    for (size_t i = 0; i < accumulators_.size(); ++i) {
+      const Arena::Scope scope(scratch);
+      accumulators_[i]->add(grouping, part_of(inputs_.arguments[i]), scratch);
+    }
+  }
+
   const Row* assign(std::span<const Vector> keys, int64_t n, Arena& scratch) {
     Row* ids = scratch.make<Row>(n);
     index_.assign(keys, n, ids, scratch);
