@@ -68,7 +68,8 @@ def sorts(rows: int) -> Cases:
     rest = {"b": rng.integers(0, 100, rows), "c": rng.integers(0, 100, rows), "f": rng.random(rows)}
     for count, order, keys in swept_keys(rows):
         frame = pl.DataFrame({"a": keys, **rest}).with_columns(s=col("a").cast(pl.String)).lazy()
-        for by, limit in ("abc", rows), ("sb", rows), ("fab", rows), ("af", 100), ("ab", rows // 5):
+        limits = {"abc": rows, "sb": rows, "fab": rows, "af": rows // 100, "ab": rows // 5}
+        for by, limit in limits.items():
             query = frame.sort(*by, maintain_order=True).select("c")
             label = f"{count:8} keys, {order:7}, by {by:3}, {limit:8} kept"
             yield label, query if limit == rows else query.head(limit)

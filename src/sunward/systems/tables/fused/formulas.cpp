@@ -93,15 +93,12 @@ class LoopWriter {
   }
 
   RegionLoop write() {
-    const Expr lost = add_register(DType::i64, loop_.kernel.body);
-    loop_.kernel.body.emplace_back(tile::store(lost, integer(0)));
+    Expr lost = truth(false);
     for (size_t i = 0; i < parts_.size(); ++i) {
       if (region_.parts[i].is_input) continue;
       const Formula formula = formula_of(region_.parts[i]);
       parts_[i] = {kept(formula.value), kept(formula.valid)};
-      if (const Expr fails = formula.valid & !std::exchange(is_exact_, truth(true));
-          fails != truth(false))
-        body_.emplace_back(tile::store(lost, apply(Op::bit_or, lost, cast(fails, DType::i64))));
+      lost = kept(lost | (parts_[i].valid & !std::exchange(is_exact_, truth(true))));
     }
     for (const int output : region_.outputs) {
       const auto& [value, valid] = parts_[output];
@@ -110,9 +107,10 @@ class LoopWriter {
       if (loop_.outputs_with_nulls.back())
         body_.emplace_back(tile::store(add_vector(DType::boolean, tile::Scope::output), valid));
     }
+    loop_.has_checks = lost != truth(false);
+    if (loop_.has_checks)
+      body_.emplace_back(tile::store(add_vector(DType::boolean, tile::Scope::output), lost));
     loop_.kernel.body.emplace_back(tile::For{"row", 0, size_, false, std::move(body_)});
-    loop_.kernel.body.emplace_back(
-        tile::store(load(add_buffer(DType::i64, 1, tile::Scope::output), DType::i64, {0}), lost));
     return std::move(loop_);
   }
 
@@ -133,15 +131,12 @@ class LoopWriter {
   Expr add_vector(DType type, tile::Scope scope) {
     return load(add_buffer(type, size_, scope), type, {Index::axis("row", kSizes.max)});
   }
-  Expr add_register(DType type, tile::Block& block) {
-    const tile::BufferId id = add_buffer(type, 1, tile::Scope::registers);
-    block.emplace_back(tile::Alloc{id});
-    return load(id, type, {0});
-  }
   /// Formulas are walked as trees, so each part goes in a register for those that read it.
   Expr kept(const Expr& value) {
     if (value->operands.empty()) return value;
-    const Expr place = add_register(value.type(), body_);
+    const tile::BufferId id = add_buffer(value.type(), 1, tile::Scope::registers);
+    const Expr place = load(id, value.type(), {0});
+    body_.emplace_back(tile::Alloc{id});
     body_.emplace_back(tile::store(place, value));
     return place;
   }

@@ -9,11 +9,12 @@ namespace sunward::tables {
 ///  - each input's values, each followed by its validity if it has any;
 ///  - the region's integers, and its reals;
 ///  - each output in the same way;
-///  - one i64, which it sets if some row needs the interpreter: a decimal that leaves 64 bits, say,
-///    or a cast that fails.
+///  - if it has checks, a byte for each row, which is set if the row needs the interpreter: for a
+///    decimal that leaves 64 bits, say, or a cast that fails.
 struct RegionLoop {
   tile::Kernel kernel;
   std::vector<bool> outputs_with_nulls;
+  bool has_checks = false;
 };
 
 /// `inputs_with_nulls` has a bit for each of the region's inputs.

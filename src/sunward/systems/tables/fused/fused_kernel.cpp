@@ -127,6 +127,7 @@ void FusedKernel::look_in_cache(const Region& region) {
   RegionLoop loop = loop_of(region, inputs_with_nulls_);
   const int64_t lanes = host_isa().lanes();
   outputs_with_nulls_ = std::move(loop.outputs_with_nulls);
+  has_checks_ = loop.has_checks;
   source_ = std::make_shared<KernelSource>(
       cpu::emit(tile::lower_for_cpu(std::move(loop.kernel), lanes), lanes));
   state_ = State::not_cached;
@@ -197,11 +198,11 @@ bool FusedKernel::run(const Region& region, std::span<const Vector> inputs, int6
     outputs[i] = {lane, *next++ = arena.allocate(n * width_of(lane))};
     if (outputs_with_nulls_[i]) *next++ = outputs[i].valid = arena.make<uint8_t>(n);
   }
-  int64_t lost = 0;
-  *next++ = &lost;
+  const Mask lost = has_checks_ ? arena.make<uint8_t>(n) : nullptr;
+  if (lost) *next++ = lost;
   *next = &n;
   function_(arguments, nullptr, 0);
-  return lost == 0;
+  return !lost || count_ones(lost, n) == 0;
 }
 
 }  // namespace sunward::tables

@@ -45,6 +45,7 @@ class FusedKernel : public std::enable_shared_from_this<FusedKernel> {
   mutable std::mutex mutex_;  ///< For all below, until it is ready.
   std::shared_ptr<const KernelSource> source_;
   std::vector<bool> outputs_with_nulls_;
+  bool has_checks_ = false;
   std::string failure_;
   std::shared_ptr<SharedLibrary> library_;
   int (*function_)(const void* const* arguments, char* scratch, int64_t task) = nullptr;

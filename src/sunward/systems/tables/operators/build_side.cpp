@@ -8,10 +8,12 @@ namespace {
 
 /// Fewer rows are copied faster than a sample could say whether to.
 constexpr double kLeastLateRows = 8 * kBatchRows;
-/// Pairs for each indexed row, up to which reading their values late costs less than a copy.
-constexpr double kMostLateMatchRate = 0.25;
+/// Pairs for each indexed row, up to which reading their values late costs less than a copy. From
+/// several chunks it costs more, since each batch is sorted by chunk.
+constexpr double kMostLateMatchRate = 1;
+constexpr double kMostLateMatchRateOfChunks = 0.25;
 /// A copy that is made after all costs more, since one thread makes it.
-constexpr int64_t kRevisedMatchRate = 2;
+constexpr int64_t kRevisedMatchRate = 3;
 
 /// Adds a last column, with each row's address in the pipeline's source.
 class AddressStep : public Step {
@@ -106,7 +108,8 @@ void BuildSide::scatter_payload() {
 
 void BuildSide::choose(double pairs) {
   match_rate_ = pairs / static_cast<double>(std::max<int64_t>(rows_, 1));
-  const bool is_late = context_.options().payloads == "late" || *match_rate_ <= kMostLateMatchRate;
+  const double most = source_.chunks.size() == 1 ? kMostLateMatchRate : kMostLateMatchRateOfChunks;
+  const bool is_late = context_.options().payloads == "late" || *match_rate_ <= most;
   // An outer join reads the first row under its nulls, which only a copy is sure to have.
   variant_ = is_late && rows_ > 0 ? Variant::late : Variant::early;
   if (variant_ == Variant::late || addresses_) scatter_payload();

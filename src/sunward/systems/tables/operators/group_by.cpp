@@ -143,6 +143,16 @@ double keys_behind(double seen, double rows) {
   return low;
 }
 
+/// The groups to expect of `all` rows, if the first `rows` had `seen`, and the last of those began
+/// one at this rate. Skewed keys keep bringing new groups long after equally likely ones would, and
+/// their count then follows a power of the rows.
+double expected_groups(double seen, double rows, double rate, double all) {
+  const double keys = keys_behind(seen, rows);
+  const bool is_skewed = rate > 1.2 * std::exp(-rows / keys) + 0.02;
+  const double power = std::min(rate * rows / seen, 1.0);
+  return std::min(is_skewed ? std::max(keys, seen * std::pow(all / rows, power)) : keys, all);
+}
+
 /// Each thread groups its rows in a table of its own. Once that table stops paying, the thread
 /// only sorts its rows into partitions, each of which is later grouped in the cache.
 class GroupSink : public Step {
@@ -188,9 +198,12 @@ class GroupSink : public Step {
       if ((own.staged_rows += n) >= kSlabRows) make_slab(own, worker);
       return;
     }
+    const int64_t groups = own.table->size();
     own.table->add({vectors, inputs_.expressions.size()}, n, worker.scratch);
     own.rows += n;
-    own.is_partitioning = forced_.empty() && should_partition(own);
+    own.is_partitioning =
+        forced_.empty() && should_partition(own, static_cast<double>(own.table->size() - groups) /
+                                                     static_cast<double>(n));
   }
 
   void end_morsel(Worker& worker) override {
@@ -253,7 +266,8 @@ class GroupSink : public Step {
 
   int64_t most_few() const { return forced_.empty() ? host_vector_bytes() / 8 : 1; }
 
-  bool should_partition(const Share& own) const {
+  /// `rate` is the share of the last batch's rows that began a group.
+  bool should_partition(const Share& own, double rate) const {
     const GroupIndex& index = own.table->index();
     // A quantile keeps every row anyway, and partitions let all threads finish it.
     if (inputs_.keeps_rows && index.size() >= 4 * context_.threads() && expected_rows_ > kSlabRows)
@@ -262,18 +276,19 @@ class GroupSink : public Step {
     const bool is_direct = index.variant() == GroupIndex::Variant::direct;
     const auto rows = static_cast<double>(own.rows);
     const double threads = context_.threads();
-    const double groups = std::min(keys_behind(static_cast<double>(index.size()), rows),
-                                   std::max(expected_rows_, rows));
+    const double all_rows = std::max(expected_rows_, rows * threads);
+    const double groups =
+        expected_groups(static_cast<double>(index.size()), rows, rate, all_rows / threads);
     const auto vectors =
         static_cast<double>(inputs_.key_types.size() + inputs_.how.aggregates.size());
     const double bytes = groups * ((is_direct ? 4 : 48) + 8 * vectors);
     const auto cache = static_cast<double>(fast_table_bytes());
-    const bool are_few = std::max(expected_rows_ / threads, rows) < 2 * kSlabRows;
-    if (are_few) return false;
-    // The direct variant has no collisions to resolve, so it bears more misses.
-    if (is_direct) return bytes > 8 * cache;
-    // A group that every thread meets is made many times, and then merged.
-    return bytes > cache || 8 * groups * threads > std::max(expected_rows_, rows * threads);
+    if (all_rows < 2 * kSlabRows * threads) return false;  // Too few to matter.
+    // A group that every thread meets is made many times, and then merged. The direct variant has
+    // no collisions to resolve, so it bears more of that, and more misses.
+    const double rows_in_group = all_rows / (groups * threads);
+    return is_direct ? bytes > 8 * cache || rows_in_group < 1.5
+                     : bytes > cache || rows_in_group < 12;
   }
 
   Partitioning partition(std::span<const Vector> keys, int64_t n, Share& own,

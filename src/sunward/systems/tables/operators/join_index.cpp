@@ -5,7 +5,6 @@
 #include "sunward/core/base/topology.h"
 #include "sunward/core/base/units.h"
 #include "sunward/systems/tables/data/loops.h"
-#include "sunward/systems/tables/operators/calibration.h"
 
 namespace sunward::tables {
 namespace {
@@ -96,12 +95,8 @@ JoinIndex::Variant JoinIndex::choose(const Probes& probes) const {
   // An array of rows is worth clearing if it is dense, or stays in cache and is read often enough.
   if (codes < kNoRow && codes <= std::max(4 * rows, std::min(cache / 4, 1024 + probes.rows)))
     return Variant::direct;
-  // Ranks take one more step than hashing, which is cheap only in the cache or in order.
-  const auto are_near = [&] {
-    return probes.look_sorted || codes / 4 <= cache ||
-           codes / 4 <= static_cast<double>(fast_table_bytes());
-  };
-  if (codes < kNoRow && codes <= 128 * rows + std::min(4 * probes.rows, 4 * cache) && are_near())
+  // Up to here, ranks and their array are no larger than a hash table.
+  if (codes < kNoRow && codes <= 128 * rows + std::min(4 * probes.rows, 4 * cache))
     return Variant::ranked;
   if (32 * rows <= cache) return Variant::hashed;
   return probes.look_sorted && can_merge() ? Variant::merged : Variant::partitioned;
@@ -151,8 +146,10 @@ void JoinIndex::build_direct() {
 void JoinIndex::build_ranked() {
   ranks_.grow(static_cast<int64_t>(packing_->capacity() / 32 + 1));
   uint64_t* words = ranks_.data();
-  for (int64_t row = 0; row < rows_; ++row)
+  for (int64_t row = 0; row < rows_; ++row) {
+    __builtin_prefetch(words + codes_[std::min(row + 2 * kPrefetchedRows, rows_ - 1)] / 32);
     words[codes_[row] / 32] |= uint64_t{is_indexed(row)} << codes_[row] % 32;
+  }
   Row* counts = context_.caller().scratch.make<Row>(kBatchRows);
   uint64_t before = 1;  // The rank 0 is that of every code that is not there.
   for (int64_t first = 0; first < ranks_.size(); first += kBatchRows) {
@@ -162,20 +159,28 @@ void JoinIndex::build_ranked() {
       words[first + i] |= std::exchange(before, before + counts[i]) << 32;
   }
   heads_.resize(static_cast<int64_t>(before));
-  chain_into_heads([&](int64_t first, int64_t n, Arena& arena) {
-    Row* ranks = arena.make<Row>(n);
-    find_ranks(codes_.data() + first, n, ranks);
-    return ranks;
+  Array<Row> ranks(context_.budget(), rows_);
+  context_.run_blocks(operator_, rows_, [&](int64_t first, int64_t n, Worker& worker) {
+    find_ranks(codes_.data() + first, n, ranks.data() + first, worker.scratch);
   });
+  chain_into_heads([&](int64_t first, int64_t, Arena&) { return ranks.data() + first; });
 }
 
-void JoinIndex::find_ranks(const uint64_t* codes, int64_t n, Row* ranks) const {
-  look_up(ranks, n, [=, words = ranks_.data()](int64_t i) {
-    const uint64_t word = words[codes[i] / 32];
+void JoinIndex::find_ranks(const uint64_t* codes, int64_t n, Row* ranks, Arena& arena) const {
+  const auto rank_in = [=](uint64_t word, int64_t i) {
     const uint32_t up_to_ours = static_cast<uint32_t>(word) << (31 - codes[i] % 32);
     return (static_cast<Row>(word >> 32) + __builtin_popcount(up_to_ours) - 1) &
            -(up_to_ours >> 31);
-  });
+  };
+  const uint64_t* words = ranks_.data();
+  if (8 * ranks_.size() <= host_topology().l2_bytes) {
+    look_up(ranks, n, [=](int64_t i) { return rank_in(words[codes[i] / 32], i); });
+    return;
+  }
+  // A loop that only loads has many more of its misses under way at once.
+  const uint64_t* found =
+      look_up(arena.make<uint64_t>(n), n, [=](int64_t i) { return words[codes[i] / 32]; });
+  look_up(ranks, n, [=](int64_t i) { return rank_in(found[i], i); });
 }
 
 void JoinIndex::build_hashed() {
@@ -211,6 +216,7 @@ bool JoinIndex::build_partitioned(int64_t room) {
     Row* parts = worker.scratch.make<Row>(n);
     for (int64_t i = 0; i < n; ++i)
       parts[i] = is_indexed(first + i) ? table_.home_of(codes_[first + i]) >> region_bits : regions;
+    std::fill_n(next_.data() + first, n, kNoRow);
     slabs[slab].emplace(parts, n, regions + 1, context_.budget());
   });
   std::atomic<bool> has_room = true;
@@ -223,7 +229,9 @@ bool JoinIndex::build_partitioned(int64_t room) {
         if (k >= 2 * kPrefetchedRows) __builtin_prefetch(codes + rows[k - 2 * kPrefetchedRows]);
         if (k >= kPrefetchedRows) table_.prefetch(codes[rows[k - kPrefetchedRows]]);
         const auto row = static_cast<Row>(slab * kSlabRows + rows[k]);
-        const bool is_new = (next_[row] = std::exchange(table_[codes[rows[k]]], row)) == kNoRow;
+        const Row follower = std::exchange(table_[codes[rows[k]]], row);
+        const bool is_new = follower == kNoRow;
+        if (!is_new) next_[row] = follower;  // Other threads write the rows beside it.
         if (!is_new && is_unique_) is_unique_ = false;
         if ((left -= is_new) < 0) return has_room.store(false);
       }
@@ -286,7 +294,7 @@ Row* JoinIndex::find(std::span<const Vector> keys, int64_t n, Arena& arena) {
   if (variant_ == Variant::direct) {
     look_up(rows, n, [=, heads = heads_.data()](int64_t i) { return heads[codes[i]]; });
   } else if (variant_ == Variant::ranked) {
-    find_ranks(codes, n, rows);
+    find_ranks(codes, n, rows, arena);
     gather(heads_.data(), sizeof(Row), rows, n, rows);
   } else if (variant_ != Variant::merged) {
     table_.find(codes, n, rows, arena);

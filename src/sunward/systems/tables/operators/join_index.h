@@ -42,7 +42,7 @@ class JoinIndex {
   void chain_sorted();
   void chain_into_heads(const std::function<const Row*(int64_t, int64_t, Arena&)>& slots_of);
   bool chains_are_exact();
-  void find_ranks(const uint64_t* codes, int64_t n, Row* ranks) const;
+  void find_ranks(const uint64_t* codes, int64_t n, Row* ranks, Arena& arena) const;
   bool merge(const uint64_t* codes, Mask fits, int64_t n, Row* rows) const;
   bool is_indexed(int64_t row) const { return !indexed_ || indexed_[row]; }
 

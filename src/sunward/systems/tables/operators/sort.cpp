@@ -232,7 +232,7 @@ class RadixSort {
 double estimate_ties(const Vector& key, int64_t rows, Arena& arena) {
   const Arena::Scope scope(arena);
   // Each stretch gives two neighbours, which shows the ties of sorted rows too.
-  const auto pairs = static_cast<int64_t>(std::sqrt(rows));
+  const auto pairs = static_cast<int64_t>(2 * std::sqrt(rows));
   const int64_t stretch = rows / pairs;
   const int64_t n = 2 * pairs;
   Row* places = arena.make<Row>(n);
@@ -248,7 +248,7 @@ double estimate_ties(const Vector& key, int64_t rows, Arena& arena) {
 /// Packing reads every key of every row, which is wasted if the first key all but settles the
 /// order.
 bool should_pack(std::span<const Vector> keys, int64_t rows, Context& context) {
-  constexpr double kLeastTies = 2;
+  constexpr double kLeastTies = 0.2;
   const std::string& forced = context.options().sort;
   if (forced == "packed" || forced == "prefix") return forced == "packed";
   if (keys[0].valid) return true;  // Its nulls would take a word of their own.
@@ -260,7 +260,8 @@ bool should_pack(std::span<const Vector> keys, int64_t rows, Context& context) {
 
 bool should_filter_top(const Sort& how, int64_t rows, const std::string& forced) {
   if (!forced.empty()) return forced == "top-k" && how.limit < rows;
-  return how.limit < rows / 4 || how.limit < kBatchRows;
+  // Selecting among the rows that pass costs more than the first split of a radix sort.
+  return how.limit < rows / 32 || how.limit < kBatchRows;
 }
 
 }  // namespace
