@@ -546,6 +546,17 @@ def test_the_core_reads_each_layout_of_strings(dtype):
     assert result["s"].to_pylist() == words[1:]
 
 
+def test_an_outside_project_calls_the_installed_operators(tmp_path):
+    source = ROOT / "examples" / "tables"
+    output_of("cmake", "-S", source, "-B", tmp_path, "-GNinja", f"-DCMAKE_PREFIX_PATH={sys.prefix}")
+    output_of("cmake", "--build", tmp_path)
+    sale = np.arange(1_000_000)
+    cents = np.where(sale % 10 > 2, sale % 10, 0) * np.array([100, 250, 30, 0])[sale % 4]
+    odd, even = cents[1::2].sum(), cents[::2].sum()
+    printed = output_of(tmp_path / "totals")
+    assert printed.endswith(f"region 9: {odd}\nregion 7: {even}\n") and "join: direct" in printed
+
+
 @pytest.mark.full
 @needs_sandbox
 def test_the_ray_data_example(tmp_path):

@@ -22,21 +22,51 @@ Plan scan_of(const std::vector<const Numbers*>& columns) {
   return scan(table);
 }
 
-/// The result's columns, after a trip through Arrow's stream interface.
-std::vector<Numbers> run(const Plan& plan, const Options& options = {}) {
-  Pool pool(3);
-  ArrowArrayStream stream;
-  export_table(execute(plan, pool, options).table, std::vector<std::string>(plan->width()),
-               &stream);
+std::vector<Numbers> numbers_in(ArrowArrayStream& stream) {
   const Table table = import_table(&stream);
   const auto budget = std::make_shared<Budget>(kAllRows, "");
   Arena arena(*budget);
-  std::vector<Numbers> columns(plan->width());
+  std::vector<Numbers> columns(table.types.size());
   for (const Chunk& chunk : table.chunks)
     for (size_t i = 0; i < columns.size(); ++i)
       std::copy_n(chunk.columns[i].read(0, nullptr, chunk.rows, arena).as<int64_t>(), chunk.rows,
                   std::back_inserter(columns[i]));
   return columns;
+}
+
+ArrowArrayStream stream_of(const Plan& plan, std::vector<std::string> names,
+                           const Options& options = {}) {
+  Pool pool(3);
+  ArrowArrayStream stream;
+  export_table(execute(plan, pool, options).table, std::move(names), &stream);
+  return stream;
+}
+
+/// The result's columns, after a trip through Arrow's stream interface.
+std::vector<Numbers> run(const Plan& plan, const Options& options = {}) {
+  ArrowArrayStream stream = stream_of(plan, std::vector<std::string>(plan->width()), options);
+  return numbers_in(stream);
+}
+
+TEST(Query, GoesByNames) {
+  const Numbers keys{1, 2, 1}, sizes{10, 20, 30};
+  ArrowArrayStream stream = stream_of(scan_of({&keys, &sizes}), {"key", "size"});
+  const Query rows = Query::scan(&stream);
+  const Query pairs = rows.join(rows, {{"key", "key"}}, JoinType::inner,
+                                Value::call("less", "b", {"size", "size_right"}));
+  EXPECT_THAT(pairs.names(), testing::ElementsAre("key", "size", "key_right", "size_right"));
+  const Query all =
+      Query::concatenate({pairs.select({{"key", "key"}, {"size", "size_right"}}), rows});
+  Pool pool(2);
+  all.group_by({"size"}, {{"rows", "len"}}).sort({{"size"}}).slice(-2).run(pool, &stream);
+  EXPECT_EQ(numbers_in(stream), (std::vector<Numbers>{{20, 30}, {1, 2}}));
+
+  EXPECT_THAT(
+      [&] { rows.filter("price"); },
+      testing::ThrowsMessage<InputError>(testing::HasSubstr("'price'; choose from key, size")));
+  EXPECT_THROW(rows.select({{"a", "key"}, {"a", "size"}}), InputError);
+  EXPECT_THROW(Query::concatenate({rows, pairs}), InputError);
+  EXPECT_THROW(Query::concatenate({}), InputError);
 }
 
 TEST(Operators, JoinGroupAndSortAsPlainLoopsDo) {

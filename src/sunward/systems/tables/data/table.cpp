@@ -10,8 +10,12 @@ constexpr int64_t kRowsFetchedAhead = 96;
 
 Mask read_bits(const uint8_t* bits, int64_t first, const Row* rows, int64_t n, Arena& arena) {
   auto* out = arena.make<uint8_t>(n);
+  const auto bit_at = [=](int64_t row) {
+    return bits[(first + row) >> 3] >> ((first + row) & 7) & 1;
+  };
+  if (rows) return look_up(out, n, [=](int64_t i) { return bit_at(rows[i]); });
   int64_t i = 0;
-  for (; !rows && i + 8 <= n; i += 8) {
+  for (; i + 8 <= n; i += 8) {
     const uint8_t* at = bits + (first + i) / 8;
     const int shift = static_cast<int>(first % 8);
     const uint64_t byte = (shift == 0 ? at[0] : (at[0] | at[1] << 8) >> shift) & 0xff;
@@ -20,10 +24,7 @@ Mask read_bits(const uint8_t* bits, int64_t first, const Row* rows, int64_t n, A
     const uint64_t bytes = spread >> 7 & 0x0101010101010101;
     std::memcpy(out + i, &bytes, 8);
   }
-  for (; i < n; ++i) {
-    const int64_t bit = first + (rows ? rows[i] : i);
-    out[i] = bits[bit >> 3] >> (bit & 7) & 1;
-  }
+  for (; i < n; ++i) out[i] = bit_at(i);
   return out;
 }
 

@@ -27,6 +27,11 @@ Expr operator|(const Expr& a, const Expr& b) {
   return b == truth(false) || a == truth(true) ? a : apply(Op::bit_or, a, b);
 }
 
+/// GCC does not vectorise a choice between booleans.
+Expr either(const Expr& first, const Expr& a, const Expr& b) {
+  return a.type() != DType::boolean || a == b ? select(first, a, b) : (first & a) | ((!first) & b);
+}
+
 Expr equal(const Expr& a, const Expr& b) { return apply(Op::equal, a, b); }
 Expr less(const Expr& a, const Expr& b) { return apply(Op::less, a, b); }
 Expr within(const Expr& value, const Expr& low, const Expr& high) {
@@ -156,8 +161,7 @@ class LoopWriter {
     if (e.function == "choose") {
       const Formula& c = parts_[part.arguments[2]];
       const Expr first = kept(a.value & a.valid);
-      return {select(first, b.value, c.value),
-              b.valid == c.valid ? b.valid : (first & b.valid) | ((!first) & c.valid)};
+      return {either(first, b.value, c.value), either(first, b.valid, c.valid)};
     }
     const Expr known = a.valid & b.valid;
     // Kleene's logic: one known argument may settle the result.

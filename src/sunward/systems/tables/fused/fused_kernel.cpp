@@ -94,9 +94,9 @@ class Workshop {
   bool is_closed_ = false;
 };
 
-/// Its name depends on no compiler, so finding it starts none.
+/// Its name depends on no compiler, so finding it starts none. New flags need a new version.
 Path library_file(const KernelSource& source) {
-  return cache_folder("expressions") / fmt::format("{}-{}-{}.so", source.symbol, host_isa().name,
+  return cache_folder("expressions") / fmt::format("v1-{}-{}-{}.so", source.symbol, host_isa().name,
                                                    fingerprint(cpu::prelude_text()).substr(0, 8));
 }
 
@@ -104,7 +104,11 @@ void build_library(const KernelSource& source) {
   cpu::Recipe recipe = cpu::Toolchain(host_isa()).recipe();
   // The tile IR's vectors have as many lanes as a register has f32, which suits neither 64-bit
   // values nor bytes. So the loop goes row by row, and the C++ compiler vectorises it.
-  recipe.kernel_flags.emplace_back("-O3");
+  std::vector<std::string>& flags = recipe.kernel_flags;
+  flags.emplace_back("-O3");
+  // This pass of GCC's spreads a conversion's branches over the loop, which then stays scalar.
+  const bool is_gcc = std::ranges::count(flags, "-fno-schedule-insns") > 0;
+  if (is_gcc) flags.emplace_back("-fno-tree-pre");
   const cpu::Toolchain toolchain(host_isa(), std::move(recipe));
   const TemporaryFolder folder;
   const Path built = folder.path() / "kernel.so";
