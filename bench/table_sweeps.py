@@ -84,7 +84,8 @@ def expressions(rows: int) -> Cases:
         "long": (a + 1) * (b - 2) + (a - b) * (c + 3) - (c - a) * 4,
         "branches": pl.when(a < b).then(a * 2).when(b < c).then(b - c).otherwise(c + 1),
     }
-    for dtype, nulls in itertools.product((pl.Int32, pl.Float64, pl.Decimal(15, 2)), (0, 10)):
+    types: list[pl.DataType] = [pl.Int32(), pl.Float64(), pl.Decimal(15, 2)]
+    for dtype, nulls in itertools.product(types, (0, 10)):
         frame = numbers.with_columns(pl.when(b > 1000 * nulls).then(a)).cast(dtype).lazy()
         for name, formula in formulas.items():
             yield f"{str(dtype)[:7]:7}, {name:8}, {nulls:2}% nulls", frame.select(formula.sum())
@@ -151,7 +152,8 @@ def race_variants(query: pl.LazyFrame, engines: dict[str, tables.Engine], rounds
 def run(name: str, rows: int, rounds: int) -> None:
     cases, fixed, special = SWEEPS[name]
     choices: dict[str, dict[str, Any]] = {own: {name: own} for own in special + fixed}
-    engines = {own: tables.Engine(True, **how) for own, how in ({"chosen": {}} | choices).items()}
+    engines = {"chosen": tables.Engine(True)}
+    engines |= {own: tables.Engine(True, **how) for own, how in choices.items()}
     outcomes = []
     for label, query in cases(rows):
         outcomes.append(one := race_variants(query, engines, rounds))

@@ -94,6 +94,11 @@ def _write_whole(name: str, write: Callable[[Path], object]) -> None:
             draft.replace(path)
 
 
+def _print_text(text: str) -> None:
+    """For people, whose terminal may lack some characters."""
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "replace"))
+
+
 def _warn(message: object) -> None:
     print(f"sunward: warning: {message}", file=sys.stderr)
 
@@ -123,11 +128,11 @@ def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
 
 def _print_rows(frame: pl.DataFrame, as_json: bool, is_verbatim: bool) -> None:
     if as_json:
-        print(frame.write_json())
+        sys.stdout.buffer.write(f"{frame.write_json()}\n".encode())
     elif os.isatty(sys.stdout.fileno()):
         escaped = frame.with_columns(pl.col(pl.String).str.replace_all(r"\p{Cc}", "\ufffd"))
         with pl.Config(tbl_rows=_SHOWN_ROWS, tbl_cols=-1, fmt_str_lengths=60):
-            print(escaped)
+            _print_text(f"{escaped}\n")
     else:
         frame = frame if is_verbatim else _without_formulas(frame)
         for first in range(0, max(frame.height, 1), 1 << 16):
@@ -181,8 +186,10 @@ def run(options: argparse.Namespace) -> None:
         )
     if options.html:
         _write_whole(options.html, lambda path: path.write_text(report.html(), "utf-8"))
-    if options.explain:
-        print(report.json() if options.json else report, end="")
+    if options.explain and options.json:
+        sys.stdout.buffer.write(report.json().encode())
+    elif options.explain:
+        _print_text(str(report))
     elif not writer:
         with _explained("cannot print the rows"):
             _print_rows(frame, options.json, options.verbatim)

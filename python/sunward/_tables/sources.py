@@ -97,9 +97,9 @@ def _as_utf8(data: bytes, name: str) -> bytes:
         if not data.isascii():
             data.decode()
     except UnicodeDecodeError as error:
-        line = (data[: error.start].decode("utf-16" if is_wide else "utf-8") + "x").encode()
+        before = (data[: error.start].decode("utf-16" if is_wide else "utf-8") + "x").encode()
         raise InputError(
-            f"line {len(line.splitlines())} of {name!r} has the byte {data[error.start]:#04x}, "
+            f"line {len(before.splitlines())} of {name!r} has the byte {data[error.start]:#04x}, "
             f"which is not {'UTF-16' if is_wide else 'UTF-8'} there; save the file as UTF-8, or "
             "convert one from Windows with: iconv -f windows-1252 -t utf-8"
         ) from None
