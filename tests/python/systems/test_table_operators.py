@@ -90,6 +90,8 @@ def test_the_oracle_sees_a_wrong_row():
     [
         (SHUFFLED, SHUFFLED[:100_000], "direct"),
         (SHUFFLED * 3, SHUFFLED[:50_000] * 3, "ranked"),
+        # A sample misses the second key, which is far outside the range of the others.
+        (np.r_[SHUFFLED, 10**15], np.r_[0, 10**15, SHUFFLED[:100_000]], "partitioned"),
         (SHUFFLED * 10**9, SHUFFLED[:100] * 10**9, "hashed"),
         (SHUFFLED * 10**9, SHUFFLED[:280_000] * 10**9, "partitioned"),
         (np.arange(ROWS) * 10**9, np.arange(280_000) // 2 * 10**9, "merged"),

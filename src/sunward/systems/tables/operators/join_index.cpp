@@ -31,14 +31,12 @@ JoinIndex::JoinIndex(std::vector<Vector> keys, int64_t rows, bool nulls_equal, P
   if (!nulls_equal)
     for (const Vector& key : keys_) indexed_ = both(indexed_, key.valid, rows, arena_);
   if (count_ones(indexed_, rows) == rows) indexed_ = nullptr;
-  measure_ranges();
-  if (packing_ && !nulls_equal)
-    for (KeyPacking::Field& field : packing_->fields) field.has_null = false;
-  if (packing_ && !packing_->fits_a_word()) packing_.reset();
+  const bool is_encoded = guess_ranges() && encode();
+  if (!is_encoded) measure_ranges(nulls_equal);
   do {  // Two keys with one hash must not share a chain. Another seed parts them.
     seed_ = scramble(seed_ + 1);
     is_unique_ = true;
-    encode();
+    if (!is_encoded) encode();
     switch (variant_ = choose(probes)) {
       case Variant::direct: build_direct(); break;
       case Variant::ranked: build_ranked(); break;
@@ -55,7 +53,24 @@ std::vector<Vector> JoinIndex::keys_from(int64_t row) const {
   return keys;
 }
 
-void JoinIndex::measure_ranges() {
+/// Takes them from a sample, with a margin. Packing checks them, which spares a pass over the keys.
+bool JoinIndex::guess_ranges() {
+  constexpr int64_t kSampled = 1024;
+  if (rows_ < 64 * kSampled || std::ranges::any_of(keys_, &Vector::valid)) return false;
+  const Charge charge(context_.caller(), context_.statistics());
+  Arena& scratch = context_.caller().scratch;
+  const Arena::Scope scope(scratch);
+  const Row* rows = fill_with(scratch.make<Row>(kSampled), kSampled, [last = rows_ - 1](int64_t i) {
+    return static_cast<Row>(last * i / (kSampled - 1));
+  });
+  std::vector<Vector> sample;
+  for (const Vector& key : keys_) sample.push_back(gather(key, rows, kSampled, scratch));
+  packing_ = KeyPacking::of(sample, kSampled, scratch);
+  if (packing_) packing_ = packing_->with_margin();
+  return packing_ && packing_->fits_a_word();
+}
+
+void JoinIndex::measure_ranges(bool nulls_equal) {
   const KeyPacking none{std::vector<KeyPacking::Field>(keys_.size())};
   std::vector<KeyPacking> shares(context_.threads(), none);
   std::atomic<bool> can_pack = true;
@@ -64,19 +79,23 @@ void JoinIndex::measure_ranges() {
     if (own) return shares[worker.index].include(*own);
     can_pack = false;
   });
-  if (can_pack) packing_ = none;
-  for (const KeyPacking& share : shares)
-    if (can_pack) packing_->include(share);
+  packing_ = none;
+  for (const KeyPacking& share : shares) packing_->include(share);
+  for (KeyPacking::Field& field : packing_->fields) field.has_null &= nulls_equal;
+  if (!can_pack || !packing_->fits_a_word()) packing_.reset();
 }
 
-void JoinIndex::encode() {
+bool JoinIndex::encode() {
+  std::atomic<bool> all_fit = true;
   context_.run_blocks(operator_, rows_, [&](int64_t first, int64_t n, Worker& worker) {
-    if (packing_) {
-      packing_->pack(keys_from(first), n, codes_.data() + first, worker.scratch);
-    } else {
+    if (!packing_) {
       std::copy_n(hash_rows(keys_from(first), n, seed_, worker.scratch), n, codes_.data() + first);
+    } else if (all_fit &&
+               packing_->pack(keys_from(first), n, codes_.data() + first, worker.scratch)) {
+      all_fit = indexed_ != nullptr;  // Ranges that were measured leave out only the nulls.
     }
   });
+  return all_fit;
 }
 
 JoinIndex::Variant JoinIndex::choose(const Probes& probes) const {

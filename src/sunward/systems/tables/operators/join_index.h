@@ -32,8 +32,10 @@ class JoinIndex {
                                                           "partitioned", "merged"};
 
   std::vector<Vector> keys_from(int64_t row) const;
-  void measure_ranges();
-  void encode();
+  bool guess_ranges();
+  void measure_ranges(bool nulls_equal);
+  /// Gives false, and stops, if a key lies outside ranges that were guessed.
+  bool encode();
   Variant choose(const Probes& probes) const;
   void build_direct();
   void build_ranked();

@@ -95,6 +95,13 @@ KeyPacking KeyPacking::with_room(const KeyPacking& before) const {
   return roomy;
 }
 
+KeyPacking KeyPacking::with_margin() const {
+  KeyPacking roomy = *this;
+  for (Field& field : roomy.fields)
+    field.range = stretched(field.range, field.range.span() / 64, field.range.span() / 64);
+  return roomy;
+}
+
 KeyPacking KeyPacking::with_all_room() const {
   const int spare = std::countl_zero(static_cast<uint64_t>(capacity() - 1));
   KeyPacking roomy = *this;

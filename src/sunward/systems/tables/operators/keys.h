@@ -33,6 +33,8 @@ class KeyPacking {
   void include(const KeyPacking& other);
   /// Leaves room for values yet to come: as many again, where it has outgrown `before`.
   KeyPacking with_room(const KeyPacking& before) const;
+  /// Leaves room for the values that a sample has missed.
+  KeyPacking with_margin() const;
   /// Shares all of a word's spare bits among the fields.
   KeyPacking with_all_room() const;
 

@@ -88,6 +88,28 @@ void SortWords::add_field(const int64_t* values, Mask valid, int64_t rows, bool 
                                    is_descending ? ~uint64_t{0} >> (64 - bits) : 0});
 }
 
+void SortWords::fill_consecutive(const Stage& stage, SortEntry* entries, int64_t n) {
+  for (int64_t done = 0; done < n; done += kBatchRows) {
+    const int64_t count = std::min(kBatchRows, n - done);
+    const Row first = entries[done].row;
+    uint64_t buffer[kBatchRows] = {};
+    uint64_t* words = buffer;
+    for (const Field& field : stage.fields) {
+      const auto append = [=](int64_t i, uint64_t keep) {
+        return words[i] << (field.bits & 63) |
+               (((field.values[first + i] - field.low) ^ field.flipped) & keep);
+      };
+      if (field.valid) {
+        fill_with(words, count,
+                  [=](int64_t i) { return append(i, -uint64_t{field.valid[first + i]}); });
+      } else {
+        fill_with(words, count, [=](int64_t i) { return append(i, ~uint64_t{0}); });
+      }
+    }
+    for (int64_t i = 0; i < count; ++i) entries[done + i].word = words[i];
+  }
+}
+
 void SortWords::fill(Place place, SortEntry* entries, int64_t n) const {
   const Stage& stage = stages_[place.stage];
   if (const Text* texts = stage.texts.as<Text>()) {
@@ -103,6 +125,9 @@ void SortWords::fill(Place place, SortEntry* entries, int64_t n) const {
     }
     return;
   }
+  // Entries that tie are in the order of their rows, so their ends show whether those have gaps.
+  if (n >= kBatchRows && entries[n - 1].row - entries[0].row == n - 1)
+    return fill_consecutive(stage, entries, n);
   for (int64_t i = 0; i < n; ++i) {
     const Row row = entries[i].row;
     uint64_t word = 0;

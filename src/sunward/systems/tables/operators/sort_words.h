@@ -47,6 +47,7 @@ class SortWords {
     bool texts_descend = false;
   };
 
+  static void fill_consecutive(const Stage& stage, SortEntry* entries, int64_t n);
   void add_field(const int64_t* values, Mask valid, int64_t rows, bool is_descending);
 
   bool packs_;
