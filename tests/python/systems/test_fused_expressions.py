@@ -133,5 +133,6 @@ def test_a_kernel_is_compiled_in_the_background_and_kept(tmp_path):
     session("ns fused", tmp_path, SUNWARD_CXX="no-such-compiler")
 
 
+@pytest.mark.full
 def test_without_a_compiler_the_report_says_so(tmp_path):
     assert "no-such-compiler" in session("no kernel", tmp_path, SUNWARD_CXX="no-such-compiler")[-1]
