@@ -287,8 +287,10 @@ class GroupSink : public Step {
     // A group that every thread meets is made many times, and then merged. The direct variant has
     // no collisions to resolve, so it bears more of that, and more misses.
     const double rows_in_group = all_rows / (groups * threads);
-    return is_direct ? bytes > 8 * cache || rows_in_group < 1.5
-                     : bytes > cache || rows_in_group < 12;
+    if (!is_direct) return bytes > cache || rows_in_group < 12;
+    const double most =
+        std::clamp(static_cast<double>(host_topology().l3_bytes), 2 * cache, 8 * cache);
+    return bytes > most || rows_in_group < 1.5;
   }
 
   Partitioning partition(std::span<const Vector> keys, int64_t n, Share& own,
