@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import io
 import json
 import os
 import sys
@@ -46,6 +47,8 @@ def add_command(commands: Any, run: Run) -> argparse.ArgumentParser:
 
 def run_command(parser: argparse.ArgumentParser) -> int:
     options = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     return exit_status(lambda: options.run(options), printable)
 
 
@@ -94,8 +97,8 @@ def load_module(file: Path) -> ModuleType:
     sys.path.append(str(file.parent))
     try:
         spec.loader.exec_module(module)
-    except Exception as error:
-        raise InputError(f"cannot load {str(file)!r}: {error!r}") from None
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot load {str(file)!r}: {type(error).__name__}: {error}") from None
     return module
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -23,9 +24,11 @@ def key_of(request: Any) -> tuple[str, str, bytes | None]:
 
 
 def _lacks_its_files(request: Any) -> bool:
-    """Playwright does not see the contents of an upload."""
-    body = request.post_data_buffer
-    return "content-type" in request.headers if body is None else b'; filename="' in body
+    """Playwright may not see the contents of an upload."""
+    if (body := request.post_data_buffer) is not None:
+        return re.search(b'; filename="[^"]', body) is not None
+    kind = request.headers.get("content-type", "")
+    return bool(kind) and not re.search("urlencoded|json", kind)
 
 
 class Guard:

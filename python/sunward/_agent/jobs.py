@@ -26,6 +26,12 @@ def _is_playwright_timeout(error: Exception) -> bool:
     return type(error).__name__ == "TimeoutError" and not isinstance(error, TimeoutError)
 
 
+def _int64(digits: str) -> int:
+    if not -(2**63) <= int(digits) < 2**63:
+        raise ValueError("an int in the answer does not fit in 64 bits")
+    return int(digits)
+
+
 def _end_for(error: Exception, tab: Tab | None) -> str:
     text = str(error)
     if tab is not None and tab.is_dead:
@@ -99,6 +105,13 @@ class Jobs:
             await asyncio.shield(context.close())
             raise
 
+    async def _provide_tab(self, context: int, must_be_clean: bool) -> None:
+        """Playwright has its own limit for a browser's start."""
+        tab = self.tabs.get(context)
+        if tab is None or tab.is_dead or (must_be_clean and tab.has_stored):
+            self.drop_tab(context)
+            self.tabs[context] = await self.new_tab()
+
     def drop_tab(self, context: int) -> None:
         """Playwright would go on with a click that nobody waits for, so the page has to go."""
         if tab := self.tabs.pop(context, None):
@@ -113,12 +126,8 @@ class Jobs:
         outcome: dict[str, Any] = {"context": context, "end": "done", "message": ""}
         self._guard.ending = {}
         try:
-            if (
-                work == "open"
-                and self.site.url
-                and (context not in self.tabs or self.tabs[context].is_dead)
-            ):
-                self.tabs[context] = await self.new_tab()  # Playwright limits a browser's start.
+            if work == "open" and self.site.url:
+                await self._provide_tab(context, must_be_clean=wanted is None)
             async with asyncio.timeout(self._timeout):
                 value, snapshot = await self._work(work, context, wanted, tool, arguments)
             if snapshot.status >= 500:
@@ -132,7 +141,9 @@ class Jobs:
         )
 
     def _as_json(self, value: Any) -> Any:
-        return self.site.secrets.masked(json.loads(json.dumps(value, allow_nan=False)))
+        return self.site.secrets.masked(
+            json.loads(json.dumps(value, allow_nan=False), parse_int=_int64)
+        )
 
     async def _failure(self, error: Exception, context: int, tool: str) -> dict[str, Any]:
         tab, snapshot = self.tabs.get(context), None
@@ -176,7 +187,7 @@ class Jobs:
         is_there = wanted is tab.last or wanted is tab.goes_on_from
         tab.goes_on_from = None if work == "call" else wanted
         if work == "open":
-            return None, await (tab.return_to(wanted) if wanted else tab.visit(self.site.url))
+            return None, await (tab.return_to(wanted) if wanted else tab.start_at(self.site.url))
         if work == "look":
             return None, await tab.look()
         if wanted and not is_there:
@@ -197,7 +208,10 @@ class Jobs:
             return await actions.replay(tab.page, site.steps[tool], arguments, site.secrets)
         if is_declared:
             named = {spelling_of(name): value for name, value in arguments.items()}
-            return await site.bodies[tool](tab.page, **named)
+            try:
+                return await site.bodies[tool](tab.page, **named)
+            except SystemExit as error:  # It would stop the event loop.
+                raise RuntimeError(f"the tool called sys.exit({error.code!r})") from None
         await actions.perform(tab.page, step := {"do": tool} | arguments, site.secrets)
         await tab.wait_until_idle(SETTLING_SECONDS)
         if not self._guard.ending:

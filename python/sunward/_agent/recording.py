@@ -174,7 +174,13 @@ async def expect_replay(
     """From the first of `ends`, the steps must give the same state, answer and writes again."""
     before, after = ends
     if tape:
-        await tab.context.route("**", tape.route)
+
+        async def play(route: Any) -> None:
+            if route.request.method not in SAFE_METHODS:  # The tape may lack an answer's cookies.
+                await tab.context.add_cookies(after.cookies)
+            await tape.route(route)
+
+        await tab.context.route("**", play)
     await tab.return_to(before)
     again = await replay(tab.page, steps, arguments, secrets)
     await tab.wait_until_idle(2)

@@ -1,46 +1,43 @@
 """Values from the environment that only a site may see."""
 
-import html
-import json
+import html.entities
 import os
 import re
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from sunward._errors import InputError
 
 SHORTEST = 4
 
 
-def _spellings(value: str) -> set[str]:
-    """As a page, an address or an error's message may repeat it."""
-    return {
-        value,
-        " ".join(value.split()),
-        quote(value),
-        quote(value, safe=""),
-        quote_plus(value),
-        quote_plus(value, safe="*").replace("~", "%7E"),  # As a browser sends a form.
-        html.escape(value),
-        json.dumps(value)[1:-1],
-        json.dumps(value, ensure_ascii=False)[1:-1],
-        repr(value)[1:-1],
-        value.replace("'", "''"),  # YAML, in which a page is described.
-    }
+def _escapes(character: str) -> str:
+    """A pattern for it as an address, a page, JSON or an error's message may write it."""
+    if character.isascii() and character.isalnum():
+        return character
+    point, units = (
+        ord(character),
+        character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split(),
+    )
+    digits = [f"{byte:02x}" for byte in character.encode(errors="surrogateescape")]
+    forms = [
+        "".join(rf"(?:%(?:25)*|\\+x){byte}" for byte in digits),  # In addresses of addresses too.
+        "".join(rf"\\+u{unit}" for unit in units),
+        rf"\\+[xu]0*{point:x}",
+        rf"&(?:amp;)*(?:#0*{point}|#x0*{point:x}|{html.entities.codepoint2name.get(point, 'apos')});",
+        rf"\\{{0,8}}{re.escape(character)}",
+    ]
+    more = {" ": [r"\+", "%(?:25)*2b", r"\s"], "'": ["''"], "\n": [r"\\+n"], "\t": [r"\\+t"]}
+    return f"(?:{'|'.join(more.get(character, []) + forms)})"
 
 
 class Secrets:
     def __init__(self, names: Sequence[str]) -> None:
         self._declared = list(names)
         self._values = {name: os.environ[name] for name in names if os.getenv(name, "").strip()}
-        self._masks = {
-            spelling.lower(): f"[{name}]"
-            for name, value in self._values.items()
-            for spelling in _spellings(value)
-        }
-        longest_first = sorted(self._masks, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)", re.IGNORECASE)
+        self._names = sorted(self._values, key=lambda name: -len(self._values[name]))
+        groups = (f"({''.join(map(_escapes, self._values[name].strip()))})" for name in self._names)
+        self._pattern = re.compile("|".join(groups) or "(?!)", re.IGNORECASE)
 
     def expect_maskable(self) -> None:
         for name, value in self._values.items():
@@ -65,7 +62,7 @@ class Secrets:
         if isinstance(value, str):
             text = value.encode(errors="replace").decode()  # A page may hold half a surrogate pair.
             return self._pattern.sub(
-                lambda found: self._masks.get(found[0].lower(), "[secret]"), text
+                lambda found: f"[{self._names[(found.lastindex or 1) - 1]}]", text
             )
         if isinstance(value, dict):
             return {self.masked(key): self.masked(item) for key, item in value.items()}

@@ -28,9 +28,17 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"it has {name}")
+
+
 def read_json(file: Path) -> Any:
     try:
-        return json.loads(read_bytes(file, LARGEST_FILE), object_pairs_hook=_without_repeats)
+        return json.loads(
+            read_bytes(file, LARGEST_FILE),
+            object_pairs_hook=_without_repeats,
+            parse_constant=_refuse_constant,
+        )
     except (ValueError, RecursionError) as error:
         raise InputError(f"{str(file)!r} is not JSON: {error}") from None
 

@@ -75,6 +75,7 @@ class Tab:
         self.is_acting = False  # Whether its latest call may change the site.
         self.requests = 0  # Since its latest call began.
         self.has_socket = False
+        self.has_stored = False
         self.is_dead = False
         self._can_open = True
         self._guard: Callable[[Any], Awaitable[None]] | None = None
@@ -136,6 +137,7 @@ class Tab:
             or (last.is_as_loaded and last.fingerprint == now.fingerprint)
         )
         self.last = now
+        self.has_stored |= any(now.storage)
         return now
 
     async def wait_until_idle(self, seconds: float) -> None:
@@ -154,7 +156,12 @@ class Tab:
             await self.context.clear_cookies()
             await self.context.add_cookies(snapshot.cookies)
 
-    async def visit(self, url: str) -> Snapshot:
+    async def start_at(self, url: str) -> Snapshot:
+        """A task gets no cookies from the one before it, so the site's `start` holds each time."""
+        await self.context.clear_cookies()
+        return await self._visit(url)
+
+    async def _visit(self, url: str) -> Snapshot:
         self.is_acting = False
         is_there = self.page.url.partition("#")[0] == url.partition("#")[0]
         await self.page.goto(url)
@@ -164,10 +171,10 @@ class Tab:
 
     async def return_to(self, wanted: Snapshot) -> Snapshot:
         await self._take_cookies(wanted)
-        now = await self.visit(wanted.url)
+        now = await self._visit(wanted.url)
         if now.storage != wanted.storage:
             await self.page.evaluate(STORE, wanted.storage)
-            now = await self.visit(wanted.url)
+            now = await self._visit(wanted.url)
         # A clock on a page changes its text, but nothing that a tool did there is lost.
         is_alike = wanted.is_as_loaded and (now.url, now.state) == (wanted.url, wanted.state)
         if now.status < 500 and now.fingerprint != wanted.fingerprint and not is_alike:

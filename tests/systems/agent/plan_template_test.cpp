@@ -18,8 +18,8 @@ TEST(PlanTemplate, ValuesOfTheTaskAreHoles) {
   EXPECT_EQ(reused("Add 3 of \"a b\".", "f(a='a b', b=3)['price']", "Add 12 of \"c\"."),
             "f(a='c', b=12)['price']");
   EXPECT_EQ(reused("Go to Oslo on 2027-01-02.", "f(a='Oslo', b='2027-01-02')",
-                   "Go to New York on 2028-11-12."),
-            "f(a='New York', b='2028-11-12')");
+                   "Go to Lima on 2028-11-12."),
+            "f(a='Lima', b='2028-11-12')");
   EXPECT_EQ(reused("Open inbox", "f(box='inbox')", "Open sent"), "f(box='sent')");
 }
 
@@ -29,11 +29,12 @@ TEST(PlanTemplate, AValueStaysText) {
 }
 
 TEST(PlanTemplate, AnotherFormDoesNotMatch) {
-  for (const char* other :
-       {"Buy Lamp and then leave", "Buy everything", "Do not Buy Lamp", "Buy Lamp, Mug"})
+  for (const char* other : {"Buy Lamp and then leave", "Buy everything", "Do not Buy Lamp",
+                            "Buy Lamp, Mug", "Buy Lamp Tomorrow", "Buy Everything"})
     EXPECT_EQ(reused("Buy Kettle", "f(a='Kettle')", other), std::nullopt) << other;
   EXPECT_EQ(reused("Buy \"a\" now", "f(box='inbox', b='a')", "Buy \"b\" or \"c\" now"),
             std::nullopt);
+  EXPECT_EQ(reused("On 2027-03-04", "f(a='2027-03-04')", "On 03/04/2027"), std::nullopt);
   EXPECT_EQ(reused("Open inbox", "f(box='inbox')", "Open all"), std::nullopt);
 }
 

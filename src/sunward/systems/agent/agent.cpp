@@ -131,8 +131,23 @@ class Agent::Attempt {
   }
 
   static std::string refusal_of(const Tool& tool) {
-    return fmt::format("{} is destructive; confirm it at a terminal, or give --yes",
-                       spelling_of(tool.name));
+    return fmt::format(
+        "{} is destructive; confirm it at a terminal, or give --yes (allow_destructive over MCP)",
+        spelling_of(tool.name));
+  }
+
+  /// `archive()` is another action for another message. The keys that say which thing is open are
+  /// those that tools set from their arguments.
+  bool repeats(const Record::Action& action, const Tool& tool, const Value& arguments) const {
+    if (action.tool != tool.name || !same(action.arguments, arguments)) return false;
+    const auto names_another = [&](const Condition& condition) {
+      const char* key = condition.key.c_str();
+      return !condition.parameters.empty() &&
+             !same(action.state[key], agent_.position_->state[key]);
+    };
+    return tool.pre.empty() || std::ranges::none_of(agent_.site_.tools.tools, [&](const Tool& one) {
+             return std::ranges::any_of(one.post, names_another);
+           });
   }
 
   void approve(const Tool& tool, const Value& arguments) const {
@@ -140,10 +155,11 @@ class Agent::Attempt {
     // A click means something else on each page, so the host compares the requests that it sends.
     const bool is_page_action = agent_.site_.page_actions.find(tool.name) != nullptr &&
                                 agent_.site_.tools.find(tool.name) == nullptr;
-    for (size_t i = 0; i < earlier_actions_ && !is_page_action; ++i)
-      if (record_.actions[i].tool == tool.name && same(record_.actions[i].arguments, arguments))
-        throw Halt{Status::failed,
-                   record_.actions[i].text + " has been done already, and is not repeated", true};
+    for (size_t i = 0; i < std::min(earlier_actions_, record_.actions.size()) && !is_page_action;
+         ++i)
+      if (const Record::Action& action = record_.actions[i]; repeats(action, tool, arguments))
+        throw Halt{Status::failed, action.text + " has been done already, and is not repeated",
+                   true};
     const AgentOptions::Destruction policy = agent_.options_.destruction;
     if (!tool.is_destructive || policy == allow) return;
     if (policy == refuse) throw Halt{Status::refused, refusal_of(tool)};
@@ -195,6 +211,7 @@ class Agent::Attempt {
 
   Value step_by_step() {
     if (task_.way < Task::Way::stepwise) session_.note("The task goes on step by step");
+    earlier_actions_ = SIZE_MAX;  // Each step is a plan of its own.
     record_.stages.push_back({"stepwise", "", "serial"});
     for (const Tool& action : agent_.site_.page_actions.tools)
       if (tools_.find(action.name) == nullptr) tools_.tools.push_back(action);

@@ -97,6 +97,15 @@ const Value& Tool::default_of(const std::string& parameter) const {
   return input["properties"][parameter.c_str()]["default"];
 }
 
+std::optional<std::string> Tool::misfit(const Value& arguments) const {
+  try {
+    json_of(arguments);
+    return input.misfit(arguments, "the call");
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
 Value::List Tool::allowed(const Condition& condition, const Value& arguments) const {
   Value::List values = condition.literals;
   for (const std::string& parameter : condition.parameters) {

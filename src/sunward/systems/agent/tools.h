@@ -28,6 +28,8 @@ struct Tool {
 
   /// What an argument is when a call leaves it out.
   const Value& default_of(const std::string& parameter) const;
+  /// Why a call cannot be made with these, if it cannot.
+  std::optional<std::string> misfit(const Value& arguments) const;
   /// The values that a condition allows for a call with these arguments.
   Value::List allowed(const Condition& condition, const Value& arguments) const;
 };

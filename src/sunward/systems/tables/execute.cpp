@@ -1,9 +1,9 @@
 #include "sunward/systems/tables/execute.h"
 
-#include <numeric>
 #include <optional>
 #include <unordered_map>
 
+#include "sunward/systems/tables/data/loops.h"
 #include "sunward/systems/tables/operators/collect.h"
 #include "sunward/systems/tables/operators/group_by.h"
 #include "sunward/systems/tables/operators/join.h"
@@ -158,7 +158,11 @@ class Executor {
   Pipeline open(const Node& node, const RowIndex& /*details*/) {
     Table table = table_of(node, 0, "row index");
     const auto numbers = std::make_shared<Array<int64_t>>(context_.budget(), table.rows());
-    std::iota(numbers->data(), numbers->data() + numbers->size(), 0);
+    context_.run_blocks(context_.add_operator("row index", ""), table.rows(),
+                        [&](int64_t first, int64_t n, Worker&) {
+                          fill_with(numbers->data() + first, n,
+                                    [=](int64_t i) { return first + i; });
+                        });
     int64_t first = 0;
     for (Chunk& chunk : table.chunks)
       chunk.columns.push_back(
@@ -192,6 +196,9 @@ std::shared_ptr<Budget> budget_for(const Options& options) {
 void check_variants(const Options& options) {
   check_variant(options.join, "join", {"direct", "ranked", "hashed", "partitioned", "merged"});
   check_variant(options.group_by, "group_by", {"direct", "hashed", "partitioned", "sorted"});
+  check_variant(options.payloads, "payloads", {"early", "late"});
+  check_variant(options.sort, "sort", {"packed", "prefix", "top-k"});
+  check_variant(options.expressions, "expressions", {"interpreted", "fused"});
 }
 
 Result execute(const Plan& plan, Pool& pool, const Options& options) {

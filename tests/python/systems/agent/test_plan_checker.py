@@ -102,6 +102,7 @@ INVALID = [
     (f"for x in {OPEN}['open']:\n  pass", 1, "cannot go over"),
     ("x = [1, 2]\ny = x[2]", 2, "no item 2"),
     ("x = home()['page']", 1, "no outputSchema"),
+    ("x = 1 in (home() for i in [1, 2])", 1, "not a generator"),
     ("open_shop('a')", 1, "by name"),
     ("open_shop()", 1, "needs the argument"),
     ("open_shop(name='a', town='b')", 1, "no parameter"),

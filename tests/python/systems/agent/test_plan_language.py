@@ -49,6 +49,9 @@ result = [round(2.5), round(2.675, 2), -7 // 2, -7 % 3, 7.5 % -2, 2 ** 10, -2 **
 result = "tab\t" 'quote\'' r"\n" "\x41\u00e9\101" """two
 lines"""
 ---
+best, prices = float('inf'), {'b': 2, 'A': 3}
+result = [min(best, 4), str(best), max(prices, key=prices.get), sorted(prices, key=str.lower)]
+---
 result: int = 1 < 2 < 3 != 4 and 2 not in {1, 3} and len(set([1, 1.0, True])) or None
 '''
 
@@ -134,6 +137,7 @@ def test_random_expressions_give_what_python_gives_or_fail_where_it_does(run):
         ("x = echo(value='ab') * 3_000_000\nx = x + x", "MiB"),
         ("x = echo(value=[1])\nfor i in range(99):\n  x = [x]", "nested over 64"),
         ("x = echo(value=3)\nfor i in range(99):\n  x = x * x", "64 bits"),
+        ("result = [float('inf')]", "infinite"),
         ("x = 'a' * echo(value=10**15)", "MiB"),
     ],
 )

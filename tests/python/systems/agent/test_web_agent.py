@@ -26,7 +26,7 @@ from web_agents import EXAMPLES, fenced, needs_browser
 
 pytestmark = needs_browser
 
-PASSWORD = "s3cret & 'word'"
+PASSWORD = "s3cret & 'wörd'"
 ORDER = """
 sign_in()
 open_product(id=1)
@@ -133,9 +133,14 @@ def kill_browsers():
         with contextlib.suppress(OSError):
             name, _, rest = status.read_text().rpartition(")")
             parents[int(status.parent.name)] = int(rest.split()[1]), name
-    for process, (parent, name) in parents.items():
-        if "chrom" in name and parents.get(parent, [0])[0] == os.getpid():
-            os.kill(process, signal.SIGKILL)
+
+    def is_ours(process):
+        return process == os.getpid() or (process in parents and is_ours(parents[process][0]))
+
+    for process, (_, name) in parents.items():
+        if "chrom" in name and is_ours(process):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process, signal.SIGKILL)
 
 
 def hang_up():
@@ -164,6 +169,26 @@ def test_a_killed_browser_and_a_time_out_repeat_no_action():
                 "certain": False,
             }
             assert posts(server).count("POST /orders") == 1
+
+
+def test_a_bare_button_is_sent_once_and_each_task_starts_clean():
+    with working_on("shop") as (server, agent):
+        done(agent.run(plan="sign_in()\nopen_product(id=1)\nadd_to_cart(quantity=1)"))
+        server.latency = once_at("POST /cart/1/remove", hang_up)
+        report = agent.run(plan="sign_in()\nopen_cart()\nremove_from_cart(name='Steel Kettle')")
+        assert (report.status, posts(server).count("POST /cart/1/remove")) == ("uncertain", 1)
+
+
+def test_a_step_repeats_an_action_only_on_another_thing():
+    steps = iter(
+        ["open_topic(id=1)", "upvote()", "upvote()", "open_topic(id=2)", "upvote()", "result = 0"]
+    )
+    with (
+        serving(lambda _: next(steps)) as llm,
+        working_on("forum", llm=llm.url, llm_model="m") as (server, agent),
+    ):
+        done(agent.run("Upvote two topics", stepwise=True))
+        assert posts(server) == ["POST /topics/1/upvote", "POST /topics/2/upvote"]
 
 
 def test_a_changed_page_is_planned_again_and_then_taken_step_by_step():
@@ -282,6 +307,7 @@ def test_conditions_are_checked_on_the_page():
 def test_the_browser_stays_on_its_origins_and_secrets_stay_out(tmp_path):
     bodies = """
         import os
+        from urllib.parse import quote
         async def visit(page, url):
             await page.goto(url)
         async def reach(page, url):
@@ -292,7 +318,8 @@ def test_the_browser_stays_on_its_origins_and_secrets_stay_out(tmp_path):
         async def leak(page, fails):
             await page.get_by_label("Query").fill(os.environ["SHOP_PASSWORD"])
             await page.get_by_role("button").click()
-            assert not fails, page.url
+            secret = os.environ["SHOP_PASSWORD"]
+            assert not fails, (page.url, ascii(secret), secret.encode(), quote(quote(secret)))
             return [page.url, os.environ["SHOP_PASSWORD"].upper()]
     """
     reads = {"annotations": {"readOnlyHint": True}, "inputSchema": {"additionalProperties": True}}
@@ -340,10 +367,10 @@ def test_a_demonstration_becomes_a_tool_without_acting_twice(tmp_path):
     assert list(file.parent.iterdir()) == [file]
     with working_on("shop", folder) as (server, agent):
         assert agent.check("open_cart()\nadd_named(name='a', count='1')").verdict == "invalid"
-        assert done(agent.run(plan="result = add_named(name='Mini Lamp', count='3')")) == {
-            "first": "Mini Lamp"
+        assert done(agent.run(plan="result = add_named(name='Retro Lamp', count='3')")) == {
+            "first": "Retro Lamp"
         }
-        assert server.data["cart"] == {"Mini Lamp": 3}
+        assert server.data["cart"] == {"Retro Lamp": 3}
 
 
 def test_a_stepwise_run_becomes_a_tool(tmp_path):

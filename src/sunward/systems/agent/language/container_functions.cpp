@@ -190,6 +190,7 @@ Value distinct_items(Arguments in) {
 
 Value count_of(Arguments in) {
   if (!in[0].is(Kind::text)) return static_cast<int64_t>(std::ranges::count(in[0].items(), in[1]));
+  if (in[1] == "") return size_of(in[0]) + 1;
   return size_of(find_function(".split")->run(in)) - 1;
 }
 

@@ -250,6 +250,10 @@ class Lowering {
   Slot comparisons(const Node& node, size_t index, Slot left) {
     const Node& link = node.children[index];
     const Node& side = link.children[0];
+    for (const Node* own : {&side, node.children.data()})
+      if (!link.text.ends_with("in") &&
+          (own->is(Form::method, "keys") || own->is(Form::method, "items")))
+        throw PlanFault("compare sorted(d.{0}()), and not d.{0}() itself", own->text).at(link.line);
     const bool is_set = side.form == Form::set && link.text.ends_with("in");
     const Slot right = is_set ? apply(side.line, "[...]", values(side.children)) : value(side);
     const Slot holds = compared(link, left, right);
@@ -307,7 +311,17 @@ class Lowering {
     });
   }
 
+  /// Python may never run a generator to its end, but here it becomes a list.
+  void expect_no_action(const Node& node) const {
+    const Tool* tool = node.form == Form::call ? tools_.find(node.text) : nullptr;
+    if (tool != nullptr && !tool->is_read_only)
+      throw PlanFault("{} is an action, so it needs a loop or [...] and not a generator", node.text)
+          .at(node.line);
+    for (const Node& child : node.children) expect_no_action(child);
+  }
+
   Slot comprehension(const Node& node) {
+    if (node.text == "generator") expect_no_action(node);
     const Slot all = apply(node.line, "[...]", {});
     clauses(node, 1, [&] { change(node.line, ".append", {all, value(node.children[0])}); });
     return node.text == "dict" ? apply(node.line, "dict", {all}) : all;
@@ -319,7 +333,7 @@ class Lowering {
     const Node& generator = *given.positional[0];
     const int line = call.line;
     if (!generator.is(Form::comprehension, "generator"))
-      throw PlanFault("next needs a generator").at(line);
+      throw PlanFault("next needs a generator that is written inside its brackets").at(line);
     std::vector<Slot> operands{apply(line, "[...]", {})};
     if (given.positional.size() > 1) operands.push_back(value(*given.positional[1]));
     const Slot is_done = constant(line, false);

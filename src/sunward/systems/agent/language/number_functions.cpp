@@ -137,7 +137,7 @@ Value to_integer(Arguments in) {
 Value to_real(Arguments in) {
   if (!in[0].is(Kind::text)) return in[0].real();
   return parsed_number<double>(
-      in[0], R"(^\s*(?:\+(?!-))?(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*$)", "float");
+      in[0], R"(^\s*(?:\+(?!-))?(-?inf|-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*$)", "float");
 }
 
 Value total(Arguments in) {

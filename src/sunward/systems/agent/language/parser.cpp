@@ -313,7 +313,10 @@ class Parser {
       if (is(Sort::word) && sees("=", 1)) {
         const Token& keyword = take();  // Any word, since a tool may call a parameter `from`.
         take();
-        adopt(call, node_of(Form::keyword, keyword.line, keyword.text, expression()));
+        const bool is_method =
+            keyword.text == "key" && sees(".", 1) && (sees(")", 3) || sees(",", 3));
+        adopt(call, node_of(Form::keyword, keyword.line, keyword.text,
+                            is_method ? method_as_lambda() : expression()));
       } else {
         Node argument = expression();
         adopt(call, sees("for") ? comprehension("generator", std::move(argument)) : argument);
@@ -322,6 +325,18 @@ class Parser {
     }
     expect(")");
     return call;
+  }
+
+  /// `counts.get` or `str.lower`.
+  Node method_as_lambda() {
+    const int own = line();
+    const std::string owner = name();
+    take();
+    const Node item = node_of(Form::name, own, "(item)");
+    Node call = node_of(Form::method, own, name());
+    if (owner != "str") adopt(call, node_of(Form::name, own, owner));
+    adopt(call, item);
+    return node_of(Form::lambda, own, item.text, std::move(call));
   }
 
   Node comprehension(const std::string& makes, Node item) {

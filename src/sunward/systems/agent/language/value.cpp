@@ -105,7 +105,7 @@ void check_weight(double weight) {
 }
 
 Value::Value(double real) : data_(real) {
-  if (!std::isfinite(real)) throw PlanFault("a number is not finite");
+  if (std::isnan(real)) throw PlanFault("this gives NaN");
 }
 
 Value::Value(std::string text) : data_(std::make_shared<const std::string>(std::move(text))) {
@@ -238,7 +238,7 @@ std::string source_of(const Value& value) {
     case Kind::integer: return std::to_string(value.integer());
     case Kind::real: {
       const std::string digits = fmt::format("{}", value.real());
-      return digits.find_first_of(".e") == digits.npos ? digits + ".0" : digits;
+      return digits.find_first_of(".en") == digits.npos ? digits + ".0" : digits;
     }
     case Kind::text: return quoted_text(value.text());
     case Kind::list:

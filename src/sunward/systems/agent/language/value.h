@@ -89,7 +89,7 @@ std::string text_of(const Value& value);
 /// For a message: its source, shortened.
 std::string shown(const Value& value);
 
-/// Throws InputError.
+/// Both throw InputError, the second for an infinity.
 Value parse_json(std::string_view text);
 std::string json_of(const Value& value);
 

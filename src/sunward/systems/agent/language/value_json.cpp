@@ -1,6 +1,7 @@
+#include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "sunward/error.h"
+#include "sunward/systems/agent/language/fault.h"
 #include "sunward/systems/agent/language/value.h"
 
 namespace sunward::agent {
@@ -92,6 +93,8 @@ void write_json(const Value& value, std::string& out) {
         nlohmann::json(value.text()).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   } else if (value.is(Kind::boolean)) {
     out += value.is_true() ? "true" : "false";
+  } else if (value.is(Kind::real) && std::isinf(value.real())) {
+    throw PlanFault("an infinite number cannot leave the plan");
   } else {
     out += value.is(Kind::none) ? "null" : source_of(value);
   }

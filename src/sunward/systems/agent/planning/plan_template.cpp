@@ -12,9 +12,7 @@
 namespace sunward::agent {
 namespace {
 
-using HoleSort = PlanTemplate::Sort;
-
-constexpr size_t kMostHoles = 32;
+constexpr size_t kMostHoles = 16;
 constexpr size_t kLongestForm = 4096;  ///< Of a task. A longer one is matched only exactly.
 
 std::string verbatim(std::string_view text) {
@@ -25,14 +23,30 @@ std::string verbatim(std::string_view text) {
   return pattern;
 }
 
-std::string pattern_of(const PlanTemplate::Hole& hole) {
-  constexpr std::array kPatterns{
-      R"([^"“”]+)", R"(0|[1-9]\d{0,17})", R"((?:0|[1-9]\d{0,14})\.\d{1,15})",
-      R"((?=[\w.:/@+-]*[\d@])\w(?:[\w.:/@+-]*\w)?)", R"(\p{Lu}\p{Ll}+(?: \p{Lu}\p{Ll}+)*)"};
-  if (hole.sort != HoleSort::member) return kPatterns.at(static_cast<size_t>(hole.sort));
-  std::vector<std::string> members;
-  for (const Value& member : hole.members) members.push_back(verbatim(member.text()));
-  return fmt::format("{}", fmt::join(members, "|"));
+/// Another code must have the same shape, so that 03/04/2027 is not taken for 2027-03-04.
+std::string pattern_of_code(const std::string& code) {
+  if (code.find('@') != code.npos) return R"([\w.+-]+@[\w-]+(?:\.[\w-]+)+)";
+  std::string pattern;
+  for (const unsigned char c : code)
+    pattern += std::isdigit(c) != 0   ? R"(\d)"
+               : std::isupper(c) != 0 ? "[A-Z]"
+               : std::islower(c) != 0 ? "[a-z]"
+                                      : verbatim(std::string(1, static_cast<char>(c)));
+  return pattern;
+}
+
+/// As many capitalised words, none of which says who or when without naming it.
+std::string pattern_of_name(const std::string& name) {
+  constexpr std::string_view kWord =
+      R"((?!(?:(?:Every|Any|Some|No)(?:one|body|thing|where)?|All|Both|Each|None|Me|You|Him|Her|Us|Them|It)"
+      R"(|And|Or|Not|Now|Today|Tomorrow|Yesterday|Tonight|Next|Last|Here|There)\b)\p{Lu}\p{Ll}+)";
+  return fmt::format("{0}(?: {0}){{{1}}}", kWord, std::ranges::count(name, ' '));
+}
+
+std::string pattern_of_members(const Value::List& members) {
+  std::vector<std::string> all;
+  for (const Value& member : members) all.push_back(verbatim(member.text()));
+  return fmt::format("{}", fmt::join(all, "|"));
 }
 
 /// The words of the tools' schemas, which a plan uses whatever its task is.
@@ -92,21 +106,22 @@ std::optional<PlanTemplate::Hole> hole_for(const Value& value, const std::string
                                            const Vocabulary& words) {
   const std::string_view before = std::string_view(task).substr(0, span.begin);
   const std::string_view after = std::string_view(task).substr(span.end);
-  std::vector<PlanTemplate::Hole> sorts;
-  if (!value.is(Kind::text)) {
-    sorts = {{value.is(Kind::real) ? HoleSort::real : HoleSort::integer}};
+  const std::string text = text_of(value);
+  std::string pattern;
+  if (value.is_number()) {
+    pattern = value.is(Kind::real) ? R"((?:0|[1-9]\d{0,14})\.\d{1,15})" : R"(0|[1-9]\d{0,17})";
   } else if (const Value::List* members = words.enum_of(value)) {
-    sorts = {{HoleSort::member, *members}};
+    pattern = pattern_of_members(*members);
   } else if ((before.ends_with('"') && after.starts_with('"')) ||
              (before.ends_with("“") && after.starts_with("”"))) {
-    sorts = {{HoleSort::quoted}};
-  } else if (!before.empty()) {
-    sorts = {{HoleSort::code}, {HoleSort::name}};
+    pattern = R"([^"“”]+)";
+  } else if (!first_match(R"(^(?=.*[\d@])[\w.:/@+-]+$)", text).empty()) {
+    pattern = pattern_of_code(text);
+  } else if (!before.empty()) {  // A sentence's first word has a capital anyway.
+    pattern = pattern_of_name(text);
   }
-  for (const PlanTemplate::Hole& hole : sorts)
-    if (!first_match(fmt::format("^(?:{})$", pattern_of(hole)), text_of(value)).empty())
-      return hole;
-  return std::nullopt;
+  if (first_match(fmt::format("^(?:{})$", pattern), text).empty()) return std::nullopt;
+  return PlanTemplate::Hole{pattern, value.is_number()};
 }
 
 struct Parameter {
@@ -202,7 +217,7 @@ PlanTemplate PlanTemplate::of(const std::string& task, const std::string& plan,
 std::string PlanTemplate::pattern() const {
   std::string all = "^" + verbatim(task_parts[0]);
   for (size_t i = 0; i < holes.size(); ++i)
-    all += fmt::format("({}){}", pattern_of(holes[i]), verbatim(task_parts[i + 1]));
+    all += fmt::format("({}){}", holes[i].pattern, verbatim(task_parts[i + 1]));
   return all + "$";
 }
 
@@ -214,17 +229,14 @@ std::optional<std::string> PlanTemplate::plan_for(const std::string& task) const
   for (size_t i = 0; i < plan_holes.size(); ++i) {
     const Span span = match[plan_holes[i] + 1];
     const std::string text = task.substr(span.begin, span.end - span.begin);
-    const Sort sort = holes[plan_holes[i]].sort;
-    plan +=
-        (sort == Sort::integer || sort == Sort::real ? text : source_of(text)) + plan_parts[i + 1];
+    plan += (holes[plan_holes[i]].is_number ? text : source_of(text)) + plan_parts[i + 1];
   }
   return plan;
 }
 
 Value PlanTemplate::json() const {
   Value::List all;
-  for (const Hole& hole : holes)
-    all.push_back(Value::list({static_cast<int>(hole.sort), Value::list(hole.members)}));
+  for (const Hole& hole : holes) all.push_back(Value::list({hole.pattern, hole.is_number}));
   Value::List uses;
   for (const size_t hole : plan_holes) uses.emplace_back(static_cast<int64_t>(hole));
   return Value::dict({{"task", Value::list({task_parts.begin(), task_parts.end()})},
@@ -238,8 +250,7 @@ PlanTemplate PlanTemplate::from_json(const Value& json) {
   for (const Value& part : json["task"].items()) made.task_parts.push_back(part.text());
   for (const Value& part : json["plan"].items()) made.plan_parts.push_back(part.text());
   for (const Value& hole : json["holes"].items())
-    made.holes.push_back(
-        {static_cast<Sort>(hole.items().at(0).integer()), hole.items().at(1).items()});
+    made.holes.push_back({hole.items().at(0).text(), hole.items().at(1).is_true()});
   for (const Value& use : json["uses"].items()) made.plan_holes.push_back(use.integer());
   return made;
 }

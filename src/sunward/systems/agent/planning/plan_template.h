@@ -15,11 +15,9 @@ namespace sunward::agent {
 /// only another of its sort. A plan with any other literal, which the model may have worked out
 /// from one of those, gets no holes.
 struct PlanTemplate {
-  enum class Sort : uint8_t { quoted, integer, real, code, name, member };
-
   struct Hole {
-    Sort sort;
-    Value::List members;
+    std::string pattern;
+    bool is_number = false;
   };
 
   std::vector<std::string> task_parts;  ///< Before, between and after the holes.

@@ -258,7 +258,8 @@ void Contexts::conclude(size_t index, const Outcome& outcome) {
 
 void Contexts::note_action(size_t index, bool is_certain) {
   const Call& call = *all_[index].call;
-  record_.actions.push_back({call.tool->name, call.arguments, subject_of(call), is_certain});
+  record_.actions.push_back(
+      {call.tool->name, call.arguments, subject_of(call), is_certain, call.from->state});
   for (Context& other : all_) other.is_current = &other == &all_[index];
 }
 

@@ -27,9 +27,10 @@ Value Executor::run() {
   const Instruction* request = nullptr;
   try {
     while ((request = interpreter_.advance()) != nullptr) handle(*request);
+    json_of(interpreter_.result());  // It must be able to leave.
   } catch (const PlanFault& fault) {
     throw Halt{Status::failed, fault.what(), budget_.steps <= budget_.most_steps,
-               fault.line != 0 ? fault.line : request->line};
+               fault.line != 0 || !request ? fault.line : request->line};
   } catch (Halt& halt) {
     if (request != nullptr) halt.line = request->line;
     throw;
@@ -66,7 +67,7 @@ void Executor::enter_loop(const Instruction& loop) {
 }
 
 Value Executor::call_tool(const Tool& tool, const Value& arguments) {
-  if (const auto why = tool.input.misfit(arguments, "the call"))
+  if (const auto why = tool.misfit(arguments))
     throw PlanFault("{} was not made: {}", call_text(tool, arguments), *why);
   if (!tool.is_read_only) approve_(tool, arguments);
   const CallPtr call = session_.perform(call_for(tool, arguments, position_, schedule_));

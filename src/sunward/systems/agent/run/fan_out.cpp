@@ -97,8 +97,7 @@ void FanOut::go_on(Pass& pass) {
     request = nullptr;
   }
   if (request != nullptr) pass.pending = {request, pass.interpreter->arguments()};
-  if (request == nullptr ||
-      (request->tool && request->tool->input.misfit(pass.pending.arguments, ""))) {
+  if (request == nullptr || (request->tool && request->tool->misfit(pass.pending.arguments))) {
     pass.position = nullptr;
     return pass.interpreter.reset();
   }

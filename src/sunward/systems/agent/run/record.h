@@ -42,6 +42,7 @@ struct Record {
     Value arguments;
     std::string text;
     bool is_certain = true;
+    Value state;  ///< Before it.
   };
 
   struct Stage {

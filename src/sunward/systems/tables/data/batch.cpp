@@ -27,6 +27,13 @@ const Vector& Batch::operator[](int column) const {
   return slot.vector;
 }
 
+Mask Batch::validity_of(int column) const {
+  if (const Vector& known = slots_[column].vector; known.data) return known.valid;
+  const Origin& origin = origin_of(column);
+  return both(source_of(column).read_validity(origin.first, origin.rows, size_, *arena_),
+              origin.present, size_, *arena_);
+}
+
 Batch Batch::select(const Row* rows, int64_t n) const {
   Batch result = *this;
   result.size_ = n;

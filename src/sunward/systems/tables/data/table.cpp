@@ -1,6 +1,7 @@
 #include "sunward/systems/tables/data/table.h"
 
 #include "sunward/systems/tables/data/loops.h"
+#include "sunward/systems/tables/data/scattered_rows.h"
 
 namespace sunward::tables {
 namespace {
@@ -9,8 +10,12 @@ constexpr int64_t kRowsFetchedAhead = 96;
 
 Mask read_bits(const uint8_t* bits, int64_t first, const Row* rows, int64_t n, Arena& arena) {
   auto* out = arena.make<uint8_t>(n);
+  const auto bit_at = [=](int64_t row) {
+    return bits[(first + row) >> 3] >> ((first + row) & 7) & 1;
+  };
+  if (rows) return look_up(out, n, [=](int64_t i) { return bit_at(rows[i]); });
   int64_t i = 0;
-  for (; !rows && i + 8 <= n; i += 8) {
+  for (; i + 8 <= n; i += 8) {
     const uint8_t* at = bits + (first + i) / 8;
     const int shift = static_cast<int>(first % 8);
     const uint64_t byte = (shift == 0 ? at[0] : (at[0] | at[1] << 8) >> shift) & 0xff;
@@ -19,10 +24,7 @@ Mask read_bits(const uint8_t* bits, int64_t first, const Row* rows, int64_t n, A
     const uint64_t bytes = spread >> 7 & 0x0101010101010101;
     std::memcpy(out + i, &bytes, 8);
   }
-  for (; i < n; ++i) {
-    const int64_t bit = first + (rows ? rows[i] : i);
-    out[i] = bits[bit >> 3] >> (bit & 7) & 1;
-  }
+  for (; i < n; ++i) out[i] = bit_at(i);
   return out;
 }
 
@@ -71,7 +73,7 @@ Vector read_decimals(const void* data, const Row* rows, int64_t n, Arena& arena)
   return {Lane::wide, out};
 }
 
-const Text* read_views(const void* data, const char* const* strings, Mask valid, const Row* rows,
+const Text* read_texts(const void* data, const char* const* strings, Mask valid, const Row* rows,
                        int64_t n, Arena& arena) {
   const auto* views = static_cast<const Text*>(data);
   if (!strings && !valid) return read_as<Text, Text>(data, rows, n, arena);
@@ -112,6 +114,7 @@ Vector read_numbers(TypeId id, const void* data, const Row* rows, int64_t n, Are
 
 Vector Column::read(int64_t first, const Row* rows, int64_t n, Arena& arena) const {
   first += offset;
+  if (scattered) return scattered->read(place, first, rows, n, arena);
   if (!is_arrow) {
     const Vector all = Vector{lane, data, validity}.from(first);
     return narrowed(rows ? gather(all, rows, n, arena) : all, n, arena);
@@ -122,10 +125,29 @@ Vector Column::read(int64_t first, const Row* rows, int64_t n, Arena& arena) con
             valid};
   const void* start = static_cast<const char*>(data) + first * width();
   if (id == TypeId::text)
-    return {Lane::text, read_views(start, strings, valid, rows, n, arena), valid};
+    return {Lane::text,
+            read_texts(start, strings ? strings->starts.data() : nullptr, valid, rows, n, arena),
+            valid};
   Vector numbers = read_numbers(id, start, rows, n, arena);
   numbers.valid = valid;
   return numbers;
+}
+
+Mask Column::read_validity(int64_t first, const Row* rows, int64_t n, Arena& arena) const {
+  if (!may_have_nulls()) return nullptr;
+  if (scattered) return read(first, rows, n, arena).valid;
+  if (is_arrow) return read_bits(validity, first + offset, rows, n, arena);
+  return read_as<uint8_t, uint8_t>(validity + first + offset, rows, n, arena);
+}
+
+void Column::copy_arrow(int64_t first, const Row* rows, int64_t n, void* out) const {
+  const void* start = static_cast<const char*>(data) + (first + offset) * width();
+  if (rows) return gather(start, width(), rows, n, out);
+  std::memcpy(out, start, n * width());
+}
+
+bool Column::may_have_nulls() const {
+  return scattered ? scattered->may_have_nulls(place) : validity != nullptr;
 }
 
 Column Column::from(int64_t row) const {

@@ -16,7 +16,7 @@ Vector repeated(const Call& call, T value) {
   if constexpr (sizeof(T) == 8) {
     return call.map<T>([=](int64_t) { return value; });
   } else {
-    return call.each<T>([=](int64_t) { return value; });
+    return call.result(std::fill_n(call.arena.make<T>(call.n), call.n, value) - call.n);
   }
 }
 
@@ -118,6 +118,10 @@ std::vector<ExpressionPtr> terms_of(const ExpressionPtr& predicate) {
   return terms;
 }
 
+bool tests_column_for_null(const Expression& expression) {
+  return expression.function == "is_null" && expression.arguments[0]->is_column();
+}
+
 void mark_columns(const Expression& expression, std::vector<bool>& columns) {
   std::unordered_set<const Expression*> seen;
   for (std::vector<const Expression*> open{&expression}; !open.empty();) {
@@ -127,6 +131,10 @@ void mark_columns(const Expression& expression, std::vector<bool>& columns) {
     for (const ExpressionPtr& argument : next.arguments)
       if (seen.insert(argument.get()).second) open.push_back(argument.get());
   }
+}
+
+void Evaluator::learn(const Expression& expression, const Vector& values) {
+  known_ = new (batch_.arena().make<Known>(1)) Known{&expression, values, known_};
 }
 
 Mask Evaluator::holds(const ExpressionPtr& predicate) {
@@ -140,6 +148,8 @@ Vector Evaluator::evaluate(const Expression& expression, Mask live) {
     if (known->expression == &expression) return known->vector;
   const int64_t n = batch_.size();
   Arena& arena = batch_.arena();
+  if (tests_column_for_null(expression))
+    return {Lane::boolean, inverse(batch_.validity_of(expression.arguments[0]->column), n, arena)};
   Vector arguments[kMostArguments];
   const size_t count = expression.arguments.size();
   const bool has_branches = expression.may_fail && expression.function == "choose";
@@ -156,8 +166,7 @@ Vector Evaluator::evaluate(const Expression& expression, Mask live) {
   const Vector result = expression.kernel(
       {expression, {arguments, count}, n, valid, live, arena, strings_, position_});
   // Under a branch, failures in the other rows went unnoticed, so another reader must look again.
-  if (!live || !expression.may_fail)
-    known_ = new (arena.make<Known>(1)) Known{&expression, result, known_};
+  if (!live || !expression.may_fail) learn(expression, result);
   return result;
 }
 

@@ -50,7 +50,7 @@ class GroupTable {
         index_(inputs.key_types, limits, budget),
         results_(budget) {
     for (const Aggregate& aggregate : inputs.how.aggregates)
-      accumulators_.push_back(make_accumulator(aggregate, budget));
+      accumulators_.push_back(make_accumulator(aggregate, !inputs.key_types.empty(), budget));
     for (const auto& accumulator : accumulators_) accumulator->grow(size());
   }
 
@@ -60,14 +60,17 @@ class GroupTable {
   void add(std::span<const Vector> vectors, int64_t n, Arena& scratch) {
     const Arena::Scope scope(scratch);
     const Row* ids = assign(vectors.first(inputs_.key_types.size()), n, scratch);
-    const Grouping grouping{
-        ids, n, size(), size() <= most_few_,
-        inputs_.positions < 0 ? nullptr : vectors[inputs_.positions].as<int64_t>()};
-    for (size_t i = 0; i < accumulators_.size(); ++i) {
-      const Arena::Scope own(scratch);
-      accumulators_[i]->add(
-          grouping, inputs_.arguments[i] < 0 ? Vector{} : vectors[inputs_.arguments[i]], scratch);
-    }
+    // Rows that come in long runs of one group, as a log's do, are added a run at a time.
+    constexpr int64_t kLeastRunRows = 64;
+    const Mask ends_run = fill_with(scratch.make<uint8_t>(n), size() == 1 ? 0 : n - 1,
+                                    [=](int64_t i) { return ids[i] != ids[i + 1]; });
+    const int64_t changes = size() == 1 ? 0 : count_ones(ends_run, n - 1);
+    if (changes * kLeastRunRows > n) return accumulate(vectors, ids, 0, n, false, scratch);
+    Row* lasts = scratch.make<Row>(n + 8);
+    if (changes > 0) rows_of(ends_run, n - 1, lasts);
+    lasts[changes] = static_cast<Row>(n - 1);
+    for (int64_t run = 0, first = 0; run <= changes; first = lasts[run++] + 1)
+      accumulate(vectors, ids, first, lasts[run] + 1 - first, true, scratch);
   }
 
   void seal() {
@@ -101,6 +104,20 @@ class GroupTable {
   }
 
  private:
+  void accumulate(std::span<const Vector> vectors, const Row* ids, int64_t first, int64_t n,
+                  bool is_one_group, Arena& scratch) {
+    const auto part_of = [&](int place) {
+      return place < 0 ? Vector{} : vectors[place].from(first);
+    };
+    const Grouping grouping{ids + first,  n,
+                            size(),       size() <= most_few_,
+                            is_one_group, part_of(inputs_.positions).as<int64_t>()};
+    for (size_t i = 0; i < accumulators_.size(); ++i) {
+      const Arena::Scope scope(scratch);
+      accumulators_[i]->add(grouping, part_of(inputs_.arguments[i]), scratch);
+    }
+  }
+
   const Row* assign(std::span<const Vector> keys, int64_t n, Arena& scratch) {
     Row* ids = scratch.make<Row>(n);
     index_.assign(keys, n, ids, scratch);
@@ -126,6 +143,16 @@ double keys_behind(double seen, double rows) {
   return low;
 }
 
+/// The groups to expect of `all` rows, if the first `rows` had `seen`, and the last of those began
+/// one at this rate. Skewed keys keep bringing new groups long after equally likely ones would, and
+/// their count then follows a power of the rows.
+double expected_groups(double seen, double rows, double rate, double all) {
+  const double keys = keys_behind(seen, rows);
+  const bool is_skewed = rate > 1.2 * std::exp(-rows / keys) + 0.02;
+  const double power = std::min(rate * rows / seen, 1.0);
+  return std::min(is_skewed ? std::max(keys, seen * std::pow(all / rows, power)) : keys, all);
+}
+
 /// Each thread groups its rows in a table of its own. Once that table stops paying, the thread
 /// only sorts its rows into partitions, each of which is later grouped in the cache.
 class GroupSink : public Step {
@@ -134,6 +161,7 @@ class GroupSink : public Step {
       : Step(context.add_operator("group by", node.label)),
         context_(context),
         inputs_(std::get<GroupBy>(node.details)),
+        fusion_(context, inputs_.expressions),
         forced_(context.options().group_by),
         expected_rows_(expected_rows),
         partitions_(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp(
@@ -160,6 +188,7 @@ class GroupSink : public Step {
     Share& own = shares_[worker.index];
     const int64_t n = batch.size();
     Evaluator evaluate(batch, worker.strings, worker.take_positions(n));
+    fusion_.run(evaluate, worker);
     auto* vectors = worker.scratch.make<Vector>(std::ssize(inputs_.expressions));
     for (size_t i = 0; i < inputs_.expressions.size(); ++i)
       vectors[i] = evaluate(inputs_.expressions[i]);
@@ -169,9 +198,12 @@ class GroupSink : public Step {
       if ((own.staged_rows += n) >= kSlabRows) make_slab(own, worker);
       return;
     }
+    const int64_t groups = own.table->size();
     own.table->add({vectors, inputs_.expressions.size()}, n, worker.scratch);
     own.rows += n;
-    own.is_partitioning = forced_.empty() && should_partition(own);
+    own.is_partitioning =
+        forced_.empty() && should_partition(own, static_cast<double>(own.table->size() - groups) /
+                                                     static_cast<double>(n));
   }
 
   void end_morsel(Worker& worker) override {
@@ -184,6 +216,7 @@ class GroupSink : public Step {
   Table finish() {
     const Charge charge(context_.caller(), operator_);
     describe_tables();
+    fusion_.describe();
     int64_t groups = 0;
     for (const Share& share : shares_) groups += share.table->size();
     // Merging in pairs leaves most threads idle, which matters when there are many of both.
@@ -233,7 +266,8 @@ class GroupSink : public Step {
 
   int64_t most_few() const { return forced_.empty() ? host_vector_bytes() / 8 : 1; }
 
-  bool should_partition(const Share& own) const {
+  /// `rate` is the share of the last batch's rows that began a group.
+  bool should_partition(const Share& own, double rate) const {
     const GroupIndex& index = own.table->index();
     // A quantile keeps every row anyway, and partitions let all threads finish it.
     if (inputs_.keeps_rows && index.size() >= 4 * context_.threads() && expected_rows_ > kSlabRows)
@@ -242,18 +276,21 @@ class GroupSink : public Step {
     const bool is_direct = index.variant() == GroupIndex::Variant::direct;
     const auto rows = static_cast<double>(own.rows);
     const double threads = context_.threads();
-    const double groups = std::min(keys_behind(static_cast<double>(index.size()), rows),
-                                   std::max(expected_rows_, rows));
+    const double all_rows = std::max(expected_rows_, rows * threads);
+    const double groups =
+        expected_groups(static_cast<double>(index.size()), rows, rate, all_rows / threads);
     const auto vectors =
         static_cast<double>(inputs_.key_types.size() + inputs_.how.aggregates.size());
     const double bytes = groups * ((is_direct ? 4 : 48) + 8 * vectors);
     const auto cache = static_cast<double>(fast_table_bytes());
-    if (std::max(expected_rows_ / threads, rows) < 2 * kSlabRows)
-      return false;  // Too few to matter.
-                     // The direct variant has no collisions to resolve, so it bears more misses.
-    if (is_direct) return bytes > 8 * cache;
-    // A group that every thread meets is made many times, and then merged.
-    return bytes > cache || 8 * groups * threads > std::max(expected_rows_, rows * threads);
+    if (all_rows < 2 * kSlabRows * threads) return false;  // Too few to matter.
+    // A group that every thread meets is made many times, and then merged. The direct variant has
+    // no collisions to resolve, so it bears more of that, and more misses.
+    const double rows_in_group = all_rows / (groups * threads);
+    if (!is_direct) return bytes > cache || rows_in_group < 12;
+    const double most =
+        std::clamp(static_cast<double>(host_topology().l3_bytes), 2 * cache, 8 * cache);
+    return bytes > most || rows_in_group < 1.5;
   }
 
   Partitioning partition(std::span<const Vector> keys, int64_t n, Share& own,
@@ -419,6 +456,7 @@ class GroupSink : public Step {
 
   Context& context_;
   GroupInputs inputs_;
+  Fusion fusion_;
   std::string forced_;
   double expected_rows_;
   int64_t partitions_;

@@ -32,8 +32,10 @@ class JoinIndex {
                                                           "partitioned", "merged"};
 
   std::vector<Vector> keys_from(int64_t row) const;
-  void measure_ranges();
-  void encode();
+  bool guess_ranges();
+  void measure_ranges(bool nulls_equal);
+  /// Gives false, and stops, if a key lies outside ranges that were guessed.
+  bool encode();
   Variant choose(const Probes& probes) const;
   void build_direct();
   void build_ranked();
@@ -42,7 +44,7 @@ class JoinIndex {
   void chain_sorted();
   void chain_into_heads(const std::function<const Row*(int64_t, int64_t, Arena&)>& slots_of);
   bool chains_are_exact();
-  void find_ranks(const uint64_t* codes, int64_t n, Row* ranks) const;
+  void find_ranks(const uint64_t* codes, int64_t n, Row* ranks, Arena& arena) const;
   bool merge(const uint64_t* codes, Mask fits, int64_t n, Row* rows) const;
   bool is_indexed(int64_t row) const { return !indexed_ || indexed_[row]; }
 
