@@ -140,7 +140,7 @@ class Agent:
 
     def tools(self) -> Report:
         """All the site's tools, and what a model is told of them and of plans."""
-        text = self._tools.instructions().rpartition("\n")[0]
+        text = self._tools.instructions()
         content = {
             "schema": 1,
             "start": self._site.content.get("start", {}),

@@ -20,11 +20,12 @@ def _escapes(character: str) -> str:
         character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split(),
     )
     digits = [f"{byte:02x}" for byte in character.encode(errors="surrogateescape")]
+    entity = html.entities.codepoint2name.get(point, "apos")
     forms = [
         "".join(rf"(?:%(?:25)*|\\+x){byte}" for byte in digits),  # In addresses of addresses too.
         "".join(rf"\\+u{unit}" for unit in units),
         rf"\\+[xu]0*{point:x}",
-        rf"&(?:amp;)*(?:#0*{point}|#x0*{point:x}|{html.entities.codepoint2name.get(point, 'apos')});",
+        rf"&(?:amp;)*(?:#0*{point}|#x0*{point:x}|{entity});",
         rf"\\{{0,8}}{re.escape(character)}",
     ]
     more = {" ": [r"\+", "%(?:25)*2b", r"\s"], "'": ["''"], "\n": [r"\\+n"], "\t": [r"\\+t"]}

@@ -233,7 +233,7 @@ def test_planning_repairs_takes_the_cheapest_and_caches_by_form():
     )
 
     def script(turns):
-        if len(turns) == 1:
+        if "The task is" in turns[-1]:
             return choices(*["add_to_cart(quantity=3)"] * 4)
         assert "needs page to be 'product', but it is 'home'" in turns[-1]
         return choices(f"open_cart()\n{plan}", 'search(query="Copper Lamp")', plan, "import os")

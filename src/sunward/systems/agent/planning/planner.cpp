@@ -54,8 +54,8 @@ std::string code_in(const chat::Reply& reply) {
 
 Plan write_plan(Session& session, const std::string& request, const Toolset& tools,
                 const Value& state, const PlannerOptions& options) {
-  chat::Conversation conversation{planning_instructions(tools),
-                                  {fmt::format("The state is {}.\n{}", json_of(state), request)}};
+  chat::Conversation conversation = planning_conversation(tools, state, request);
+  const size_t first_turns = conversation.turns.size();
   for (int round = 0;; ++round) {
     session.count_call();
     const std::vector<chat::Reply> replies =
@@ -73,7 +73,7 @@ Plan write_plan(Session& session, const std::string& request, const Toolset& too
     if (!best.objection || round == options.repairs) return std::move(best);
     session.host.progress("No plan is valid yet: " + best.objection->message);
     // Only the latest attempt is kept, since a small model repeats what it sees.
-    conversation.turns.resize(1);
+    conversation.turns.resize(first_turns);
     conversation.turns.push_back(fmt::format("```python\n{}\n```", best.source));
     conversation.turns.push_back(fmt::format(
         "That plan is wrong at {}\nWrite the whole plan again, mended.", best.objection->text()));
