@@ -22,6 +22,7 @@ from sunward._commands import (
 from sunward._errors import InputError
 from sunward._fleet.declared import Declared
 from sunward._fleet.page import page_html, table_html
+from sunward._lag.results import refuse_to_overwrite
 from sunward._serve import need
 from sunward._serve.listening import reserve
 
@@ -29,6 +30,11 @@ from sunward._serve.listening import reserve
 def plan(options: argparse.Namespace) -> None:
     """Says how many robots fit, how often they act, and where"""
     declared = Declared(options.fleet)
+    lags = [task.lag.results for task in declared.tasks if task.lag]
+    sources = [model.source.split(":")[0] for model in declared.models]
+    refuse_to_overwrite(
+        options.html, options.fleet, *(declared.folder / own for own in (*lags, *sources))
+    )
     need("msgpack", "robots")
     from sunward._fleet.planning import plan_file, tables_of, verdict
 

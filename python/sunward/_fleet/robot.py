@@ -30,6 +30,8 @@ class Robot:
         ] = {}  # Why each stage stops the robot, if it does.
         self._pending: dict[core.Role, asyncio.Future[Answer]] = {}
         self._last_actions: Any = None
+        self._held: Any = None  # The one of them that `hold` repeats.
+        self._is_holding = False
 
     def pace(self, rates: list[float], place: int, robots: int) -> None:
         self.rates = {role: rates[stream] for role, stream in self.pipeline.streams.items()}
@@ -62,7 +64,9 @@ class Robot:
                 asked,
                 "unsafe" if role is SAFETY and self.pipeline.is_unsafe(answer) else "",
             )
-        elif self.pipeline.stages[role].on_miss == "stop":
+        elif self.pipeline.stages[role].on_miss == "stop" or (
+            role is SAFETY and role not in self._latest  # There is no last answer to keep.
+        ):
             self._stops[role] = asked, f"{role.name} {answer}"
 
     def _start_side_stages(self, inputs: dict[str, Any], arrival: float) -> None:
@@ -78,6 +82,7 @@ class Robot:
         ):
             return await self._answer_stage(observation, arrival)
         inputs = checked(observation, self.pipeline.observed)
+        self._note_progress(observation)
         self._start_side_stages(inputs, arrival)
         is_planned = self._pacers[ACTION].take_turn(arrival)
         due = arrival + self.pipeline.stages[ACTION].deadline
@@ -91,8 +96,20 @@ class Robot:
             return self._with_news(
                 {"actions": self._fallback(reason), "fallback": reason}, ACTION, arrival
             )
-        self._last_actions = self.pipeline.actions_in(answer)
+        last = self._last_actions = self.pipeline.actions_in(answer)
+        self._held, self._is_holding = last[-1] if last.ndim > 1 else last, False
         return self._with_news({"actions": self._last_actions, "fallback": None}, ACTION, arrival)
+
+    def _note_progress(self, observation: dict[Any, Any]) -> None:
+        """To hold the end of a chunk that it has run only in part, a robot would jump there."""
+        if "actions_run" not in observation or "actions_run" in self.pipeline.observed:
+            return
+        run = observation["actions_run"]
+        if not isinstance(run, int | np.integer) or run < 0:
+            raise InputError("the field 'actions_run' must be a whole number, and not negative")
+        last = self._last_actions
+        if last is not None and last.ndim > 1 and not self._is_holding:
+            self._held = last[min(max(int(run), 1), len(last)) - 1]
 
     async def _await_stage(self, role: core.Role, due: float) -> bool:
         """Whether its last request has ended by then, and been noted."""
@@ -132,7 +149,8 @@ class Robot:
             return self.pipeline.zeros
         if on_miss == "error" or last is None:
             raise Error(f"there are no actions: {reason}")
-        return np.broadcast_to(last[-1], last.shape) if last.ndim > 1 else last
+        self._is_holding = True
+        return np.broadcast_to(self._held, last.shape) if last.ndim > 1 else last
 
     async def _answer_stage(self, observation: dict[Any, Any], arrival: float) -> dict[str, Any]:
         """For a robot that asks one of its other models itself, as often as that model's rate."""

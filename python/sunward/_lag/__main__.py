@@ -63,6 +63,8 @@ _TIME, _SPEED = _amount("s", "120ms", 60), _amount("m/s", "0.2", 1000)
 def run(options: argparse.Namespace) -> None:
     """Runs episodes of a simulated task under latency"""
     need("mujoco", "robots")
+    script = Path(options.policy.rpartition(":")[0])
+    results.refuse_to_overwrite(options.html, options.output, options.latencies, script)
     from sunward._lag.sweep import Job, sweep
 
     names = (
@@ -98,7 +100,8 @@ def run(options: argparse.Namespace) -> None:
             }
         )
     else:
-        print(f"{successes} of {episodes} episodes succeed, in {len(rows)} settings")
+        plural = "s" * (len(rows) != 1)
+        print(f"{successes} of {episodes} episodes succeed, in {len(rows)} setting{plural}")
 
 
 def clone(options: argparse.Namespace) -> None:
@@ -120,9 +123,14 @@ def _interval(own: dict[str, Any], name: str = "success", form: str = ".0%") -> 
     return f"{own[name]:{form}} ({own['low']:{form}} to {own['high']:{form}})"
 
 
-def _predictions(fitted: Fit, file: Path) -> list[dict[str, Any]]:
+def _say_doubts(task: str, doubts: list[str]) -> None:
+    for doubt in doubts:
+        progress(f"For {task!r}, {doubt}, so some predictions are little more than guesses")
+
+
+def _predictions(fitted: Fit, file: Path, rows: list[results.Row]) -> list[dict[str, Any]]:
     found = []
-    for line, task, own, *_ in results.read_rows(file, results.SETTING):
+    for line, task, own, *_ in rows:
         values = task, own.speed, own.mode.name, round(1000 * own.latency, 6), own.horizon, own.rate
         try:
             estimate = fitted.task(task).predict(own)
@@ -134,8 +142,10 @@ def _predictions(fitted: Fit, file: Path) -> list[dict[str, Any]]:
 
 def fit(options: argparse.Namespace) -> None:
     """Fits the model of success to results, and predicts other settings"""
+    results.refuse_to_overwrite(options.html, options.results, options.predict)
     fitted = Fit(options.results)
-    predictions = _predictions(fitted, options.predict) if options.predict else []
+    asked = results.read_rows(options.predict, results.SETTING) if options.predict else []
+    predictions = _predictions(fitted, options.predict, asked)
     tasks: list[dict[str, Any]] = [
         {
             "task": own.name,
@@ -144,15 +154,12 @@ def fit(options: argparse.Namespace) -> None:
             "idle": estimate_json(own.model.cost_of_idling(), "value"),
             "chance_of_plain": own.model.chance_of_plain(),
             "rms_error": own.error(),
-            "doubts": own.doubts(),
+            "doubts": own.doubts(row.setting for row in asked if fitted.task(row.task) is own),
         }
         for own in fitted.tasks.values()
     ]
     for own in tasks:
-        for doubt in own["doubts"]:
-            progress(
-                f"For {own['task']!r}, {doubt}, so some predictions are little more than guesses"
-            )
+        _say_doubts(own["task"], own["doubts"])
     if options.html:
         write_whole(options.html, report_html(fitted).encode())
     if options.json:
@@ -186,6 +193,12 @@ def choose(options: argparse.Namespace) -> None:
             "allow a longer --horizon"
         )
     best, step = choices[0], worthwhile_deadline(staircase)
+    advised = [
+        core.Setting(0, core.find_mode(own["mode"]), 0, own["horizon"], chooser.rate)
+        for own in (best, step)
+    ]
+    for task in tasks:
+        _say_doubts(task.name, task.doubts(advised))
     if options.json:
         more = {"deadline_ms": step["latency_ms"], "options": choices, "staircase": staircase}
         return print_json({"latency_ms": 1000 * options.latency} | best | more)
@@ -204,7 +217,7 @@ def choose(options: argparse.Namespace) -> None:
             f"{own['latency_ms']:g} ms",
             own["mode"],
             own["horizon"],
-            f"{own['requests_per_second']:.1f}",
+            f"{own['requests_per_second']:.3g}",
             _interval(own),
         ]
         for own in staircase

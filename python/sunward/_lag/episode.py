@@ -47,6 +47,11 @@ def play(
         watch(world)
         if controller.should_ask():
             chunks.append(chunk_from(policy, world))
+            if len(chunks[-1]) < setting.horizon and setting.mode is not core.Mode.continuous:
+                raise InputError(
+                    f"the policy gave {len(chunks[-1])} actions, and the robot is to run "
+                    f"{setting.horizon} of them; shorten --horizon"
+                )
             controller.ask(
                 latencies[int(random.integers(len(latencies)))] if latencies else setting.latency
             )

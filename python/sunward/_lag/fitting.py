@@ -36,14 +36,25 @@ class TaskFit:
             raise InputError(f"the task {self.name!r} has no trial with latency; add a few")
         return self.model.predict(setting)
 
-    def doubts(self) -> list[str]:
-        """What the trials leave open, so that the prior has a say."""
+    def doubts(self, asked: Iterable[core.Setting] = ()) -> list[str]:
+        """What the trials leave open, in general and for these settings."""
+        modes, rates = {own.mode for own in self.settings}, {own.rate for own in self.settings}
+        tried = sorted(own.horizon for own in self.settings)
+        untried = {}
+        for own in asked:
+            if own.mode is core.Mode.continuous:
+                untried["no trial is in continuous mode"] = own.mode not in modes
+            elif not tried[0] <= own.horizon <= tried[-1]:
+                side = f"over {tried[-1]}" if own.horizon > tried[-1] else f"under {tried[0]}"
+                untried[f"no trial has a horizon {side}"] = True
+            untried[f"no trial is at {own.rate:g} Hz"] = own.rate not in rates
         late = {own.mode is core.Mode.sync for own in self.settings if own.steps()}
         speeds = {own.speed for own in self.settings}
         return [
             *["no trial is in sync mode with latency"] * (True not in late),
             *["no trial is in lazy or continuous mode with latency"] * (False not in late),
             *["the trials have fewer than three speeds"] * (len(speeds) < 3),
+            *(doubt for doubt, holds in untried.items() if holds),
         ]
 
     def error(self) -> float:

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +32,11 @@ _NUMBERS = {
 }
 
 
+class Heading(NamedTuple):
+    above: list[list[str]]  # The lines before the header.
+    titles: dict[str, str]  # The header as it is spelled, by the columns' names.
+
+
 class Row(NamedTuple):
     line: int
     task: str
@@ -46,26 +50,44 @@ def _name_of(header: str) -> str:
     return re.sub(r"[\W_]+", "_", header.lower()).strip("_")
 
 
-def _records(text: str, columns: tuple[str, ...]) -> Iterator[tuple[int, dict[str, str]]]:
-    """The header is the first line that has the columns, and it shows the separator."""
-    missing, header = list(columns), None
+def _names_of(titles: list[str], columns: tuple[str, ...]) -> list[str]:
+    """Every column gets a name of its own, so that none is lost when the file is saved again."""
+    with_units = {_name_of(f"{name} {own.unit}"): name for name, own in _NUMBERS.items()}
+    names: dict[str, None] = {}
+    for place, name in enumerate(map(_name_of, titles)):
+        name = with_units.get(name, name)
+        if name in names and name in columns:
+            raise InputError(f"there are two columns {name}")
+        names[f"#{place}" if name in names else name] = None
+    return list(names)
+
+
+def _records(text: str, columns: tuple[str, ...]) -> tuple[Heading, dict[int, dict[str, str]]]:
+    """By line. The header is the first line that has the columns, and it shows the separator."""
+    missing = list(columns)
     for separator in ",;\t|":
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
         )
-        for cells in reader:
-            if header is None:
-                names = [_name_of(cell) for cell in cells]
-                missing = min(missing, [one for one in columns if one not in names], key=len)
-                header = None if missing else names
-                if twice := header and [one for one in columns if names.count(one) > 1]:
-                    raise InputError(f"line {reader.line_num}: there are two columns {twice[0]}")
-            elif "".join(cells).strip():
-                if "".join(cells[len(header) :]).strip():
-                    raise InputError(f"line {reader.line_num}: there are more cells than columns")
-                yield reader.line_num, dict(zip(header, map(str.strip, cells), strict=False))
-        if header:
-            return
+        above: list[list[str]] = []
+        for titles in reader:
+            names = _names_of(titles, ())
+            missing = min(missing, [one for one in columns if one not in names], key=len)
+            if missing:
+                above.append(titles)
+                continue
+            records = {}
+            try:
+                names = _names_of(titles, columns)
+                for cells in reader:
+                    if "".join(cells[len(names) :]).strip():
+                        raise InputError("there are more cells than columns")
+                    if "".join(cells).strip():
+                        own = dict(zip(names, map(str.strip, cells), strict=False))
+                        records[reader.line_num] = own
+            except InputError as error:
+                raise InputError(f"line {reader.line_num}: {error}") from None
+            return Heading(above, dict(zip(names, titles, strict=True))), records
     raise InputError(f"has no column {missing[0]}; it needs {', '.join(columns)}")
 
 
@@ -73,6 +95,13 @@ def _is_total(cells: dict[str, str]) -> bool:
     return bool(
         re.fullmatch(r"(grand )?(totals?|sum):?", cells.get("task", "").lower())
     ) and not cells.get("mode")
+
+
+def _only_gives_units(cells: dict[str, str]) -> bool:
+    """A row with any other unit is read as data, and so is refused."""
+    given = {name: cells.get(name, "").strip("-()[] ").lower() for name in RESULT}
+    units = {name: own.unit for name, own in _NUMBERS.items()}
+    return any(given.values()) and all(own in ("", units.get(name)) for name, own in given.items())
 
 
 def _number(
@@ -109,11 +138,12 @@ def _row(line: int, cells: dict[str, str], mark: str | None, has_results: bool) 
     return Row(line, cells["task"], setting, cells, episodes, successes)
 
 
-def read_rows(file: Path, columns: tuple[str, ...] = RESULT) -> list[Row]:
+def read_table(file: Path, columns: tuple[str, ...] = RESULT) -> tuple[Heading, list[Row]]:
     data, rows = read_bytes(file, _MOST_BYTES), []
     try:
+        heading, lines = _records(data.decode("utf-8-sig"), columns)
         records = [
-            own for own in _records(data.decode("utf-8-sig"), columns) if not _is_total(own[1])
+            own for own in lines.items() if not (_is_total(own[1]) or _only_gives_units(own[1]))
         ]
         mark = decimal_mark(
             bare(cells.get(name, ""), own.unit)
@@ -129,7 +159,11 @@ def read_rows(file: Path, columns: tuple[str, ...] = RESULT) -> list[Row]:
         raise InputError(f"{str(file)!r} is not CSV in UTF-8; save it as that") from None
     except InputError as error:
         raise InputError(f"{str(file)!r} {error}") from None
-    return rows
+    return heading, rows
+
+
+def read_rows(file: Path, columns: tuple[str, ...] = RESULT) -> list[Row]:
+    return read_table(file, columns)[1]
 
 
 def read_latencies(file: Path) -> tuple[float, ...]:
@@ -156,10 +190,15 @@ def as_text(text: str) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def write_rows(file: Path, rows: list[dict[str, str]]) -> None:
+def write_table(file: Path, heading: Heading, rows: list[dict[str, str]]) -> None:
     text = io.StringIO()
-    columns = dict.fromkeys([*RESULT, *(name for row in rows for name in row)])
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
+    names = dict.fromkeys([*heading.titles, *RESULT, *(name for row in rows for name in row)])
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([*heading.above, [heading.titles.get(name, name) for name in names]])
+    writer.writerows([row.get(name, "") for name in names] for row in rows)
     write_whole(file, text.getvalue().encode(errors="replace"))
+
+
+def refuse_to_overwrite(page: Path | None, *others: Path | None) -> None:
+    if page and any(own and own.resolve() == page.resolve() for own in others):
+        raise InputError(f"--html would overwrite {str(page)!r}; give the page a file of its own")

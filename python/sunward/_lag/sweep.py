@@ -1,10 +1,13 @@
 """Runs episodes for many settings, on cores or on Ray, and keeps each setting's result at once."""
 
+import contextlib
+import fcntl
 import functools
 import hashlib
 import multiprocessing
+import os
 import signal
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -83,6 +86,48 @@ def _key(task: str, setting: core.Setting) -> tuple[object, ...]:
     return task.casefold(), setting.mode, *figures
 
 
+def _read_own(file: Path, origin: dict[str, str]) -> tuple[results.Heading, list[results.Row]]:
+    if not file.exists() or not file.stat().st_size:
+        return results.Heading([], {}), []
+    heading, rows = results.read_table(file)
+    if other := next((row for row in rows if not origin.items() <= row.cells.items()), None):
+        raise InputError(
+            f"line {other.line} of {str(file)!r} is from another policy, seed, latencies or "
+            "version of the tasks, or was not written by this command; choose another file"
+        )
+    return heading, rows
+
+
+@contextlib.contextmanager
+def _editing(file: Path, origin: dict[str, str]) -> Iterator[list[results.Row]]:
+    """Its rows as they are now, since a person or another sweep may have changed them."""
+    try:  # The file is replaced at each save, so its folder holds the lock.
+        folder = os.open(file.resolve().parent, os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"cannot write {str(file)!r}: {error.strerror}") from None
+    try:
+        with contextlib.suppress(OSError):  # Some network file systems have no such locks.
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        heading, rows = _read_own(file, origin)
+        yield rows
+        results.write_table(file, heading, [row.cells for row in rows])
+    finally:
+        os.close(folder)
+
+
+def _save(file: Path, origin: dict[str, str], job: Job, successes: int) -> dict[str, str]:
+    """`successes` are among all of the setting's episodes, up to the job's last."""
+    key, episodes = _key(job.task, job.setting()), job.episodes.stop
+    with _editing(file, origin) as rows:
+        row = next((own for own in rows[::-1] if _key(own.task, own.setting) == key), None)
+        if row is None:
+            cells = dict(zip(results.SETTING, map(str, (*job[:5], RATE)), strict=True))
+            rows.append(row := results.Row(0, job.task, job.setting(), cells))
+        if episodes > row.episodes:
+            row.cells.update({"episodes": str(episodes), "successes": str(successes)} | origin)
+    return row.cells
+
+
 def sweep(
     jobs: list[Job],
     file: Path,
@@ -92,39 +137,24 @@ def sweep(
 ) -> list[dict[str, str]]:
     """Runs only the episodes that the file lacks. Gives the jobs' rows."""
     origin = {"policy": results.as_text(jobs[0].policy), "run": _fingerprint(jobs[0])}
-    earlier = results.read_rows(file) if file.exists() and file.stat().st_size else []
-    if other := next((row for row in earlier if not origin.items() <= row.cells.items()), None):
-        raise InputError(
-            f"line {other.line} of {str(file)!r} is from another policy, seed, latencies or "
-            "version of the tasks, or was not written by this command; choose another file"
-        )
-    rows = [row.cells for row in earlier]
-    known = {_key(row.task, row.setting): row for row in earlier}
-    left = []
-    for job in jobs:
-        row = known.get(_key(job.task, job.setting()))
-        left.append(job._replace(episodes=job.episodes[row.episodes if row else 0 :]))
-    if any(job.episodes for job in left):
-        find_policy(
-            jobs[0].policy
-        )  # One that cannot be loaded is refused before any worker starts.
-        results.write_rows(file, rows)
-    runs = [job for job in left if job.episodes]
+    known = {_key(row.task, row.setting): row for row in _read_own(file, origin)[1]}
+    earlier = [known.get(_key(job.task, job.setting())) for job in jobs]
+    left = [
+        job._replace(episodes=job.episodes[row.episodes if row else 0 :])
+        for job, row in zip(jobs, earlier, strict=True)
+    ]
+    if runs := [job for job in left if job.episodes]:
+        # A policy that cannot be loaded, or a file that cannot be saved, is refused at the start.
+        find_policy(jobs[0].policy)
+        with _editing(file, origin):
+            pass
     counts = _on_ray(runs, ray) if ray else _on_cores(runs, min(workers, len(runs)) or 1)
     own = []
-    for job in left:
-        row = known.get(_key(job.task, job.setting()))
-        cells = (
-            row.cells
-            if row
-            else dict(zip(results.SETTING, map(str, (*job[:5], RATE)), strict=True))
-        )
-        if job.episodes:
-            successes = next(counts) + (row.successes if row else 0)
-            cells |= {"episodes": str(job.episodes.stop), "successes": str(successes)} | origin
-            rows += [] if row else [cells]
-            results.write_rows(file, rows)
-            report(cells)
-        own.append(cells)
-    counts.close()
+    with contextlib.closing(counts):
+        for job, row in zip(left, earlier, strict=True):
+            if row and not job.episodes:
+                own.append(row.cells)
+                continue
+            own.append(_save(file, origin, job, next(counts) + (row.successes if row else 0)))
+            report(own[-1])
     return own

@@ -18,7 +18,7 @@ from websockets.sync.client import connect
 
 import sunward
 from judging import needs_sandbox
-from running_fleet import FLEET, STATE, serving_fleet, write_fleet
+from running_fleet import FLEET, MODELS, STATE, serving_fleet, write_fleet
 from running_server import serving
 from sunward._fleet import wire
 from sunward._fleet.observations import is_finite
@@ -161,6 +161,24 @@ def test_a_planner_feeds_the_policy_and_safety_stops_it(fleet):
         fleet.robot("piped").infer(state(0, 0, 500) | {"prompt": ""})
 
 
+def test_a_robot_holds_where_it_is_and_never_moves_unchecked(tmp_path):
+    text = f"""{FLEET[: FLEET.index("[[tasks]]")].replace("count = 2", "count = 1")}
+        [[tasks]]
+        name = "plain"
+        action = {{ model = "echo", rate = 2, deadline = "60s", on_miss = "hold" }}
+        safety = {{ model = "fence", rate = 1e-6, deadline = "60s", on_miss = "skip" }}"""
+    models = MODELS.replace("state[:, 2] > 100", "[1 // (int(own[2]) - 7) > 1 for own in state]")
+    with serving_fleet(write_fleet(tmp_path, text, models)) as own:
+        robot = own.robot()
+        with pytest.raises(RuntimeError, match="no actions: safety failed"):
+            robot.infer(state(3, 0, 7))
+        robot.infer(state(3, 0, 0) | {"stage": "safety"})
+        assert robot.infer(state(3, 0, 7))["actions"][:, 0].tolist() == [3, 6]
+        for run in 1, 2:  # The second counts the fallback's own actions.
+            reply = robot.infer(state(-1, 0, 0) | {"actions_run": run})
+            assert reply["fallback"] == "failed" and reply["actions"][:, 0].tolist() == [3, 3]
+
+
 def test_a_robot_that_does_not_fit_is_refused(fleet):
     for task, words in ("greedy", "the fleet is full"), ("other", "no such task"):
         with pytest.raises(ConnectionClosed, match=words):
@@ -241,7 +259,7 @@ def test_a_plan_favours_what_is_worth_more(tmp_path):
     assert [own["rate_hz"] for own in plan["stages"]] == [6, 10] and plan["useful_work"] == 210
     assert (plan["robots_that_fit"], plan["robots_at_full_rates"]) == (80, 16)
     rows = [
-        f"b,{v},lazy,{ms},5,20,100,{wins}"
+        f"b,{v},lazy,{ms},2,20,100,{wins}"  # At 10 Hz, it runs two actions of each chunk.
         for v, ms, wins in [(0.1, 0, 95), (0.2, 0, 70), (0.4, 0, 20), (0.2, 100, 30)]
     ]
     (tmp_path / "b.csv").write_text(

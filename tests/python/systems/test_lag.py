@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from running_fleet import serving_fleet, write_fleet
+from sunward._errors import InputError
 from sunward._fleet import core
+from sunward._lag.fitting import Fit
 from sunward._lag.results import read_rows
 from support import PROGRAM, call, output_of
 
@@ -28,7 +30,8 @@ def lag(*arguments):
 
 def truth(task, speed, mode, latency_ms, horizon, rate=20):
     late = -(-latency_ms * rate // 1000)
-    age = (3 * late - horizon) / 2 if mode == "continuous" else late
+    # The mean action is half a period older than the latency. The curves are for a horizon of 8.
+    age = late + ((late if mode == "continuous" else horizon) - 8) / 2
     return CURVES[task](speed * (1 + 0.12 * age + 0.9 * (late / horizon if mode == "sync" else 0)))
 
 
@@ -160,13 +163,67 @@ def test_the_model_departs_from_the_plain_one_only_where_the_trials_do():
 
 def test_a_horizon_that_the_model_misses_is_predicted_by_its_own_trials():
     def success(speed, mode, ms, horizon):
-        return truth("decay", speed, mode, ms, horizon) - 0.2 * (horizon == 6)
+        return truth("decay", speed, mode, ms, 8) - 0.2 * (horizon == 6)
 
     model = fitted_to(success, [*itertools.product([0.1, 0.2], ["lazy"], [0, 100, 200], [4, 6, 8])])
     four, six, eight = (
         model.predict(core.Setting(0.2, core.Mode.lazy, 0.15, h, 20)).mean for h in (4, 6, 8)
     )
     assert six < min(four, eight) - 0.12
+
+
+def test_an_untried_horizon_is_not_free(results):
+    model = Fit(results).task("decay")
+    continuous, lazy = (
+        [model.predict(core.Setting(0.15, mode, 0.1, h, 20)) for h in (8, 50)]
+        for mode in (core.Mode.continuous, core.Mode.lazy)
+    )
+    assert continuous[1].mean == pytest.approx(continuous[0].mean, abs=0.01)
+    assert lazy[1].low < truth("decay", 0.15, "lazy", 100, 50) < lazy[1].high < lazy[0].mean + 0.05
+    options = "--task=decay", "--latency=100ms", "--horizon=50", "--throughput=1"
+    assert (
+        "no trial has a horizon over 8" in call(PROGRAM, "lag", "choose", results, *options).stderr
+    )
+
+
+def test_units_may_be_in_the_header_or_below_it(tmp_path):
+    header = HEADER.replace("speed", "Speed (m/s)")
+    rows = [[",m/s,,(ms),-,Hz,,"], ["a,0.5,sync,0,8,20,10,1"]]
+    [own] = read_rows(write(tmp_path / "r.csv", rows, header))
+    assert own.setting.speed == 0.5
+    with pytest.raises(InputError, match="line 2"):
+        read_rows(write(tmp_path / "r.csv", [[",cm/s,,ms,,Hz,,"], rows[1]]))
+
+
+def test_a_page_never_replaces_what_it_is_made_from(results, tmp_path):
+    fleet = write_fleet(tmp_path)
+    for file, command in (
+        (results, ("lag", "fit", results)),
+        (results, ("lag", "run", "press", "--policy=expert", "-o", results)),
+        (fleet, ("fleet", "plan", fleet)),
+    ):
+        before = file.read_bytes()
+        assert "would overwrite" in call(PROGRAM, *command, "--html", file).stderr
+        assert file.read_bytes() == before
+
+
+def test_a_sweep_keeps_what_others_write_before_and_during_it(tmp_path):
+    from sunward._lag.sweep import Job, sweep
+
+    file = write(tmp_path / "r.csv", [[f"{HEADER},policy,run,Who?,,"]], "Cell 4,Tuesday")
+    jobs = [Job("press", v, "sync", 0, 5, "expert", 0, (), range(1)) for v in (0.01, 0.02, 0.03)]
+
+    def meanwhile(row):
+        if row["speed"] == "0.01":
+            file.write_text(file.read_text().removesuffix(",,\n") + "me,a,b\n")
+            sweep(jobs[2:], file, 1, None, lambda _: None)
+
+    sweep(jobs[:2], file, 1, None, meanwhile)
+    title, header, *rows = csv.reader(file.read_text().splitlines())
+    assert (title, header[-3:]) == (["Cell 4", "Tuesday"], ["Who?", "", ""])
+    assert [own[1] for own in rows] == ["0.01", "0.03", "0.02"] and rows[0][-3:] == ["me", "a", "b"]
+    with pytest.raises(InputError, match="gave 20 actions"):
+        sweep([jobs[0]._replace(horizon=21)], file, 1, None, meanwhile)
 
 
 def successes_in(file):

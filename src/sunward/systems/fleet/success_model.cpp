@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "sunward/error.h"
 
@@ -58,20 +59,29 @@ struct Parameters {
         of_age(0.15 * std::exp(1.5 * sample.z[5])),
         of_idling(0.5 * std::exp(1.5 * sample.z[6])),
         of_horizon(scales.has_horizons ? 0.2 * sample.z[7] : 0),
-        usual_horizon(scales.horizon),
+        of_untried(scales.has_horizons ? of_horizon
+                                       : of_age * std::max(1 + (0.6 * sample.z[7]), 0.0)),
+        least_horizon(scales.least_horizon),
+        most_horizon(scales.most_horizon),
+        usual_horizon((least_horizon + most_horizon) / 2),
         concentration(1000 * std::exp(2 * sample.z[8])),
         departures(sample.is_plain ? Departures() : departures_at(sample.z)) {}
 
   /// How many times as fast the target seems, by the actions' age alone.
   double ageing(const Setting& setting) const {
-    const auto horizon = static_cast<double>(setting.horizon);
+    const double horizon =
+        std::clamp(static_cast<double>(setting.horizon), least_horizon, most_horizon);
+    double untried = static_cast<double>(setting.horizon) - horizon;
     double age = setting.age();
     if (setting.mode == Mode::continuous) {
+      // It never waits for its horizon to pass, which only says what its age is compared with.
+      age += std::exchange(untried, 0) / 2;
       const auto steps = static_cast<double>(setting.steps());
       age +=
           (departures.of_oldest * (steps - horizon) / 2) + (steps == 0 ? departures.least_age : 0);
     }
-    const double cost = (of_age * age) + (of_horizon * (horizon - usual_horizon) / 2);
+    const double cost =
+        (of_age * age) + (of_horizon * (horizon - usual_horizon) / 2) + (of_untried * untried / 2);
     return std::pow(std::max(1 + (cost / departures.power), 1e-3), departures.power);
   }
 
@@ -96,7 +106,11 @@ struct Parameters {
     return curve(std::pow(both, 1 / departures.norm) * setting.speed, idled / both);
   }
 
-  double top, floor, middle, steepness, skew, of_age, of_idling, of_horizon, usual_horizon;
+  double top, floor, middle, steepness, skew, of_age, of_idling, of_horizon;
+  /// Each further action of a chunk makes the mean one half a step older. Where no trial shows what
+  /// that costs, it is taken to cost roughly what other age does.
+  double of_untried;
+  double least_horizon, most_horizon, usual_horizon;
   /// Of the beta distribution about the model that a setting's true rate is drawn from.
   double concentration;
   Departures departures;
@@ -169,9 +183,8 @@ Scales scales_of(const std::vector<Trial>& trials) {
       at_no_latency.insert(trial.setting.horizon);
   }
   if (speeds == 0) throw InputError("no trial has a moving target, which the model needs");
-  return {speeds / static_cast<double>(trials.size()),
-          static_cast<double>(*horizons.begin() + *horizons.rbegin()) / 2,
-          at_no_latency.size() > 1};
+  return {speeds / static_cast<double>(trials.size()), static_cast<double>(*horizons.begin()),
+          static_cast<double>(*horizons.rbegin()), at_no_latency.size() > 1};
 }
 
 Estimate summary_of(std::vector<double> values) {

@@ -55,7 +55,7 @@ class SuccessModel {
   /// What the parameters are relative to.
   struct Scales {
     double speed = 1;
-    double horizon = 1;
+    double least_horizon = 1, most_horizon = 1;  ///< Of the trials.
     bool has_horizons = false;  ///< Whether the trials show what the horizon alone does.
   };
 
