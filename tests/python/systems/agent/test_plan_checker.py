@@ -1,6 +1,8 @@
 import itertools
 import json
 import os
+import random
+import textwrap
 
 import pytest
 
@@ -197,3 +199,31 @@ def test_bad_tools_files(tmp_path, tools, words):
     done = check_files(tmp_path, b"", tools.encode())
     assert done.returncode == 2
     assert words in done.stderr
+
+
+def random_block(draws, depth, is_in_loop):
+    name = draws.choice(["a", "b", "'x'"])
+    lines = []
+    for _ in range(draws.randint(1, 3)):
+        simple = [f"home()\nopen_shop(name={name})", f"buy(at={name}, count=1)", "back()", "home()"]
+        simple += [f"a = {name}", f"b = {name}", "flag = not flag", "pass", "pay()\nhome()"]
+        heads = ["if flag:", "if a == b:", "if names:", "for a in names:", "for b in ['x', 'y']:"]
+        if depth == 0 or draws.random() < 0.6:
+            lines.append(draws.choice(simple + ["break", "continue"] * is_in_loop))
+        else:
+            head = draws.choice(heads)
+            body = random_block(draws, depth - 1, is_in_loop or head.startswith("for"))
+            lines.append(f"{head}\n{textwrap.indent(body, '  ')}")
+    return "\n".join(lines)
+
+
+def test_random_control_flow_against_cpython():
+    draws, valid = random.Random(0), 0
+    start = f"{NAMES}\nshop = open_shop(name='x')\na, flag = shop['owner'], shop['open']\nb = a\n"
+    for _ in range(count := 3000 if os.getenv("SUNWARD_TEST_FULL") else 60):
+        plan = start + random_block(draws, 2, False)
+        report = verdict_on(plan, TOOLS)
+        is_valid = report["verdict"] == "valid"
+        assert breaks_contract(plan, TOOLS, 60 if is_valid else 5000) != is_valid, (plan, report)
+        valid += is_valid
+    assert count / 5 < valid < count * 0.8

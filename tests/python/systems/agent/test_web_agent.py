@@ -1,5 +1,6 @@
 """The agent in Chromium, on the example sites."""
 
+import asyncio
 import contextlib
 import copy
 import json
@@ -13,6 +14,7 @@ import time
 from pathlib import Path
 
 import pytest
+from mcp import Client, StdioServerParameters
 
 import web
 from miniwob_plans import PLANS as MINIWOB_PLANS
@@ -438,3 +440,23 @@ def test_an_mcp_server_supplies_tools(tmp_path):
         assert agent.run(plan="add_up(numbers=[])\nwipe()").status == "refused"
         with pytest.raises(InputError, match="needs a language model"):
             agent.run("Add them up")
+
+
+def test_a_user_s_agent_plans_through_mcp():
+    async def talk(url):
+        server = StdioServerParameters(command=str(PROGRAM), args=["mcp"], env=dict(os.environ))
+        given = {"site": str(EXAMPLES / "mail"), "plan": "open_message(id=1)\ndelete()"}
+        async with Client(server) as client:
+            calls = [
+                ("agent_check", given | {"plan": "-1\ndelete()"}),
+                ("agent_estimate", given),
+                ("agent_run", given | {"url": url, "allow_destructive": False}),
+                ("agent_run", given | {"url": url, "allow_destructive": True}),
+            ]
+            return [(await client.call_tool(*one)).structured_content for one in calls]
+
+    with server_of("mail") as server:
+        checked, estimated, refused, ran = asyncio.run(talk(server.url))
+    assert (checked["line"], estimated["schedule"]) == (2, "serial")
+    assert (refused["status"], ran["status"]) == ("refused", "done")
+    assert posts(server) == ["POST /messages/1/delete"]

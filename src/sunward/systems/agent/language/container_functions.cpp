@@ -121,7 +121,7 @@ Value range_list(Arguments in) {
   const __int128 last = in[in.size() > 1 ? 1 : 0].integer();
   const __int128 step = in.size() > 2 ? in[2].integer() : 1;
   if (step == 0) throw PlanFault("a range cannot have a step of zero");
-  check_weight(static_cast<double>((last - first) / step) * kItemWeight);
+  check_weight(static_cast<double>(last - first) / static_cast<double>(step) * kItemWeight);
   Value::List all;
   for (__int128 at = first; step > 0 ? at < last : at > last; at += step)
     all.emplace_back(static_cast<int64_t>(at));
