@@ -10,6 +10,7 @@ model      has a real model plan the tasks
 
 import argparse
 import asyncio
+import collections
 import contextlib
 import copy
 import functools
@@ -21,6 +22,7 @@ import statistics
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -260,24 +262,32 @@ SCHEDULES = {
 SCHEDULED = [("shop", 3), ("bookings", 3), ("tracker", 4)]
 
 
+def same_luck(options: argparse.Namespace, round_number: int) -> Callable[[str], float]:
+    """In one round, each schedule's nth request for a page takes as long as the others'."""
+    counts: collections.Counter[str] = collections.Counter()
+
+    def latency(request: str) -> float:
+        counts[request] += 1
+        seed = zlib.crc32(f"{options.seed} {round_number} {request} {counts[request]}".encode())
+        return float(web.latency_of(options.latency, options.slow_share, seed)(request))
+
+    return latency
+
+
 def schedules(options: argparse.Namespace) -> None:
     for site, number in (case for case in SCHEDULED if case[0] in options.sites):
         task = tasks_module.tasks_of(site)[number]
         with serve.server_of(site) as server, contextlib.ExitStack() as stack:
             runs: dict[str, Callable[[], Any]] = {}
-            for name, (
-                style,
-                contexts,
-            ) in SCHEDULES.items():  # Each starts from the history so far.
-                agent = stack.enter_context(
-                    Agent(EXAMPLES / site, url=server.url, schedule=style, contexts=contexts)
-                )
-                server.latency = web.latency_of(
-                    options.latency, options.slow_share, options.seed + len(runs)
-                )
-                runs[name] = functools.partial(agent.run, task.text, task.plan)
+            for name, (style, contexts) in SCHEDULES.items():  # Each has the history so far.
+                agent = Agent(EXAMPLES / site, url=server.url, schedule=style, contexts=contexts)
+                runs[name] = functools.partial(stack.enter_context(agent).run, task.text, task.plan)
+                server.latency = same_luck(options, -len(runs))
                 timed(task, server, runs[name])
-            times = race(task, server, runs, options.rounds)
+            times: dict[str, list[float]] = {name: [] for name in runs}
+            for round_number, name in itertools.product(range(options.rounds), runs):
+                server.latency = same_luck(options, round_number)
+                times[name].append(timed(task, server, runs[name]))
             means = {name: statistics.mean(own) for name, own in times.items()}
             estimate = agent.estimate(task.plan)
         chosen = means.pop("chosen")

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import threading
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Self
@@ -97,6 +98,7 @@ class Agent:
             raise InputError(f"temperature must be from 0 to 2, and not {temperature}")
         if llm_model and not llm:
             raise InputError("--llm-model needs --llm, the server's address")
+        self._turn = threading.Lock()  # Threads that share an agent wait for each other.
         self._site, self._confirm = Site(Path(site), url), confirm
         self._jobs = Jobs(self._site, timeout, headed)
         self._host = Host(self._jobs, confirm if callable(confirm) else None, progress)
@@ -136,7 +138,8 @@ class Agent:
         self.close()
 
     def close(self) -> None:
-        self._host.close()
+        with self._turn:
+            self._host.close()
 
     def tools(self) -> Report:
         """All the site's tools, and what a model is told of them and of plans."""
@@ -152,7 +155,8 @@ class Agent:
         return _report(*self._tools.check(_text(plan, "plan")))
 
     def estimate(self, plan: str) -> Report:
-        return _report(*self._core.estimate(_text(plan, "plan")))
+        with self._turn:
+            return _report(*self._core.estimate(_text(plan, "plan")))
 
     def run(
         self,
@@ -182,15 +186,15 @@ class Agent:
             raise InputError(
                 "the plan holds one of the site's secrets; let a tool take it from the environment"
             )
-        if self._host.is_closed:
-            raise InputError("this agent has been closed")
-        self._host.was_interrupted = False
-        self._jobs.begin_task(self._confirm_request(), stays)
-        report = _report(
-            *self._core.run(secrets.masked(_text(task, "task").strip()), plan, way, keep, stays)
-        )
-        if self._host.was_interrupted:
-            raise KeyboardInterrupt(report)
+        task = secrets.masked(_text(task, "task").strip())
+        with self._turn:
+            if self._host.is_closed:
+                raise InputError("this agent has been closed")
+            self._host.was_interrupted = False
+            self._jobs.begin_task(self._confirm_request(), stays)
+            report = _report(*self._core.run(task, plan, way, keep, stays))
+            if self._host.was_interrupted:
+                raise KeyboardInterrupt(report)
         return report
 
     def _confirm_request(self) -> Callable[[str], bool] | None:
