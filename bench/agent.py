@@ -133,7 +133,8 @@ def checker(options: argparse.Namespace) -> None:
     ]
     counts, times = dict.fromkeys(itertools.product([True, False], repeat=2), 0), []
     for plan, tools in [*plans, *itertools.islice(mutations(plans, options.seed), 500)]:
-        report = json.loads(Toolset(json.dumps(tools)).check(plan)[0])
+        reports = [json.loads(Toolset(json.dumps(tools)).check(plan)[0]) for _ in range(3)]
+        report = min(reports, key=lambda one: one["check_seconds"])
         is_rejected = report["verdict"] == "invalid"
         is_broken = breaks_contract(plan, tools, 3000 if is_rejected else 100)
         counts[is_broken, is_rejected] += 1
