@@ -161,6 +161,16 @@ def test_a_result_shares_its_inputs_strings_and_outlives_it():
     assert_frame_equal(result, words("a").filter(col("i") % 2 == 0))
 
 
+@pytest.mark.parametrize("how", ["anti", "left"])
+def test_a_join_keeps_its_values_when_its_numpy_input_changes(how):
+    x = np.arange(50_000)
+    query = pl.LazyFrame({"x": x}).join(pl.LazyFrame({"x": [1, 2]}), on="x", how=how)
+    result = query.filter(col("x") > 0).collect(engine=tables.Engine(True))
+    total = result["x"].sum()
+    x[:] = 0
+    assert result["x"].sum() == total > 0
+
+
 def test_consecutive_rows_are_not_copied():
     frame = pl.select(i=pl.int_range(ROWS)).with_columns(
         b=pl.when(col("i") % 5 > 0).then(col("i") % 3 == 0), s=pl.format("a long string {}", "i")

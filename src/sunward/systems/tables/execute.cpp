@@ -1,6 +1,8 @@
 #include "sunward/systems/tables/execute.h"
 
+#include <algorithm>
 #include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "sunward/systems/tables/data/loops.h"
@@ -185,6 +187,16 @@ void check_variant(std::string_view name, std::string_view of,
   throw InputError("{} has no variant {}; choose from {}", of, quote(name), choices);
 }
 
+/// Groups and sorts give rows of their own, whatever lies below them.
+bool comes_from_join(const Node& node, std::set<const Node*>& seen) {
+  if (std::holds_alternative<Join>(node.details)) return true;
+  if (std::holds_alternative<GroupBy>(node.details) || std::holds_alternative<Sort>(node.details))
+    return false;
+  return seen.insert(&node).second && std::ranges::any_of(node.inputs, [&](const Plan& input) {
+           return comes_from_join(*input, seen);
+         });
+}
+
 }  // namespace
 
 std::shared_ptr<Budget> budget_for(const Options& options) {
@@ -207,7 +219,9 @@ Result execute(const Plan& plan, Pool& pool, const Options& options) {
   Pipeline pipeline = Executor(plan, context).open(*plan);
   pipeline.as_table();
   Operator& result = context.add_operator("result", "");
-  Table table = collect_arrow(pipeline, result);
+  // A Polars frame may be a view of a NumPy array, and its owner expects a join to copy it.
+  std::set<const Node*> seen;
+  Table table = collect_arrow(pipeline, result, !comes_from_join(*plan, seen));
   result.report.rows_out = table.rows();
   return {std::move(table), context.reports(), context.budget().peak(), context.budget().spilled()};
 }

@@ -89,8 +89,8 @@ const Column* input_behind(const Batch& batch, int column) {
 
 }  // namespace
 
-ArrowWriter::ArrowWriter(std::span<const Type> types, Budget& budget)
-    : arena_(std::make_shared<Arena>(budget)), owners_{arena_} {
+ArrowWriter::ArrowWriter(std::span<const Type> types, Budget& budget, bool shares_runs)
+    : arena_(std::make_shared<Arena>(budget)), owners_{arena_}, shares_runs_(shares_runs) {
   for (const Type& type : types)
     fields_.push_back({type, Array<uint8_t>(budget), Array<uint8_t>(budget)});
 }
@@ -118,7 +118,7 @@ int64_t ArrowWriter::append(const Batch& batch) {
     Field& field = fields_[i];
     field.source = input_behind(batch, i);
     const Batch::Origin& origin = batch.origin_of(i);
-    if (field.source && !origin.rows && !origin.present) {
+    if (shares_runs_ && field.source && !origin.rows && !origin.present) {
       if (rows_ == 0) field.run = field.source->from(origin.first);
       if (field.run && field.run->offset + rows_ == field.source->offset + origin.first) continue;
     }

@@ -8,11 +8,11 @@
 namespace sunward::tables {
 
 /// Turns one thread's batches into chunks in Arrow's layout. Values go straight to their places.
-/// A large chunk shares with the input any column whose rows are consecutive there, and the bytes
-/// of its strings.
+/// A large chunk shares with the input the bytes of its strings and, if it `shares_runs`, any
+/// column whose rows are consecutive there.
 class ArrowWriter {
  public:
-  ArrowWriter(std::span<const Type> types, Budget& budget);
+  ArrowWriter(std::span<const Type> types, Budget& budget, bool shares_runs);
 
   /// Of the chunk that is open.
   int64_t rows() const { return rows_; }
@@ -46,6 +46,7 @@ class ArrowWriter {
   std::vector<Field> fields_;
   std::shared_ptr<Arena> arena_;
   std::set<std::shared_ptr<const void>> owners_;
+  bool shares_runs_;
   int64_t rows_ = 0;
   int64_t closed_rows_ = 0;
 };

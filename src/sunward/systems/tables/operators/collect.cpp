@@ -80,9 +80,9 @@ bool continues(const Chunk& first, const Chunk& second) {
 
 class ArrowCollector : public Step {
  public:
-  ArrowCollector(const Pipeline& pipeline, Operator& own) : Step(own) {
+  ArrowCollector(const Pipeline& pipeline, Operator& own, bool shares_runs) : Step(own) {
     for (int i = 0; i < pipeline.context().threads(); ++i)
-      shares_.push_back({ArrowWriter(pipeline.types(), pipeline.context().budget())});
+      shares_.push_back({ArrowWriter(pipeline.types(), pipeline.context().budget(), shares_runs)});
   }
 
   void push(const Batch& batch, Worker& worker) override {
@@ -207,8 +207,8 @@ Table copy_contiguous(const Table& table, const std::vector<bool>& needed, Conte
   return result;
 }
 
-Table collect_arrow(Pipeline& pipeline, Operator& charged) {
-  return ArrowCollector(pipeline, charged).run(pipeline);
+Table collect_arrow(Pipeline& pipeline, Operator& charged, bool shares_runs) {
+  return ArrowCollector(pipeline, charged, shares_runs).run(pipeline);
 }
 
 }  // namespace sunward::tables

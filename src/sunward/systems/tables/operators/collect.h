@@ -19,6 +19,6 @@ Table copy_contiguous(const Table& table, const std::vector<bool>& needed, Conte
                       Operator& charged);
 
 /// All columns, in Arrow's layout, and in memory that the table keeps alive.
-Table collect_arrow(Pipeline& pipeline, Operator& charged);
+Table collect_arrow(Pipeline& pipeline, Operator& charged, bool shares_runs);
 
 }  // namespace sunward::tables
