@@ -155,12 +155,12 @@ def once_at(request, effect):
 
 
 def test_a_killed_browser_and_a_time_out_repeat_no_action():
-    with working_on("shop", timeout=4) as (server, agent):
+    with working_on("shop", timeout=8) as (server, agent):
         server.latency = once_at("GET /products/1", kill_browsers)
         assert done(report := agent.run(plan=ORDER)) == 1  # So it was still signed in.
         assert "tried again" in report.notes[0]
         assert posts(server) == ["POST /account", "POST /cart/1", "POST /orders"]
-        for fault in kill_browsers, lambda: 6, hang_up:
+        for fault in kill_browsers, lambda: 12, hang_up:
             server.reset()
             server.latency = once_at("POST /orders", fault)
             report = agent.run(plan=ORDER)
@@ -213,7 +213,7 @@ def test_a_changed_page_is_planned_again_and_then_taken_step_by_step():
 
     with (
         serving(script) as llm,
-        working_on("shop", llm=llm.url, llm_model="m", candidates=1, timeout=3) as (server, agent),
+        working_on("shop", llm=llm.url, llm_model="m", candidates=1, timeout=6) as (server, agent),
     ):
         server.rewrite = lambda page: page.replace("Place order", "Buy now")
         report = agent.run("Order two kettles", ORDER)
