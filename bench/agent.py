@@ -43,10 +43,6 @@ miniwob_plans, scripted_llm, serve, tasks_module, web = map(
 )
 
 
-def tools_of(site: str) -> dict[str, Any]:
-    return dict(json.loads((EXAMPLES / site / "tools.json").read_text()))
-
-
 def succeeds(task: Any, server: Any, run: Callable[[], Any]) -> tuple[bool, float]:
     """From the site's first data, under its present latency. Gives the seconds too."""
     server.data = server.app.make_data()
@@ -72,7 +68,7 @@ class Script:
         self._wait, self._url = asyncio.new_event_loop().run_until_complete, url
         self._bodies, self._names = (
             load_module(EXAMPLES / site / "tools.py"),
-            [tool["name"] for tool in tools_of(site)["tools"]],
+            [tool["name"] for tool in serve.tools_of(site)["tools"]],
         )
         self._driver = self._wait(async_playwright().start())
         self._page = self._wait(
@@ -127,7 +123,7 @@ def summary(name: str, ratios: list[float]) -> None:
 
 def checker(options: argparse.Namespace) -> None:
     plans = [
-        (task.plan, tools_of(site))
+        (task.plan, serve.tools_of(site))
         for site in options.sites
         for task in tasks_module.tasks_of(site)
     ]

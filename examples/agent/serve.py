@@ -34,9 +34,12 @@ def miniwob_server(port: int = 0) -> ThreadingHTTPServer:
     return server
 
 
+def tools_of(site: str) -> web.Data:
+    return json.loads((Path(__file__).parent / site / "tools.json").read_text())
+
+
 def _declared_port(site: str) -> int:
-    url = json.loads((Path(__file__).parent / site / "tools.json").read_text())["url"]
-    return urlsplit(url).port or 80
+    return urlsplit(tools_of(site)["url"]).port or 80
 
 
 def main() -> None:

@@ -23,10 +23,6 @@ OPTIONS = {
 }
 
 
-def tools_of(site):
-    return json.loads((EXAMPLES / site / "tools.json").read_text())
-
-
 def verdict_on(plan, tools):
     return json.loads(core.Toolset(json.dumps(tools)).check(plan)[0])
 

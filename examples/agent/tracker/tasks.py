@@ -5,6 +5,15 @@ from typing import Any
 from task import having, task
 from web import Data
 
+# The start of each plan that needs every page of the list.
+ALL_ISSUES = """
+    listing = list_issues()
+    issues = listing["issues"]
+    for _ in range(2):
+        if listing["has_next"]:
+            listing = next_page()
+            issues = issues + listing["issues"]"""
+
 
 @task(
     "tracker",
@@ -58,13 +67,8 @@ def close(data: Data) -> None:
 @task(
     "tracker",
     "How many issues are open?",
-    """
-    listing = list_issues()
-    issues = listing["issues"]
-    for _ in range(2):
-        if listing["has_next"]:
-            listing = next_page()
-            issues = issues + listing["issues"]
+    ALL_ISSUES
+    + """
     result = len([one for one in issues if one["status"] == "open"])
     """,
 )
@@ -75,13 +79,8 @@ def count(data: Data) -> Any:
 @task(
     "tracker",
     "Add up the points of all issues.",
-    """
-    listing = list_issues()
-    issues = listing["issues"]
-    for _ in range(2):
-        if listing["has_next"]:
-            listing = next_page()
-            issues = issues + listing["issues"]
+    ALL_ISSUES
+    + """
     result = sum(open_issue(id=one["id"])["points"] for one in issues)
     """,
 )
@@ -92,13 +91,8 @@ def points(data: Data) -> Any:
 @task(
     "tracker",
     'Give each issue whose title has "Export" to Core.',
-    """
-    listing = list_issues()
-    issues = listing["issues"]
-    for _ in range(2):
-        if listing["has_next"]:
-            listing = next_page()
-            issues = issues + listing["issues"]
+    ALL_ISSUES
+    + """
     for one in issues:
         if "Export" in one["title"]:
             open_issue(id=one["id"])

@@ -13,6 +13,7 @@ from sunward import _core
 from sunward._commands import (
     add_command,
     find_function,
+    print_json,
     printable,
     progress,
     read_bytes,
@@ -151,11 +152,10 @@ def record(options: argparse.Namespace) -> None:
             read_only=options.read_only,
             destructive=options.destructive,
         )
-    print(
-        json.dumps({"schema": 1, "file": str(file)})
-        if options.json
-        else f"It replays, and is kept in {file}"
-    )
+    if options.json:
+        print_json({"file": str(file)})
+    else:
+        print(f"It replays, and is kept in {file}")
 
 
 def _seconds(text: str) -> float:

@@ -7,10 +7,10 @@ import textwrap
 import pytest
 
 from plan_mutations import breaks_contract, mutations
-from serve import SITES
+from serve import SITES, tools_of
 from support import PROGRAM, call
 from task import tasks_of
-from web_agents import tools_of, verdict_on
+from web_agents import verdict_on
 
 
 def tool(name, pre=None, post=None, takes=None, gives=None, **more):
