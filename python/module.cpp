@@ -134,10 +134,12 @@ auto outputs_for(const Artifact& artifact, const std::vector<DeviceArray>& input
   return describe_ports(artifact.model().outputs_at(artifact.model().sizes_of(views_of(inputs))));
 }
 
-void run_on_device(const Artifact& artifact, const std::vector<DeviceArray>& inputs,
-                   const std::vector<DeviceArray>& outputs, uintptr_t workspace, uintptr_t stream) {
-  artifact.model().run_with(views_of(inputs), views_of(outputs), reinterpret_cast<void*>(workspace),
-                            reinterpret_cast<void*>(stream));
+std::vector<Dims> run_on_device(const Artifact& artifact, const std::vector<DeviceArray>& inputs,
+                                const std::vector<DeviceArray>& outputs, uintptr_t workspace,
+                                uintptr_t stream) {
+  return artifact.model().run_with(views_of(inputs), views_of(outputs),
+                                   reinterpret_cast<void*>(workspace),
+                                   reinterpret_cast<void*>(stream));
 }
 
 /// The file, the range of each dimension, inputs in order and by name, and for a traced model its
@@ -158,7 +160,7 @@ ModelRequest model_request(const Request& given) {
 /// What the imported graph gives for these inputs, without compiling it. For the importers' tests.
 std::vector<OutputArray> interpret_request(const Request& given,
                                            const std::vector<InputArray>& inputs) {
-  Graph graph = load_model(model_request(given), Purpose::optimize).graph;
+  Graph graph = load_model(model_request(given), Purpose::reference).graph;
   std::vector<OutputArray> outputs;
   for (Array& output : interpret_in_own_types(std::move(graph), views_of(inputs))) {
     outputs.push_back(to_numpy(std::move(output)));

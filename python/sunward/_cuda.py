@@ -1,5 +1,6 @@
 """Calls a CUDA model on PyTorch's CUDA tensors, in their own memory and on the current stream."""
 
+import math
 import sys
 from typing import Any
 
@@ -43,7 +44,10 @@ def run(artifact: _core.Artifact, inputs: list[Any]) -> list[Any]:
     # PyTorch hands this memory out again only to later work on the same stream.
     workspace = torch.empty(artifact.workspace_bytes(), dtype=torch.uint8, device=device)
     stream = torch.cuda.current_stream(device).cuda_stream
-    artifact.run_on_device(described, _described(outputs), workspace.data_ptr(), stream)
+    shapes = artifact.run_on_device(described, _described(outputs), workspace.data_ptr(), stream)
+    for i, shape in enumerate(shapes):
+        if list(outputs[i].shape) != shape:
+            outputs[i] = outputs[i].view(-1)[: math.prod(shape)].view(shape).clone()
     for i in updates.values():
         if given[i] is not inputs[i]:
             inputs[i].copy_(given[i])

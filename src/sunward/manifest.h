@@ -41,14 +41,15 @@ Dims sizes_for(const std::vector<SizeRange>& ranges, const std::map<size_t, Dims
 
 /// An artifact's manifest.json.
 struct Manifest {
-  static constexpr int kFormatVersion = 1;
+  static constexpr int kFormatVersion = 2;
 
   std::string prefix;  ///< Of the C functions.
   std::string isa;
   Target target = Target::cpu;
   int threads = 1;  ///< That it was scheduled for.
   bool verified = false;
-  static constexpr int64_t kVaries = -1;  ///< In `dims`, for a size that depends on the ranges.
+  static constexpr int64_t kVaries =
+      -1;  ///< In `dims`, for a size that depends on ranges or counts.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   /// For each input: made-up integers should lie from 0 to below this. 0 for other types.
@@ -56,6 +57,13 @@ struct Manifest {
 
   std::vector<SizeRange> ranges;
   std::map<size_t, size_t> updates;  ///< The input that an output is the next state of.
+
+  /// A size that the data decides.
+  struct Count {
+    std::string name;
+    Range range;
+  };
+  std::vector<Count> counts;  ///< Those on which the shapes of outputs depend.
 
   struct Launch {
     std::string name;  ///< After its layers. A user's text.

@@ -42,7 +42,13 @@ class Model {
   /// overlaps another array unless it is that state, and for an index in the data that is out of
   /// range.
   std::vector<Array> run(const std::vector<Array>& inputs, States states = States::copy) const;
-  void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;
+  /// An output whose shape the data decides needs room for its capacity, as `outputs_at` gives it.
+  /// If the manifest has counts, this gives the shape of each result, which lies dense at its
+  /// start.
+  std::vector<Dims> run(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const;
+  /// Such outputs.
+  std::vector<Array> new_outputs(const std::vector<Array>& inputs,
+                                 States states = States::copy) const;
 
   /// The device's name, or nothing on a CPU.
   std::string device() const;
@@ -53,8 +59,8 @@ class Model {
                                  const std::vector<Array>& outputs) const;
   /// With the caller's workspace. If that is CUDA memory, so are the arrays, and the call is queued
   /// on `stream`.
-  void run_with(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
-                void* workspace, void* stream) const;
+  std::vector<Dims> run_with(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                             void* workspace, void* stream) const;
   /// Such a call of a module's entry does not wait for its checks of the data. This waits for the
   /// stream, and throws if the last call with that workspace failed one.
   void wait(void* workspace, void* stream) const;

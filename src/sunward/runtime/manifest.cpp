@@ -13,7 +13,6 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kFormat = "sunward-artifact";
 constexpr std::string_view kModuleFormat = "sunward-module";
-constexpr int kModuleVersion = 1;
 constexpr size_t kLongestPrefix = 64;
 
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
@@ -77,6 +76,8 @@ Manifest to_manifest(const Json& json) {
     const Json& output = json["outputs"][i];
     if (output.contains("updates")) manifest.updates[i] = output["updates"];
   }
+  for (const Json& count : json.value("counts", Json::array()))
+    manifest.counts.push_back({count.at("name"), {count.at("min"), count.at("max")}});
   for (const Json& step : json.at("steps"))
     manifest.steps.push_back({step.at("name"), step.at("file")});
   return manifest;
@@ -103,11 +104,19 @@ Json to_json(const Manifest& manifest) {
                               {"typical", typical},
                               {"dimensions", places}});
   }
+  for (const auto& [name, range] : manifest.counts)
+    json["counts"].push_back({{"name", name}, {"min", range.min}, {"max", range.max}});
   for (const auto& [output, input] : manifest.updates) json["outputs"][output]["updates"] = input;
   for (const auto& [name, file] : manifest.steps) {
     json["steps"].push_back({{"name", name}, {"file", file}});
   }
   return json;
+}
+
+/// A reader of version 1 would take an output's capacity for its shape.
+int version_for(const std::vector<Manifest>& manifests) {
+  return std::ranges::all_of(manifests, [](const Manifest& own) { return own.counts.empty(); }) ? 1
+                                                                                                : 2;
 }
 
 bool names_format(const Json& json, std::string_view format) {
@@ -166,11 +175,11 @@ Manifest read_manifest(const Path& folder) {
 }
 
 void write_manifest(const Path& folder, const Manifest& manifest) {
-  write_json(folder, kFormat, Manifest::kFormatVersion, to_json(manifest));
+  write_json(folder, kFormat, version_for({manifest}), to_json(manifest));
 }
 
 std::vector<Manifest> read_module_manifest(const Path& folder) {
-  return read_json(folder, kModuleFormat, kModuleVersion, [](const Json& json) {
+  return read_json(folder, kModuleFormat, Manifest::kFormatVersion, [](const Json& json) {
     std::vector<Manifest> entries;
     for (const Json& own : json.at("entries")) {
       Manifest& manifest = entries.emplace_back(to_manifest(own));
@@ -190,7 +199,7 @@ void write_module_manifest(const Path& folder, const std::vector<Manifest>& entr
     own.update(to_json(manifest));
     list.push_back(own);
   }
-  write_json(folder, kModuleFormat, kModuleVersion, {{"entries", list}});
+  write_json(folder, kModuleFormat, version_for(entries), {{"entries", list}});
 }
 
 void check_prefix(const std::string& prefix) {

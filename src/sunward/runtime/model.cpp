@@ -107,6 +107,8 @@ struct Model::Loaded {
     size_t bytes;
     size_t rank;
     std::array<int64_t, kMaxRank> shape;
+
+    Dims dims() const { return {shape.begin(), shape.begin() + static_cast<int64_t>(rank)}; }
   };
   using Describer = int (*)(void*, const int64_t*, size_t, CTensor*);
 
@@ -114,10 +116,7 @@ struct Model::Loaded {
   std::vector<Port> describe(Describer describer, const Dims& sizes) const {
     std::vector<Port> ports;
     for (CTensor tensor{}; describer(instance.get(), sizes.data(), ports.size(), &tensor) == 0;) {
-      ports.push_back(
-          {tensor.name,
-           parse_dtype(tensor.type).value(),
-           {tensor.shape.begin(), tensor.shape.begin() + static_cast<int64_t>(tensor.rank)}});
+      ports.push_back({tensor.name, parse_dtype(tensor.type).value(), tensor.dims()});
     }
     return ports;
   }
@@ -161,6 +160,8 @@ struct Model::Loaded {
                        context);
     }
     run = library->function<decltype(run)>(prefix + "run");
+    if (!manifest.counts.empty())
+      run_and_describe = library->function<decltype(run_and_describe)>(prefix + "run_and_describe");
     check(function<void*, const int64_t*, size_t*>("workspace_size")(instance.get(), sizes.data(),
                                                                      &workspace_bytes),
           context);
@@ -176,6 +177,8 @@ struct Model::Loaded {
   std::shared_ptr<std::byte> weights;  ///< If they are in the caller's memory.
   std::shared_ptr<void> instance;
   int (*run)(void*, const int64_t*, void* const*, void* const*, void*, size_t, void*) = nullptr;
+  int (*run_and_describe)(void*, const int64_t*, void* const*, void* const*, void*, size_t, void*,
+                          CTensor*) = nullptr;
   Describer describe_input = nullptr;
   Describer describe_output = nullptr;
   size_t workspace_bytes = 0;
@@ -247,7 +250,9 @@ std::vector<Port> Model::inputs_at(const Dims& sizes) const {
 }
 
 std::vector<Port> Model::outputs_at(const Dims& sizes) const {
-  return sizes.empty() ? manifest_.outputs : loaded_->describe(loaded_->describe_output, sizes);
+  return sizes.empty() && manifest_.counts.empty()
+             ? manifest_.outputs
+             : loaded_->describe(loaded_->describe_output, sizes);
 }
 
 Dims Model::sizes_of(const std::vector<Array>& inputs) const {
@@ -257,7 +262,7 @@ Dims Model::sizes_of(const std::vector<Array>& inputs) const {
   return sizes_for(manifest_.ranges, shapes);
 }
 
-std::vector<Array> Model::run(const std::vector<Array>& inputs, States states) const {
+std::vector<Array> Model::new_outputs(const std::vector<Array>& inputs, States states) const {
   std::vector<Array> outputs;
   for (const Port& port : outputs_at(sizes_of(inputs))) {
     const auto state = manifest_.updates.find(outputs.size());
@@ -269,7 +274,19 @@ std::vector<Array> Model::run(const std::vector<Array>& inputs, States states) c
                            loaded_->outputs[outputs.size()]->take(port.byte_size()));
     }
   }
-  run(inputs, outputs);
+  return outputs;
+}
+
+std::vector<Array> Model::run(const std::vector<Array>& inputs, States states) const {
+  std::vector<Array> outputs = new_outputs(inputs, states);
+  const std::vector<Dims> shapes = run(inputs, outputs);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (shapes[i] == outputs[i].dims()) continue;
+    // A copy, so that a small result does not hold the memory of its capacity.
+    const Array result(outputs[i].type(), shapes[i]);
+    std::copy_n(outputs[i].data(), result.byte_size(), result.data());
+    outputs[i] = result;
+  }
   return outputs;
 }
 
@@ -282,16 +299,29 @@ Dims Model::checked_sizes(const std::vector<Array>& inputs,
   return sizes;
 }
 
-void Model::run(const std::vector<Array>& inputs, const std::vector<Array>& outputs) const {
-  run_with(inputs, outputs, loaded_->workspaces->take(workspace_bytes()).get(), nullptr);
+std::vector<Dims> Model::run(const std::vector<Array>& inputs,
+                             const std::vector<Array>& outputs) const {
+  return run_with(inputs, outputs, loaded_->workspaces->take(workspace_bytes()).get(), nullptr);
 }
 
-void Model::run_with(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
-                     void* workspace, void* stream) const {
-  loaded_->check(loaded_->run(loaded_->instance.get(), checked_sizes(inputs, outputs).data(),
-                              pointers_to(inputs).data(), pointers_to(outputs).data(), workspace,
-                              loaded_->workspace_bytes, stream),
-                 "");
+std::vector<Dims> Model::run_with(const std::vector<Array>& inputs,
+                                  const std::vector<Array>& outputs, void* workspace,
+                                  void* stream) const {
+  const auto call = [&](const auto& function, auto... more) {
+    loaded_->check(function(loaded_->instance.get(), checked_sizes(inputs, outputs).data(),
+                            pointers_to(inputs).data(), pointers_to(outputs).data(), workspace,
+                            loaded_->workspace_bytes, stream, more...),
+                   "");
+  };
+  if (manifest_.counts.empty()) {
+    call(loaded_->run);
+    return {};
+  }
+  std::vector<Loaded::CTensor> results(outputs.size());
+  call(loaded_->run_and_describe, results.data());
+  std::vector<Dims> shapes(results.size());
+  std::ranges::transform(results, shapes.begin(), &Loaded::CTensor::dims);
+  return shapes;
 }
 
 void Model::wait(void* workspace, void* stream) const {

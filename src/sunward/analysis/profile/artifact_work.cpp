@@ -83,11 +83,12 @@ void count_instructions(const Path& artifact, const Manifest& manifest,
       const Path file = kernel_file(artifact, manifest.steps[i], ".tile");
       const tile::Kernel kernel = tile::parse_kernel(read_file(file), file);
       Substitution sizes;
+      if (kernel.sizes.size() > manifest.ranges.size()) continue;  // Its counts are not known.
       for (const tile::SizeParameter& size : kernel.sizes)
         sizes.emplace(size.name, manifest.ranges.at(sizes.size()).typical);
       count->second = estimate_instructions(kernel, find_isa(manifest.isa).lanes(), sizes);
     }
-    steps[i].readings[Reading::counted_instructions] = count->second;
+    if (count->second > 0) steps[i].readings[Reading::counted_instructions] = count->second;
   }
 }
 
@@ -155,7 +156,7 @@ Recording time_artifact(const Path& artifact, std::vector<Observation> steps, in
   const Manifest& manifest = model.manifest();
   const std::vector<Array> inputs = example_inputs(model.inputs_at(sizes_for(manifest.ranges, {})),
                                                    manifest.example_limits, given);
-  const std::vector<Array> outputs = model.run(inputs);
+  const std::vector<Array> outputs = model.new_outputs(inputs);
   const bool on_device = is_device(manifest.target);
   std::optional<StepTimer> alone;
   if (!on_device && model.threads() > 1) alone.emplace(artifact, 1);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "sunward/analysis/bound/cheapest_path.h"
 #include "sunward/app/api/decoder_file.h"
 #include "sunward/app/api/trace_file.h"
 #include "sunward/compiler/compile/example_inputs.h"
@@ -67,7 +68,9 @@ NamedArrays inputs_by_name(const Graph& graph, const ModelRequest& request) {
 }
 
 Graph load_onnx(const ModelRequest& request, Purpose purpose) {
-  ImportOptions options{.dims = request.dims, .only_counted = purpose == Purpose::bound};
+  ImportOptions options{.dims = request.dims,
+                        .only_counted = purpose == Purpose::bound,
+                        .unrolls_loops = purpose == Purpose::reference};
   if (purpose == Purpose::bound) {
     for (auto& [name, range] : options.dims) range.min = range.max;
   }
@@ -97,6 +100,9 @@ Graph load_text(const ModelRequest& request) {
   const NamedArrays inputs = inputs_by_name(graph, request);
   std::map<std::string, Range> dims = request.dims;
   for (const SizeSymbol& symbol : graph.symbols) {
+    // A count keeps its least, and must stay a symbol.
+    if (const auto given = dims.find(symbol.name); symbol.is_count && given != dims.end())
+      given->second = {symbol.range.min, std::max(given->second.max, symbol.range.min + 1)};
     if (const auto size = size_in_inputs(graph, symbol, inputs))
       dims.try_emplace(symbol.name, Range{*size, *size});
   }
@@ -106,7 +112,7 @@ Graph load_text(const ModelRequest& request) {
 LoadedModel load_description(const ModelRequest& request, Purpose purpose) {
   std::map<std::string, int64_t> sizes;
   for (const auto& [name, range] : request.dims) {
-    if (range.min != range.max && purpose == Purpose::optimize)
+    if (range.min != range.max && purpose != Purpose::bound)
       throw InputError("a .gemm file's sizes are fixed; give {} one value", quote(name));
     sizes[name] = range.max;
   }
@@ -119,7 +125,9 @@ LoadedModel load_traced(const ModelRequest& request, Purpose purpose) {
   const bool only_counted = purpose == Purpose::bound;
   TracedModel model =
       import_traced(request.traced ? *request.traced : trace_file(request, only_counted),
-                    {.only_counted = only_counted});
+                    {.dims = request.dims,
+                     .only_counted = only_counted,
+                     .unrolls_loops = purpose == Purpose::reference});
   return {.graph = std::move(model.graph),
           .examples = std::move(model.examples),
           .mode = model.mode,
@@ -137,9 +145,11 @@ LoadedModel read_any(const ModelRequest& request, Purpose purpose) {
 }
 
 void fix_at_maximum(LoadedModel& model, const ModelRequest& request) {
-  for (const SizeSymbol& symbol : model.graph.symbols)
-    model.dims_at_maximum[symbol.name] = symbol.range.max;
+  for (const SizeSymbol& symbol : model.graph.symbols) {
+    if (!symbol.is_count) model.dims_at_maximum[symbol.name] = symbol.range.max;
+  }
   model.graph = specialize(std::move(model.graph), model.dims_at_maximum);
+  model.graph = on_cheapest_path(std::move(model.graph), request.dims, model.assumptions);
   for (const auto& [name, range] : request.dims) {
     if (range.min != range.max) model.dims_at_maximum[name] = range.max;
   }

@@ -25,13 +25,15 @@ struct ModelRequest {
   std::optional<OperatorList> traced;  ///< Takes the place of the file, which then only names it.
 };
 
-/// A bound takes the largest of a range of sizes, and reads few weights.
-enum class Purpose : uint8_t { optimize, bound };
+/// A bound takes the largest of a range of sizes, and reads few weights. A reference is for the
+/// interpreter.
+enum class Purpose : uint8_t { optimize, bound, reference };
 
 struct LoadedModel {
   Graph graph;                          ///< For a bound, with every size fixed.
   std::map<std::string, Array> inputs;  ///< The real ones, checked against the graph.
   std::map<std::string, int64_t> dims_at_maximum;
+  std::vector<std::string> assumptions;  ///< What a bound takes the data to decide.
   std::vector<Example> examples;
   std::string mode;
   std::set<TensorId> frozen;

@@ -50,7 +50,9 @@ void check_bench_flags(const BenchCommand& command, Target target) {
 suites::GraphModel load_graph_model(const ModelFlags& flags, const Path& file) {
   ModelRequest request = request_from(flags);
   request.file = file;
-  LoadedModel model = load_model(request, Purpose::optimize);
+  LoadedModel model = load_model(request, Purpose::reference);
+  require(model.graph.flow.empty(),
+          "a problem cannot have sizes, branches or loops that its data decides");
   const Dims sizes = sizes_of_given(model.graph, model.inputs);
   std::map<std::string, int64_t> named;
   for (size_t i = 0; i < sizes.size(); ++i) named[model.graph.symbols[i].name] = sizes[i];

@@ -75,8 +75,8 @@ std::vector<std::string> names_missing(const std::vector<Port>& ports,
 }
 
 /// On a device, by its own clock and without the copies.
-std::vector<double> time_calls(const Model& model, const std::vector<Array>& inputs,
-                               const std::vector<Array>& outputs) {
+std::vector<double> time_calls(const Model& model, const std::vector<Array>& inputs) {
+  const std::vector<Array> outputs = model.new_outputs(inputs);
   if (model.device().empty()) return time_interleaved({[&] { model.run(inputs, outputs); }})[0];
   double elapsed = 0;
   std::vector<double> samples;
@@ -106,14 +106,16 @@ std::string execute(const RunCommand& command) {
       example_inputs(model.inputs_at(sizes), manifest.example_limits, given);
   const std::vector<Array> outputs = model.run(inputs);
   if (command.output) write_outputs(*command.output, manifest.outputs, outputs);
+  std::vector<Port> results = manifest.outputs;
+  for (size_t i = 0; i < results.size(); ++i) results[i].dims = outputs[i].dims();
 
   const RunReport report{.artifact = command.artifact,
                          .threads = model.threads(),
                          .inputs = model.inputs_at(sizes),
-                         .outputs = model.outputs_at(sizes),
+                         .outputs = results,
                          .made_up_inputs = names_missing(manifest.inputs, files),
                          .output_file = command.output,
-                         .samples = time_calls(model, inputs, outputs),
+                         .samples = time_calls(model, inputs),
                          .device = model.device(),
                          .timing = is_emulator(model.device()) ? "emulated" : "measured"};
   return command.json ? json_text(report) : terminal_text(report);

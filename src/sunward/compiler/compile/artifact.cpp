@@ -71,6 +71,19 @@ std::vector<Port> outline(const std::vector<Tensor>& tensors) {
   return ports;
 }
 
+std::vector<Manifest::Count> counts_for_manifest(const Program& program) {
+  std::vector<Manifest::Count> counts;
+  for (const SizeSymbol& symbol : program.symbols) {
+    const auto has_it = [&](const Tensor& output) {
+      return std::ranges::any_of(output.shape,
+                                 [&](const Size& size) { return size.uses(symbol.variable); });
+    };
+    if (symbol.is_count && std::ranges::any_of(program.outputs, has_it))
+      counts.push_back({symbol.name, symbol.range});
+  }
+  return counts;
+}
+
 Path checked_destination(const Path& given) {
   std::error_code failure;
   Path destination = fs::weakly_canonical(fs::absolute(given, failure), failure);
@@ -133,6 +146,7 @@ std::vector<Manifest> write_entries(const Path& folder, const std::vector<const 
                          .inputs = outline(program->inputs),
                          .outputs = outline(program->outputs),
                          .updates = updates,
+                         .counts = counts_for_manifest(*program),
                          .steps = write_kernels(folder / "kernels" / program->entry, *program),
                          .entry = program->entry});
   }

@@ -4,6 +4,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "sunward/compiler/compile/arena.h"
 #include "sunward/compiler/compile/packing.h"
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/chain.h"
@@ -70,10 +71,6 @@ const Requirement* sole_requirement(const Graph& graph, const Group& group) {
   return checks == 1 ? &*own : nullptr;
 }
 
-bool is_weight(const Graph& graph, const Argument& argument) {
-  return argument.packing || graph.tensor(argument.tensor).data;
-}
-
 Program interface_of(const Plan& plan) {
   const Graph& graph = plan.graph;
   Program program{.symbols = graph.symbols};
@@ -97,31 +94,16 @@ Program interface_of(const Plan& plan) {
   return program;
 }
 
-/// The slots of the tensors that are neither inputs, outputs nor constants.
-std::map<TensorId, Slot> place_temporaries(const Graph& graph, const Build& build,
-                                           int64_t& arena_bytes) {
-  std::map<TensorId, Lifetime> by_tensor;
-  for (size_t step = 0; step < build.size(); ++step) {
-    for (size_t i = 0; i < build[step].arguments.size(); ++i) {
-      const TensorId id = build[step].arguments[i].tensor;
-      if (is_weight(graph, build[step].arguments[i]) || place_in(graph.inputs, id) ||
-          graph.is_output(id))
-        continue;
-      const int64_t bytes = element_count(graph.tensor(id)) * size_of(graph.tensor(id).type);
-      Lifetime& lifetime = by_tensor.try_emplace(id, Lifetime{bytes, step}).first->second;
-      lifetime.last = step;
-    }
-  }
-  std::vector<Lifetime> lifetimes;
-  lifetimes.reserve(by_tensor.size());
-  for (const auto& [id, lifetime] : by_tensor) lifetimes.push_back(lifetime);
-  const Arena arena = plan_arena(lifetimes);
-  arena_bytes = arena.bytes;
-  std::map<TensorId, Slot> slots;
-  for (const auto& [id, lifetime] : by_tensor) {
-    slots.emplace(id, Slot{Slot::Space::arena, arena.offsets[slots.size()]});
-  }
-  return slots;
+ControlSlots slots_of(const Graph& graph, const Control& control,
+                      const std::map<TensorId, Slot>& slots) {
+  ControlSlots own;
+  if (!control.source) return own;
+  own.source = slots.at(*control.source);
+  if (!control.variable) return own;
+  own.variable = slots.at(*control.variable);
+  const Tensor& source = graph.tensor(*control.source);
+  if (own.source != own.variable) own.bytes = product(source.shape) * size_of(source.type);
+  return own;
 }
 
 }  // namespace
@@ -143,6 +125,24 @@ Plan plan_for(const Graph& graph, const Hardware& hardware, Algorithms algorithm
   Plan plan = make_plan(graph, default_threads(), algorithms, direct, hardware.narrow);
   if (hardware.scalable) return plan;
   return chain_groups(std::move(plan), hardware.l2_bytes, hardware.threads);
+}
+
+tile::Kernel with_sizes(tile::Kernel kernel, std::vector<tile::SizeParameter> sizes) {
+  Substitution names;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const std::string& old = kernel.sizes.at(i).name;
+    if (old != sizes[i].name) names[old] = Index::symbol(sizes[i].name, sizes[i].range);
+  }
+  if (!names.empty()) kernel = tile::specialize(std::move(kernel), names);
+  kernel.sizes = std::move(sizes);
+  return kernel;
+}
+
+tile::Kernel with_own_count_names(tile::Kernel kernel, const Graph& graph) {
+  std::vector<tile::SizeParameter> sizes = kernel.sizes;
+  for (size_t i = given_sizes(graph); i < sizes.size(); ++i)
+    sizes[i].name = count_name(i - given_sizes(graph));
+  return with_sizes(std::move(kernel), std::move(sizes));
 }
 
 std::vector<std::vector<size_t>> steps_by_code(const Build& build) {
@@ -181,6 +181,7 @@ Build Compiler::with_code(Build build, const std::map<size_t, Schedule>& changes
   for (const auto& change : changes) {
     jobs.emplace_back([&, group = change.first] {
       ScheduledKernel scheduled = build_kernel(problem(group), change.second);
+      scheduled.kernel = with_own_count_names(std::move(scheduled.kernel), plan_.graph);
       texts[group] = simt::text_of(scheduled);
       libraries[group] = scheduled.library;
       kernels[group] = std::move(scheduled.kernel);
@@ -253,7 +254,7 @@ Program Compiler::assemble(const Build& build, const WeightPlace& place_of_weigh
   Program program = interface_of(plan_);
   program.backend = &backend_;
   program.threads = hardware_.threads;
-  std::map<TensorId, Slot> slots = place_temporaries(graph, build, program.arena_bytes);
+  std::map<TensorId, Slot> slots = place_temporaries(plan_, build, program.arena_bytes);
   for (const TensorId id : graph.inputs)
     slots[id] = {Slot::Space::input, *place_in(graph.inputs, id)};
   for (const TensorId id : graph.outputs)
@@ -270,9 +271,14 @@ Program Compiler::assemble(const Build& build, const WeightPlace& place_of_weigh
       step.arguments.back().offset =
           kernel.arguments[i].offset * size_of(graph.tensor(kernel.arguments[i].tensor).type);
     }
-    if (!graph.symbols.empty()) step.arguments.push_back({Slot::Space::sizes});
+    step.stage = stage_of(graph, group);
+    step.counts = counts_of(graph, group);
+    if (given_sizes(graph) + step.counts.size() > 0) step.arguments.push_back({Slot::Space::sizes});
     program.steps.push_back(std::move(step));
   }
+  program.flow = graph.flow;
+  for (const Control& control : graph.flow)
+    program.flow_slots.push_back(slots_of(graph, control, slots));
   return program;
 }
 

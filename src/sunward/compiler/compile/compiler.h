@@ -29,6 +29,11 @@ Plan plan_for(const Graph& graph, const Hardware& hardware,
 /// What schedules go by on a CPU with fixed vectors: this one's caches, if it runs the code.
 Hardware cpu_hardware(const Isa& isa, int threads);
 
+/// The kernel with other names for its sizes.
+tile::Kernel with_sizes(tile::Kernel kernel, std::vector<tile::SizeParameter> sizes);
+/// A scheduled kernel has the graph's names for its counts, and a step's has those of count_name.
+tile::Kernel with_own_count_names(tile::Kernel kernel, const Graph& graph);
+
 /// A kernel for each group of a plan.
 using Build = std::vector<BuiltKernel>;
 

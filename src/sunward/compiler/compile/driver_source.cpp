@@ -48,8 +48,10 @@ class TableWriter {
 
   std::string write() {
     std::string tables = tensors("inputs", program_.inputs);
-    tables += tensors("outputs", program_.outputs);
+    tables += tensors("outputs", program_.outputs_at_capacity());
+    tables += tensors("results", program_.outputs);
     tables += steps();
+    tables += flow();
     tables += ranges() + preloads() + description();
     return functions_ + tables;
   }
@@ -60,7 +62,10 @@ class TableWriter {
     const bool needs_room =
         is_device(program_.backend->target()) && step.kernel->source.scratch_bytes > 0;
     if (step.requirement.empty() || needs_room) return 0;
-    const std::string text = refusal_text(program_, step);
+    return place_of_refusal(refusal_text(program_, step));
+  }
+
+  int64_t place_of_refusal(const std::string& text) {
     if (std::ranges::count(refusals_, text) == 0) refusals_.push_back(text);
     return std::ranges::find(refusals_, text) - refusals_.begin();
   }
@@ -74,19 +79,29 @@ class TableWriter {
     return fmt::format(
         "const char* const refusals[] = {{{}}};\n"
         "const Description all = {{{}, inputs, {}, outputs, {}, ranges, preloads, steps,\n"
-        "  {}, {}, {}, {}, {}, {}, {}, {:#x}u, refusals, {}}};\n",
+        "  {}, {}, {}, {}, {}, {}, {}, {:#x}u, refusals, {},\n"
+        "  results, flow, {}, {}, {}}};\n",
         fmt::join(refusals, ", "), string_literal(program_.entry), program_.inputs.size(),
         program_.outputs.size(), program_.steps.size(), most_slots, program_.arena_bytes,
         program_.scratch_bytes(), program_.threads, weights_.start, weights_.bytes,
-        weights_.checksum, refusals.size());
+        weights_.checksum, refusals.size(), given_sizes(program_.symbols), program_.symbols.size(),
+        waits_for_data());
+  }
+
+  /// Whether the host must follow each call, so that a device cannot replay a recorded one.
+  bool waits_for_data() const {
+    return std::ranges::any_of(
+        program_.flow, [](const Control& control) { return control.source && !control.variable; });
   }
 
   /// The first of the `cases` that suits a call gives the count, and else `size` does.
-  std::string count(const Size& size, const std::vector<std::pair<FewRows, Size>>& cases = {}) {
+  std::string count(const Size& size, const std::vector<SizeSymbol>& symbols,
+                    const std::vector<std::pair<FewRows, Size>>& cases = {}) {
     if (size.is_constant() && cases.empty()) return fmt::format("{{{}}}", size.value());
     CodeWriter code({.minimum = "least({}, {})", .natural_division = "(({}) {} ({}))"});
-    for (size_t i = 0; i < program_.symbols.size(); ++i) {
-      const std::string& variable = program_.symbols[i].variable;
+    for (size_t i = 0; i < symbols.size(); ++i) {
+      const std::string& variable = symbols[i].variable;
+      if (cases.empty() && !size.uses(variable)) continue;
       code.line(fmt::format("const long {} = sizes[{}];", CodeWriter::name_of(variable), i));
       code.declare(variable);
     }
@@ -106,14 +121,14 @@ class TableWriter {
   std::string by_variant(const Step& step, const std::function<Size(const CompiledKernel&)>& of) {
     std::vector<std::pair<FewRows, Size>> cases;
     for (const auto& [when, kernel] : step.variants) cases.emplace_back(when, of(*kernel));
-    return count(of(*step.kernel), cases);
+    return count(of(*step.kernel), program_.symbols_of(step), cases);
   }
 
   std::string tensors(const std::string& name, const std::vector<Tensor>& all) {
     std::string text = fmt::format("const TensorForm {}[] = {{\n", name);
     for (const Tensor& tensor : all) {
       std::vector<std::string> shape;
-      for (const Size& size : tensor.shape) shape.push_back(count(size));
+      for (const Size& size : tensor.shape) shape.push_back(count(size, program_.symbols));
       text += fmt::format("  {{{}, \"{}\", {}, {}, {{{}}}}},\n", string_literal(tensor.name),
                           numpy_name_of(tensor.type), size_of(tensor.type), shape.size(),
                           fmt::join(shape, ", "));
@@ -121,33 +136,65 @@ class TableWriter {
     return text + "  {}};\n";
   }
 
-  std::string steps() {
+  std::string slot_text(const Slot& slot) const {
     constexpr std::array<std::string_view, 5> kSpaces{"kInput", "kOutput", "kWeights", "kArena",
                                                       "kSizes"};
+    const auto& [space, place, offset] = slot;
+    return fmt::format("{{{}, {}, {}}}", kSpaces.at(static_cast<size_t>(space)),
+                       space == Slot::Space::weight ? weights_.offsets.at(place) : place, offset);
+  }
+
+  std::string steps() {
     std::string slots = "const Slot slots[] = {\n";
     std::string steps = "const Step steps[] = {\n";
+    std::vector<size_t> counts;
     size_t first = 0;
     for (const Step& step : program_.steps) {
-      for (const auto& [space, place, offset] : step.arguments) {
-        slots +=
-            fmt::format(" {{{}, {}, {}}},", kSpaces.at(static_cast<size_t>(space)),
-                        space == Slot::Space::weight ? weights_.offsets.at(place) : place, offset);
-      }
+      for (const Slot& slot : step.arguments) slots += " " + slot_text(slot) + ",";
       slots += "\n";
       const auto place = [&](const CompiledKernel& own) { return place_of(kernels_, own); };
       const auto tasks = [](const CompiledKernel& own) { return own.source.tasks; };
-      steps += fmt::format("  {{{}, {}, slots + {}, {}, {}}},\n", by_variant(step, place),
-                           by_variant(step, tasks), first, step.arguments.size(), refusal_of(step));
+      steps +=
+          fmt::format("  {{{}, {}, slots + {}, {}, {}, counts + {}, {}}},\n",
+                      by_variant(step, place), by_variant(step, tasks), first,
+                      step.arguments.size(), refusal_of(step), counts.size(), step.counts.size());
       first += step.arguments.size();
+      std::ranges::copy(step.counts, std::back_inserter(counts));
     }
-    return slots + "  {}};\n" + steps + "  {}};\n";
+    counts.push_back(0);
+    return fmt::format("const long counts[] = {{{}}};\n{}  {{}}}};\n{}  {{}}}};\n",
+                       fmt::join(counts, ", "), slots, steps);
+  }
+
+  std::string control_text(size_t at, const Nesting& nesting) {
+    constexpr std::array<std::string_view, 7> kKinds{"kMeasure",   "kCopy", "kCopy", "kBranch",
+                                                     "kOtherwise", "kLoop", "kEnd"};
+    const Control& control = program_.flow[at];
+    const auto& [source, variable, bytes] = program_.flow_slots[at];
+    const bool sets_count = !control.count.is_constant();
+    const size_t place = sets_count ? place_of_symbol(program_.symbols, control.count) : 0;
+    const Size amount =
+        control.kind == Control::Kind::loop ? control.turns.value_or(INT64_MAX) : bytes;
+    return fmt::format(
+        "  {{{}, {}, {}, {}, {}, {}, {}, {}, {}}},\n", kKinds.at(static_cast<size_t>(control.kind)),
+        program_.steps_of(at).second, nesting.partner(at), source.has_value(),
+        slot_text(source.value_or(Slot())), slot_text(variable.value_or(Slot())),
+        count(amount, program_.symbols), place,
+        sets_count ? string_literal(capacity_message(program_.symbols[place])) : "0");
+  }
+
+  std::string flow() {
+    const Nesting nesting(program_.flow);
+    std::string text = "const Control flow[] = {\n";
+    for (size_t at = 0; at < program_.flow.size(); ++at) text += control_text(at, nesting);
+    return text + fmt::format("  {{kDone, {}}}}};\n", program_.steps.size());
   }
 
   std::string ranges() const {
     std::string text = "const Pair ranges[] = {";
     for (const SizeSymbol& symbol : program_.symbols)
       text += fmt::format("{{{}, {}}}, ", symbol.range.min, symbol.range.max);
-    return text + "{-1, -1}};\n";
+    return text + "{}};\n";
   }
 
   std::string preloads() const {
@@ -240,6 +287,9 @@ std::map<std::string_view, std::string_view> embedded_headers() {
   return {
       {"driver.h",
 #include "driver.h.text"
+      },
+      {"flow.h",
+#include "flow.h.text"
       },
       {"checksum.h",
 #include "checksum.h.text"

@@ -4,17 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "sunward/core/base/integers.h"
 #include "sunward/error.h"
 
 namespace sunward {
 
-Substitution values_of(const std::vector<SizeSymbol>& symbols, const Dims& sizes) {
-  Substitution values;
-  for (size_t i = 0; i < symbols.size(); ++i) values[symbols[i].variable] = sizes.at(i);
-  return values;
+Shape capacity_of(const std::vector<SizeSymbol>& symbols, Shape shape) {
+  for (Size& size : shape) {
+    if (uses_counts(symbols, {size})) size = std::max<int64_t>(largest(size), 0);
+  }
+  return shape;
 }
 
 std::vector<Port> ports_at(const std::vector<Tensor>& tensors, const Substitution& sizes) {
@@ -28,9 +27,11 @@ std::vector<Port> ports_at(const std::vector<Tensor>& tensors, const Substitutio
 
 std::vector<SizeRange> ranges_of(const Graph& graph) {
   std::vector<SizeRange> ranges;
-  for (const auto& [name, variable, range] : graph.symbols) {
+  for (const auto& [name, variable, range, is_count] : graph.symbols) {
+    if (is_count) break;
     // Well inside the range, but far cheaper to run than its end: 64 for 1 to 512.
-    const double typical = std::cbrt(static_cast<double>(range.min) * std::pow(range.max, 2));
+    const double typical =
+        std::cbrt(std::max(static_cast<double>(range.min), 1.0) * std::pow(range.max, 2));
     SizeRange& own = ranges.emplace_back(SizeRange{name, range, std::llround(typical)});
     for (size_t input = 0; input < graph.inputs.size(); ++input) {
       const Shape& shape = graph.tensor(graph.inputs[input]).shape;
@@ -38,7 +39,6 @@ std::vector<SizeRange> ranges_of(const Graph& graph) {
         if (shape[dim] == Index::symbol(variable, range)) own.places.emplace_back(input, dim);
       }
     }
-    if (range.min < 1) throw InputError("the range of {} must start at 1 or more", quote(name));
     if (own.places.empty()) {
       throw InputError(
           "{} is no input's whole dimension, so it cannot have a range; give it one size",
@@ -46,6 +46,38 @@ std::vector<SizeRange> ranges_of(const Graph& graph) {
     }
   }
   return ranges;
+}
+
+std::string count_name(size_t place) { return "count" + std::to_string(place); }
+
+std::pair<size_t, size_t> Program::steps_of(size_t stage) const {
+  const auto own = std::ranges::equal_range(steps, stage, {}, &Step::stage);
+  return {own.begin() - steps.begin(), own.end() - steps.begin()};
+}
+
+std::vector<SizeSymbol> Program::symbols_of(const Step& step) const {
+  std::vector<SizeSymbol> own(symbols.begin(), symbols.begin() + given_sizes(symbols));
+  for (size_t i = 0; i < step.counts.size(); ++i)
+    own.emplace_back(symbols.at(step.counts[i])).variable = count_name(i);
+  return own;
+}
+
+Dims Program::sizes_of(const Step& step, const Dims& sizes) const {
+  Dims own(sizes.begin(), sizes.begin() + given_sizes(symbols));
+  for (const size_t place : step.counts) own.push_back(sizes.at(place));
+  return own;
+}
+
+int64_t Program::tasks_of(const Step& step, const Dims& sizes) const {
+  const Size& tasks = step.kernel->source.tasks;
+  if (tasks.is_constant()) return tasks.value();
+  return tasks.substitute(values_of(symbols_of(step), sizes_of(step, sizes))).value();
+}
+
+std::vector<Tensor> Program::outputs_at_capacity() const {
+  std::vector<Tensor> all = outputs;
+  for (Tensor& tensor : all) tensor.shape = capacity_of(symbols, tensor.shape);
+  return all;
 }
 
 int64_t Program::scratch_bytes() const {
@@ -104,39 +136,6 @@ std::vector<Path> objects_of(const std::vector<const CompiledKernel*>& kernels, 
     if (!is_device(target)) objects.push_back(kernel->object);
   }
   return objects;
-}
-
-Arena plan_arena(const std::vector<Lifetime>& buffers) {
-  std::vector<size_t> largest_first(buffers.size());
-  std::iota(largest_first.begin(), largest_first.end(), 0);
-  std::ranges::stable_sort(largest_first, std::greater{},
-                           [&](size_t i) { return buffers[i].bytes; });
-
-  Arena arena{std::vector<int64_t>(buffers.size())};
-  // Of those placed so far, by step. Looking at every step's live ones would be cubic for a loop.
-  std::vector<std::vector<size_t>> live;
-  std::vector<std::vector<size_t>> starting;
-  for (const size_t current : largest_first) {
-    const Lifetime& buffer = buffers[current];
-    live.resize(std::max(live.size(), buffer.last + 1));
-    starting.resize(live.size());
-    std::vector<std::pair<int64_t, int64_t>> taken;
-    for (size_t step = buffer.first; step <= buffer.last; ++step) {
-      for (const size_t other : (step == buffer.first ? live : starting)[step])
-        taken.emplace_back(arena.offsets[other], round_up(buffers[other].bytes, 64));
-      live[step].push_back(current);
-    }
-    starting[buffer.first].push_back(current);
-    std::ranges::sort(taken);
-    int64_t offset = 0;
-    for (const auto& [start, bytes] : taken) {
-      if (offset + buffer.bytes <= start) break;
-      offset = std::max(offset, start + bytes);
-    }
-    arena.offsets[current] = offset;
-    arena.bytes = std::max(arena.bytes, offset + round_up(buffer.bytes, 64));
-  }
-  return arena;
 }
 
 }  // namespace sunward

@@ -8,16 +8,17 @@
 #include "sunward/compiler/schedule/schedule.h"
 #include "sunward/compiler/target/backend.h"
 #include "sunward/core/base/files.h"
-#include "sunward/core/graph/graph.h"
+#include "sunward/core/graph/flow.h"
 #include "sunward/manifest.h"
 
 namespace sunward {
 
-/// `sizes` has a value for each symbol.
-Substitution values_of(const std::vector<SizeSymbol>& symbols, const Dims& sizes);
+/// A size that depends on a count is given at its capacity.
+Shape capacity_of(const std::vector<SizeSymbol>& symbols, Shape shape);
 std::vector<Port> ports_at(const std::vector<Tensor>& tensors, const Substitution& sizes);
 
-/// Throws InputError for a symbol that may be 0, or that no input has as a whole dimension.
+/// Of the sizes that the caller gives. Throws InputError for one that is no input's whole
+/// dimension.
 std::vector<SizeRange> ranges_of(const Graph& graph);
 
 /// Positions of an input and of the output that is its next state.
@@ -33,6 +34,8 @@ struct Slot {
   Space space = Space::arena;
   int64_t place = 0;   ///< A position in the program's list, or an offset in the arena in bytes.
   int64_t offset = 0;  ///< In bytes, from there.
+
+  bool operator==(const Slot&) const = default;
 };
 
 /// A tensor of the unoptimised graph that a step leaves in memory.
@@ -56,6 +59,21 @@ struct Step {
   std::string
       requirement;  ///< Its message, if checking one is the only way that the step can fail.
   std::vector<Variant> variants;  ///< The first that suits a call runs. Only modules have any.
+  size_t stage = 0;
+  /// Places among the program's symbols. Its kernel gets these after the sizes that the caller
+  /// gives.
+  std::vector<size_t> counts;
+};
+
+/// What a kernel calls the count at this place among its own. Kernels that differ only in which
+/// counts they get thus have the same code.
+std::string count_name(size_t place);
+
+/// Where a control's tensors lie.
+struct ControlSlots {
+  std::optional<Slot> source;
+  std::optional<Slot> variable;
+  Size bytes;  ///< To copy: 0 if the value is in its place already.
 };
 
 /// Compiled kernels in order, with their memory: all that an artifact is made of.
@@ -71,6 +89,17 @@ struct Program {
   int64_t arena_bytes = 0;  ///< For the largest sizes.
   std::vector<Step> steps;
   std::vector<std::string> requirements;  ///< The messages of those that have no step of their own.
+  std::vector<Control> flow;
+  std::vector<ControlSlots> flow_slots;
+
+  /// The steps of a stage: the first, and one past the last.
+  std::pair<size_t, size_t> steps_of(size_t stage) const;
+  /// As its kernel knows them.
+  std::vector<SizeSymbol> symbols_of(const Step& step) const;
+  /// Their values, given those of all symbols.
+  Dims sizes_of(const Step& step, const Dims& sizes) const;
+  int64_t tasks_of(const Step& step, const Dims& sizes) const;
+  std::vector<Tensor> outputs_at_capacity() const;
 
   /// The most that any task needs or, on a device, all the tasks of any step.
   int64_t scratch_bytes() const;
@@ -86,20 +115,5 @@ std::vector<const CompiledKernel*> distinct_kernels(const std::vector<const Prog
 int64_t place_of(const std::vector<const CompiledKernel*>& kernels, const CompiledKernel& kernel);
 /// What is linked with the code around them. A device's kernels are data instead.
 std::vector<Path> objects_of(const std::vector<const CompiledKernel*>& kernels, Target target);
-
-/// A buffer that is in use from one step to another, both included.
-struct Lifetime {
-  int64_t bytes = 0;
-  size_t first = 0;
-  size_t last = 0;
-};
-
-struct Arena {
-  std::vector<int64_t> offsets;  ///< Multiples of 64.
-  int64_t bytes = 0;
-};
-
-/// Places buffers so that those in use together do not overlap.
-Arena plan_arena(const std::vector<Lifetime>& buffers);
 
 }  // namespace sunward

@@ -31,7 +31,7 @@ Code annotated(const Problem& problem, const BuiltKernel& built) {
   scheduled.kernel.invariants = prove::derive_invariants(problem, scheduled);
   scheduled.kernel.schedule = built.schedule.knobs;
   auto code = std::make_shared<CompiledKernel>(*built.code);
-  code->tile_text = tile::print_kernel(scheduled.kernel);
+  code->tile_text = tile::print_kernel(with_own_count_names(scheduled.kernel, problem.plan.graph));
   return code;
 }
 

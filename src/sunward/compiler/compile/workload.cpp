@@ -10,27 +10,35 @@
 namespace sunward {
 namespace {
 
+Dims with_guessed_counts(const Graph& graph, Dims sizes) {
+  constexpr int64_t kGuess = 64;
+  for (size_t i = sizes.size(); i < graph.symbols.size(); ++i)
+    sizes.push_back(std::clamp(kGuess, graph.symbols[i].range.min, graph.symbols[i].range.max));
+  return sizes;
+}
+
+}  // namespace
+
 Graph at_sizes(const Graph& graph, const Dims& sizes) {
   std::map<std::string, int64_t> named;
   for (size_t i = 0; i < sizes.size(); ++i) named[graph.symbols.at(i).name] = sizes[i];
   return specialize(graph, named);
 }
 
-}  // namespace
-
 Graph Workload::with_own_tables(Graph graph) const {
   std::map<std::string, Array> named;
   for (size_t i = 0; i < inputs.size(); ++i)
     named[reference.tensor(reference.inputs[i]).name] = inputs[i];
-  return with_known_tables(std::move(graph), named);
+  return with_known_tables(without_flow(std::move(graph), visits), named);
 }
 
 Workload make_workload(const Graph& graph, const Dims& sizes,
                        const std::map<std::string, Array>& given) {
-  Graph reference = at_sizes(graph, sizes);
+  const Dims all = with_guessed_counts(graph, sizes);
+  Graph reference = at_sizes(graph, all);
   std::vector<Array> inputs =
       example_inputs(ports_of(reference, reference.inputs), example_limits(reference), given);
-  return {sizes, std::move(reference), std::move(inputs)};
+  return {all, std::move(reference), std::move(inputs), Dims(graph.flow.size() + 1, 1)};
 }
 
 Dims sizes_of_given(const std::vector<SizeRange>& ranges, const std::vector<std::string>& names,
@@ -51,7 +59,7 @@ Dims sizes_of_given(const Graph& graph, const std::map<std::string, Array>& give
 Graph at_sizes_of(const Graph& graph, const std::vector<Array>& inputs) {
   std::map<size_t, Dims> shapes;
   for (const Array& input : inputs) shapes.emplace(shapes.size(), input.dims());
-  return at_sizes(graph, sizes_for(ranges_of(graph), shapes));
+  return at_sizes(graph, with_guessed_counts(graph, sizes_for(ranges_of(graph), shapes)));
 }
 
 std::vector<Dims> other_sizes(const std::vector<SizeRange>& ranges, const Dims& checked) {

@@ -13,12 +13,20 @@ struct Workload {
   Dims sizes;
   Graph reference;  ///< The unoptimised graph, with those sizes fixed.
   std::vector<Array> inputs;
+  /// How often each stage runs. A loop's turn, among the sizes, is the one that gets checked.
+  std::vector<int64_t> visits;
+  std::map<size_t, bool> forced;  ///< Branches that take this side, whatever the data says.
 
-  /// That graph, or one rewritten from it, with the tables that these inputs give: for a bound.
+  /// That graph, or one rewritten from it, with the tables and the path that these inputs
+  /// give: for a bound.
   Graph with_own_tables(Graph graph) const;
 };
 
-/// Inputs that are not given are made up. Throws InputError if a given one does not fit.
+/// The graph with a value for each of its first symbols.
+Graph at_sizes(const Graph& graph, const Dims& sizes);
+
+/// Inputs that are not given are made up. Throws InputError if a given one does not fit. Counts
+/// that `sizes` leaves out are guessed, and each stage is taken to run once.
 Workload make_workload(const Graph& graph, const Dims& sizes,
                        const std::map<std::string, Array>& given = {});
 
@@ -28,7 +36,7 @@ Dims sizes_of_given(const std::vector<SizeRange>& ranges, const std::vector<std:
 /// The same for a graph's own ranges and inputs.
 Dims sizes_of_given(const Graph& graph, const std::map<std::string, Array>& given);
 
-/// The graph with the sizes that its first inputs have.
+/// The graph with the sizes that its first inputs have, and with its counts guessed.
 Graph at_sizes_of(const Graph& graph, const std::vector<Array>& inputs);
 
 /// Where else kernels should be checked: at both ends of the ranges, and with ragged tails.

@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "sunward/compiler/import/capacities.h"
 #include "sunward/error.h"
 
 namespace sunward {
@@ -82,6 +83,7 @@ Sizes requested_sizes(Builder& b, const Names& open, const ImportOptions& option
   Sizes sizes;
   for (const auto& [name, range] : options.dims) {
     if (std::ranges::count(open, name) == 0) {
+      if (names_a_count(name)) continue;
       throw InputError("the model has no open dimension {}; it has {}", quote(name),
                        quoted_list(open));
     }

@@ -90,6 +90,11 @@ std::optional<Ratio> KnownValues::first_ratio(TensorId id) {
 }
 
 void KnownValues::notice_new_nodes() {
+  for (; roll_backs_seen_ < builder_->roll_backs().size(); ++roll_backs_seen_) {
+    const Builder::Mark& mark = builder_->roll_backs()[roll_backs_seen_];
+    entries_.resize(std::min(entries_.size(), mark.tensors));
+    nodes_seen_ = std::min(nodes_seen_, mark.nodes);
+  }
   for (size_t id = entries_.size(); id < graph().tensors.size(); ++id) {
     const std::optional<Array>& data = graph().tensors[id].data;
     entries_.push_back({.effort = data ? Effort::small : Effort::impossible, .array = data});

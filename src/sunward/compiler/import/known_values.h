@@ -49,6 +49,7 @@ class KnownValues {
   Builder* builder_;
   std::vector<Entry> entries_;  ///< By TensorId.
   size_t nodes_seen_ = 0;
+  size_t roll_backs_seen_ = 0;
 };
 
 }  // namespace sunward

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "sunward/compiler/import/onnx/loops.h"
+#include "sunward/compiler/import/capacities.h"
+#include "sunward/compiler/import/onnx/control.h"
 #include "sunward/compiler/import/onnx/operators.h"
 #include "sunward/compiler/import/onnx/survey.h"
+#include "sunward/core/graph/ops/counts.h"
 #include "sunward/core/graph/passes.h"
 
 namespace sunward {
@@ -68,10 +70,30 @@ std::string symbol_legend(const Graph& graph, std::string_view message) {
   return legend;
 }
 
+std::string at_node(const Operation& operation, const Error& error) {
+  return fmt::format("node {} ({}): {}", quote(operation.label()), printable(operation.op),
+                     error.what());
+}
+
+/// Gives the inputs that have the one size the other, which a call then checks. At least one must
+/// come from data, since only a call can tell whether those are equal.
+bool equate_sizes(Builder& b, Values& inputs, const Size& from, const Size& to) {
+  bool has_changed = false;
+  for (Value& input : inputs) {
+    auto* id = std::get_if<TensorId>(&input);
+    if (id == nullptr || !ops::is_from_data(b, from)) continue;
+    Shape shape = b.shape(*id);
+    std::ranges::replace(shape, from, to);
+    has_changed |= shape != b.shape(*id);
+    *id = ops::with_shape(b, *id, shape);
+  }
+  return has_changed;
+}
+
 class Importer {
  public:
-  Importer(const Model& model, bool only_counted)
-      : model_(&model), requirements_(builder_, known_, only_counted) {}
+  Importer(const Model& model, bool only_counted, const FlowOptions& flow)
+      : model_(&model), builder_(flow), requirements_(builder_, known_, only_counted) {}
 
   Graph import(const ImportOptions& options) && {
     const std::vector<TensorId> inputs = add_inputs(builder_, model_->inputs, options);
@@ -115,9 +137,10 @@ class Importer {
     for (const Operation& operation : body.operations) {
       try {
         bind_outputs(operation, run_operation(operation, scope), scope);
+      } catch (const ops::ShapeError& error) {
+        throw ops::ShapeError("{}", at_node(operation, error));
       } catch (const InputError& error) {
-        throw InputError("node {} ({}): {}", quote(operation.label()), printable(operation.op),
-                         error.what());
+        throw InputError("{}", at_node(operation, error));
       }
     }
     return scope.find(body.outputs);
@@ -136,14 +159,30 @@ class Importer {
     if (const auto found = model_->functions.find(operation.op); found != model_->functions.end()) {
       return run_function(found->second, operation, scope);
     }
-    Call call(builder_, known_, requirements_, operation, scope.resolve(operation.attributes),
-              scope.find(operation.inputs), scope.opset);
-    if (operation.op == "If") {
-      return body_of(call, call.real(0) != 0 ? "then_branch" : "else_branch", scope)({});
+    Values inputs = scope.find(operation.inputs);
+    for (size_t tries = 0;; ++tries) {
+      try {
+        return run_operator(operation, inputs, scope);
+      } catch (const ops::ShapeError& error) {
+        if (!error.unequal || tries == kMaxRank + inputs.size()) throw;
+        const auto& [found, expected] = *error.unequal;
+        if (!equate_sizes(builder_, inputs, found, expected) &&
+            !equate_sizes(builder_, inputs, expected, found))
+          throw;
+      }
     }
+  }
+
+  Values run_operator(const Operation& operation, const Values& inputs, const Scope& scope) {
+    Call call(builder_, known_, requirements_, operation, scope.resolve(operation.attributes),
+              inputs, scope.opset);
+    if (operation.op == "If" && known_.array(call.input(0)))
+      return body_of(call, call.real(0) != 0 ? "then_branch" : "else_branch", scope)({});
     builder_.begin_layer(scope.prefix + operation.label(), operation.op);
-    if (operation.op == "Loop") return unroll_loop(call, known_, body_of(call, "body", scope));
-    if (operation.op == "Scan") return unroll_scan(call, body_of(call, "body", scope));
+    if (operation.op == "If")
+      return run_if(call, body_of(call, "then_branch", scope), body_of(call, "else_branch", scope));
+    if (operation.op == "Loop") return run_loop(call, known_, body_of(call, "body", scope));
+    if (operation.op == "Scan") return run_scan(call, body_of(call, "body", scope));
     Values results = operators().at(operation.op)(call).values;
     call.ignore({"consumed_inputs"});  // A hint about memory, before opset 6.
     call.expect_all_attributes_read();
@@ -189,7 +228,9 @@ Graph import_onnx(const Path& path, const ImportOptions& options) {
   const onnx::Model model = onnx::read_model(path, options.only_counted);
   onnx::check_limits(model);
   onnx::check_operators(model, model.body);
-  Graph graph = remove_dead_nodes(onnx::Importer(model, options.only_counted).import(options));
+  Graph graph = with_fitting_capacities(options, [&](const FlowOptions& flow) {
+    return remove_dead_nodes(onnx::Importer(model, options.only_counted, flow).import(options));
+  });
   validate(graph);
   return graph;
 }

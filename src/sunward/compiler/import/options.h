@@ -11,7 +11,8 @@ namespace sunward {
 
 struct ImportOptions {
   /// From --dim. One value fixes the dimension, and more make it a size symbol. Dimension 0 of the
-  /// input "x" is called "x.0" if the model gives it no name.
+  /// input "x" is called "x.0" if the model gives it no name. The most of "count0" and so on is
+  /// that count's capacity.
   std::map<std::string, Range> dims;
   /// The shapes of real inputs, by name. They fix the dimensions that `dims` does not mention, and
   /// must agree with the rest.
@@ -21,6 +22,8 @@ struct ImportOptions {
   /// The graph will only be counted. Its weights may then be unaligned, or missing and read as
   /// zeros, and random numbers cost nothing.
   bool only_counted = false;
+  /// The graph is for the interpreter or for counting, which do best without a flow.
+  bool unrolls_loops = false;
 };
 
 }  // namespace sunward

@@ -8,8 +8,17 @@
 
 namespace sunward {
 
+bool Requirements::is_new(TensorId x, const std::string& message) {
+  bool is_first = false;
+  builder_->remembered(fmt::format("require {} {}", x, message), [&] {
+    is_first = true;
+    return Size();
+  });
+  return is_first;
+}
+
 void Requirements::all_true(TensorId condition, const std::string& message) {
-  if (only_counted_ || !seen_.emplace(condition, message).second) return;
+  if (only_counted_ || !is_new(condition, message)) return;
   const TensorId flags = ops::cast_to(*builder_, condition, DType::boolean);
   const std::optional<Array> values = known_->array(flags);
   if (!values) {
@@ -17,7 +26,7 @@ void Requirements::all_true(TensorId condition, const std::string& message) {
     return;
   }
   for (int64_t i = 0; i < values->size(); ++i) {
-    if (values->at(i).integer == 0) throw InputError("{}", message);
+    if (values->at(i).integer == 0) throw ops::ShapeError("{}", message);
   }
 }
 
@@ -33,7 +42,7 @@ void Requirements::between(TensorId x, const Size& low, const Size& high, const 
   if (only_counted_ || !is_integer(builder_->type(x))) return;
   const std::string message =
       fmt::format("{} is outside the range {}", what, ops::text_of(*builder_, {low, high - 1}));
-  if (!seen_.emplace(x, message).second) return;
+  if (!is_new(x, message)) return;
   const auto sizes = known_->sizes(x);
   const auto is_inside = [&](const Size& size) {
     return size.range().min >= low.range().max && Predicate::below(size, high).always();

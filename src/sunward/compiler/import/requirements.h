@@ -1,6 +1,5 @@
 #pragma once
 
-#include <set>
 #include <string>
 
 #include "sunward/compiler/import/known_values.h"
@@ -25,11 +24,12 @@ class Requirements {
   void positions(TensorId x, const Size& extent, ops::Negative negative);
 
  private:
+  /// The layers of a decoder all write their caches at the same positions.
+  bool is_new(TensorId x, const std::string& message);
+
   Builder* builder_;
   KnownValues* known_;
   bool only_counted_;
-  /// The layers of a decoder all write their caches at the same positions.
-  std::set<std::pair<TensorId, std::string>> seen_;
 };
 
 }  // namespace sunward

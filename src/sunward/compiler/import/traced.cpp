@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "sunward/compiler/import/capacities.h"
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/views.h"
 #include "sunward/core/graph/passes.h"
@@ -51,11 +52,12 @@ std::string origin_of(const Json& operation) {
 
 class ListImporter {
  public:
-  ListImporter(const OperatorList& list, const ImportOptions& options)
+  ListImporter(const OperatorList& list, const ImportOptions& options, const FlowOptions& flow)
       : json_(Json::parse(list.json)),
         buffers_(list.buffers),
         options_(options),
-        operators_(operators_of(json_.at("dialect").get<std::string>())) {}
+        operators_(operators_of(json_.at("dialect").get<std::string>())),
+        builder_(flow) {}
 
   TracedModel import() && {
     if (json_.at("version") != kListVersion) {
@@ -260,7 +262,13 @@ OperatorList read_operator_list(const Path& folder) {
 }
 
 TracedModel import_traced(const OperatorList& list, const ImportOptions& options) {
-  return traced::ListImporter(list, options).import();
+  TracedModel model;
+  // The last import may be one that is not kept, but all differ only in their graphs.
+  model.graph = with_fitting_capacities(options, [&](const FlowOptions& flow) {
+    model = traced::ListImporter(list, options, flow).import();
+    return std::move(model.graph);
+  });
+  return model;
 }
 
 std::vector<std::string> supported_traced_operators(const std::string& dialect) {

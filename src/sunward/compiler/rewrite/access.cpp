@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "sunward/core/graph/flow.h"
+
 namespace sunward {
 namespace {
 
@@ -79,7 +81,7 @@ bool is_plain_load(const Expr& expr) {
 }
 
 bool is_result(const Graph& graph, TensorId id) {
-  return graph.is_output(id) || graph.tensor(id).values ||
+  return graph.is_output(id) || graph.tensor(id).values || is_read_by_flow(graph, id) ||
          std::ranges::count(graph.requirements, id, &Requirement::tensor) > 0;
 }
 

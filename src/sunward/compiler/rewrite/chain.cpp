@@ -6,6 +6,7 @@
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/slabs.h"
 #include "sunward/core/base/integers.h"
+#include "sunward/core/graph/flow.h"
 
 namespace sunward {
 namespace {
@@ -25,9 +26,10 @@ bool is_product(const Group& group) {
   return group.family == Family::contraction || group.family == Family::planar;
 }
 
-bool may_join(const Group& group) {
-  const auto is_fixed = [](const Stage& stage) {
-    return !depends_on_sizes(extents_of(stage.node.all_axes())) && stage.node.tables().empty();
+bool may_join(const Graph& graph, const Group& group) {
+  const auto is_fixed = [&](const Stage& stage) {
+    return !depends_on_sizes(extents_of(stage.node.all_axes())) && stage.node.tables().empty() &&
+           counts_in(graph, stage.node).empty();
   };
   return (is_product(group) || group.family == Family::map || group.family == Family::window ||
           group.family == Family::row) &&
@@ -62,6 +64,9 @@ class Chainer {
     for (const TensorId id : plan.graph.outputs) last_reader_[id] = plan.groups.size();
     for (const Requirement& own : plan.graph.requirements)
       last_reader_[own.tensor] = plan.groups.size();
+    for (const Control& control : plan.graph.flow) {
+      if (control.source) last_reader_[*control.source] = plan.groups.size();
+    }
   }
 
   std::vector<Group> run() const {
@@ -114,7 +119,8 @@ class Chainer {
   }
 
   bool take(SlabCut& cut, const Group& group, size_t end) const {
-    return may_join(group) &&
+    return may_join(plan_.graph, group) &&
+           stage_of(plan_.graph, group) == stage_of(plan_.graph, result_of(end)) &&
            std::ranges::all_of(group.stages | std::views::reverse, [&](const Stage& stage) {
              return cut.take(stage.node, last_reader_[stage.node.output] >= end);
            });
@@ -184,7 +190,8 @@ class Chainer {
       return std::ranges::any_of(stage.node.inputs(), could_stay);
     };
     const Group& last = plan_.groups[end - 1];
-    if (end < 2 || !may_join(last) || std::ranges::none_of(last.stages, reads_much)) return {};
+    if (end < 2 || !may_join(plan_.graph, last) || std::ranges::none_of(last.stages, reads_much))
+      return {};
     std::vector<Choice> choices;
     for (const size_t dim : plan_.layouts[result_of(end)].order) {
       const int64_t extent = plan_.graph.tensor(result_of(end)).shape[dim].value();

@@ -9,6 +9,7 @@
 #include "sunward/compiler/rewrite/plan.h"
 #include "sunward/compiler/rewrite/softmax_attention.h"
 #include "sunward/compiler/rewrite/winograd.h"
+#include "sunward/core/graph/flow.h"
 
 namespace sunward {
 namespace {
@@ -51,6 +52,7 @@ class Fuser {
     for (int place = 0; place < std::ssize(graph_.nodes); ++place) {
       const Node& node = graph_.nodes[place];
       if (taken_[place] || element_count(graph_.tensor(node.output)) == 0) continue;
+      first_ = node.output;
       Group group = start_group(node);
       claim(group);
       by_last_node[producers_[group.stages.back().node.output]] = std::move(group);
@@ -61,6 +63,12 @@ class Fuser {
   }
 
  private:
+  /// Whether the node may join the group in hand. No control may come between them.
+  bool is_free(int place) const {
+    return !taken_[place] && sunward::stage_of(graph_, graph_.nodes[place].output) ==
+                                 sunward::stage_of(graph_, first_);
+  }
+
   Group start_group(const Node& node) const {
     if (node.is_map()) return {Family::map, {{node}}};
     if (node.reduce() == nullptr) return {Family::ordered, {{node}}};
@@ -108,7 +116,7 @@ class Fuser {
   Group with_epilogue(Family family, const Node& node) const {
     Group group{family, {{node}}};
     const std::vector<int>& readers = consumers_[node.output];
-    if (readers.size() == 1 && !graph_.is_output(node.output) && !taken_[readers[0]] &&
+    if (readers.size() == 1 && !graph_.is_output(node.output) && is_free(readers[0]) &&
         reads_one_to_one(graph_, graph_.nodes[readers[0]], node.output) &&
         !is_better_transposed(family, node, graph_.nodes[readers[0]])) {
       group.stages.push_back({graph_.nodes[readers[0]]});
@@ -180,7 +188,7 @@ class Fuser {
         return reader < readers.back() && std::ranges::count(readers, reader) == 0;
       };
       const Node& node = graph_.nodes[place];
-      if (taken_[place] || std::ranges::any_of(consumers_[node.output], is_early)) return {};
+      if (!is_free(place) || std::ranges::any_of(consumers_[node.output], is_early)) return {};
       group.stages.push_back({node});
     }
     return find_paged_attention(graph_, group) ? std::optional(group) : std::nullopt;
@@ -193,8 +201,8 @@ class Fuser {
     do {
       const TensorId id = nodes.back().output;
       readers.insert(consumers_[id].begin(), consumers_[id].end());
-      if (graph_.is_output(id) || readers.empty() || nodes.size() == kMostStages ||
-          taken_[*readers.begin()])
+      if (is_result(graph_, id) || readers.empty() || nodes.size() == kMostStages ||
+          !is_free(*readers.begin()))
         return std::nullopt;
       nodes.push_back(graph_.nodes[readers.extract(readers.begin()).value()]);
     } while (!find_contraction(graph_, nodes.back()));
@@ -225,7 +233,7 @@ class Fuser {
     while (group.stages.size() < kMostStages) {
       const std::vector<int>& added = consumers_[group.stages.back().node.output];
       readers.insert(added.begin(), added.end());
-      if (readers.empty() || taken_[*readers.begin()]) return;
+      if (readers.empty() || !is_free(*readers.begin())) return;
       const auto stage = as_stage(group, graph_.nodes[readers.extract(readers.begin()).value()]);
       if (!stage) return;
       group.stages.push_back(*stage);
@@ -311,6 +319,7 @@ class Fuser {
   std::vector<int> producers_;
   std::vector<std::vector<int>> consumers_;
   std::vector<bool> taken_;
+  TensorId first_ = 0;  ///< Of the group in hand.
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/grouped_product.h"
 #include "sunward/compiler/rewrite/passes.h"
+#include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/passes.h"
 
 namespace sunward {
@@ -74,6 +75,7 @@ class MapInliner {
  public:
   MapInliner(Graph& graph, size_t most_inputs, int most_read_twice)
       : graph_(graph),
+        nesting_(graph.flow),
         most_inputs_(most_inputs),
         most_read_twice_(most_read_twice),
         epilogue_(graph.tensors.size()),
@@ -132,8 +134,15 @@ class MapInliner {
     if (shared && (readers.size() > 2 || !is_cheap_to_repeat(map))) return false;
     return has_tame_indices(map) && std::ranges::all_of(readers, [&](int place) {
              const Node& reader = graph_.nodes[place];
-             return can_inline(map, reader) && fits(map, reader) && is_profitable(map, reader);
+             return can_inline(map, reader) && fits(map, reader) && is_profitable(map, reader) &&
+                    !enters_loop(map, reader);
            });
+  }
+
+  /// It would then be computed in every turn.
+  bool enters_loop(const Node& map, const Node& reader) const {
+    return nesting_.loops_around(stage_of(graph_, reader.output)).size() >
+           nesting_.loops_around(stage_of(graph_, map.output)).size();
   }
 
   /// Such as attention's weights. On its own, it would be computed where no reader looks.
@@ -209,6 +218,7 @@ class MapInliner {
   }
 
   Graph& graph_;
+  Nesting nesting_;
   size_t most_inputs_;
   int most_read_twice_;
   std::vector<std::set<int>> readers_;
@@ -243,11 +253,13 @@ Graph inline_widenings(Graph graph) {
 }
 
 Graph inline_maps(Graph graph, size_t most_inputs) {
+  place_in_stages(graph);
   MapInliner(graph, most_inputs, 1).run();
   return remove_dead_nodes(std::move(graph));
 }
 
 Graph inline_maps_for_device(Graph graph, size_t most_inputs) {
+  place_in_stages(graph);
   MapInliner(graph, most_inputs, 2).run();
   return remove_dead_nodes(std::move(graph));
 }

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/quantized.h"
 
 namespace sunward {
@@ -102,6 +103,7 @@ bool stays_row_major(const Graph& graph, const Node& node, const std::vector<int
     return own.reduce() != nullptr && !own.tables().empty();
   };
   return graph.tensor(node.output).values || looks_up(node) ||
+         is_read_by_flow(graph, node.output) ||
          std::ranges::any_of(readers, [&](int place) { return looks_up(graph.nodes[place]); });
 }
 

@@ -16,6 +16,9 @@ Graph lay_out_group_weights(Graph graph);
 /// Nothing ever reads an element of an empty tensor, so its loads become constants.
 Graph drop_empty_work(Graph graph);
 
+/// Sort kernels take a fixed length. A shorter line is filled up with keys that sort last.
+Graph pad_sorts(Graph graph);
+
 /// Makes reductions that schedules can take as they are: no empty or one-term ones, no argmin or
 /// argmax, and no sum so long that one accumulator would lose precision.
 Graph simplify_reductions(Graph graph);

@@ -8,6 +8,7 @@
 #include "sunward/compiler/rewrite/masked_terms.h"
 #include "sunward/compiler/rewrite/passes.h"
 #include "sunward/compiler/rewrite/winograd.h"
+#include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/passes.h"
 #include "sunward/core/graph/quantized.h"
 
@@ -37,7 +38,8 @@ Graph restore_nans(Graph graph, size_t most_inputs) {
   return restored ? inline_maps(*restored, most_inputs) : graph;
 }
 
-std::set<TensorId> fused_in_device_attention(const Graph& graph) {
+std::set<TensorId> fused_in_device_attention(Graph graph) {
+  place_in_stages(graph);
   std::set<TensorId> fused;
   for (const Group& group : fuse_for_device(graph, choose_layouts(graph))) {
     if (group.family != Family::attention) continue;
@@ -62,6 +64,7 @@ std::vector<const Node*> harmed_by_winograd(const Graph& graph) {
 
 Plan protected_plan(Plan plan) {
   protect_states(plan);
+  scatter_in_place(plan);
   return plan;
 }
 
@@ -84,6 +87,16 @@ std::string_view name_of(Family family) {
                                                     "row",   "attention",   "ordered",  "planar",
                                                     "chain", "paged",       "grouped"};
   return kNames.at(static_cast<size_t>(family));
+}
+
+size_t stage_of(const Graph& graph, const Group& group) {
+  return stage_of(graph, group.stages.back().node.output);
+}
+
+std::vector<size_t> counts_of(const Graph& graph, const Group& group) {
+  std::set<size_t> places;
+  for (const Stage& stage : group.stages) places.merge(counts_in(graph, stage.node));
+  return {places.begin(), places.end()};
 }
 
 bool may_change_algorithm(const Node& node, Algorithms algorithms,
@@ -130,6 +143,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                      {
                          {"check_ranges", check_ranges},
                          {"drop_empty_work", drop_empty_work},
+                         {"pad_sorts", pad_sorts},
                          {"isolate_hidden_terms", isolate_hidden_terms},
                          {"merge_phases", if_it_saves(merge, has_less_work)},
                          {"pad_convolutions", with(pad_convolutions, algorithms, direct)},
@@ -149,6 +163,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                          {"lay_out_group_weights", lay_out_group_weights},
                          {"copy_at_the_edges", if_it_saves(copy, has_less_work)},
                      });
+  place_in_stages(graph);
   const std::vector<Layout> layouts =
       choose_layouts(graph, std::bind_front(takes_winograd, std::cref(graph)));
   return protected_plan({graph, layouts, fuse(graph, layouts, algorithms, direct), has_less_work});
@@ -167,6 +182,7 @@ Plan make_device_plan(Graph graph, int threads, int64_t units, DotProducts dot_p
                      {
                          {"check_ranges", check_ranges},
                          {"drop_empty_work", drop_empty_work},
+                         {"pad_sorts", pad_sorts},
                          {"inline_widenings", inline_widenings},
                          {"isolate_hidden_terms", isolate_hidden_terms},
                          {"round_literals", round_literals},
@@ -184,6 +200,7 @@ Plan make_device_plan(Graph graph, int threads, int64_t units, DotProducts dot_p
                          {"cheapen_functions", cheapen_functions},
                          {"isolate_in_attention", with(isolate_in_attention, kMostInputs)},
                      });
+  place_in_stages(graph);
   const std::vector<Layout> layouts = choose_layouts(graph);
   return protected_plan({graph, layouts, fuse_for_device(graph, layouts)});
 }

@@ -60,6 +60,11 @@ struct Plan {
   bool has_less_work = false;   ///< Than the graph that it was made of, so bounds must count it.
 };
 
+/// Of the graph's flow, and not one of the group's own.
+size_t stage_of(const Graph& graph, const Group& group);
+/// The places, among the graph's symbols, of the counts that the kernel needs.
+std::vector<size_t> counts_of(const Graph& graph, const Group& group);
+
 /// Whether a kernel may do other arithmetic than the model's, for the same result in exact numbers.
 enum class Algorithms : uint8_t { fastest, direct };
 
@@ -81,6 +86,9 @@ Plan make_described_plan(const gemm::Description& description);
 /// Makes it safe for each state's output to be the memory of its input: a scatter writes in place
 /// if nothing reads the old value after it, and anything else is copied there at the very end.
 void protect_states(Plan& plan);
+/// Lets a scatter write into its base, if that is a temporary or a variable that nothing needs
+/// again.
+void scatter_in_place(Plan& plan);
 
 std::vector<Group> fuse(const Graph& graph, const std::vector<Layout>& layouts,
                         Algorithms algorithms, const std::set<LayerId>& direct = {});

@@ -224,8 +224,12 @@ ScheduledKernel KernelBuilder::with_buffers_in_use(Axes grid, tile::Block body,
   });
 
   ScheduledKernel result{{{}, std::move(grid), std::move(body)}};
-  for (const SizeSymbol& symbol : problem_.plan.graph.symbols)
-    result.kernel.sizes.push_back({symbol.variable, symbol.range});
+  const std::vector<SizeSymbol>& symbols = problem_.plan.graph.symbols;
+  const std::vector<size_t> counts = counts_of(problem_.plan.graph, problem_.group);
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    if (!symbols[i].is_count || std::ranges::binary_search(counts, i))
+      result.kernel.sizes.push_back({symbols[i].variable, symbols[i].range});
+  }
   std::map<std::string, int> namesakes;
   Substitution table_names;
   for (const BufferId id : used) {

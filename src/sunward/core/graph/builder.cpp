@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/tables.h"
 
 namespace sunward {
@@ -30,7 +31,7 @@ TensorId Builder::constant(Array data, std::string name) {
 
 bool Builder::is_fresh_result(TensorId id) const {
   return !graph_.tensor(id).data && std::ranges::count(graph_.inputs, id) == 0 &&
-         !graph_.is_output(id);
+         !graph_.is_output(id) && !is_variable(graph_, id) && !is_read_by_flow(graph_, id);
 }
 
 void Builder::output(TensorId id, std::string name) {
@@ -44,6 +45,7 @@ void Builder::output(TensorId id, std::string name) {
 void Builder::require(TensorId condition, std::string message) {
   const Axes axes = make_axes("r", shape(condition));
   add_requirement(graph_, axes, at(condition, indices_of(axes)), std::move(message), layers_);
+  give_stage(graph_.requirements.back().tensor);
 }
 
 TensorId Builder::declare_range(TensorId id, const ValueRange& values) {
@@ -73,7 +75,85 @@ TensorId Builder::reduce(Reducer reducer, const Shape& shape, const Shape& over,
 TensorId Builder::add(Node node, DType type, Shape shape) {
   node.output = graph_.add_tensor({"", type, std::move(shape)});
   node.layers = layers_;
+  give_stage(node.output);
   return graph_.nodes.emplace_back(std::move(node)).output;
+}
+
+void Builder::give_stage(TensorId id) {
+  if (gives_stages_) graph_.tensors.at(id).stage = graph_.flow.size();
+}
+
+Size Builder::count_symbol(int64_t least, std::optional<int64_t> most) {
+  const std::string name = "count" + std::to_string(graph_.symbols.size() - given_sizes(graph_));
+  int64_t capacity = most.value_or(options_.open_capacity);
+  if (const auto given = options_.capacities.find(name); given != options_.capacities.end())
+    capacity = std::min(most.value_or(kMaxElements), given->second.max);
+  // A range of one value would be a number, and no symbol.
+  const Range range{least, std::max(capacity, least + 1)};
+  const std::string variable = "size" + std::to_string(graph_.symbols.size());
+  graph_.symbols.push_back({name, variable, range, true});
+  return Index::symbol(variable, range);
+}
+
+void Builder::control(Control control) {
+  using enum Control::Kind;
+  if (control.kind == otherwise || control.kind == end) {
+    forget_from(regions_.back().memories);
+    regions_.pop_back();
+  }
+  if (control.kind == branch || control.kind == otherwise || control.kind == loop)
+    regions_.push_back({graph_.flow.size(), memory_keys_.size()});
+  graph_.flow.push_back(std::move(control));
+}
+
+TensorId Builder::variable(DType type) { return graph_.add_tensor({"", type}); }
+
+void Builder::declare_variable(TensorId id, Shape shape) {
+  graph_.tensors.at(id).shape = std::move(shape);
+  give_stage(id);
+}
+
+Indices Builder::open_turns() const {
+  Indices turns;
+  for (const Region& region : regions_) {
+    const Control& opener = graph_.flow[region.control];
+    if (opener.kind == Control::Kind::loop) turns.push_back(opener.count);
+  }
+  return turns;
+}
+
+Size Builder::remembered(const std::string& key, const std::function<Size()>& make) {
+  if (const auto found = memories_.find(key); found != memories_.end()) return found->second;
+  Size made = make();
+  memories_.emplace(memory_keys_.emplace_back(key), made);
+  return made;
+}
+
+void Builder::forget_from(size_t memories) {
+  for (; memory_keys_.size() > memories; memory_keys_.pop_back())
+    memories_.erase(memory_keys_.back());
+}
+
+Builder::Mark Builder::mark() const {
+  return {graph_.tensors.size(),      graph_.nodes.size(),
+          graph_.inputs.size(),       graph_.symbols.size(),
+          graph_.requirements.size(), graph_.flow.size(),
+          memory_keys_.size(),        regions_.size(),
+          graph_.layers.size(),       layers_};
+}
+
+void Builder::roll_back(const Mark& mark) {
+  graph_.tensors.resize(mark.tensors);
+  graph_.nodes.resize(mark.nodes);
+  graph_.inputs.resize(mark.inputs);
+  graph_.symbols.resize(mark.symbols);
+  graph_.requirements.resize(mark.requirements);
+  graph_.flow.resize(mark.controls);
+  graph_.layers.resize(mark.all_layers);
+  forget_from(mark.memories);
+  regions_.resize(mark.regions);
+  layers_ = mark.layers;
+  roll_backs_.push_back(mark);
 }
 
 }  // namespace sunward

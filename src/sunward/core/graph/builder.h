@@ -1,11 +1,19 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 
 #include "sunward/core/graph/graph.h"
 
 namespace sunward {
+
+/// The choices that sizes from data and loops leave open.
+struct FlowOptions {
+  std::map<std::string, Range> capacities;  ///< By the name of a count.
+  int64_t open_capacity = 1 << 20;  ///< For the others, if nothing in the model limits them.
+  int64_t most_unrolled = 32;       ///< A loop with a known number of turns, up to this.
+};
 
 /// Appends tensors and nodes to a graph. The operators in `ops/` are written with it.
 class Builder {
@@ -20,7 +28,9 @@ class Builder {
   using Terms = std::function<Term(const Indices& at, const Indices& over)>;
 
   Builder() = default;
-  explicit Builder(Graph graph) : graph_(std::move(graph)) {}
+  explicit Builder(FlowOptions options) : options_(std::move(options)) {}
+  /// For a rewrite, whose nodes get no stage.
+  explicit Builder(Graph graph) : graph_(std::move(graph)), gives_stages_(false) {}
 
   /// The nodes added from now on belong to this layer.
   void begin_layer(std::string name, std::string operation);
@@ -51,6 +61,39 @@ class Builder {
   /// Adds any node, and gives it a new output tensor and the current layer.
   TensorId add(Node node, DType type, Shape shape);
 
+  // What ops/control.h and ops/counts.h are made of.
+
+  const FlowOptions& options() const { return options_; }
+  /// A new count. Without `most`, its capacity is the open one.
+  Size count_symbol(int64_t least, std::optional<int64_t> most);
+  void control(Control control);
+  /// A tensor that copies will fill. Nodes may read it once it is declared.
+  TensorId variable(DType type);
+  void declare_variable(TensorId id, Shape shape);
+  /// The turns of the loops that are open, the outermost first.
+  Indices open_turns() const;
+
+  /// What `make` gave for this key before, if that was in no branch or loop that has ended since.
+  Size remembered(const std::string& key, const std::function<Size()>& make);
+
+  /// How far the graph had got.
+  struct Mark {
+    size_t tensors = 0;
+    size_t nodes = 0;
+    size_t inputs = 0;
+    size_t symbols = 0;
+    size_t requirements = 0;
+    size_t controls = 0;
+    size_t memories = 0;
+    size_t regions = 0;
+    size_t all_layers = 0;
+    std::vector<LayerId> layers;
+  };
+  Mark mark() const;
+  /// Undoes all that was added since.
+  void roll_back(const Mark& mark);
+  const std::vector<Mark>& roll_backs() const { return roll_backs_; }
+
   Shape shape(TensorId id) const { return graph_.tensor(id).shape; }
   DType type(TensorId id) const { return graph_.tensor(id).type; }
   Expr at(TensorId id, Indices indices) const { return graph_.at(id, std::move(indices)); }
@@ -59,8 +102,23 @@ class Builder {
   Graph finish() && { return std::move(graph_); }
 
  private:
+  /// An open branch or loop.
+  struct Region {
+    size_t control = 0;
+    size_t memories = 0;  ///< How many there were before it.
+  };
+
+  void give_stage(TensorId id);
+  void forget_from(size_t memories);
+
   Graph graph_;
   std::vector<LayerId> layers_;
+  FlowOptions options_;
+  bool gives_stages_ = true;
+  std::vector<Region> regions_;
+  std::map<std::string, Size> memories_;
+  std::vector<std::string> memory_keys_;  ///< In the order of their making.
+  std::vector<Mark> roll_backs_;
 };
 
 }  // namespace sunward

@@ -21,6 +21,8 @@ struct Tensor {
   Shape shape;
   std::optional<Array> data;         ///< Set for a constant.
   std::optional<ValueRange> values;  ///< Set for a table, which indices may read: see tables.h.
+  /// How many of Graph::flow's controls come before it. A rewrite's own tensors have none.
+  std::optional<size_t> stage;
 };
 
 /// An operator of the source model.
@@ -34,6 +36,7 @@ struct SizeSymbol {
   std::string name;  ///< A user's text.
   std::string variable;
   Range range;
+  bool is_count = false;  ///< A control sets it, and not the caller. Counts come last in a graph.
 };
 
 /// output[axes] = body
@@ -103,6 +106,25 @@ struct Requirement {
   std::string message;  ///< A user's text.
 };
 
+/// What a call does between two stages of nodes: see flow.h.
+struct Control {
+  enum class Kind : uint8_t {
+    measure,    ///< count = source, an i64 scalar.
+    copy,       ///< variable = source
+    rename,     ///< The same from a variable that is done with, whose memory it takes over.
+    branch,     ///< If source, a boolean scalar, and up to its `otherwise`.
+    otherwise,  ///< Up to its `end`.
+    loop,       ///< For count = 0, 1 and so on below `turns`, while the variable `source` holds.
+    end,
+  };
+
+  Kind kind = Kind::end;
+  std::optional<TensorId> source;
+  std::optional<TensorId> variable;
+  Size count;                 ///< A size symbol.
+  std::optional<Size> turns;  ///< A loop has these, or a source, or both.
+};
+
 struct Graph {
   std::vector<Tensor> tensors;
   std::vector<Node> nodes;  ///< Each after those that it reads.
@@ -112,6 +134,7 @@ struct Graph {
   std::vector<SizeSymbol> symbols;
   std::vector<State> states;
   std::vector<Requirement> requirements;
+  std::vector<Control> flow;
 
   const Tensor& tensor(TensorId id) const { return tensors.at(id); }
   TensorId add_tensor(Tensor tensor);

@@ -10,7 +10,7 @@
 
 namespace sunward {
 
-/// The graph's outputs, each rounded once to its type.
+/// The graph's outputs, each rounded once to its type. It follows a flow, and sets its counts.
 std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& inputs, int threads = 1);
 
 /// The output of one node that reads only constants. `node` need not be in `graph`, nor have an

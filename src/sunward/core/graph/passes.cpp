@@ -46,6 +46,10 @@ Graph narrow(Graph graph, const std::map<std::string, Range>& ranges) {
   }
   for (Tensor& tensor : graph.tensors) tensor.shape = substitute(tensor.shape, values);
   for (Node& node : graph.nodes) node = substitute(std::move(node), values);
+  for (Control& control : graph.flow) {
+    control.count = control.count.substitute(values);
+    if (control.turns) control.turns = control.turns->substitute(values);
+  }
   std::erase_if(graph.symbols, [](const SizeSymbol& s) { return s.range.min == s.range.max; });
   validate(graph);
   return graph;
@@ -60,6 +64,9 @@ Graph remove_dead_nodes(Graph graph) {
   std::vector<bool> needed(graph.tensors.size());
   for (const TensorId id : graph.outputs) needed.at(id) = true;
   for (const Requirement& requirement : graph.requirements) needed.at(requirement.tensor) = true;
+  for (const Control& control : graph.flow) {
+    if (control.source) needed.at(*control.source) = true;
+  }
   for (size_t place = graph.nodes.size(); place-- > 0;) {
     if (!needed[graph.nodes[place].output]) continue;
     for (const TensorId id : graph.nodes[place].inputs()) needed[id] = true;

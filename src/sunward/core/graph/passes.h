@@ -19,7 +19,8 @@ Graph specialize(Graph graph, const std::map<std::string, int64_t>& sizes);
 /// The same with a range for each: a single value fixes the symbol.
 Graph narrow(Graph graph, const std::map<std::string, Range>& ranges);
 
-/// Drops the nodes that no output needs, and the data of constants that nothing reads.
+/// Drops the nodes that no output, requirement or control needs, and the data of constants that
+/// nothing reads.
 Graph remove_dead_nodes(Graph graph);
 
 Graph run_passes(Graph graph, const std::vector<Pass<Graph>>& passes);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "sunward/core/graph/find_point.h"
+#include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/passes.h"
 #include "sunward/core/graph/tables.h"
 #include "sunward/error.h"
@@ -94,6 +95,7 @@ std::vector<bool> check_sources(const Graph& graph) {
     }
     defined[id] = true;
   }
+  for (const TensorId id : variables_of(graph)) defined.at(id) = true;
   return defined;
 }
 
@@ -144,8 +146,7 @@ void Validator::check_variables(const Index& index, const Axes& axes) const {
 
 void Validator::check_size(const Size& size) const {
   if (size.reads_tables())
-    throw InputError(
-        "a size cannot come from data; give its capacity, and a condition for the count");
+    throw InputError("a size cannot read a table; measure a count, and use that");
   check_variables(size, {});
   if (size.range().max < 0) throw InputError("the size {} is negative", size.text());
 }
@@ -317,6 +318,7 @@ void validate(const Graph& graph) {
   }
   check_outputs(graph);
   check_states(graph);
+  check_flow(graph);
 }
 
 }  // namespace sunward

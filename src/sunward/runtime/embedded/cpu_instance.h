@@ -183,42 +183,87 @@ sunward_status API(workspace_size)(const Instance* model, const int64_t* sizes, 
   return SUNWARD_OK;
 }
 
-// For `sunward profile`, and not in model.h. With `seconds`, it gives each step's time.
+namespace {
+
+struct HostCall {
+  Instance* model;
+  const void* const* inputs;
+  void* const* outputs;
+  char* arena;
+  void** arguments;  // Room for any step's.
+  double* seconds;   // If set, each step's time is added to its place here.
+
+  char* address(const Slot& slot, const long* sizes = nullptr) const {
+    const auto [space, place, offset] = slot;
+    const void* start = space == kInput     ? inputs[place]
+                        : space == kOutput  ? outputs[place]
+                        : space == kWeights ? model->shared.weights + place
+                        : space == kArena   ? arena + place
+                                            : (const void*)sizes;
+    return (char*)start + offset;
+  }
+
+  sunward_status run(const Step& step, const long* sizes) {
+    const Description& all = model->entry;
+    for (long i = 0; i < step.slot_count; ++i) arguments[i] = address(step.slots[i], sizes);
+    const sunward::Job job{functions()[step.kernel.fixed], arguments, step.tasks.at(sizes),
+                           arena + all.arena_bytes, all.scratch_bytes};
+    const long start = seconds != nullptr ? sunward::ThreadPool::nanoseconds() : 0;
+    if (model->shared.run(job) != 0) return refuse(all.refusals[step.refusal]);
+    if (seconds != nullptr)
+      seconds[&step - all.steps] += 1e-9 * (sunward::ThreadPool::nanoseconds() - start);
+    return SUNWARD_OK;
+  }
+
+  sunward_status read(const Slot& from, void* to, long bytes) const {
+    memcpy(to, address(from), bytes);
+    return SUNWARD_OK;
+  }
+
+  sunward_status copy(const Slot& to, const Slot& from, long bytes) const {
+    return read(from, address(to), bytes);
+  }
+};
+
+sunward_status run_call(Instance* model, const int64_t* given, const void* const* inputs,
+                        void* const* outputs, void* workspace, size_t workspace_bytes,
+                        sunward_tensor* results, double* seconds) {
+  const Description& all = entry_of(model);
+  if (model == nullptr || workspace == nullptr || workspace_bytes < model->workspace_bytes() ||
+      !is_whole_call(all, given, inputs, outputs)) {
+    return SUNWARD_BAD_ARGUMENT;
+  }
+  void** arguments = (void**)__builtin_alloca(all.most_slots * sizeof(void*));
+  void* room = __builtin_alloca(Sizes::bytes(all));
+  Sizes sizes(all, given, room);
+  HostCall call{model, inputs, outputs, aligned(workspace, kAlignment), arguments, seconds};
+  model->shared.pool.restart_if_forked();
+  preload_states(all, inputs, outputs, given);
+  const sunward_status status = Follower<HostCall>(all, sizes, call).run();
+  sizes.describe_results(results);
+  return status;
+}
+
+}  // namespace
+
+// For `sunward profile`, and not in model.h. It adds each step's time to its place in `seconds`.
 extern "C" sunward_status API(time_steps)(Instance* model, const int64_t* sizes,
                                           const void* const* inputs, void* const* outputs,
                                           void* workspace, size_t workspace_bytes,
                                           double* seconds) {
-  const Description& all = entry_of(model);
-  if (model == nullptr || workspace == nullptr || workspace_bytes < model->workspace_bytes() ||
-      !is_whole_call(all, sizes, inputs, outputs)) {
-    return SUNWARD_BAD_ARGUMENT;
-  }
-  char* arena = aligned(workspace, kAlignment);
-  void** arguments = (void**)__builtin_alloca(all.most_slots * sizeof(void*));
-  model->shared.pool.restart_if_forked();
-  preload_states(all, inputs, outputs, sizes);
-  for (const Step* step = all.steps; step != all.steps + all.step_count; ++step) {
-    for (long i = 0; i < step->slot_count; ++i) {
-      const auto [space, place, offset] = step->slots[i];
-      const void* start = space == kInput     ? inputs[place]
-                          : space == kOutput  ? outputs[place]
-                          : space == kWeights ? model->shared.weights + place
-                          : space == kArena   ? arena + place
-                                              : (const void*)sizes;
-      arguments[i] = (char*)start + offset;
-    }
-    const sunward::Job job{functions()[step->kernel.fixed], arguments, step->tasks.at(sizes),
-                           arena + all.arena_bytes, all.scratch_bytes};
-    const long start = seconds != nullptr ? sunward::ThreadPool::nanoseconds() : 0;
-    if (model->shared.run(job) != 0) return refuse(all, step->refusal);
-    if (seconds != nullptr) *seconds++ = 1e-9 * (sunward::ThreadPool::nanoseconds() - start);
-  }
-  return SUNWARD_OK;
+  return run_call(model, sizes, inputs, outputs, workspace, workspace_bytes, nullptr, seconds);
+}
+
+sunward_status API(run_and_describe)(Instance* model, const int64_t* sizes,
+                                     const void* const* inputs, void* const* outputs,
+                                     void* workspace, size_t workspace_bytes, void*,
+                                     sunward_tensor* results) {
+  return run_call(model, sizes, inputs, outputs, workspace, workspace_bytes, results, nullptr);
 }
 
 sunward_status API(run)(Instance* model, const int64_t* sizes, const void* const* inputs,
                         void* const* outputs, void* workspace, size_t workspace_bytes, void*) {
-  return API(time_steps)(model, sizes, inputs, outputs, workspace, workspace_bytes, nullptr);
+  return run_call(model, sizes, inputs, outputs, workspace, workspace_bytes, nullptr, nullptr);
 }
 
 const char* API(status_message)(sunward_status status) {

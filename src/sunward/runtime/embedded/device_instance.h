@@ -70,19 +70,14 @@ struct API(instance) {
   const Description& all;
   Shared& shared;
   Device& device = shared.device;
-  double* step_seconds = nullptr;  // While it is set, each step is timed on its own.
+  double* step_seconds = nullptr;     // While it is set, each step is timed on its own.
+  sunward_tensor* results = nullptr;  // While it is set, a call describes its outputs there.
   // What stands in for the caller's host memory: each port, and the workspace. It grows as needed.
   struct Copy {
     void* memory;
     long bytes;
     bool is_lent;
   }* copies = (Copy*)calloc(port_count() + 1, sizeof(Copy));
-
-  long size_count() const {
-    long count = 0;
-    while (all.ranges[count].first >= 0) ++count;
-    return count;
-  }
 
   long port_count() const { return all.input_count + all.output_count; }
 
@@ -117,65 +112,97 @@ struct API(instance) {
       return SUNWARD_DEVICE_ERROR;
     for (long turn = 1; turn <= all.refusal_count; ++turn) {
       const long refusal = turn % all.refusal_count;
-      if (flags[state_offset(refusal) - all.arena_bytes] != 0) return refuse(all, refusal);
+      if (flags[state_offset(refusal) - all.arena_bytes] != 0) return refuse(all.refusals[refusal]);
     }
     return SUNWARD_OK;
   }
 
-  // `memories` has each port's, and then the workspace.
-  bool enqueue(const long* sizes, void* const* memories) {
+  // Queues one call's work. It waits only where a control reads a tensor.
+  struct Queue {
+    API(instance) & model;
+    void* const* memories;  // Each port's, and then the workspace.
+    Address* buffers;       // Room for any step's.
+
+    static sunward_status unless_failed(bool done) {
+      return done ? SUNWARD_OK : SUNWARD_DEVICE_ERROR;
+    }
+
+    void* workspace() const { return memories[model.port_count()]; }
+
+    Address address(const Slot& slot) const {
+      const auto [space, place, offset] = slot;
+      if (space == kInput) return {memories[place], offset};
+      if (space == kOutput) return {memories[model.all.input_count + place], offset};
+      return {space == kWeights ? model.shared.weights : workspace(), place + offset};
+    }
+
+    sunward_status run(const Step& step, const long* sizes) {
+      long count = 0;
+      for (; count < step.slot_count && step.slots[count].space != kSizes; ++count)
+        buffers[count] = address(step.slots[count]);
+      buffers[count] = {workspace(), model.state_offset(step.refusal)};
+      const auto launch = [&] {
+        return model.device.launch({&model.shared.kernels[step.kernel.at(sizes)],
+                                    step.tasks.at(sizes), buffers, count + 1, sizes,
+                                    model.all.given_sizes + step.count_count});
+      };
+      if (model.step_seconds == nullptr) return unless_failed(launch());
+      double seconds = 0;
+      const bool done = model.device.time(launch, &seconds);
+      model.step_seconds[&step - model.all.steps] += seconds;
+      return unless_failed(done);
+    }
+
+    // After a failed check the value may be anything, and a loop might never end.
+    sunward_status read(const Slot& from, void* to, long bytes) {
+      if (!model.device.read(to, address(from), bytes)) return SUNWARD_DEVICE_ERROR;
+      return checks_indices() ? model.read_status(workspace()) : SUNWARD_OK;
+    }
+
+    sunward_status copy(const Slot& to, const Slot& from, long bytes) {
+      return unless_failed(model.device.copy(address(to), address(from), bytes));
+    }
+  };
+
+  sunward_status enqueue(Sizes& sizes, void* const* memories) {
     void* const* outputs = memories + all.input_count;
-    void* workspace = memories[port_count()];
-    bool done =
-        !checks_indices() || device.fill({workspace, all.arena_bytes}, 0, flags_bytes() + 1);
+    bool done = !checks_indices() ||
+                device.fill({memories[port_count()], all.arena_bytes}, 0, flags_bytes() + 1);
     for (const Pair* preload = all.preloads; done && preload->first >= 0; ++preload) {
       const auto [from, to] = *preload;
       done = outputs[to] == memories[from] ||
-             device.copy({outputs[to]}, {memories[from]}, all.outputs[to].bytes(sizes));
+             device.copy({outputs[to]}, {memories[from]}, all.outputs[to].bytes(sizes.all));
     }
     Address* buffers = (Address*)__builtin_alloca((all.most_slots + 1) * sizeof(Address));
-    for (const Step* step = all.steps; done && step != all.steps + all.step_count; ++step) {
-      long count = 0;
-      for (; count < step->slot_count && step->slots[count].space != kSizes; ++count) {
-        const auto [space, place, offset] = step->slots[count];
-        buffers[count] =
-            space == kInput ? Address{memories[place], offset}
-            : space == kOutput
-                ? Address{outputs[place], offset}
-                : Address{space == kWeights ? shared.weights : workspace, place + offset};
-      }
-      buffers[count] = {workspace, state_offset(step->refusal)};
-      const auto launch = [&] {
-        return device.launch({&shared.kernels[step->kernel.at(sizes)], step->tasks.at(sizes),
-                              buffers, count + 1, sizes, size_count()});
-      };
-      done = step_seconds != nullptr ? device.time(launch, step_seconds + (step - all.steps))
-                                     : launch();
-    }
-    return done;
+    Queue queue{*this, memories, buffers};
+    return done ? Follower<Queue>(all, sizes, queue).run() : SUNWARD_DEVICE_ERROR;
   }
 
-  sunward_status run(const long* sizes, void* const* memories, double* seconds, bool waits) {
+  sunward_status run(Sizes& sizes, void* const* memories, double* seconds, bool waits) {
     // The caller's graph runs without us, so nobody would read the outcome of the check.
-    if (waits && checks_indices() && device.is_recording()) {
+    if (((waits && checks_indices()) || all.waits_for_data) && device.is_recording()) {
       fail(
-          "the model checks its data, such as its indices, and a captured CUDA graph could not "
-          "report a failure; call it outside the capture, where it replays a graph of its own");
+          "the model checks its data, such as its indices, or goes by it, and a captured CUDA "
+          "graph "
+          "can do neither; call it outside the capture");
       return SUNWARD_DEVICE_ERROR;
     }
     // Entries have keys of different lengths, so the first word must tell them apart.
-    const long key_bytes = (port_count() + 2 + size_count()) * sizeof(long);
+    const long key_bytes = (port_count() + 2 + all.given_sizes) * sizeof(long);
     long* key = (long*)__builtin_alloca(key_bytes);
     key[0] = (long)this;
     for (long i = 0; i <= port_count(); ++i) key[1 + i] = (long)memories[i];
-    for (long i = 0; i < size_count(); ++i) key[port_count() + 2 + i] = sizes[i];
-    const auto all_steps = [&] { return enqueue(sizes, memories); };
+    for (long i = 0; i < all.given_sizes; ++i) key[port_count() + 2 + i] = sizes.all[i];
+    sunward_status status = SUNWARD_OK;
+    const auto all_steps = [&] { return (status = enqueue(sizes, memories)) == SUNWARD_OK; };
     const auto call = [&] {
-      return all.step_count > 1 && step_seconds == nullptr
+      return all.step_count > 1 && step_seconds == nullptr && !all.waits_for_data
                  ? device.replay(key, key_bytes, all_steps)
                  : all_steps();
     };
-    if (!(seconds != nullptr ? device.time(call, seconds) : call())) return SUNWARD_DEVICE_ERROR;
+    if (!(seconds != nullptr ? device.time(call, seconds) : call()))
+      return status != SUNWARD_OK ? status : SUNWARD_DEVICE_ERROR;
+    sizes.describe_results(results);
     return waits && checks_indices() ? read_status(memories[port_count()]) : SUNWARD_OK;
   }
 
@@ -197,9 +224,18 @@ struct API(instance) {
         return SUNWARD_DEVICE_ERROR;
       memories[i] = copies[i].memory;
     }
+    return run_and_fetch(sizes, memories, outputs, seconds);
+  }
+
+  // It leaves out the outputs that are null.
+  sunward_status run_and_fetch(const long* given, void* const* memories, void* const* outputs,
+                               double* seconds) {
+    void* room = __builtin_alloca(Sizes::bytes(all));
+    Sizes sizes(all, given, room);
     const sunward_status status = run(sizes, memories, seconds, /*waits=*/true);
-    for (long i = input_count; status == SUNWARD_OK && i < port_count(); ++i) {
-      if (!device.read(outputs[i - input_count], {memories[i]}, port(i).bytes(sizes)))
+    for (size_t i = 0; status == SUNWARD_OK && i < all.output_count; ++i) {
+      if (outputs[i] != nullptr && !device.read(outputs[i], {memories[all.input_count + i]},
+                                                all.results[i].bytes(sizes.all)))
         return SUNWARD_DEVICE_ERROR;
     }
     return status;
@@ -216,8 +252,8 @@ struct API(instance) {
   // Other ports get room for their largest at once, so that recorded graphs stay of use.
   sunward_status run_resident(const long* sizes, const void* const* inputs, void* const* outputs) {
     const long input_count = all.input_count;
-    long* largest = (long*)__builtin_alloca((size_count() + 1) * sizeof(long));
-    for (long i = 0; i < size_count(); ++i) largest[i] = all.ranges[i].second;
+    long* largest = (long*)__builtin_alloca((all.given_sizes + 1) * sizeof(long));
+    for (long i = 0; i < all.given_sizes; ++i) largest[i] = all.ranges[i].second;
     void** memories = (void**)__builtin_alloca((port_count() + 1) * sizeof(void*));
     for (long i = 0; i <= port_count(); ++i) {
       if (i >= input_count && i < port_count() && outputs[i - input_count] == nullptr) {
@@ -235,13 +271,7 @@ struct API(instance) {
         return SUNWARD_DEVICE_ERROR;
       memories[i] = own.memory;
     }
-    const sunward_status status = run(sizes, memories, nullptr, /*waits=*/true);
-    for (long i = input_count; status == SUNWARD_OK && i < port_count(); ++i) {
-      void* to = outputs[i - input_count];
-      if (to != nullptr && !device.read(to, {memories[i]}, port(i).bytes(sizes)))
-        return SUNWARD_DEVICE_ERROR;
-    }
-    return status;
+    return run_and_fetch(sizes, memories, outputs, nullptr);
   }
 
   // All buffers must be where the workspace is: on the host, or on this model's device.
@@ -260,7 +290,9 @@ struct API(instance) {
         if (!is_usable && port(i).bytes(sizes) > 0) return SUNWARD_BAD_ARGUMENT;
       }
       memories[port_count()] = aligned(workspace, kWorkspaceAlignment);
-      if (place == Place::kThisDevice) return run(sizes, memories, nullptr, kWaitsForStatus);
+      void* room = __builtin_alloca(Sizes::bytes(all));
+      Sizes own(all, sizes, room);
+      if (place == Place::kThisDevice) return run(own, memories, nullptr, kWaitsForStatus);
     }
     return run_from_host(sizes, inputs, outputs, nullptr);
   }
@@ -386,16 +418,28 @@ sunward_status API(workspace_size)(const Instance* model, const int64_t* sizes, 
   return SUNWARD_OK;
 }
 
-sunward_status API(run)(Instance* model, const int64_t* sizes, const void* const* inputs,
-                        void* const* outputs, void* workspace, size_t workspace_bytes,
-                        void* stream) {
+sunward_status API(run_and_describe)(Instance* model, const int64_t* sizes,
+                                     const void* const* inputs, void* const* outputs,
+                                     void* workspace, size_t workspace_bytes, void* stream,
+                                     sunward_tensor* results) {
   if (model == nullptr || workspace == nullptr || workspace_bytes < model->workspace_bytes() ||
       !is_whole_call(model->all, sizes, inputs, outputs)) {
     return SUNWARD_BAD_ARGUMENT;
   }
   return model->locked(stream, [&] {
-    return model->run_anywhere(model->device, sizes, inputs, outputs, workspace);
+    model->results = results;
+    const sunward_status status =
+        model->run_anywhere(model->device, sizes, inputs, outputs, workspace);
+    model->results = nullptr;
+    return status;
   });
+}
+
+sunward_status API(run)(Instance* model, const int64_t* sizes, const void* const* inputs,
+                        void* const* outputs, void* workspace, size_t workspace_bytes,
+                        void* stream) {
+  return API(run_and_describe)(model, sizes, inputs, outputs, workspace, workspace_bytes, stream,
+                               nullptr);
 }
 
 sunward_status API(run_timed)(Instance* model, const int64_t* sizes, const void* const* inputs,

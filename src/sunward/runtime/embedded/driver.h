@@ -53,10 +53,26 @@ struct Step {
   Count tasks;
   const Slot* slots;
   long slot_count;
-  long refusal;  // Why its kernel may fail on its data: a place in Description::refusals.
+  long refusal;        // Why its kernel may fail on its data: a place in Description::refusals.
+  const long* counts;  // Places among all sizes. Its kernel gets these after the caller's.
+  long count_count;
 };
 
-// A list of these ends with a negative one.
+enum ControlKind { kMeasure, kCopy, kBranch, kOtherwise, kLoop, kEnd, kDone };
+
+// As in core/graph/graph.h. The last is kDone.
+struct Control {
+  ControlKind kind;
+  long steps_before;
+  long partner;
+  bool has_source;
+  Slot source;
+  Slot variable;
+  Count amount;  // The bytes of a copy, or the turns of a loop.
+  long count;    // The size that it sets.
+  const char* past_capacity;
+};
+
 struct Pair {
   long first;
   long second;
@@ -67,10 +83,11 @@ struct Description {
   const char* name;
   const TensorForm* inputs;
   size_t input_count;
-  const TensorForm* outputs;
+  const TensorForm* outputs;  // At their capacities.
   size_t output_count;
-  const Pair* ranges;    // The least and the most of each size.
-  const Pair* preloads;  // An input, and the output that must start as a copy of it.
+  const Pair* ranges;  // The least and the most of each size.
+  // An input, and the output that must start as a copy of it. The list ends with a negative one.
+  const Pair* preloads;
   const Step* steps;
   long step_count;
   long most_slots;
@@ -82,6 +99,11 @@ struct Description {
   uint64_t weights_checksum;  // Of the whole file.
   const char* const* refusals;
   long refusal_count;
+  const TensorForm* results;  // The outputs as a call leaves them.
+  const Control* flow;
+  long given_sizes;  // By the caller. Counts follow them.
+  long all_sizes;
+  bool waits_for_data;  // Some control reads a tensor.
 };
 
 const Description& description(long entry = 0);
@@ -93,8 +115,8 @@ const Description& entry_of(const API(instance) * model);
 // Why this thread's last call was refused, if one was.
 thread_local const char* last_refusal;
 
-sunward_status refuse(const Description& entry, long refusal) {
-  last_refusal = entry.refusals[refusal];
+sunward_status refuse(const char* why) {
+  last_refusal = why;
   return SUNWARD_BAD_INDEX;
 }
 
@@ -176,8 +198,9 @@ long find_entry(const char* name) {
 }
 
 bool are_in_range(const Description& entry, const long* sizes) {
-  for (const Pair* range = entry.ranges; range->first >= 0; ++range, ++sizes) {
-    if (sizes == nullptr || *sizes < range->first || *sizes > range->second) return false;
+  for (long i = 0; i < entry.given_sizes; ++i) {
+    if (sizes == nullptr || sizes[i] < entry.ranges[i].first || sizes[i] > entry.ranges[i].second)
+      return false;
   }
   return true;
 }
@@ -222,6 +245,8 @@ const char* message_of(sunward_status status) {
 
 }  // namespace
 
+#include "flow.h"
+
 sunward_status API(count_tensors)(const API(instance) * model, size_t* inputs, size_t* outputs) {
   if (inputs == nullptr || outputs == nullptr) return SUNWARD_BAD_ARGUMENT;
   *inputs = entry_of(model).input_count;
@@ -249,13 +274,13 @@ sunward_status API(describe_output)(const API(instance) * model, const int64_t* 
 extern "C" int64_t API(list_weights)(void (*note)(void*, int64_t, int64_t), void* context) {
   for (long number = 0; number < entry_count(); ++number) {
     const Description& entry = description(number);
-    long count = 0;
-    while (entry.ranges[count].first >= 0) ++count;
-    long* sizes = (long*)__builtin_alloca((count + 1) * sizeof(long));
-    for (long i = 0; i < count; ++i) sizes[i] = entry.ranges[i].first;
+    long* least_sizes = (long*)__builtin_alloca((entry.given_sizes + 1) * sizeof(long));
+    for (long i = 0; i < entry.given_sizes; ++i) least_sizes[i] = entry.ranges[i].first;
+    void* room = __builtin_alloca(Sizes::bytes(entry));
+    Sizes sizes(entry, least_sizes, room);
     for (const Step* step = entry.steps; step != entry.steps + entry.step_count; ++step) {
       for (const Slot* slot = step->slots; slot != step->slots + step->slot_count; ++slot) {
-        if (slot->space == kWeights) note(context, slot->place, step->tasks.at(sizes));
+        if (slot->space == kWeights) note(context, slot->place, step->tasks.at(sizes.of(*step)));
       }
     }
   }

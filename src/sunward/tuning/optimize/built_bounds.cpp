@@ -38,6 +38,17 @@ Demand with_fewer_flops(Demand demand, int64_t saved) {
   return demand;
 }
 
+/// A loop's later turns repeat its arithmetic, but may find their bytes in the caches.
+void add_arithmetic(Demand& demand, const Demand& turn, int64_t times) {
+  demand.work.contraction_flops += times * turn.work.contraction_flops;
+  demand.work.other_flops += times * turn.work.other_flops;
+  const auto scale = static_cast<double>(times);
+  for (const auto& [type, least] : turn.least) {
+    demand.least[type] +=
+        {scale * least.multiply_adds, scale * least.operations, scale * least.transcendentals};
+  }
+}
+
 /// A product is counted as one only if it multiplies two loads, and a plan inlines maps there.
 Graph with_plain_factors(Graph graph) {
   for (Node& node : graph.nodes) {
@@ -74,8 +85,16 @@ BuiltBounds::BuiltBounds(const Workload& workload, Substitution sizes, const Pla
       machine_(std::move(machine)),
       cache_(cache),
       model_(counted_, machine_, cache),
-      whole_(model_.whole()),
-      counted_whole_(whole_) {
+      whole_(model_.whole()) {
+  const Dims given(workload.sizes.begin(), workload.sizes.begin() + given_sizes(plan.graph));
+  for (const Group& group : plan.groups) {
+    visits_.push_back(workload.visits.at(stage_of(plan.graph, group)));
+    Substitution& own = step_sizes_.emplace_back(values_of(plan.graph.symbols, given));
+    size_t place = 0;
+    for (const size_t count : counts_of(plan.graph, group))
+      own[count_name(place++)] = workload.sizes.at(count);
+  }
+  counted_whole_ = whole_ = over_all_turns(model_);
   if (plan.has_less_work) recount(workload, plan);
 }
 
@@ -86,23 +105,47 @@ void BuiltBounds::recount(const Workload& workload, const Plan& plan) {
   counted_ = workload.with_own_tables(
       with_plain_factors(without_unread_products(specialize(plan.graph, named))));
   model_ = BoundModel(counted_, machine_, cache_);
-  counted_whole_ = model_.whole();
   for (size_t step = 0; step < steps_.size(); ++step) {
     steps_[step].covered.clear();
     for (const Stage& stage : plan.groups[step].stages)
       steps_[step].covered.push_back(stage.node.output);
   }
+  counted_whole_ = over_all_turns(model_);
+}
+
+Demand BuiltBounds::with_later_turns(const BoundModel& model, Demand whole) const {
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    if (visits_[step] > 1)
+      add_arithmetic(whole, model.demand_of_nodes(steps_[step].covered), visits_[step] - 1);
+  }
+  return whole;
+}
+
+Bound BuiltBounds::over_all_turns(const BoundModel& model) const {
+  Bound whole = model.whole();
+  if (std::ranges::all_of(visits_, [](int64_t visits) { return visits <= 1; })) return whole;
+  const KernelBound all = bound_of(with_later_turns(model, model.demand()), model.machine());
+  std::tie(whole.work, whole.fused_seconds, whole.limit) =
+      std::tie(all.work, all.seconds, all.limit);
+  return whole;
+}
+
+Demand BuiltBounds::demand_of(const BoundModel& model, size_t step) const {
+  Demand demand = model.demand_of_nodes(steps_[step].covered);
+  if (visits_[step] > 1) add_arithmetic(demand, Demand(demand), visits_[step] - 1);
+  return demand;
 }
 
 int64_t BuiltBounds::saved_flops(const Build& build, size_t step) const {
   const auto& multiply_adds = build[step].multiply_adds;
   if (!multiply_adds) return 0;
-  return model_.bound_of_nodes(steps_[step].covered).work.contraction_flops -
-         (2 * multiply_adds->substitute(sizes_).value());
+  return visits_[step] * (model_.bound_of_nodes(steps_[step].covered).work.contraction_flops -
+                          (2 * multiply_adds->substitute(sizes_).value()));
 }
 
 KernelBound BuiltBounds::of_step(const Build& build, size_t step) const {
-  KernelBound bound = model_.bound_of_nodes(steps_[step].covered);
+  KernelBound bound = visits_[step] > 1 ? bound_of(demand_of(model_, step), machine_)
+                                        : model_.bound_of_nodes(steps_[step].covered);
   const int64_t saved = saved_flops(build, step);
   bound.seconds = with_fewer_flops(bound.seconds, bound.limit, bound.work, saved);
   bound.work.contraction_flops -= saved;
@@ -116,7 +159,7 @@ double BuiltBounds::seconds(const Build& build, const Bound& whole) const {
 }
 
 double BuiltBounds::seconds_at_rate(const Build& build, double flops) const {
-  return seconds(build, model_.on(at_rate(machine_, flops), cache_).whole());
+  return seconds(build, over_all_turns(model_.on(at_rate(machine_, flops), cache_)));
 }
 
 profile::ArtifactWork BuiltBounds::work(const Build& build) const {
@@ -129,15 +172,16 @@ profile::ArtifactWork BuiltBounds::work(const Build& build) const {
     const int64_t own = saved_flops(build, step);
     saved += own;
     profile::Observation& kernel = work.steps.emplace_back(profile::Observation{
-        .readings = {{profile::Reading::tasks, code.source.tasks.substitute(sizes_).value()}},
-        .demand = with_fewer_flops(cold.demand_of_nodes(steps_[step].covered), own),
+        .readings = {{profile::Reading::tasks,
+                      code.source.tasks.substitute(step_sizes_[step]).value()}},
+        .demand = with_fewer_flops(demand_of(cold, step), own),
         .habits = {.is_scalar = code.is_partly_scalar},
         .kernel = code.source.symbol});
     note_habits(roles, steps_[step].covered, profile::Layouts::of_inputs, kernel);
   }
   std::vector<TensorId> all;
   for (const Node& node : counted_.nodes) all.push_back(node.output);
-  work.whole = with_fewer_flops(cold.demand_of_nodes(all), saved);
+  work.whole = with_fewer_flops(with_later_turns(cold, cold.demand_of_nodes(all)), saved);
   return work;
 }
 

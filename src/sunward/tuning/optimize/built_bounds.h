@@ -29,12 +29,18 @@ class BuiltBounds {
  private:
   /// Counts the plan's own nodes, instead of those that its steps stand for.
   void recount(const Workload& workload, const Plan& plan);
+  /// The graph that is counted has one turn of each loop. These add the others.
+  Demand with_later_turns(const BoundModel& model, Demand whole) const;
+  Bound over_all_turns(const BoundModel& model) const;
+  Demand demand_of(const BoundModel& model, size_t step) const;
   int64_t saved_flops(const Build& build, size_t step) const;
   double seconds(const Build& build, const Bound& whole) const;
 
   Graph counted_;
   Substitution sizes_;
   std::vector<StepMeaning> steps_;
+  std::vector<int64_t> visits_;           ///< By step.
+  std::vector<Substitution> step_sizes_;  ///< By the names that its kernel has for them.
   Machine machine_;
   CacheState cache_;
   BoundModel model_;

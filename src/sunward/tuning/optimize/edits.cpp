@@ -68,8 +68,9 @@ void check_interface(const Edit& edit, const tile::Kernel& generated) {
 /// The edit with the model's tags and assertions in the place of its own, which may say anything.
 tile::Kernel with_derived_invariants(const Edit& edit, const Problem& problem,
                                      ScheduledKernel scheduled) {
-  scheduled.kernel = edit.kernel;
+  scheduled.kernel = with_sizes(edit.kernel, scheduled.kernel.sizes);
   scheduled.kernel.invariants = prove::derive_invariants(problem, scheduled);
+  scheduled.kernel = with_sizes(scheduled.kernel, edit.kernel.sizes);
   tile::for_each_statement(scheduled.kernel.body, [](tile::Statement& statement) {
     if (auto* operation = std::get_if<tile::Operation>(&statement)) operation->assertions.clear();
   });
@@ -110,7 +111,7 @@ Build with_edit(Compiler& compiler, const Build& base, const std::vector<size_t>
   const Problem problem = compiler.problem(steps[0]);
   const Schedule schedule = schedule_of(problem, edit);
   ScheduledKernel generated = build_kernel(problem, schedule);
-  check_interface(edit, generated.kernel);
+  check_interface(edit, with_own_count_names(generated.kernel, problem.plan.graph));
   const prove::CheckResult verdict = verdict_on(edit, problem, std::move(generated));
   std::map<size_t, Schedule> changes;
   for (const size_t step : steps) changes[step] = schedule;

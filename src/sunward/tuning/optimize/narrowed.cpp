@@ -1,6 +1,7 @@
 #include "sunward/tuning/optimize/narrowed.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "sunward/compiler/compile/workload.h"
@@ -13,6 +14,7 @@ namespace sunward {
 namespace {
 
 double largest_change(const Array& before, const Array& after) {
+  if (before.dims() != after.dims()) return INFINITY;
   const Difference change = difference_of(after, before);
   return change.scale > 0 ? change.largest / change.scale : change.largest;
 }

@@ -29,6 +29,8 @@ namespace {
 /// The far end of a range is checked only if it is about this much work, or less.
 constexpr double kMostCheckedFlops = 1e11;
 constexpr double kMostCheckedEmulatedFlops = 1e8;
+/// The first turn of a loop often has a state of zeros.
+constexpr int64_t kCheckedTurn = 1;
 
 double speedup_of(const Verifier::Race& race, const std::vector<size_t>& steps) {
   return paired_ratio(total_by_round(race.incumbent, steps), total_by_round(race.challenger, steps))
@@ -74,15 +76,17 @@ class Optimization {
                     plan_.groups.size(), result_.isa));
     build_ = compiler_.initial(options_.should_stop);
     const Build edited = with_edits(compiler_, build_, edits);
-    // Without the target's ceilings, any machine serves to count the work.
-    bounds_.emplace(workload_, values_of(graph_.symbols, workload_.sizes), plan_,
-                    setup_.machine ? *setup_.machine : host_machine(default_threads()),
-                    result_.target == Target::cuda ? CacheState::cold : CacheState::warm);
+    count_work();
     testbeds_ = find_testbeds(
         setup_, bounds_->flops(),
         std::ranges::all_of(build_, [](auto& kernel) { return bool(kernel.code->model); }));
     if (!options_.is_timed) testbeds_.first.timing = Timing::none;
-    const Verifier verifier(workload_, steps_of(workload_), testbeds_.first);
+    const Verifier scout(workload_, {}, testbeds_.first);
+    if (testbeds_.runs && !graph_.flow.empty()) {
+      workload_ = on_its_path(scout, workload_, kCheckedTurn, options_.should_stop);
+      count_work();
+    }
+    const Verifier verifier = scout.on(workload_, steps_of(workload_));
     if (!testbeds_.runs) say("only compiled: " + testbeds_.why_not);
     if (testbeds_.runs) say("checking each kernel against the fp64 interpreter" + testbeds_.under);
     Verifier::Verified verified = verify(verifier, options_.should_stop);
@@ -128,9 +132,58 @@ class Optimization {
                        compiler_.results(build_, compiler_.assemble(build_), workload.reference));
   }
 
-  static Verifier::Verified unless_stopped(std::optional<Verifier::Verified> verified) {
-    if (!verified) throw Interrupted("interrupted before there was a verified result");
-    return *std::move(verified);
+  void count_work() {
+    // Without the target's ceilings, any machine serves to count the work.
+    bounds_.emplace(workload_, values_of(graph_.symbols, workload_.sizes), plan_,
+                    setup_.machine ? *setup_.machine : host_machine(default_threads()),
+                    result_.target == Target::cuda ? CacheState::cold : CacheState::warm);
+  }
+
+  template <class Result>
+  static Result unless_stopped(std::optional<Result> result) {
+    if (!result) throw Interrupted("interrupted before there was a verified result");
+    return *std::move(result);
+  }
+
+  /// The workload with the counts that its inputs give.
+  Workload on_its_path(const Verifier& verifier, Workload workload, int64_t turn,
+                       const std::function<bool()>& stop) const {
+    if (graph_.flow.empty()) return workload;
+    CallPath path =
+        unless_stopped(verifier.on(workload, {}).path_of(compiler_.assemble(build_), turn, stop));
+    workload.reference = at_sizes(graph_, workload.sizes = std::move(path.sizes));
+    workload.visits = std::move(path.visits);
+    return workload;
+  }
+
+  /// Gives the visits of the call, or nothing if the model refuses it.
+  std::vector<int64_t> check_made_up(const Verifier& verifier,
+                                     const std::function<Workload()>& make, int64_t turn,
+                                     const std::function<bool()>& stop) const {
+    try {
+      const Workload own = on_its_path(verifier, make(), turn, stop);
+      unless_stopped(verifier.elsewhere(own, steps_of(own), testbeds_.first)
+                         .verify(compiler_.assemble(build_), stop));
+      return own.visits;
+    } catch (const InputError&) {
+      return {};
+    }
+  }
+
+  /// Checks the last turn of each loop, and the sides of branches that the inputs did not take.
+  void check_other_paths(const Verifier& verifier, const std::function<bool()>& stop) const {
+    constexpr int kMostDetours = 4;
+    std::vector<int64_t> visits = workload_.visits;
+    if (std::ranges::max(visits) > kCheckedTurn + 1)
+      check_made_up(verifier, [&] { return workload_; }, INT64_MAX, stop);
+    for (int round = 0; round < kMostDetours; ++round) {
+      Workload detour = workload_;
+      detour.forced = sides_not_taken(graph_.flow, visits);
+      if (detour.forced.empty()) return;
+      const Dims more = check_made_up(verifier, [&] { return detour; }, kCheckedTurn, stop);
+      if (more.empty()) return;
+      std::ranges::transform(visits, more, visits.begin(), std::plus{});
+    }
   }
 
   /// Checks the build in every testbed and at other sizes, and gives the first testbed's verdict.
@@ -140,22 +193,20 @@ class Optimization {
       return {.times =
                   timing() == Timing::modelled ? verifier.modelled_times(program) : StepTimes()};
     Verifier::Verified verified = unless_stopped(verifier.verify(program, stop));
-    const auto check = [&](const Workload& workload, const Testbed& testbed) {
-      unless_stopped(
-          verifier.elsewhere(workload, steps_of(workload), testbed).verify(program, stop));
-    };
-    for (const Testbed& testbed : testbeds_.others) check(workload_, testbed);
+    for (const Testbed& testbed : testbeds_.others) {
+      const Verifier other = verifier.elsewhere(workload_, {}, testbed);
+      const Workload own = on_its_path(other, workload_, kCheckedTurn, stop);
+      unless_stopped(other.on(own, steps_of(own)).verify(program, stop));
+    }
+    if (!graph_.flow.empty()) check_other_paths(verifier, stop);
+    const Dims given(workload_.sizes.begin(), workload_.sizes.begin() + std::ssize(ranges_));
     const auto volume = [](const Dims& sizes) { return static_cast<double>(element_count(sizes)); };
     const double most =
         std::max(bounds_->flops(),
                  timing() == Timing::measured ? kMostCheckedFlops : kMostCheckedEmulatedFlops);
-    for (const Dims& sizes : other_sizes(ranges_, workload_.sizes)) {
-      if (bounds_->flops() * volume(sizes) / volume(workload_.sizes) > most) continue;
-      try {
-        check(make_workload(graph_, sizes), testbeds_.first);
-      } catch (const InputError&) {
-        continue;  // The model refuses the inputs that were made up for these sizes.
-      }
+    for (const Dims& sizes : other_sizes(ranges_, given)) {
+      if (bounds_->flops() * volume(sizes) / std::max(volume(given), 1.0) > most) continue;
+      check_made_up(verifier, [&] { return make_workload(graph_, sizes); }, kCheckedTurn, stop);
     }
     return verified;
   }
@@ -278,9 +329,10 @@ class Optimization {
     }
   }
 
-  /// The contest needs processes on this computer, so a board's winner has only the checks above.
+  /// The contest needs processes on this computer, and a graph without a flow. Other winners have
+  /// only the checks above.
   std::optional<std::string> contest(const Build& next, const Build& known, Slower slower) const {
-    if (!setup_.runs_here || !options_.runner.empty()) return std::nullopt;
+    if (!setup_.runs_here || !options_.runner.empty() || !graph_.flow.empty()) return std::nullopt;
     const TemporaryFolder incumbent;
     const TemporaryFolder challenger;
     write_artifact_of(compiler_.assemble(known), incumbent.path(), TemporaryFolder().path());

@@ -89,8 +89,10 @@ BestBuild::Trials Tuner::propose() {
 
 bool Tuner::is_new_code(Tunable& tunable, const Schedule& schedule) {
   tunable.tried.insert(schedule.text());
-  const std::string text =
-      simt::text_of(build_kernel(best_build_.compiler().problem(tunable.steps[0]), schedule));
+  const Problem problem = best_build_.compiler().problem(tunable.steps[0]);
+  ScheduledKernel scheduled = build_kernel(problem, schedule);
+  scheduled.kernel = with_own_count_names(std::move(scheduled.kernel), problem.plan.graph);
+  const std::string text = simt::text_of(scheduled);
   return text != best_build_.best()[tunable.steps[0]].code->tile_text &&
          tunable.tried.insert(text).second;
 }

@@ -15,14 +15,11 @@ class LocalCalls final : public ArtifactCalls {
  public:
   explicit LocalCalls(const Path& artifact) : model_(artifact, read_manifest(artifact).threads) {}
 
-  std::vector<Array> run(const std::vector<Array>& inputs) override {
-    last_outputs_.clear();
-    return last_outputs_ = model_.run(inputs);
-  }
+  std::vector<Array> run(const std::vector<Array>& inputs) override { return model_.run(inputs); }
 
-  /// It writes to the outputs of the last `run`, which had the same inputs.
   double time(const std::vector<Array>& inputs) override {
-    const auto call = [&] { model_.run(inputs, last_outputs_); };
+    const std::vector<Array> outputs = model_.new_outputs(inputs);
+    const auto call = [&] { model_.run(inputs, outputs); };
     const double start = now();
     call();
     const double once = now() - start;
@@ -31,7 +28,6 @@ class LocalCalls final : public ArtifactCalls {
 
  private:
   Model model_;
-  std::vector<Array> last_outputs_;
 };
 
 class RemoteCalls final : public ArtifactCalls {
@@ -71,8 +67,14 @@ class RemoteCalls final : public ArtifactCalls {
     std::vector<Array> outputs;
     std::vector<double> seconds;
     std::string refusal;
-    for (const Port& port : ports_at(program_.outputs, values))
-      unless_refused(refusal, [&] { outputs.push_back(remote_.reply_of(port.type, port.dims)); });
+    for (const Tensor& output : program_.outputs) {
+      Dims dims(output.shape.size());
+      unless_refused(refusal, [&] {
+        const Array shape = remote_.reply_of(DType::i64, {std::ssize(dims)});
+        for (int64_t i = 0; i < shape.size(); ++i) dims[i] = shape.at(i).integer;
+      });
+      unless_refused(refusal, [&] { outputs.push_back(remote_.reply_of(output.type, dims)); });
+    }
     unless_refused(refusal, [&] { seconds = remote_.reply_of_reals(); });
     if (!refusal.empty()) throw InputError("{}", refusal);
     return {outputs, seconds};

@@ -22,6 +22,7 @@ constexpr int64_t kLongestRow = 256;
 constexpr double kOwnErrorMargin = 4;
 /// Two right implementations differ by the rounding of every layer.
 constexpr double kLayersOfRounding = 4;
+constexpr size_t kNudges = 4;
 constexpr size_t kMostSuspects = 4096;
 /// Terms for one run of the interpreter. Past the first, cheaper means are tried before it.
 constexpr double kQuickInterpretation = 1e6;
@@ -31,6 +32,10 @@ constexpr double kLongestInterpretation = 3e7;
 double value_at(const Array& array, int64_t i) {
   return array.type() == DType::f32 ? reinterpret_cast<const float*>(array.data())[i]
                                     : array.real_at(i);
+}
+
+bool have_same_shapes(const std::vector<Array>& a, const std::vector<Array>& b) {
+  return std::ranges::equal(a, b, {}, &Array::dims, &Array::dims);
 }
 
 /// Of those that are finite and not zero.
@@ -159,8 +164,16 @@ class ExampleComparison {
         outputs_(std::move(outputs)),
         tolerance_(tolerance) {}
 
+  /// Whether rounding alone changes a count, in the framework or in our own calls.
+  bool has_unstable_shapes() {
+    if (!example_.exact.empty() && !have_same_shapes(example_.exact, example_.outputs)) return true;
+    for (size_t nudge = 0; nudge < kNudges; ++nudge) {
+      if (on_nudged_inputs(nudge) == nullptr) return true;
+    }
+    return false;
+  }
+
   void check(size_t output) {
-    constexpr size_t kNudges = 4;
     std::vector<Noise> noises;
     if (trusts_own_error(output))
       noises.push_back({example_.outputs[output], example_.exact.at(output), kOwnErrorMargin});
@@ -171,8 +184,7 @@ class ExampleComparison {
     for (size_t nudges = 0;; ++nudges) {
       const Screening found = screened();
       if (found.count == 0) return;
-      if (nudges == kNudges || term_count(fixed()) <= kQuickInterpretation)
-        return conclude(output, found);
+      if (nudges == kNudges || is_quick_to_interpret()) return conclude(output, found);
       if (const auto* moved = on_nudged_inputs(nudges))
         noises.push_back({outputs_[output], (*moved)[output], nudge_margin()});
     }
@@ -184,11 +196,17 @@ class ExampleComparison {
     return *fixed_;
   }
 
+  bool is_quick_to_interpret() {
+    return graph_.flow.empty() && term_count(fixed()) <= kQuickInterpretation;
+  }
+
   /// A run in fp64 that agrees in hardly any digit, on inputs without a trouble, may have taken
   /// another path and would excuse anything. The interpreter is then the better judge, if it can be
   /// asked.
   bool trusts_own_error(size_t output) {
-    if (example_.exact.empty()) return false;
+    if (example_.exact.empty() || example_.exact.at(output).dims() != outputs_[output].dims())
+      return false;
+    if (!graph_.flow.empty()) return true;
     if (!example_.trouble.empty() && example_.trouble != name_of(Trouble::ordinary)) return true;
     const Array& expected = example_.outputs[output];
     int64_t balance = 0;
@@ -217,7 +235,7 @@ class ExampleComparison {
         reruns_[key] = {};
       }
     }
-    return reruns_[key].empty() ? nullptr : &reruns_[key];
+    return have_same_shapes(reruns_[key], outputs_) ? &reruns_[key] : nullptr;
   }
 
   const std::vector<Array>* on_nudged_inputs(size_t number) {
@@ -246,6 +264,7 @@ class ExampleComparison {
 
   /// Those that the interpreter does not explain either. Nothing if that would take too long.
   std::optional<std::vector<Suspect>> interpreted(size_t output, std::vector<Suspect> suspects) {
+    if (!graph_.flow.empty()) return std::nullopt;  // Single elements cannot be traced through it.
     const Graph& graph = fixed();
     const TensorId tensor = graph.outputs[output];
     if (term_count(graph) > kLongestInterpretation) {
@@ -308,8 +327,8 @@ Difference difference_of(const Array& got, const Array& expected) {
   return found;
 }
 
-double compare_with_example(ArtifactCalls& calls, const Graph& graph, const Example& example,
-                            double tolerance) {
+std::optional<double> compare_with_example(ArtifactCalls& calls, const Graph& graph,
+                                           const Example& example, double tolerance) {
   std::vector<Array> outputs;
   try {
     outputs = calls.run(example.inputs);
@@ -320,8 +339,19 @@ double compare_with_example(ArtifactCalls& calls, const Graph& graph, const Exam
   std::vector<Port> ports;
   for (const TensorId id : graph.outputs)
     ports.push_back({graph.tensor(id).name, graph.tensor(id).type, outputs[ports.size()].dims()});
-  check_arrays(ports, example.outputs);
   ExampleComparison comparison(calls, graph, example, outputs, tolerance);
+  for (size_t i = 0; i < ports.size() && i < example.outputs.size(); ++i) {
+    const Array& expected = example.outputs[i];
+    if (!uses_counts(graph.symbols, graph.tensor(graph.outputs[i]).shape) ||
+        ports[i].dims == expected.dims())
+      continue;
+    if (comparison.has_unstable_shapes()) return std::nullopt;
+    throw VerificationError("the output {} is {}, and {}'s is {}{}", quote(ports[i].name),
+                            describe(ports[i].type, ports[i].dims), example.framework,
+                            describe(expected.type(), expected.dims()),
+                            example.trouble.empty() ? "" : ", on inputs with " + example.trouble);
+  }
+  check_arrays(ports, example.outputs);
   double worst = 0;
   for (size_t i = 0; i < outputs.size(); ++i) {
     comparison.check(i);

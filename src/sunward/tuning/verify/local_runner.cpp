@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "sunward/analysis/measure/timing.h"
 #include "sunward/compiler/compile/driver_source.h"
@@ -9,16 +10,6 @@
 #include "sunward/tuning/verify/runner.h"
 
 namespace sunward {
-
-void throw_bad_index(const Program& program, const Step& step) {
-  throw InputError("in the layer {}, {}; give valid inputs with --input NAME=FILE.npy",
-                   quote(step.name), refusal_text(program, step));
-}
-
-int64_t bytes_to_poison(int64_t arena_bytes, const Dims& sizes) {
-  return sizes.empty() ? arena_bytes : std::min<int64_t>(arena_bytes, 1 << 28);
-}
-
 namespace {
 
 class LocalRunner final : public Runner {
@@ -27,7 +18,6 @@ class LocalRunner final : public Runner {
 
   void restart(const std::vector<Array>& inputs) override;
   void run_step(size_t program, size_t step) override;
-  std::vector<double> time_steps(size_t program) override;
   Array read(const Slot& slot, DType type, const Dims& dims) override {
     return {type, dims, {std::shared_ptr<void>(), address(0, slot)}};
   }
@@ -36,16 +26,22 @@ class LocalRunner final : public Runner {
   struct Launch {
     KernelFunction function;
     std::vector<void*> arguments;
-    int64_t tasks;
+    Dims sizes;
+    int64_t tasks = 0;
   };
+
+  void enter_stage(size_t program, size_t stage, const Dims& sizes) override;
+  std::vector<double> time_stage(size_t program, size_t stage) override;
+  void copy(const Slot& to, const Slot& from, int64_t bytes) override {
+    std::memcpy(address(0, to), address(0, from), bytes);
+  }
 
   std::byte* address(size_t program, const Slot& slot);
 
-  std::vector<const Program*> programs_;
+  const std::vector<const Program*>& programs_ = given().programs;
   SharedLibrary library_;
   std::vector<Array> inputs_;
   std::vector<Array> outputs_;
-  Dims sizes_;
   int64_t arena_bytes_ = 0;
   int64_t scratch_bytes_ = 0;
   std::shared_ptr<std::byte> workspace_;
@@ -54,22 +50,17 @@ class LocalRunner final : public Runner {
 };
 
 LocalRunner::LocalRunner(const RunnerInputs& given, const Path& library)
-    : programs_(given.programs),
-      library_(library),
-      sizes_(given.sizes),
-      pool_(std::make_unique<ThreadPool>(programs_[0]->threads)) {
+    : Runner(given), library_(library), pool_(std::make_unique<ThreadPool>(programs_[0]->threads)) {
   constexpr int kAllOnes = 0xff;
-  const Substitution values = values_of(programs_[0]->symbols, sizes_);
-  for (const Port& port : ports_at(programs_[0]->outputs, values)) {
+  for (const Port& port : output_ports())
     std::memset(outputs_.emplace_back(port.type, port.dims).data(), kAllOnes, port.byte_size());
-  }
   for (const Program* program : programs_) {
     arena_bytes_ = std::max(arena_bytes_, program->arena_bytes);
     scratch_bytes_ = std::max(scratch_bytes_, program->scratch_bytes());
   }
   const int64_t bytes = arena_bytes_ + (programs_[0]->threads * scratch_bytes_);
   workspace_ = allocate(bytes);
-  std::memset(workspace_.get(), kAllOnes, bytes_to_poison(bytes, sizes_));
+  std::memset(workspace_.get(), kAllOnes, bytes_to_poison(bytes, given.sizes));
   LocalRunner::restart(given.inputs);
 }
 
@@ -78,29 +69,37 @@ void LocalRunner::restart(const std::vector<Array>& inputs) {
   for (const auto& [input, output, preloaded] : programs_[0]->states) {
     if (preloaded) std::ranges::copy(inputs_[input].bytes(), outputs_[output].data());
   }
-  const Substitution values = values_of(programs_[0]->symbols, sizes_);
   launches_.clear();
   for (size_t i = 0; i < programs_.size(); ++i) {
     std::vector<Launch>& launches = launches_.emplace_back();
     for (const Step& step : programs_[i]->steps) {
-      launches.push_back({library_.function<KernelFunction>(step.kernel->source.symbol),
-                          {},
-                          step.kernel->source.tasks.substitute(values).value()});
+      launches.push_back({library_.function<KernelFunction>(step.kernel->source.symbol)});
       for (const Slot& slot : step.arguments)
         launches.back().arguments.push_back(address(i, slot) + slot.offset);
     }
   }
 }
 
+/// That of the sizes is only a placeholder, since each step has its own.
 std::byte* LocalRunner::address(size_t program, const Slot& slot) {
   switch (slot.space) {
     case Slot::Space::input: return inputs_.at(slot.place).data();
     case Slot::Space::output: return outputs_.at(slot.place).data();
     case Slot::Space::weight: return programs_[program]->weights.at(slot.place).data();
-    case Slot::Space::sizes: return reinterpret_cast<std::byte*>(sizes_.data());
-    case Slot::Space::arena: break;
+    default: return workspace_.get() + slot.place;
   }
-  return workspace_.get() + slot.place;
+}
+
+void LocalRunner::enter_stage(size_t program, size_t stage, const Dims& sizes) {
+  const Program& own = *programs_[program];
+  for (auto [step, end] = own.steps_of(stage); step < end; ++step) {
+    Launch& launch = launches_[program][step];
+    Dims now = own.sizes_of(own.steps[step], sizes);
+    if (launch.tasks > 0 && now == launch.sizes) continue;
+    launch.sizes = std::move(now);
+    launch.tasks = own.tasks_of(own.steps[step], sizes);
+    if (!launch.sizes.empty()) launch.arguments.back() = launch.sizes.data();
+  }
 }
 
 void LocalRunner::run_step(size_t program, size_t step) {
@@ -111,14 +110,14 @@ void LocalRunner::run_step(size_t program, size_t step) {
   if (pool_->run(job) != 0) throw_bad_index(*programs_[program], described);
 }
 
-std::vector<double> LocalRunner::time_steps(size_t program) {
-  std::vector<double> seconds(launches_[program].size());
+std::vector<double> LocalRunner::time_stage(size_t program, size_t stage) {
+  const auto [first, end] = programs_[program]->steps_of(stage);
+  std::vector<double> seconds(end - first);
   double start = now();
-  for (size_t step = 0; step < seconds.size(); ++step) {
+  for (size_t step = first; step < end; ++step) {
     run_step(program, step);
-    const double end = now();
-    seconds[step] = end - start;
-    start = end;
+    const double stop = now();
+    seconds[step - first] = stop - std::exchange(start, stop);
   }
   return seconds;
 }

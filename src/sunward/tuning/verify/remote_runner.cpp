@@ -24,12 +24,11 @@ int64_t most_scratch(const std::vector<const Program*>& programs) {
 class RemoteRunner final : public Runner {
  public:
   RemoteRunner(const RunnerInputs& given, const Site& site, const Path& server)
-      : given_(given), remote_(site, server) {
+      : Runner(given), remote_(site, server) {
     remote_.reply();
     const Program& first = *given.programs[0];
-    const Substitution values = values_of(first.symbols, given.sizes);
     for (const Array& input : given.inputs) inputs_.push_back(poisoned(input.byte_size(), 0));
-    for (const Port& port : ports_at(first.outputs, values))
+    for (const Port& port : output_ports())
       outputs_.push_back(poisoned(port.byte_size(), port.byte_size()));
     int64_t arena_bytes = 0;
     for (const Program* program : given.programs)
@@ -41,35 +40,25 @@ class RemoteRunner final : public Runner {
     state_ = poisoned(state_bytes, bytes_to_poison(state_bytes, given.sizes));
     RemoteRunner::restart(given.inputs);
 
-    const std::vector<const CompiledKernel*> kernels = distinct_kernels(given.programs);
-    for (const CompiledKernel* kernel : kernels) load(*kernel, on_device);
-    for (const Program* program : given.programs) {
-      for (const Step& step : program->steps)
-        add_step(*program, step, place_of(kernels, *step.kernel), values);
-    }
+    for (const CompiledKernel* kernel : kernels_) load(*kernel, on_device);
   }
 
   void restart(const std::vector<Array>& inputs) override {
     for (size_t i = 0; i < inputs.size(); ++i) write(inputs_[i], inputs[i]);
-    for (const auto& [input, output, preloaded] : given_.programs[0]->states) {
+    for (const auto& [input, output, preloaded] : given().programs[0]->states) {
       if (preloaded) write(outputs_[output], inputs[input]);
     }
     ask({kFill, state_, 0, 0, 1});
   }
 
   void run_step(size_t program, size_t step) override {
-    ask({kRun, first_step(program) + static_cast<int64_t>(step)});
+    ask({kRun, offset_ + static_cast<int64_t>(step)});
     if (ask({kRead, state_, 0, 1})[0] != 0)
-      throw_bad_index(*given_.programs[program], given_.programs[program]->steps[step]);
-  }
-
-  std::vector<double> time_steps(size_t program) override {
-    remote_.send({kTime, first_step(program), std::ssize(given_.programs[program]->steps)});
-    return remote_.reply_of_reals();
+      throw_bad_index(*given().programs[program], given().programs[program]->steps[step]);
   }
 
   Array read(const Slot& slot, DType type, const Dims& dims) override {
-    const auto [memory, offset] = start_of(*given_.programs[0], slot);
+    const auto [memory, offset] = start_of(*given().programs[0], slot);
     remote_.send({kRead, memory, offset, element_count(dims) * size_of(type)});
     return remote_.reply_of(type, dims);
   }
@@ -77,8 +66,28 @@ class RemoteRunner final : public Runner {
   void finish() override { remote_.finish(); }
 
  private:
-  int64_t first_step(size_t program) const {
-    return static_cast<int64_t>(program * given_.programs[0]->steps.size());
+  /// The server's steps have fixed sizes, so a stage is sent again if one of its own has changed.
+  void enter_stage(size_t program, size_t stage, const Dims& sizes) override {
+    const Program& own = *given().programs[program];
+    const auto [first, end] = own.steps_of(stage);
+    Dims key{static_cast<int64_t>(program), static_cast<int64_t>(stage)};
+    for (size_t step = first; step < end; ++step)
+      std::ranges::copy(own.sizes_of(own.steps[step], sizes), std::back_inserter(key));
+    const auto [entry, is_new] =
+        offsets_.try_emplace(key, step_count_ - static_cast<int64_t>(first));
+    offset_ = entry->second;
+    for (size_t step = first; is_new && step < end; ++step) add_step(own, own.steps[step], sizes);
+  }
+
+  std::vector<double> time_stage(size_t program, size_t stage) override {
+    const auto [first, end] = given().programs[program]->steps_of(stage);
+    remote_.send({kTime, offset_ + static_cast<int64_t>(first), static_cast<int64_t>(end - first)});
+    return remote_.reply_of_reals();
+  }
+
+  void copy(const Slot& to, const Slot& from, int64_t bytes) override {
+    const auto [memory, offset] = start_of(*given().programs[0], to);
+    write(memory, read(from, DType::u8, {bytes}), offset);
   }
 
   std::string ask(const Dims& request) {
@@ -92,8 +101,8 @@ class RemoteRunner final : public Runner {
     return memory_count_++;
   }
 
-  void write(int64_t memory, const Array& array) {
-    remote_.send({kWrite, memory, 0});
+  void write(int64_t memory, const Array& array, int64_t offset = 0) {
+    remote_.send({kWrite, memory, offset});
     remote_.send_bytes(array.text());
     remote_.reply();
   }
@@ -123,8 +132,7 @@ class RemoteRunner final : public Runner {
     }
   }
 
-  void add_step(const Program& program, const Step& step, int64_t kernel,
-                const Substitution& values) {
+  void add_step(const Program& program, const Step& step, const Dims& sizes) {
     Dims addresses;
     for (const Slot& slot : step.arguments) {
       if (slot.space == Slot::Space::sizes) continue;
@@ -132,15 +140,19 @@ class RemoteRunner final : public Runner {
       addresses.insert(addresses.end(), {memory, offset + slot.offset});
     }
     addresses.insert(addresses.end(), {state_, 0});
-    remote_.send({kAddStep, kernel, step.kernel->source.tasks.substitute(values).value(),
+    remote_.send({kAddStep, place_of(kernels_, *step.kernel), program.tasks_of(step, sizes),
                   std::ssize(addresses) / 2});
     remote_.send(addresses);
-    remote_.send_list(given_.sizes);
+    remote_.send_list(program.sizes_of(step, sizes));
     remote_.reply();
+    ++step_count_;
   }
 
-  RunnerInputs given_;
   Remote remote_;
+  std::vector<const CompiledKernel*> kernels_ = distinct_kernels(given().programs);
+  int64_t step_count_ = 0;
+  std::map<Dims, int64_t> offsets_;  ///< From a step's place in its program to that in the server.
+  int64_t offset_ = 0;               ///< That of the stage in hand.
   int64_t memory_count_ = 0;
   std::map<std::pair<const void*, int64_t>, int64_t> uploaded_;
   Dims inputs_;

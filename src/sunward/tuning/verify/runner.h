@@ -9,32 +9,47 @@
 
 namespace sunward {
 
+struct RunnerInputs {
+  std::vector<const Program*> programs;
+  std::vector<Array> inputs;
+  Dims sizes;
+  std::map<size_t, bool> forced;  ///< As in Workload.
+};
+
 /// Runs programs one step at a time. They are builds of one graph that differ in their schedules,
 /// and share threads and memory so that nothing else differs between them. Memory starts out as
 /// NaN, so that a missing write shows.
 class Runner {
  public:
-  Runner() = default;
+  explicit Runner(RunnerInputs given) : given_(std::move(given)) {}
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   virtual ~Runner() = default;
 
   /// Starts another call, on inputs of the same shapes. The last one's results stay in memory.
   virtual void restart(const std::vector<Array>& inputs) = 0;
-  /// Throws InputError if an index in the data is out of range.
+  /// Takes a program through its flow. `visit` must run the steps of each stage that it is told of.
+  void follow(size_t program, const std::function<void(size_t stage, const Dims& sizes)>& visit);
+  /// A step of the stage in hand. Throws InputError if an index in the data is out of range.
   virtual void run_step(size_t program, size_t step) = 0;
-  /// Runs all steps, and gives the seconds of each.
-  virtual std::vector<double> time_steps(size_t program) = 0;
+  /// Runs a whole call, and gives the seconds of each step, over all its turns.
+  std::vector<double> time_steps(size_t program);
   /// What an output, or a place in the arena, now holds. It may be a view.
   virtual Array read(const Slot& slot, DType type, const Dims& dims) = 0;
   /// Throws VerificationError if a tool that watched the kernels objects to them.
   virtual void finish() {}
-};
 
-struct RunnerInputs {
-  std::vector<const Program*> programs;
-  std::vector<Array> inputs;
-  Dims sizes;
+ protected:
+  const RunnerInputs& given() const { return given_; }
+  /// With room for any result of a call.
+  std::vector<Port> output_ports() const;
+
+ private:
+  virtual void enter_stage(size_t program, size_t stage, const Dims& sizes) = 0;
+  virtual std::vector<double> time_stage(size_t program, size_t stage) = 0;
+  virtual void copy(const Slot& to, const Slot& from, int64_t bytes) = 0;
+
+  RunnerInputs given_;
 };
 
 /// With ranges most of the arena may never be touched, and need not exist.

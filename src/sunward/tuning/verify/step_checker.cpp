@@ -202,6 +202,7 @@ std::vector<StepMeaning> trace_steps(const Graph& reference,
                                      const std::vector<std::vector<StepResult>>& results) {
   const std::vector<int> producers = producers_of(reference);
   std::set<TensorId> available(reference.inputs.begin(), reference.inputs.end());
+  for (const TensorId id : variables_of(reference)) available.insert(id);
   std::vector<StepMeaning> steps;
   for (const std::vector<StepResult>& own : results) {
     StepMeaning& step = steps.emplace_back(StepMeaning{own});
@@ -242,17 +243,28 @@ StepChecker::StepChecker(const Graph& reference, const std::vector<StepMeaning>&
   }
 }
 
+void StepChecker::keep(TensorId id, const StridedValues& values) {
+  if (!last_use_.contains(id)) return;
+  known_[id] = values;
+  if (values.data.byte_size() > kLargestCopy) return;
+  known_[id].data = Array(values.data.type(), values.data.dims());
+  std::ranges::copy(values.data.bytes(), known_[id].data.data());
+}
+
+void StepChecker::learn(TensorId variable, const Slot& slot, const Memory& memory) {
+  if (!last_use_.contains(variable)) return;
+  const Tensor& tensor = reference_.tensor(variable);
+  const Dims dims = to_dims(tensor.shape);
+  keep(variable, {memory(slot, tensor.type, dims), row_major_strides(dims)});
+}
+
 std::optional<std::string> StepChecker::after_step(size_t step, const Memory& memory, bool check) {
   std::optional<std::string> fault;
   for (const auto& [id, slot, strides, rounded_as] : steps_[step].results) {
     const Tensor& tensor = reference_.tensor(id);
     const Array result = memory(slot, tensor.type, to_dims(tensor.shape));
     if (check && !fault) fault = compare(step, id, {result, strides}, rounded_as);
-    if (!last_use_.contains(id)) continue;
-    known_[id] = {result, strides};
-    if (result.byte_size() > kLargestCopy) continue;
-    known_[id].data = Array(result.type(), result.dims());
-    std::ranges::copy(result.bytes(), known_[id].data.data());
+    keep(id, {result, strides});
   }
   for (const TensorId source : steps_[step].sources) {
     if (last_use_.at(source) == step) known_.erase(source);

@@ -36,10 +36,13 @@ class StepChecker {
               const std::vector<Array>& inputs, double tolerance = 0,
               std::optional<Trouble> trouble = std::nullopt);
 
+  /// A variable's values, from here on.
+  void learn(TensorId variable, const Slot& slot, const Memory& memory);
   /// Call after every step, in order. With `check`, says what is wrong with it, if anything is.
   std::optional<std::string> after_step(size_t step, const Memory& memory, bool check);
 
  private:
+  void keep(TensorId id, const StridedValues& values);
   std::optional<std::string> compare(size_t step, TensorId tensor, const StridedValues& got,
                                      std::optional<DType> rounded_as) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sunward/error.h"
+#include "sunward/tuning/verify/paths.h"
 #include "sunward/tuning/verify/trial_inputs.h"
 
 namespace sunward {
@@ -84,15 +85,12 @@ bool StepVerifier::try_inputs(const std::vector<Array>& inputs, const std::vecto
 void StepVerifier::check(const std::vector<Array>& inputs, const std::vector<bool>& wanted,
                          std::optional<Trouble> trouble) const {
   StepChecker checker(workload_.reference, steps_, inputs, tolerance_, trouble);
-  const StepChecker::Memory memory = std::bind_front(&Runner::read, &runner_);
-  for (size_t step = 0; step < program_.steps.size(); ++step) {
-    runner_.run_step(0, step);
-    const std::optional<std::string> fault = checker.after_step(step, memory, wanted[step]);
-    if (!fault) continue;
-    throw VerificationError(
-        "the kernel for {} failed its check{}: {}", quote(program_.steps[step].name),
-        trouble ? fmt::format(" on inputs with {}", name_of(*trouble)) : "", *fault);
-  }
+  const auto faults = run_and_check(runner_, 0, program_, workload_, checker, wanted);
+  if (faults.empty()) return;
+  const auto& [step, fault] = *faults.begin();
+  throw VerificationError(
+      "the kernel for {} failed its check{}: {}", quote(program_.steps[step].name),
+      trouble ? fmt::format(" on inputs with {}", name_of(*trouble)) : "", fault);
 }
 
 }  // namespace sunward

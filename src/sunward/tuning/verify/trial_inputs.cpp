@@ -228,6 +228,11 @@ FrameworkEffort framework_effort(const Graph& graph, bool is_degenerate) {
       largest <= kMostElements && work <= kMostInFp64 * (has_short_floats ? 40 : 1);
   const bool affords_one = is_degenerate ? passed <= 4 * kMostElements
                                          : passed <= kMostElements && work <= kMostForOneDraw;
+  // A framework cannot be stopped in a loop that some draw keeps from ending.
+  if (std::ranges::any_of(graph.flow, [](const Control& own) {
+        return own.kind == Control::Kind::loop && !own.turns;
+      }))
+    return {0, in_fp64};
   const double fewest = work <= 2 * kForAllDraws ? 2 : static_cast<double>(affords_one);
   return {static_cast<int64_t>(std::clamp<double>(kForAllDraws / work, fewest, kTroubleCount)),
           in_fp64};

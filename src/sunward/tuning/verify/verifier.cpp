@@ -52,8 +52,6 @@ std::string fingerprint_of_outputs(Runner& runner, const Graph& reference) {
   return fingerprint_of(outputs);
 }
 
-StepChecker::Memory memory_of(Runner& runner) { return std::bind_front(&Runner::read, &runner); }
-
 Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 std::optional<double> unless_null(const Json& json) {
   return json.is_null() ? std::nullopt : std::optional<double>(json);
@@ -75,6 +73,26 @@ Verifier Verifier::elsewhere(const Workload& workload, std::vector<StepMeaning> 
   other.effort_ = 0.25;
   other.linked_ = linked_;
   return other;
+}
+
+Verifier Verifier::on(const Workload& workload, std::vector<StepMeaning> steps) const {
+  Verifier other(workload, std::move(steps), testbed_);
+  other.effort_ = effort_;
+  other.linked_ = linked_;
+  return other;
+}
+
+std::optional<CallPath> Verifier::path_of(const Program& program, int64_t turn,
+                                          const std::function<bool()>& stop) const {
+  const auto job = [&](Runner& runner) {
+    const CallPath path = record_path(runner, program, workload_.sizes, turn);
+    return Json::array({path.sizes, path.visits}).dump();
+  };
+  const ChildResult result = with_runner({&program}, job, stop);
+  if (result.end == End::stopped) return std::nullopt;
+  if (result.end != End::returned) throw VerificationError("the kernels {}", cause_of(result));
+  const Json json = Json::parse(result.text);
+  return CallPath{json.at(0), json.at(1)};
 }
 
 Path Verifier::linked(const std::vector<const Program*>& programs) const {
@@ -103,7 +121,7 @@ ChildResult Verifier::with_runner(const std::vector<const Program*>& programs,
                                   const std::function<bool()>& stop) const {
   const Path code = linked(programs);
   const auto in_child = [&] {
-    const RunnerInputs given{programs, workload_.inputs, workload_.sizes};
+    const RunnerInputs given{programs, workload_.inputs, workload_.sizes, workload_.forced};
     const auto runner =
         testbed_.site ? remote_runner(given, *testbed_.site, code) : local_runner(given, code);
     std::string result = job(*runner);
@@ -114,9 +132,12 @@ ChildResult Verifier::with_runner(const std::vector<const Program*>& programs,
 }
 
 StepTimes Verifier::modelled_times(const Program& program, int rounds) const {
-  const Substitution values = values_of(program.symbols, workload_.sizes);
   std::vector<double> seconds;
-  for (const Step& step : program.steps) seconds.push_back(step.kernel->model(values));
+  for (const Step& step : program.steps) {
+    const Dims sizes = program.sizes_of(step, workload_.sizes);
+    seconds.push_back(step.kernel->model(values_of(program.symbols_of(step), sizes)) *
+                      static_cast<double>(workload_.visits.at(step.stage)));
+  }
   return StepTimes(rounds, seconds);
 }
 
@@ -148,12 +169,12 @@ std::optional<Verifier::Race> Verifier::race(const Program& incumbent, const Pro
   const auto job = [&](Runner& runner) {
     Race race;
     StepChecker checker(workload_.reference, steps_, workload_.inputs, testbed_.tolerance);
-    for (size_t step = 0; step < challenger.steps.size(); ++step) {
-      runner.run_step(1, step);
-      if (to_check.empty()) continue;
-      const auto fault =
-          checker.after_step(step, memory_of(runner), std::ranges::count(to_check, step) > 0);
-      if (fault) race.faults[step] = *fault;
+    std::vector<bool> wanted(challenger.steps.size());
+    for (const size_t step : to_check) wanted[step] = true;
+    if (to_check.empty()) {
+      runner.time_steps(1);
+    } else {
+      race.faults = run_and_check(runner, 1, challenger, workload_, checker, wanted);
     }
     runner.time_steps(0);
     for (int round = 0; round < rounds && race.faults.empty(); ++round) {
@@ -191,10 +212,10 @@ Verifier::Final Verifier::try_artifact(const Artifact& artifact, const Verified&
       for (const Example& example : examples) {
         // An emulator takes too long over more than the user's own and one other.
         if (testbed_.is_emulated && !example.trouble.empty() && ++drawn > 1) continue;
-        const double error =
+        const std::optional<double> error =
             compare_with_example(*calls, artifact.graph, example, testbed_.tolerance);
-        if (example.trouble.empty())
-          found.example_error = std::max(found.example_error.value_or(0), error);
+        if (error && example.trouble.empty())
+          found.example_error = std::max(found.example_error.value_or(0), *error);
       }
       if (fingerprint_of(calls->run(workload_.inputs)) != verified.outputs) {
         throw VerificationError("the artifact's outputs differ from those of its verified kernels");

@@ -8,8 +8,7 @@
 
 #include "sunward/compiler/compile/workload.h"
 #include "sunward/core/graph/example.h"
-#include "sunward/tuning/verify/runner.h"
-#include "sunward/tuning/verify/step_checker.h"
+#include "sunward/tuning/verify/paths.h"
 
 namespace sunward {
 
@@ -41,6 +40,13 @@ class Verifier {
   /// inputs, and links no code that this one has linked.
   Verifier elsewhere(const Workload& workload, std::vector<StepMeaning> steps,
                      Testbed testbed) const;
+
+  /// The same for another workload, with the same testbed and effort.
+  Verifier on(const Workload& workload, std::vector<StepMeaning> steps) const;
+
+  /// Runs one call, unchecked: see record_path.
+  std::optional<CallPath> path_of(const Program& program, int64_t turn,
+                                  const std::function<bool()>& stop) const;
 
   struct Verified {
     std::string outputs;  ///< A fingerprint.

@@ -2,7 +2,15 @@
 
 #include <algorithm>
 
+#include "sunward/core/graph/ops/counts.h"
+
 namespace sunward::onnx {
+namespace {
+
+/// The longest list of sizes that may come from data, as that of a Split.
+constexpr int64_t kMostFromData = 1024;
+
+}  // namespace
 
 Call::Call(Builder& builder, KnownValues& known, Requirements& requirements,
            const Operation& operation, Attributes attributes, Values inputs, int64_t opset)
@@ -89,6 +97,34 @@ Shape Call::extents(size_t i) const {
     throw InputError("input {} lists {} dimensions; the limit is {}", i, shape.size(), kMaxRank);
   }
   return shape;
+}
+
+std::vector<std::optional<Size>> Call::known_sizes(size_t i) const {
+  const Size count = product(shape(i));
+  std::vector<std::optional<Size>> all;
+  if (is_known(i) || !is_integer(type(i)) || !count.is_constant()) {
+    std::ranges::copy(sizes(i), std::back_inserter(all));
+    return all;
+  }
+  if (count.value() > kMostFromData) refuse_unknown(i);
+  for (int64_t j = 0; j < count.value(); ++j)
+    all.push_back(ops::known_element(*builder_, input(i), j));
+  return all;
+}
+
+Shape Call::counts(size_t i) const {
+  if (is_known(i)) return extents(i);
+  const std::vector<std::optional<Size>> known = known_sizes(i);
+  // The capacities of more would multiply to nothing that fits.
+  if (std::ranges::count(known, std::optional<Size>()) > 2) refuse_unknown(i);
+  Shape shape;
+  for (int64_t j = 0; j < std::ssize(known); ++j)
+    shape.push_back(ops::element_as_size(*builder_, input(i), j));
+  return shape;
+}
+
+Expr Call::element(size_t i, int64_t offset) const {
+  return builder_->at(input(i), unflatten(offset, shape(i)));
 }
 
 std::vector<double> Call::reals(size_t i) const {

@@ -67,6 +67,14 @@ class Call {
   /// An input of one element as a formula, if it has one.
   std::optional<Ratio> find_ratio(size_t i) const;
 
+  /// `extents`, where up to two elements may come from data instead, as counts.
+  Shape counts(size_t i) const;
+  /// For each element of an input of fixed shape, its value if that is known.
+  std::vector<std::optional<Size>> known_sizes(size_t i) const;
+  /// The element at a row-major offset.
+  Expr element(size_t i, int64_t offset) const;
+  [[noreturn]] void refuse_unknown(size_t i) const;
+
   bool has(std::string_view name) const { return attributes_.contains(name); }
   template <class T>
   std::optional<T> find(std::string_view name) {
@@ -107,7 +115,6 @@ class Call {
  private:
   const Attribute* read(std::string_view name);
   size_t place_of_choice(std::string_view name, const std::vector<std::string_view>& texts);
-  [[noreturn]] void refuse_unknown(size_t i) const;
   void expect_one_element(size_t i) const;
 
   Builder* builder_;

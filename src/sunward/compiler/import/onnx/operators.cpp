@@ -8,8 +8,8 @@ const OperatorTable& operators() {
     for (const auto family :
          {attention_operators, creation_operators, elementwise_operators, indexing_operators,
           linear_operators, loss_operators, recurrent_operators, normalization_operators,
-          quantization_operators, reduction_operators, resize_operators, sequence_operators,
-          view_operators, window_operators}) {
+          quantization_operators, reduction_operators, resize_operators, selection_operators,
+          sequence_operators, view_operators, window_operators}) {
       all.merge(family());
     }
     return all;

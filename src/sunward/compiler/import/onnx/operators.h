@@ -41,6 +41,7 @@ OperatorTable quantization_operators();
 OperatorTable recurrent_operators();
 OperatorTable reduction_operators();
 OperatorTable resize_operators();
+OperatorTable selection_operators();
 OperatorTable sequence_operators();
 OperatorTable view_operators();
 OperatorTable window_operators();

@@ -598,6 +598,16 @@ static void sort_positions(i64* order, i64 kept, i64 count, Key key) {
     if (a == b || (a != a && b != b)) return i < j;
     return a < b || b != b;
   };
+  if (count == 0) return;
+  // A run of equal keys at the end, such as padding, is in its place if none comes after them.
+  i64 live = count - 1;
+  const auto last = key(live);
+  while (live > 0 && (key(live - 1) == last || (last != last && key(live - 1) != key(live - 1))))
+    --live;
+  i64 earlier = 0;
+  while (live < count - 1 && earlier < live && before(earlier, live)) ++earlier;
+  if (earlier == live) count = live;
+  for (; kept > count; --kept) order[kept - 1] = kept - 1;
   const auto sink = [&](i64 place, i64 end) {
     const i64 moving = order[place];
     for (i64 child = 2 * place + 1; child < end; place = child, child = 2 * place + 1) {

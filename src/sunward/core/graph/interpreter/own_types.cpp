@@ -34,6 +34,7 @@ Array stored_as_f32(const Array& array) {
 }  // namespace
 
 std::vector<Array> interpret_in_own_types(Graph graph, const std::vector<Array>& inputs) {
+  if (!graph.flow.empty()) return interpret(graph, inputs);
   const std::vector<Tensor> declared = graph.tensors;
   for (Node& node : graph.nodes) node = map_expressions(std::move(node), computed_in_f32);
   for (Tensor& tensor : graph.tensors) {

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "sunward/core/base/parallel.h"
+#include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/interpreter.h"
 #include "sunward/core/graph/interpreter/node_kinds.h"
 #include "sunward/error.h"
@@ -14,6 +15,7 @@ namespace {
 class StoredTensors : public TensorSource {
  public:
   void put(TensorId id, const Array& array) { tensors_[id] = row_major(array); }
+  bool has(TensorId id) const { return tensors_.contains(id); }
   void drop(TensorId id) { tensors_.erase(id); }
 
   void put_constants_of(const Graph& graph, const Node& node) {
@@ -162,35 +164,86 @@ void put_inputs(const Graph& graph, const std::vector<Array>& inputs, StoredTens
   }
 }
 
+/// One run of a whole graph.
+class GraphRunner {
+ public:
+  GraphRunner(const Graph& graph, int threads)
+      : graph_(graph), sized_(graph), consumers_(consumers_of(graph)), threads_(threads) {
+    place_in_stages(sized_);
+    nodes_by_stage_.resize(graph.flow.size() + 1);
+    for (int place = 0; place < std::ssize(graph.nodes); ++place)
+      nodes_by_stage_[stage_of(sized_, graph.nodes[place].output)].push_back(place);
+  }
+
+  std::vector<Array> run(const std::vector<Array>& inputs) {
+    put_inputs(graph_, inputs, tensors_);
+    for (const TensorId id : graph_.inputs) check_range(id);
+    follow(graph_.flow, graph_.symbols, Dims(graph_.symbols.size()),
+           {.run_stage = std::bind_front(&GraphRunner::run_stage, this),
+            .read = [&](size_t at) { return value_of(*graph_.flow[at].source).at(0).integer; },
+            .copy = [&](size_t at, const Dims&) { copy(graph_.flow[at]); }});
+    std::vector<Array> outputs;
+    outputs.reserve(graph_.outputs.size());
+    for (const TensorId id : graph_.outputs)
+      outputs.push_back(converted(value_of(id), graph_.tensor(id).type));
+    return outputs;
+  }
+
+ private:
+  Array value_of(TensorId id) { return tensors_.stored(id)->data; }
+  static DType widened(DType type) { return type == DType::f32 ? DType::f64 : type; }
+
+  void check_range(TensorId id) {
+    if (graph_.tensor(id).values) read_table({&sized_, &tensors_}, id);
+  }
+
+  /// A loop of no turns leaves what it would collect unset.
+  void copy(const Control& control) {
+    if (tensors_.has(*control.source)) tensors_.put(*control.variable, value_of(*control.source));
+  }
+
+  Dims fix_shape(TensorId id, const Substitution& sizes) {
+    sized_.tensors[id].shape = substitute(graph_.tensor(id).shape, sizes);
+    return to_dims(sized_.tensors[id].shape);
+  }
+
+  void run_stage(size_t stage, const Dims& sizes) {
+    const Substitution values = values_of(graph_.symbols, sizes);
+    for (const TensorId id : variables_of(graph_, stage)) {
+      const Dims dims = fix_shape(id, values);
+      if (!tensors_.has(id) || value_of(id).dims() != dims)
+        tensors_.put(id, Array(widened(graph_.tensor(id).type), dims));
+    }
+    for (const int place : nodes_by_stage_[stage]) run_node(place, values);
+  }
+
+  void run_node(int place, const Substitution& sizes) {
+    const Node& own = graph_.nodes[place];
+    const Node node = sizes.empty() ? own : substitute(own, sizes);
+    tensors_.put_constants_of(graph_, node);
+    const DType type = widened(graph_.tensor(node.output).type);
+    const Dims dims = fix_shape(node.output, sizes);
+    tensors_.put(node.output, interpreter::run({&sized_, &tensors_}, node, type, dims, threads_));
+    check_range(node.output);
+    if (!graph_.flow.empty()) return;  // A later turn may read the same tensors.
+    for (const TensorId id : node.inputs()) {
+      if (consumers_[id].back() == place && !graph_.is_output(id)) tensors_.drop(id);
+    }
+  }
+
+  const Graph& graph_;
+  Graph sized_;  ///< With the shape that each tensor has now.
+  std::vector<std::vector<int>> consumers_;
+  std::vector<std::vector<int>> nodes_by_stage_;
+  int threads_;
+  StoredTensors tensors_;
+};
+
 }  // namespace
 }  // namespace interpreter
 
 std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& inputs, int threads) {
-  interpreter::StoredTensors tensors;
-  interpreter::put_inputs(graph, inputs, tensors);
-  const auto check_range = [&](TensorId id) {
-    if (graph.tensor(id).values) interpreter::read_table({&graph, &tensors}, id);
-  };
-  std::ranges::for_each(graph.inputs, check_range);
-  const std::vector<std::vector<int>> consumers = consumers_of(graph);
-  for (int place = 0; place < std::ssize(graph.nodes); ++place) {
-    const Node& node = graph.nodes[place];
-    const Tensor& output = graph.tensor(node.output);
-    tensors.put_constants_of(graph, node);
-    const DType wide = output.type == DType::f32 ? DType::f64 : output.type;
-    tensors.put(node.output,
-                interpreter::run({&graph, &tensors}, node, wide, to_dims(output.shape), threads));
-    check_range(node.output);
-    for (const TensorId id : node.inputs()) {
-      if (consumers[id].back() == place && !graph.is_output(id)) tensors.drop(id);
-    }
-  }
-  std::vector<Array> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (const TensorId id : graph.outputs) {
-    outputs.push_back(interpreter::converted(tensors.stored(id)->data, graph.tensor(id).type));
-  }
-  return outputs;
+  return interpreter::GraphRunner(graph, threads).run(inputs);
 }
 
 Array evaluate_constant(const Graph& graph, const Node& node, DType type, const Dims& dims,

@@ -11,8 +11,9 @@ namespace {
 void expect_same_depth(const Builder& b, TensorId left, TensorId right, const Size& left_depth,
                        const Size& right_depth) {
   if (left_depth == right_depth) return;
-  throw InputError("matmul expects equal inner dimensions, found {} times {}",
-                   text_of(b, b.shape(left)), text_of(b, b.shape(right)));
+  throw ShapeError("matmul expects equal inner dimensions, found {} times {}",
+                   text_of(b, b.shape(left)), text_of(b, b.shape(right)))
+      .about({left_depth}, {right_depth});
 }
 
 Shape batch_of(const Shape& shape) {

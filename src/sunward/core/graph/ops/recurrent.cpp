@@ -1,5 +1,6 @@
 #include "sunward/core/graph/ops/recurrent.h"
 
+#include "sunward/core/graph/ops/control.h"
 #include "sunward/core/graph/ops/elementwise.h"
 #include "sunward/core/graph/ops/formulas.h"
 #include "sunward/core/graph/ops/linear.h"
@@ -79,25 +80,39 @@ class Stepper {
   Size width_;
 };
 
-}  // namespace
-
-int64_t step_count(const Size& steps) {
-  if (steps.value() <= kMostSteps) return steps.value();
-  throw InputError("a loop of {} steps is past the limit of {}; run it in shorter parts",
-                   steps.value(), kMostSteps);
+/// `next` for the sequences that reach `time`, and else `otherwise`.
+TensorId where_live(Builder& b, TensorId lengths, const Index& time, TensorId next,
+                    std::optional<TensorId> otherwise) {
+  return b.map(b.shape(next), [&](const Indices& at) {
+    const Expr is_live =
+        apply(Op::less, index_value(time), cast(b.at(lengths, {at[0]}), DType::i64));
+    const Expr value = b.at(next, at);
+    return select(is_live, value, otherwise ? b.at(*otherwise, at) : like(value, 0));
+  });
 }
 
+}  // namespace
+
 Recurrence recur(Builder& b, TensorId x, std::vector<TensorId> state, const RecurrentLayer& layer) {
-  const int64_t steps = step_count(expect_rank(b, "recurrent layer", x, 3)[0]);
-  const TensorId given = gemm(b, x, layer.input_weight, layer.input_bias, kByRows);
+  const Size steps = expect_rank(b, "recurrent layer", x, 3)[0];
+  const auto in_order = [&](TensorId id) { return layer.reverse ? flip(b, id, 0) : id; };
+  const TensorId given = in_order(gemm(b, x, layer.input_weight, layer.input_bias, kByRows));
   Stepper stepper(b, layer, layer.cell == Cell::lstm ? 4 : layer.cell == Cell::gru ? 3 : 1);
-  std::vector<TensorId> outputs(steps);
-  for (int64_t turn = 0; turn < steps; ++turn) {
-    const int64_t time = layer.reverse ? steps - 1 - turn : turn;
-    state = stepper.step(unstack(b, given, time), state);
-    outputs[time] = state[0];
+  const auto body = [&](const Index& turn, const Tensors& before) {
+    Tensors next = stepper.step(row_of_turn(b, given, turn), before);
+    if (!layer.lengths) return Turn{next, {next[0]}};
+    const Index time = layer.reverse ? steps - 1 - turn : turn;
+    const TensorId output = where_live(b, *layer.lengths, time, next[0], std::nullopt);
+    for (size_t i = 0; i < next.size(); ++i)
+      next[i] = where_live(b, *layer.lengths, time, next[i], before[i]);
+    return Turn{next, {output}};
+  };
+  const Turn whole = loop(b, state, steps, std::nullopt, body);
+  state = whole.carried;
+  if (layer.lengths) {
+    for (TensorId& id : state) id = where_live(b, *layer.lengths, 0, id, std::nullopt);
   }
-  return {stack(b, outputs), state};
+  return {in_order(whole.collected[0]), state};
 }
 
 }  // namespace sunward::ops

@@ -7,12 +7,6 @@
 
 namespace sunward::ops {
 
-/// Loops are unrolled, so they are limited to this many steps.
-constexpr int64_t kMostSteps = 4096;
-
-/// The number of steps. Throws InputError for a range, or past the limit.
-int64_t step_count(const Size& steps);
-
 enum class Cell : uint8_t { tanh, relu, gru, lstm };
 
 /// The rows of weights and biases hold the gates one after another: reset, update and candidate for
@@ -25,6 +19,7 @@ struct RecurrentLayer {
   std::optional<TensorId> hidden_bias;
   std::optional<TensorId> projection;  ///< An LSTM's: [outputs, hidden].
   std::optional<TensorId> peepholes;   ///< An LSTM's: [3, hidden], for input, forget and output.
+  std::optional<TensorId> lengths;     ///< [batch]. Later steps give zeros, and keep the state.
   bool reverse = false;
   bool reset_before_product = false;  ///< A GRU's, as in the first paper. PyTorch resets after.
 };

@@ -7,6 +7,12 @@
 
 namespace sunward::ops {
 
+ShapeError ShapeError::about(const Shape& a, const Shape& b) && {
+  const auto [left, right] = std::ranges::mismatch(a, b);
+  if (a.size() == b.size() && left != a.end()) unequal = {*left, *right};
+  return std::move(*this);
+}
+
 std::string text_of(const Builder& b, const Shape& shape) {
   Substitution names;
   for (const SizeSymbol& symbol : b.graph().symbols) {
@@ -20,7 +26,7 @@ std::string text_of(const Builder& b, const Shape& shape) {
 size_t dim_of(int64_t axis, size_t rank) {
   const auto count = static_cast<int64_t>(rank);
   if (axis < -count || axis >= count) {
-    throw InputError("axis {} is outside a tensor of {} dimensions", axis, rank);
+    throw ShapeError("axis {} is outside a tensor of {} dimensions", axis, rank);
   }
   return axis < 0 ? axis + count : axis;
 }
@@ -72,7 +78,7 @@ Indices replaced(Indices all, size_t dim, const Index& value) {
 Shape expect_rank(const Builder& b, std::string_view op, TensorId x, size_t rank) {
   Shape shape = b.shape(x);
   if (shape.size() != rank) {
-    throw InputError("{} expects {} dimensions, found {}", op, rank, text_of(b, shape));
+    throw ShapeError("{} expects {} dimensions, found {}", op, rank, text_of(b, shape));
   }
   return shape;
 }
@@ -80,7 +86,7 @@ Shape expect_rank(const Builder& b, std::string_view op, TensorId x, size_t rank
 Shape expect_min_rank(const Builder& b, std::string_view op, TensorId x, size_t rank) {
   Shape shape = b.shape(x);
   if (shape.size() < rank) {
-    throw InputError("{} expects at least {} dimensions, found {}", op, rank, text_of(b, shape));
+    throw ShapeError("{} expects at least {} dimensions, found {}", op, rank, text_of(b, shape));
   }
   return shape;
 }
@@ -88,8 +94,9 @@ Shape expect_min_rank(const Builder& b, std::string_view op, TensorId x, size_t 
 void expect_shape(const Builder& b, std::string_view op, std::string_view what, const Shape& found,
                   const Shape& expected) {
   if (found == expected) return;
-  throw InputError("{} expects {} of shape {}, found {}", op, what, text_of(b, expected),
-                   text_of(b, found));
+  throw ShapeError("{} expects {} of shape {}, found {}", op, what, text_of(b, expected),
+                   text_of(b, found))
+      .about(found, expected);
 }
 
 Shape broadcast_shapes(const Builder& b, const Shape& left, const Shape& right) {
@@ -100,8 +107,9 @@ Shape broadcast_shapes(const Builder& b, const Shape& left, const Shape& right) 
     Size& size = result[result.size() - other.size() + i];
     if (size == 1) size = other[i];
     if (other[i] != 1 && other[i] != size) {
-      throw InputError("the shapes {} and {} do not broadcast together", text_of(b, left),
-                       text_of(b, right));
+      throw ShapeError("the shapes {} and {} do not broadcast together", text_of(b, left),
+                       text_of(b, right))
+          .about({other[i]}, {size});
     }
   }
   return result;
@@ -109,7 +117,7 @@ Shape broadcast_shapes(const Builder& b, const Shape& left, const Shape& right) 
 
 void expect_broadcast(const Builder& b, std::string_view op, const Shape& from, const Shape& to) {
   if (broadcast_shapes(b, from, to) == to) return;
-  throw InputError("{} expects a shape that broadcasts to {}, found {}", op, text_of(b, to),
+  throw ShapeError("{} expects a shape that broadcasts to {}, found {}", op, text_of(b, to),
                    text_of(b, from));
 }
 

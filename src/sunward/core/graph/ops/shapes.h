@@ -5,11 +5,24 @@
 #include <vector>
 
 #include "sunward/core/graph/builder.h"
+#include "sunward/error.h"
 
 // What the operator builders share. They throw InputError for operands that do not fit, naming the
 // operator, what was expected and what was found.
 
 namespace sunward::ops {
+
+/// Operands whose shapes do not fit, so that the source would refuse them too.
+class ShapeError : public InputError {
+ public:
+  using InputError::InputError;
+
+  /// With the first sizes in which two shapes differ.
+  ShapeError about(const Shape& a, const Shape& b) &&;
+
+  /// Two sizes that had to be equal, if that was the fault.
+  std::optional<std::pair<Size, Size>> unequal;
+};
 
 /// Places in a shape.
 using DimList = std::vector<size_t>;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "sunward/core/graph/find_point.h"
+#include "sunward/core/graph/ops/counts.h"
 #include "sunward/core/graph/ops/elementwise.h"
 #include "sunward/error.h"
 
@@ -12,6 +13,9 @@ namespace {
 
 /// A longer concatenation is built in stages, to keep each formula small.
 constexpr size_t kMaxConcatParts = 32;
+
+/// With more parts than this whose sizes come from data, one formula is too much to prove.
+constexpr int64_t kMostCountedParts = 3;
 
 using Source = std::function<Indices(const Indices& at)>;
 
@@ -62,8 +66,10 @@ Shape resolved_shape(const Builder& b, const Shape& from, const Shape& wanted) {
   if (sound && open == 1 && !is_empty(known)) {
     *std::ranges::find(shape, Size(-1)) = missing_extent(from, known);
   }
-  if (!sound || std::ranges::count(shape, Size(-1)) > 0 || !have_equal_counts(shape, from)) {
-    throw InputError("reshape expects a shape with as many elements as {}, found {}",
+  const bool data_decides = is_from_data(b, product(shape)) || is_from_data(b, product(from));
+  if (!sound || std::ranges::count(shape, Size(-1)) > 0 ||
+      (!data_decides && !have_equal_counts(shape, from))) {
+    throw ShapeError("reshape expects a shape with as many elements as {}, found {}",
                      text_of(b, from), text_of(b, wanted));
   }
   return shape;
@@ -125,6 +131,8 @@ TensorId reshape(Builder& b, TensorId x, Shape shape) {
   const Shape from = b.shape(x);
   shape = resolved_shape(b, from, shape);
   if (shape == from) return x;
+  if (!have_equal_counts(shape, from))
+    return reshape(b, with_shape(b, reshape(b, x, {product(from)}), {product(shape)}), shape);
   // Dimensions that both ends share pass straight through, whatever formulas their extents are.
   const size_t common = std::min(from.size(), shape.size());
   size_t front = 0;
@@ -224,7 +232,7 @@ std::vector<TensorId> split(Builder& b, TensorId x, size_t dim, const std::vecto
   for (const Size& size : sizes) total = total + size;
   const auto negative = [](const Size& size) { return size.range().max < 0; };
   if (!always_equal(total, b.shape(x).at(dim)) || std::ranges::any_of(sizes, negative)) {
-    throw InputError("split expects sizes that add up to dimension {} of {}, found {}", dim,
+    throw ShapeError("split expects sizes that add up to dimension {} of {}, found {}", dim,
                      text_of(b, b.shape(x)), text_of(b, sizes));
   }
   std::vector<TensorId> parts;
@@ -246,6 +254,9 @@ TensorId concat(Builder& b, const std::vector<TensorId>& parts, size_t dim) {
     if (shape[dim] != 0) filled.push_back(id);
   }
   if (filled.empty()) return parts[0];
+  const auto is_counted = [&](TensorId id) { return is_from_data(b, b.shape(id)[dim]); };
+  if (std::ranges::count_if(filled, is_counted) > kMostCountedParts)
+    return concat_in_turn(b, filled, dim);
   std::vector<TensorId> stages;
   for (size_t i = 0; i < filled.size(); i += kMaxConcatParts) {
     const size_t count = std::min(kMaxConcatParts, filled.size() - i);

@@ -33,7 +33,7 @@ Shape slide_extents(const Builder& b, const Shape& shape, const Window& window, 
                                                  : min(ceil_quotient(room, dim.stride) + 1,
                                                        ceil_quotient(until_end, dim.stride)));
     if (extents.back().range().min < 0) {
-      throw InputError("a window of {} does not fit in an input of {}",
+      throw ShapeError("a window of {} does not fit in an input of {}",
                        text_of(b, sizes_of(window)), text_of(b, shape));
     }
   }

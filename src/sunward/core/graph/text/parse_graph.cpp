@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/syntax/formulas.h"
 #include "sunward/core/graph/tables.h"
 #include "sunward/core/graph/text.h"
@@ -47,6 +48,7 @@ class GraphParser {
       statement();
     }
     if (graph_.outputs.empty()) throw InputError("the graph has no output; add 'output NAME'");
+    finish_flow();
     return std::move(graph_);
   }
 
@@ -80,7 +82,11 @@ class GraphParser {
 
   void statement() {
     if (keyword("size")) {
-      size();
+      size(false);
+    } else if (flow_keyword("count")) {
+      size(true);
+    } else if (flow_keyword("variable")) {
+      declared_variables_.push_back(define(declaration()));
     } else if (keyword("input")) {
       graph_.inputs.push_back(define(declaration()));
     } else if (keyword("const")) {
@@ -93,9 +99,56 @@ class GraphParser {
       output();
     } else if (keyword("require")) {
       requirement();
-    } else {
+    } else if (!control()) {
       node();
     }
+  }
+
+  /// A tensor with a name in quotes may have such a word for its identifier.
+  bool flow_keyword(std::string_view word) {
+    return tokens_.peek_second().kind != Token::Kind::string && keyword(word);
+  }
+
+  bool control() {
+    using enum Control::Kind;
+    Control control;
+    if (flow_keyword("measure")) {
+      control = {.kind = measure, .count = parse_index(tokens_, names_)};
+      tokens_.expect("=");
+      control.source = known_tensor();
+    } else if (const bool copies = flow_keyword("copy"); copies || flow_keyword("rename")) {
+      control = {copies ? copy : rename, known_tensor()};
+      tokens_.expect("to");
+      variable_names_[graph_.flow.size()] = tokens_.take_name("a variable's name");
+    } else if (flow_keyword("if")) {
+      control = {branch, known_tensor()};
+    } else if (flow_keyword("else")) {
+      control = {otherwise};
+    } else if (flow_keyword("loop")) {
+      control = {.kind = loop, .count = parse_index(tokens_, names_)};
+      if (tokens_.accept("<")) control.turns = parse_index(tokens_, names_);
+      if (tokens_.accept("while"))
+        variable_names_[graph_.flow.size()] = tokens_.take_name("a variable's name");
+    } else if (!flow_keyword("end")) {
+      return false;
+    }
+    graph_.flow.push_back(std::move(control));
+    return true;
+  }
+
+  /// Controls name a variable before the place where nodes may start to read it.
+  void finish_flow() {
+    for (const auto& [place, name] : variable_names_) {
+      const auto found = tensors_.find(name);
+      if (found == tensors_.end() || std::ranges::count(declared_variables_, found->second) == 0)
+        throw InputError("{} is not declared as a variable; add 'variable {}: ...'", quote(name),
+                         name);
+      Control& control = graph_.flow[place];
+      (control.kind == Control::Kind::loop ? control.source : control.variable) = found->second;
+    }
+    if (variables_of(graph_).size() != declared_variables_.size())
+      throw InputError("a variable is never copied to; remove it");
+    check_flow(graph_);
   }
 
   std::string name_or(std::string otherwise) {
@@ -103,13 +156,16 @@ class GraphParser {
     return tokens_.take_string("a name in quotes");
   }
 
-  void size() {
+  void size(bool is_count) {
     const std::string identifier = tokens_.take_name("the size's name");
     SizeSymbol symbol{name_or(identifier), "size" + std::to_string(graph_.symbols.size())};
     if (sizes_.contains(identifier) ||
         std::ranges::count(graph_.symbols, symbol.name, &SizeSymbol::name) > 0) {
       throw InputError("the size {} is declared twice; remove one", quote(symbol.name));
     }
+    symbol.is_count = is_count;
+    if (!is_count && given_sizes(graph_) < graph_.symbols.size())
+      throw InputError("a size follows a count; declare the sizes first");
     if (sizes_.size() == kMaxSymbols) throw InputError("there are over {} sizes", kMaxSymbols);
     tokens_.expect(":");
     symbol.range.min = tokens_.take_literal(DType::i64).integer;
@@ -163,6 +219,7 @@ class GraphParser {
   }
 
   TensorId define(Declaration declared) {
+    declared.tensor.stage = graph_.flow.size();
     return tensors_[declared.identifier] = graph_.add_tensor(std::move(declared.tensor));
   }
 
@@ -335,7 +392,9 @@ class GraphParser {
   std::unordered_map<std::string, TensorId> tensors_;
   std::map<std::string, Index> sizes_;
   std::vector<LayerId> layers_;
-  Axes axes_;  ///< Those in scope.
+  std::vector<TensorId> declared_variables_;
+  std::map<size_t, std::string> variable_names_;  ///< By the control that names each.
+  Axes axes_;                                     ///< Those in scope.
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/syntax/formulas.h"
 #include "sunward/core/graph/text.h"
 #include "sunward/core/graph/text/constants.h"
@@ -37,17 +38,19 @@ class GraphPrinter {
   std::string print() && {
     text_ = fmt::format("sunward graph {}\n", kGraphTextVersion);
     for (const SizeSymbol& symbol : graph_->symbols) {
-      line(fmt::format("size {} {}: {} to {}", symbol.variable, string_text(symbol.name),
-                       symbol.range.min, symbol.range.max));
+      line(fmt::format("{} {} {}: {} to {}", symbol.is_count ? "count" : "size", symbol.variable,
+                       string_text(symbol.name), symbol.range.min, symbol.range.max));
     }
     for (const TensorId id : graph_->inputs) line("input " + declaration(id));
     for (const Node& node : graph_->nodes) {
+      enter_stage(stage_of(*graph_, node.output));
       enter_layers(node.layers);
       // In the order of their ids where possible, so that reading gives the same ids.
       write_constants_before(node.output);
       for (const TensorId id : node.inputs()) write_constant(id);
       line(std::visit([&](const auto& kind) { return node_text(node, kind); }, node.kind));
     }
+    enter_stage(graph_->flow.size());
     write_constants_before(static_cast<TensorId>(written_.size()));
     declare_layers_before(static_cast<LayerId>(graph_->layers.size()));
     layers_.clear();
@@ -105,6 +108,32 @@ class GraphPrinter {
     text_ += layers.empty() ? "layers\n" : fmt::format("layers {}\n", fmt::join(layers, ", "));
   }
 
+  void enter_stage(size_t stage) {
+    while (stage_ < stage) {
+      line(control_text(graph_->flow[stage_++]));
+      for (const TensorId id : variables_of(*graph_, stage_)) line("variable " + declaration(id));
+    }
+  }
+
+  std::string control_text(const Control& control) const {
+    const std::string source = control.source ? identifiers_.at(*control.source) : "";
+    const std::string variable = control.variable ? identifiers_.at(*control.variable) : "";
+    switch (control.kind) {
+      case Control::Kind::measure:
+        return fmt::format("measure {} = {}", control.count.text(), source);
+      case Control::Kind::copy: return fmt::format("copy {} to {}", source, variable);
+      case Control::Kind::rename: return fmt::format("rename {} to {}", source, variable);
+      case Control::Kind::branch: return "if " + source;
+      case Control::Kind::otherwise: return "else";
+      case Control::Kind::loop:
+        return "loop " + control.count.text() +
+               (control.turns ? " < " + control.turns->text() : "") +
+               (control.source ? " while " + source : "");
+      case Control::Kind::end: break;
+    }
+    return "end";
+  }
+
   std::string text_of(const Expr& expr) const {
     return expr_text(expr, [&](SourceId id) { return identifiers_.at(id); });
   }
@@ -155,13 +184,17 @@ class GraphPrinter {
   std::vector<LayerId> layers_;
   TensorId next_tensor_ = 0;
   LayerId next_layer_ = 0;
+  size_t stage_ = 0;
   std::string text_;
 };
 
 }  // namespace
 
 std::string print_graph(const Graph& graph, const PrintOptions& options) {
-  return GraphPrinter(graph, options).print();
+  if (graph.flow.empty()) return GraphPrinter(graph, options).print();
+  Graph staged = graph;
+  place_in_stages(staged);
+  return GraphPrinter(staged, options).print();
 }
 
 }  // namespace sunward

@@ -1,7 +1,7 @@
 // A program that calls a finished artifact for the judge, through its C interface. model.h comes
 // first, and API(name) adds its prefix. The program gets the weights file, and then any number of
-// calls: how often to repeat, the sizes and the inputs. Each is answered with the outputs, and then
-// with the seconds of the repeats.
+// calls: how often to repeat, the sizes and the inputs. Each is answered with each output's shape
+// and bytes, and then with the seconds of the repeats.
 #pragma once
 
 #include <sys/mman.h>
@@ -59,9 +59,12 @@ void answer_call(long repeats) {
     outputs[i] = take_memory(forms[i].bytes);
   }
   void* workspace = take_memory(workspace_bytes);
-  done =
-      done && is_ok(API(run)(model, sizes, inputs, outputs, workspace, workspace_bytes, nullptr));
-  for (size_t i = 0; i < output_count; ++i) reply(done, outputs[i], forms[i].bytes);
+  done = done && is_ok(API(run_and_describe)(model, sizes, inputs, outputs, workspace,
+                                             workspace_bytes, nullptr, forms));
+  for (size_t i = 0; i < output_count; ++i) {
+    reply(done, forms[i].shape, forms[i].rank * sizeof(int64_t));
+    reply(done, outputs[i], forms[i].bytes);
+  }
   double* seconds = (double*)__builtin_alloca(repeats * sizeof(double));
   for (long i = 0; done && i < repeats; ++i)
     done = run_timed(sizes, inputs, outputs, workspace, workspace_bytes, &seconds[i]);

@@ -3,6 +3,8 @@
 #include <numbers>
 
 #include "sunward/compiler/import/onnx/operators.h"
+#include "sunward/core/graph/intervals.h"
+#include "sunward/core/graph/ops/counts.h"
 #include "sunward/core/graph/ops/elementwise.h"
 #include "sunward/core/graph/ops/formulas.h"
 
@@ -29,7 +31,7 @@ Array constant_value(Call& call) {
 TensorId constant_of_shape(Call& call) {
   const Array value = call.find<Array>("value").value_or(Array(DType::f32, {1}));
   if (value.size() != 1) Call::refuse_attribute("value", "must have one element");
-  return ops::full(call.builder(), call.extents(0), constant(value.type(), value.at(0)));
+  return ops::full(call.builder(), call.counts(0), constant(value.type(), value.at(0)));
 }
 
 TensorId shape(Call& call) {
@@ -80,8 +82,27 @@ TensorId real_range(Call& call) {
   });
 }
 
+TensorId range_from_data(Call& call) {
+  Builder& b = call.builder();
+  const DType type = call.type(0);
+  const DType wide = is_float(type) ? (type == DType::f64 ? type : DType::f32) : DType::i64;
+  const Expr start = cast(call.scalar(0), wide);
+  const Expr limit = cast(call.scalar(1), wide);
+  const Expr step = cast(call.scalar(2), wide);
+  call.require().all_true(call.input(2), "the step of a range is 0");
+  const bool is_limit =
+      start == index_value(0) && step == index_value(1) && interval_of(b.graph(), limit).low >= 0;
+  const Expr steps = apply(Op::ceil, cast(limit - start, DType::f64) / cast(step, DType::f64));
+  const Size count = is_limit ? ops::element_as_size(b, call.input(1), 0)
+                              : ops::measure(b, apply(Op::max, steps, ops::like(steps, 0)));
+  return b.map({count}, [&](const Indices& at) {
+    return cast(start + ops::number(wide, at[0]) * step, type);
+  });
+}
+
 TensorId range(Call& call) {
   call.ignore({"stash_type"});  // 16-bit floats are always computed in f32.
+  if (!call.is_known(0) || !call.is_known(1) || !call.is_known(2)) return range_from_data(call);
   return is_float(call.type(0)) ? real_range(call) : integer_range(call);
 }
 

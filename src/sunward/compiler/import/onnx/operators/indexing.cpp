@@ -1,6 +1,7 @@
 #include "sunward/core/graph/ops/indexing.h"
 
 #include "sunward/compiler/import/onnx/operators.h"
+#include "sunward/core/graph/ops/counts.h"
 #include "sunward/core/graph/ops/views.h"
 
 namespace sunward::onnx {
@@ -110,9 +111,22 @@ TensorId one_hot(Call& call) {
 
 std::vector<TensorId> top_k(Call& call) {
   call.ignore({"sorted"});  // Sorted results are right either way.
-  const Size count = call.has_input(1) ? call.size(1) : call.get<int64_t>("k");
-  const ops::TopK top = ops::top_k(call.builder(), call.input(0), call.get_axis(-1, call.rank(0)),
-                                   count, call.get_flag("largest", true));
+  Builder& b = call.builder();
+  const size_t dim = call.get_axis(-1, call.rank(0));
+  const Size extent = call.shape(0)[dim];
+  Size count = !call.has_input(1) ? call.get<int64_t>("k")
+               : call.is_known(1) ? call.size(1)
+                                  : ops::measure(b, call.scalar(1), 0, largest(extent));
+  if (ops::is_from_data(b, count - extent) && !(extent - count).never_negative()) {
+    b.require(ops::full(b, {}, test(Predicate::at_least(extent, count))),
+              "TopK asks for more elements than there are");
+    if (!count.is_constant()) count = min(count, extent);
+  }
+  const bool is_short = count.is_constant() && ops::is_from_data(b, extent);
+  ops::TopK top = ops::top_k(b, call.input(0), dim, is_short ? min(count, extent) : count,
+                             call.get_flag("largest", true));
+  for (TensorId* id : {&top.values, &top.positions})
+    *id = ops::with_shape(b, *id, ops::replaced(call.shape(0), dim, count));
   return {top.values, top.positions};
 }
 

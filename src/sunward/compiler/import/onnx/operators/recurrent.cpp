@@ -1,5 +1,6 @@
 #include "sunward/core/graph/ops/recurrent.h"
 
+#include <algorithm>
 #include <cctype>
 
 #include "sunward/compiler/import/onnx/operators.h"
@@ -40,11 +41,14 @@ ops::RecurrentLayer layer_of(Call& call, Cell cell, int64_t direction) {
   return layer;
 }
 
-void expect_whole_sequences(Call& call, const Size& steps) {
-  if (call.get_flag("input_forget")) Call::refuse_attribute("input_forget", "is not supported");
-  for (const Size& length : call.has_input(4) ? call.sizes(4) : Shape()) {
-    if (length != steps) throw InputError("sequences of different lengths are not supported");
-  }
+/// Nothing if all sequences are known to be whole.
+std::optional<TensorId> sequence_lengths(Call& call, const Shape& shape) {
+  if (!call.has_input(4)) return std::nullopt;
+  ops::expect_shape(call.builder(), "recurrent layer", "lengths", call.shape(4), {shape[1]});
+  const auto is_whole = [&](const Size& length) { return length == shape[0]; };
+  if (call.is_known(4) && std::ranges::all_of(call.sizes(4), is_whole)) return std::nullopt;
+  call.require().between(call.input(4), 0, shape[0] + 1, "a sequence's length");
+  return call.input(4);
 }
 
 /// The cell that the attribute "activations" asks for in one direction.
@@ -75,7 +79,8 @@ std::vector<TensorId> run_recurrent(Call& call, Cell cell) {
   const TensorId x = swapped(call.input(0));
   const Shape shape = ops::expect_rank(b, "recurrent layer", x, 3);
   const Size width = ops::expect_rank(b, "recurrent layer", call.input(2), 3)[2];
-  expect_whole_sequences(call, shape[0]);
+  if (call.get_flag("input_forget")) Call::refuse_attribute("input_forget", "is not supported");
+  const std::optional<TensorId> lengths = sequence_lengths(call, shape);
   const auto reversals = call.choose<Dims>(
       "direction", {{"forward", {0}}, {"reverse", {1}}, {"bidirectional", {0, 1}}});
   std::vector<std::vector<TensorId>> parts(cell == Cell::lstm ? 3 : 2);
@@ -87,6 +92,7 @@ std::vector<TensorId> run_recurrent(Call& call, Cell cell) {
                           : ops::full(b, {shape[1], width}, constant(call.type(0), 0.0)));
     }
     ops::RecurrentLayer layer = layer_of(call, activated(call, cell, direction), direction);
+    layer.lengths = lengths;
     layer.reverse = reversals[direction] != 0;
     const ops::Recurrence run = ops::recur(b, x, state, layer);
     parts[0].push_back(run.outputs);

@@ -1,6 +1,10 @@
 #include "sunward/core/graph/ops/views.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "sunward/compiler/import/onnx/operators.h"
+#include "sunward/core/graph/ops/counts.h"
 #include "sunward/core/graph/ops/elementwise.h"
 
 namespace sunward::onnx {
@@ -12,14 +16,37 @@ void expect_count(std::string_view what, size_t found, size_t expected) {
   if (found != expected) throw InputError("expected {} {}, found {}", expected, what, found);
 }
 
+/// For an element of the second input, a shape, that comes from data.
+void require_one_of(Call& call, size_t dim, const Shape& sizes) {
+  const Expr given = cast(call.element(1, static_cast<int64_t>(dim)), DType::i64);
+  Expr fits = constant(DType::boolean, 0.0);
+  for (const Size& size : sizes)
+    fits = apply(Op::bit_or, fits, apply(Op::equal, given, index_value(size)));
+  call.require().all_true(ops::full(call.builder(), {}, fits),
+                          fmt::format("size {} of a shape does not fit its tensor", dim));
+}
+
 TensorId reshape(Call& call) {
   const Shape from = call.shape(0);
-  Shape shape = call.extents(1);
+  const std::vector<std::optional<Size>> known = call.known_sizes(1);
+  const auto open = std::ranges::find(known, std::optional<Size>());
+  if (std::ranges::count(known, std::optional<Size>()) > 1) call.refuse_unknown(1);
   const bool zero_copies = !call.get_flag("allowzero");
-  for (size_t i = 0; i < std::min(shape.size(), from.size()); ++i) {
-    if (zero_copies && shape[i] == 0) shape[i] = from[i];
+  // One size from data follows from the others, unless one of those is open too.
+  const bool follows =
+      open != known.end() && std::ranges::count(known, std::optional(Size(-1))) == 0;
+  Shape shape = follows ? Shape(known.size(), -1) : call.counts(1);
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (known[i]) shape[i] = *known[i];
+    if (zero_copies && shape[i] == 0 && i < from.size()) shape[i] = from[i];
   }
-  return ops::reshape(call.builder(), call.input(0), shape);
+  const TensorId result = ops::reshape(call.builder(), call.input(0), shape);
+  if (!follows) return result;
+  const size_t dim = open - known.begin();
+  const Size size = call.builder().shape(result)[dim];
+  const bool may_copy = zero_copies && dim < from.size() && from[dim] == size;
+  require_one_of(call, dim, {size, -1, may_copy ? 0 : size});
+  return result;
 }
 
 TensorId flatten_input(Call& call) {
@@ -62,19 +89,35 @@ TensorId unsqueeze(Call& call) {
 
 TensorId expand(Call& call) {
   Builder& b = call.builder();
-  return ops::expand(b, call.input(0), ops::broadcast_shapes(b, call.shape(0), call.extents(1)));
+  const Shape from = call.shape(0);
+  const std::vector<std::optional<Size>> known = call.known_sizes(1);
+  Shape shape = call.counts(1);
+  for (size_t back = 1; back <= std::min(from.size(), shape.size()); ++back) {
+    const size_t dim = shape.size() - back;
+    const Size& own = from[from.size() - back];
+    if (known[dim] || own == 1 || own == shape[dim]) continue;
+    require_one_of(call, dim, {own, 1});
+    shape[dim] = own;
+  }
+  return ops::expand(b, call.input(0), ops::broadcast_shapes(b, from, shape));
 }
 
-TensorId tile(Call& call) { return ops::tile(call.builder(), call.input(0), call.extents(1)); }
+TensorId tile(Call& call) { return ops::tile(call.builder(), call.input(0), call.counts(1)); }
 
 Shape extents_or_attribute(Call& call, size_t input, std::string_view name) {
   return call.has_input(input) ? call.extents(input) : to_shape(call.get<Dims>(name));
 }
 
+std::vector<std::optional<Size>> slice_bounds(Call& call, size_t input, std::string_view name) {
+  if (call.has_input(input)) return call.known_sizes(input);
+  const Dims bounds = call.get<Dims>(name);
+  return {bounds.begin(), bounds.end()};
+}
+
 TensorId slice(Call& call) {
   const Shape from = call.shape(0);
-  const Shape starts = extents_or_attribute(call, 1, "starts");
-  const Shape ends = extents_or_attribute(call, 2, "ends");
+  const std::vector<std::optional<Size>> starts = slice_bounds(call, 1, "starts");
+  const std::vector<std::optional<Size>> ends = slice_bounds(call, 2, "ends");
   const std::optional<Dims> axes = call.find_integers("axes", 3);
   const DimList dims = axes ? ops::dims_of(*axes, from.size())
                             : ops::dims_between(0, std::min(starts.size(), from.size()));
@@ -85,15 +128,40 @@ TensorId slice(Call& call) {
   std::vector<ops::Stride> strides;
   strides.reserve(dims.size());
   for (size_t i = 0; i < dims.size(); ++i) {
-    strides.push_back(ops::clamped_stride(from, dims[i], starts[i], ends[i], steps[i]));
+    const auto bound = [&](size_t input, const std::optional<Size>& known) {
+      if (known && (known->range().min >= 0 || known->range().max < 0 || known->never_negative()))
+        return *known;
+      const Expr place = call.element(input, static_cast<int64_t>(i));
+      return ops::slice_bound(call.builder(), place, from[dims[i]], steps[i]);
+    };
+    const Size start = bound(1, starts[i]);
+    strides.push_back(ops::clamped_stride(from, dims[i], start, bound(2, ends[i]), steps[i]));
   }
   return ops::slice(call.builder(), call.input(0), strides);
+}
+
+/// Each is cut to what is left, so that the prover sees the parts stay inside.
+std::vector<Size> sizes_from_data(Call& call, const Size& extent) {
+  Builder& b = call.builder();
+  std::vector<Size> sizes;
+  Size given = 0;
+  Size start = 0;
+  for (const std::optional<Size>& known : call.known_sizes(1)) {
+    const int64_t i = std::ssize(sizes);
+    given = ops::measure(b, index_value(given) + (known ? index_value(*known) : call.element(1, i)),
+                         0, largest(extent));
+    const Size end = i + 1 == product(call.shape(1)) ? extent : max(min(given, extent), start);
+    sizes.push_back(end - std::exchange(start, end));
+  }
+  call.require().between(call.input(1), 0, extent + 1, "a size of a part");
+  ops::require_equal(b, given, extent);
+  return sizes;
 }
 
 std::vector<Size> split_sizes(Call& call, const Size& extent) {
   const auto count = static_cast<int64_t>(call.output_count());
   expect_count("outputs", count, call.get_int("num_outputs", count));
-  if (call.has_input(1)) return call.sizes(1);
+  if (call.has_input(1)) return call.is_known(1) ? call.sizes(1) : sizes_from_data(call, extent);
   if (const auto sizes = call.find<Dims>("split")) return to_shape(*sizes);
   const Size chunk = ceil_quotient(extent, count);
   std::vector<Size> sizes;
