@@ -1,7 +1,7 @@
 """Bounds, compiles and checks the problems of a KernelBench checkout against PyTorch.
 
 Each runs in a process of its own, in the mode that its file leaves it in. The exit status is 1
-unless every problem gets a bound, and every one without random numbers compiles and matches. With
+unless every problem gets a bound, compiles and matches. With
 --arch and no such GPU it need only compile, with no spills in a product or an attention kernel.
 On the CPU no time may beat the cache-aware bound for its algorithm: Sunward's, PyTorch eager's or,
 with --compile, torch.compile's. They take turns, and each level's speedups are printed at the end.
@@ -157,7 +157,7 @@ def attempt(path: Path, options: argparse.Namespace) -> dict[str, Any]:
         found["message"] = str(error)
         with contextlib.suppress(sunward.Error):
             found["bound_seconds"] = sunward.bound(path).to_dict()["seconds"]["fused"]
-            found["status"] = "random" if "draws random numbers" in str(error) else "failed"
+            found["status"] = "failed"
     return found | {"wall_seconds": time.perf_counter() - start}
 
 
@@ -212,7 +212,7 @@ def main() -> None:
         print(json.dumps(levels[path.parent.name][-1]), flush=True)
     print(json.dumps({level: level_summary(problems) for level, problems in levels.items()}))
     statuses = [problem["status"] for problems in levels.values() for problem in problems]
-    passing = {"matches", "random"} | ({"only compiled"} if options.arch else set())
+    passing = {"matches"} | ({"only compiled"} if options.arch else set())
     raise SystemExit(0 if set(statuses) <= passing else 1)
 
 

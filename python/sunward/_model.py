@@ -1,5 +1,6 @@
 """Optimized models: making, loading, calling and saving them."""
 
+import copy
 import json
 import sys
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from sunward._arguments import AnyPath, Dims
 from sunward._arrays import as_numpy, bits_of, converter_like, is_array, is_cuda, is_dense, is_torch
 from sunward._errors import InputError
 from sunward._overlap import refuse_overlaps
+from sunward._seeds import SEED_NAME, seed_for
 from sunward._trace.listing import Trace
 
 
@@ -42,7 +44,7 @@ class Model:
     """A compiled model, from `optimize` or `load`. Several threads may call it at once.
 
     `report` is what `sunward optimize --json` prints, or None for a loaded model. `states` names
-    the inputs that a call updates in place.
+    the inputs that a call updates in place. `is_random` says whether it takes a seed.
     """
 
     def __init__(
@@ -57,6 +59,10 @@ class Model:
         self._original = trace and (trace.flatten_inputs, trace.around, trace.rebuild_outputs)
         updates = artifact.updates()
         self.inputs = _tensors(artifact.inputs())
+        self.is_random = bool(self.inputs) and self.inputs[-1].name == SEED_NAME
+        self.inputs = self.inputs[:-1] if self.is_random else self.inputs
+        self._seed: int | None = None
+        self._is_from_torch = trace is not None and trace.original is not None
         self.outputs = tuple(
             t for i, t in enumerate(_tensors(artifact.outputs())) if i not in updates
         )
@@ -84,6 +90,19 @@ class Model:
         outputs = self._run(list(inputs))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def with_seed(self, seed: int) -> "Model":
+        """The same model, but each of its calls draws the numbers of this seed."""
+        if not isinstance(seed, int | np.integer) or not -(2**63) <= seed < 2**63:
+            raise InputError(f"a seed must be an integer of 64 bits with a sign, not {seed!r}")
+        seeded = copy.copy(self)
+        seeded._seed = int(seed)
+        return seeded
+
+    def _with_next_seed(self, inputs: list[Any]) -> list[Any]:
+        if len(inputs) != len(self._names):
+            raise InputError(f"the model takes {self._names}, and was given {len(inputs)} arrays")
+        return [*inputs, seed_for(inputs, self._seed, from_torch=self._is_from_torch)]
+
     def _run_plain(self, inputs: list[Any]) -> list[Any] | None:
         """The usual call, in a few microseconds. It leaves any other to `_run`."""
         torch = sys.modules.get("torch")
@@ -101,6 +120,8 @@ class Model:
         return list(map(torch.from_numpy, outputs) if torch and from_torch else outputs)
 
     def _run(self, inputs: list[Any]) -> list[Any]:
+        if self.is_random:
+            inputs = self._with_next_seed(inputs)
         if self._is_plain and (outputs := self._run_plain(inputs)) is not None:
             return outputs
         if self.states:

@@ -178,6 +178,8 @@ class _Variant:
             raise InputError(
                 "it updates tensors in place while gradients are on; use torch.no_grad()"
             )
+        if model.is_random and _wants_gradients(inputs):  # The backward pass would draw others.
+            raise InputError("it draws random numbers while gradients are on")
         self._rehearsal = _Rehearsal(graph, inputs, self._written)
 
     def __call__(self, inputs: Sequence[Any]) -> Any:

@@ -70,6 +70,7 @@ class ProgramLister:
         self.weights: list[str] = []
         self.held: list[Any] = []  # Copies of the states, which a call of the module updates.
         self.updated: list[int] = []  # The positions of the inputs that it updates.
+        self.is_random = False
 
     def add_all(self, input_names: list[str], output_names: list[str]) -> None:
         self._add_inputs(input_names)
@@ -143,7 +144,8 @@ class ProgramLister:
 
     def _add_operation(self, node: Any, results: Any) -> Any:
         named = _named_arguments(node)
-        labels: Json = {"layer": _layer(node), "random": is_random(node, named)}
+        labels: Json = {"layer": _layer(node)}
+        self.is_random |= is_random(node, named)
         labels["call"], labels["called"] = _call(node)
         if source := _source(node):
             labels["source"] = source

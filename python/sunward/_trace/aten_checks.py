@@ -3,10 +3,12 @@
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 
+from sunward import _core
 from sunward._trace.aten_rules import preferred
 
 aten = torch.ops.aten
@@ -101,10 +103,18 @@ def _check_tensors_for_numbers(graph: Any) -> None:
             graph.erase_node(check)
 
 
+@cache
+def _random_operators() -> set[Any]:
+    """Verification pairs their draws with PyTorch's by number, so the unused ones count too."""
+    names = (name.split(".") for name in _core.supported_operators("aten"))
+    known = (getattr(getattr(aten, name[0], None), name[1], None) for name in names)
+    return {op for op in known if op and torch.Tag.nondeterministic_seeded in op.tags}
+
+
 @contextmanager
 def _failures_as_effects() -> Iterator[None]:
     effects = torch.fx.node._side_effectful_functions
-    added = MAY_FAIL - effects
+    added = (MAY_FAIL | _random_operators()) - effects
     effects |= added
     try:
         yield

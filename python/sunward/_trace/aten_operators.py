@@ -68,6 +68,8 @@ def is_dropped(node: Any) -> bool:
 def is_random(node: Any, arguments: Mapping[str, Any]) -> bool:
     if "train" in arguments and "dropout" in arguments:
         return bool(arguments["train"] and arguments["dropout"] and arguments["num_layers"] > 1)
+    if "train" in arguments and "p" in arguments:
+        return bool(arguments["train"] is not False and arguments["p"])
     if "dropout_p" in arguments:
         return bool(arguments["dropout_p"])
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())

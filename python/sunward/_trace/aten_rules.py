@@ -11,6 +11,13 @@ import torch
 
 aten = torch.ops.aten
 
+_LEFT_OUT = [
+    aten.addmv.default,
+    aten.cauchy.default,
+    aten.geometric.default,
+    aten.log_normal.default,
+]
+
 
 def _require_between(indices: Any, low: int, high: Any, what: str) -> None:
     inside = (indices >= low) & (indices < high)
@@ -89,7 +96,7 @@ def corrected(table: dict[Any, Any]) -> dict[Any, Any]:
     }
     return {
         **table,
-        **torch._decomp.get_decompositions([aten.addmv.default]),
+        **torch._decomp.get_decompositions(_LEFT_OUT),
         **{op: partial(wrapper, table[op]) for op, wrapper in wrappers.items()},
         aten.take.default: _take,
         aten.multi_margin_loss.default: _multi_margin_loss,

@@ -39,7 +39,7 @@ class Examples:
         self._runs_in_fp64 = True
 
     def add_all(self, inputs: list[Array], held: list[Array]) -> None:
-        """`held` is the model's own state, which is never drawn but only reached by calls."""
+        """`held` is never drawn: the model's own state, which calls reach, and then its seed."""
         trials = _core.Trials(self._graph, list(map(bits_of, inputs)))
         outputs = self._add([*inputs, *held], "", trials)
         troubles = trials.troubles()

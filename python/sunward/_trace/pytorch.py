@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from sunward._arrays import as_numpy, is_torch, to_torch
 from sunward._errors import InputError
 from sunward._overlap import Extent
+from sunward._seeds import SEED_NAME
 from sunward._trace import aten, pytorch_export
 from sunward._trace.listing import Listing, Original, Request, Trace
 from sunward._trace.pytorch_caches import refuse_python_state
@@ -86,6 +87,8 @@ def _list(module: OnTensors, dimensions: Dimensions, given: Any, listing: Listin
     lister = aten.ProgramLister(program, listing, formula, runner.holdings)
     lister.add_all(list(given), runner.plan.output_names())
     if not runner.request.only_counted:
+        if lister.is_random:
+            listing.add_input(SEED_NAME, torch.int64, [])
         weights = [runner.holdings.held[key].tensor for key in lister.weights]
         _refuse_meta([*given.values(), *lister.held, *weights])
         add_examples(module, dimensions, lister, listing)

@@ -35,7 +35,7 @@ class _Calls:
         for key in self._states:
             self._holdings.put(key, self._source(key, self._owned[key], provenance, bit))
         given = [self._source(str(i), x, provenance, bit) for i, x in enumerate(inputs)]
-        with provenance:
+        with torch.random.fork_rng(devices=[]), provenance:
             outputs = self._runner.call(self._module.model, self._runner.as_traced(given))
         states = map(self._holdings.now, self._states)
         return [*outputs.arrays.values(), *given, *states], outputs.others

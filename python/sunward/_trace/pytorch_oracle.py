@@ -1,9 +1,10 @@
 """Runs a model in PyTorch, for the answers that its artifact must give."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -11,8 +12,11 @@ from sunward._arrays import Array, as_numpy, to_torch
 from sunward._trace import aten
 from sunward._trace.examples import Examples
 from sunward._trace.listing import Listing
+from sunward._trace.pytorch_draws import with_our_draws
 from sunward._trace.pytorch_fp64 import InFp64
 from sunward._trace.pytorch_ranges import Dimensions
+
+_EXAMPLE_SEED = 0x5EED_0123_4567_89AB
 
 
 def _restore_precision(operation: Any, precision: str) -> None:
@@ -52,28 +56,34 @@ class _Oracle:
         self._devices = [tensor.device for tensor in example]
         self._held = lister.held
         self._updated = lister.updated
+        self._is_random = lister.is_random
         tensors = *example, *module.parameters(), *module.buffers()
         self.survives_refusals = not any(tensor.is_cuda for tensor in tensors)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._loaded(inputs) as tensors:
-            return self._results(self._module(*tensors), [*tensors, *self._held])
+            with self._drawing(inputs):
+                outputs = self._module(*tensors)
+            return self._results(outputs, [*tensors, *self._held])
 
     def run_in_fp64(self, inputs: Sequence[Array]) -> list[Array]:
         with self._loaded(inputs) as tensors:
             mode = InFp64(self._held)
             wide = mode.widened(tensors)
             # The fused kernels give zeros for some rows of NaN scores, which is no rule to keep.
-            with sdpa_kernel(SDPBackend.MATH), mode:
+            with sdpa_kernel(SDPBackend.MATH), self._drawing(inputs), mode:
                 outputs = self._module(*wide)
             return self._results(mode.widened(outputs), mode.widened([*wide, *self._held]))
+
+    def _drawing(self, inputs: Sequence[Array]) -> AbstractContextManager[None]:
+        return with_our_draws(int(inputs[-1])) if self._is_random else nullcontext()
 
     @contextmanager
     def _loaded(self, inputs: Sequence[Array]) -> Iterator[list[Any]]:
         """Puts the state in its place, and gives the other inputs."""
         before = [tensor.clone() for tensor in self._held]
         try:
-            for tensor, array in zip(self._held, inputs[len(self._devices) :], strict=True):
+            for tensor, array in zip(self._held, inputs[len(self._devices) :], strict=False):
                 tensor.copy_(to_torch(array))
             yield [
                 to_torch(array).to(device, copy=i in self._updated)
@@ -94,6 +104,8 @@ def add_examples(
 ) -> None:
     example = dimensions.inputs(lambda size: size)
     held = [as_numpy(tensor.clone()) for tensor in lister.held]
+    if lister.is_random:
+        held.append(np.array(_EXAMPLE_SEED, np.int64))
     examples = Examples(listing, _Oracle(module, example, lister))
     with as_traced():
         examples.add_all(list(map(as_numpy, example)), held)

@@ -41,7 +41,7 @@ def _outcome(
     with holdings.lent(lent):
         call = runner.arguments.with_arrays(inputs(provenance))
         call.arguments = {name: change(value) for name, value in call.arguments.items()}
-        with provenance:
+        with torch.random.fork_rng(devices=[]), provenance:
             outputs = module.model(*call.args, **call.kwargs)
         states = {key: holdings.now(key) for key in written if isinstance(key, str)}
     flat = Flat({"outputs": outputs, "states": states}, split)

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "sunward/core/base/files.h"
+#include "sunward/core/base/seed.h"
 #include "sunward/error.h"
 
 namespace sunward {
@@ -96,6 +97,8 @@ Json to_json(const Manifest& manifest) {
     if (manifest.example_limits[i] > 0)
       json["inputs"][i]["example_limit"] = manifest.example_limits[i];
   }
+  if (!manifest.inputs.empty() && manifest.inputs.back().name == kSeedName)
+    json["inputs"].back()["seed"] = true;
   for (const auto& [name, range, typical, places] : manifest.ranges) {
     json["ranges"].push_back({{"name", name},
                               {"min", range.min},

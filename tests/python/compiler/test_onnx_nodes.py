@@ -18,7 +18,7 @@ MISSING_OPERATORS = [
     r"ai\.onnx\..*",
     r"NonZero|NonMaxSuppression|Unique|Compress",
     r"DFT|STFT|MelWeightMatrix",
-    r"AffineGrid|Col2Im|DeformConv|MaxUnpool|RoiAlign|ImageDecoder",
+    r"AffineGrid|Col2Im|DeformConv|MaxUnpool|ImageDecoder",
     r"BitCast|Pack|Unpack|DequantizePacked",
     r"Det|LinearAttention|LogCumSumExp|TfIdfVectorizer",
     r"Optional.*|SequenceErase|SequenceMap",

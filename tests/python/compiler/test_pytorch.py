@@ -162,9 +162,7 @@ class Refused(nn.Module):
             return x
         if self.kind == "missing":
             return x.lgamma() + x.digamma()
-        if self.kind == "mask":
-            return x[x > 0]
-        return nn.functional.dropout(x)
+        return x[x > 0]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +171,6 @@ class Refused(nn.Module):
         ("branch", r"test_pytorch.py:\d+ .*x.sum\(\) > 0.* depends on a tensor's data"),
         ("missing", r"'digamma.default' at .*test_pytorch.py:\d+\n.*'lgamma.default' at"),
         ("mask", r"test_pytorch.py:\d+: .* depends on a tensor's data"),
-        ("random", r"test_pytorch.py:\d+ draws random numbers"),
     ],
 )
 def test_what_is_refused_is_named_with_its_line(kind, words):

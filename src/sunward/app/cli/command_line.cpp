@@ -139,6 +139,9 @@ void describe(CLI::App& app, RunCommand& command) {
                "For made-up inputs, a size within its range");
   app.add_option("-o,--output", command.output, "Write one output to .npy, or any number to .npz")
       ->option_text("FILE");
+  app.add_option("--seed", command.seed,
+                 "For a model that draws random numbers. Default: a new one")
+      ->option_text("N");
   add_threads(app, command.threads, "Default: as it was built, or the usable cores if fewer");
   add_json(app, command.json);
 }

@@ -36,6 +36,7 @@ struct RunCommand {
   std::vector<std::string> dims;
   std::vector<std::string> inputs;
   std::optional<std::string> output;
+  std::optional<int64_t> seed;
   std::optional<int> threads;
   bool json = false;
 };

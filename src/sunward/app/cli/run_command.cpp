@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <random>
 
 #include "sunward/analysis/measure/timing.h"
 #include "sunward/app/api/parse_dims.h"
@@ -13,6 +14,7 @@
 #include "sunward/compiler/compile/workload.h"
 #include "sunward/core/base/file_ending.h"
 #include "sunward/core/base/npy.h"
+#include "sunward/core/base/seed.h"
 #include "sunward/model.h"
 
 namespace sunward::cli {
@@ -66,12 +68,26 @@ std::vector<SizeRange> with_typical(std::vector<SizeRange> ranges,
 }
 
 std::vector<std::string> names_missing(const std::vector<Port>& ports,
-                                       const std::map<std::string, Path>& given) {
+                                       const std::map<std::string, Array>& given) {
   std::vector<std::string> names;
   for (const Port& port : ports) {
     if (!given.contains(port.name)) names.push_back(port.name);
   }
   return names;
+}
+
+/// A model that draws random numbers gets the chosen seed, or a fresh one.
+std::map<std::string, Array> with_seed(std::map<std::string, Array> given, const Manifest& manifest,
+                                       std::optional<int64_t> chosen) {
+  if (manifest.inputs.empty() || manifest.inputs.back().name != kSeedName) {
+    if (chosen) throw InputError("the model takes no seed; leave --seed out");
+    return given;
+  }
+  std::random_device entropy;
+  const int64_t seed = chosen.value_or(std::uniform_int_distribution<int64_t>()(entropy));
+  const bool is_new = given.emplace(kSeedName, Array::of_integers(DType::i64, {}, {seed})).second;
+  if (chosen && !is_new) throw InputError("the seed was given twice; give it once");
+  return given;
 }
 
 /// On a device, by its own clock and without the copies.
@@ -99,7 +115,7 @@ std::string execute(const RunCommand& command) {
   const Manifest& manifest = model.manifest();
   if (command.output) check_output_file(*command.output, manifest.outputs.size(), files);
 
-  const std::map<std::string, Array> given = read_inputs(files);
+  const std::map<std::string, Array> given = with_seed(read_inputs(files), manifest, command.seed);
   const Dims sizes = sizes_of_given(with_typical(manifest.ranges, command.dims),
                                     names_missing(manifest.inputs, {}), given);
   const std::vector<Array> inputs =
@@ -111,7 +127,7 @@ std::string execute(const RunCommand& command) {
                          .threads = model.threads(),
                          .inputs = model.inputs_at(sizes),
                          .outputs = model.outputs_at(sizes),
-                         .made_up_inputs = names_missing(manifest.inputs, files),
+                         .made_up_inputs = names_missing(manifest.inputs, given),
                          .output_file = command.output,
                          .samples = time_calls(model, inputs, outputs),
                          .device = model.device(),

@@ -16,6 +16,8 @@ class Requirements {
   Requirements(Builder& builder, KnownValues& known, bool only_counted)
       : builder_(&builder), known_(&known), only_counted_(only_counted) {}
 
+  bool only_counted() const { return only_counted_; }
+
   /// No element may be zero.
   void all_true(TensorId condition, const std::string& message);
   /// Floats may be divided by anything.

@@ -33,7 +33,7 @@ const OperatorTable& operators_of(std::string_view dialect) {
   static const OperatorTable aten =
       table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
                 aten_reduction_operators(), aten_resize_operators(), aten_view_operators(),
-                aten_window_operators()});
+                aten_window_operators(), aten_random_operators()});
   static const OperatorTable jaxpr =
       table_of({jaxpr_elementwise_operators(), jaxpr_indexing_operators(), jaxpr_linear_operators(),
                 jaxpr_view_operators()});
@@ -89,12 +89,6 @@ class ListImporter {
     std::map<std::string, std::string> missing;
     for (const Json& operation : json_.at("operations")) {
       const std::string name = operation.at("op");
-      if (operation.value("random", false) && !options_.only_counted) {
-        throw InputError(
-            "{} at {} draws random numbers, which is not supported; call .eval() to turn "
-            "dropout off, or pass the numbers as an input",
-            quote(name), origin_of(operation));
-      }
       if (!operators_.contains(name)) missing.try_emplace(name, origin_of(operation));
     }
     if (missing.empty()) return;
@@ -168,7 +162,7 @@ class ListImporter {
       if (own_call.empty() || std::exchange(call_, own_call) != own_call)
         builder_.begin_layer(operation.at("layer"),
                              operation.value("called", name.substr(0, name.find('.'))));
-      Call call(builder_, known_, requirements_, std::move(arguments), results);
+      Call call(builder_, known_, requirements_, draws_, std::move(arguments), results);
       const Results built = operators_.at(name)(call);
       for (size_t i = 0; i < results.size(); ++i) {
         if (!results[i].used) continue;
@@ -241,6 +235,7 @@ class ListImporter {
   Builder builder_;
   KnownValues known_{builder_};
   Requirements requirements_{builder_, known_, options_.only_counted};
+  int64_t draws_ = 0;
   std::vector<Size> symbols_;
   std::map<int64_t, TensorId> values_;
   std::set<TensorId> frozen_;

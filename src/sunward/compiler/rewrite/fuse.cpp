@@ -116,16 +116,19 @@ class Fuser {
     return group;
   }
 
-  /// Whether a product has too little work for each element to store them one by one, as the map
+  /// Whether a sum has too little work for each element to store them one by one, as the map
   /// would make it do. On its own, the map transposes whole vectors.
   bool is_better_transposed(Family family, const Node& node, const Node& map) const {
     constexpr int64_t kShallow = 256;
-    if (style_ != Style::cpu || (family != Family::winograd && family != Family::contraction) ||
-        (family == Family::contraction && point_count(node.reduce()->axes) > kShallow)) {
+    const auto read = family == Family::window ? main_load(graph_, node) : std::nullopt;
+    const bool gathers = read && adds_gathered_rows(node, *read);
+    const bool is_shallow =
+        family == Family::contraction && point_count(node.reduce()->axes) <= kShallow;
+    if (style_ != Style::cpu || (family != Family::winograd && !is_shallow && !gathers))
       return false;
-    }
     const Indices position = invert_access(graph_, map, node.output, indices_of(node.axes)).value();
-    const Axis& column = node.axes[find_contraction(graph_, node)->column_dim];
+    const Axis& column =
+        gathers ? node.axes.back() : node.axes[find_contraction(graph_, node)->column_dim];
     const Index address = address_of(graph_, layouts_, graph_.at(map.output, position));
     return address.stride_of(column.name) >= 16;
   }

@@ -105,6 +105,18 @@ bool stays_row_major(const Graph& graph, const Node& node, const std::vector<int
          std::ranges::any_of(readers, [&](int place) { return looks_up(graph.nodes[place]); });
 }
 
+/// Whether a reduction picks whole rows of the tensor by data, which must then be contiguous.
+bool has_gathered_rows(const Graph& graph, TensorId id, const std::vector<int>& readers) {
+  const auto picks_rows = [&](const Expr& read) {
+    return read->source == id && !read->operands.empty() &&
+           read->indirect_dims.back() + 1 < read->indices.size();
+  };
+  return std::ranges::any_of(readers, [&](int place) {
+    const Node& reader = graph.nodes[place];
+    return reader.reduce() != nullptr && std::ranges::any_of(loads_in(reader.body), picks_rows);
+  });
+}
+
 /// By tensor: whether any contraction depends on it.
 std::vector<bool> feeding_products(const Graph& graph) {
   std::vector<bool> feeds(graph.tensors.size());
@@ -174,6 +186,7 @@ std::vector<Layout> choose_layouts(const Graph& graph,
   for (const Node& node : graph.nodes) {
     if (graph.is_output(node.output) || !(node.is_map() || node.reduce() != nullptr)) continue;
     if (stays_row_major(graph, node, consumers[node.output])) continue;
+    if (is_view(node) && has_gathered_rows(graph, node.output, consumers[node.output])) continue;
     if (takes_winograd && !feeds_product[node.output] && suits_planar(graph, layouts, node) &&
         !takes_winograd(node)) {
       continue;

@@ -9,7 +9,7 @@ const OperatorTable& operators() {
          {attention_operators, creation_operators, elementwise_operators, indexing_operators,
           linear_operators, loss_operators, recurrent_operators, normalization_operators,
           quantization_operators, reduction_operators, resize_operators, sequence_operators,
-          view_operators, window_operators}) {
+          view_operators, window_operators, random_operators, sampling_operators}) {
       all.merge(family());
     }
     return all;

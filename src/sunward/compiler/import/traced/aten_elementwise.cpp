@@ -270,11 +270,6 @@ OperatorRows aten_elementwise_operators() {
       {"fill.Scalar fill.Tensor", filled_from("value")},
       {"scalar_tensor.default", filled_from("s")},
       {"empty.memory_format empty_strided.default empty_permuted.default", zeros},
-      // A model with these is only ever counted.
-      {"rand.default rand_like.default randn.default randn_like.default randint.low "
-       "randint.default bernoulli.default bernoulli.p normal_functional.default uniform.default",
-       zeros},
-      {"native_dropout.default", converted},
       {"arange.start_step", arange},
       {"tril.default", triangle(false)},
       {"triu.default", triangle(true)},

@@ -118,6 +118,8 @@ TensorId attention(Call& call) {
   ops::AttentionOptions options{.hides_by_scores = true};
   if (call.has("scale")) options.scale = call.real("scale");
   if (call.flag("is_causal")) options.reach_after = 0;
+  if (const double ratio = call.real("dropout_p"); ratio > 0 && !call.require().only_counted())
+    options.change_weights = [&, ratio](TensorId x) { return dropout_of(call, x, ratio).result; };
   if (const auto offset = offset_of_causal_mask(call)) {
     options.reach_after = 0;
     options.first_query = *offset;
@@ -155,6 +157,8 @@ Operator recurrent(ops::Cell cell) {
     std::vector<std::vector<TensorId>> finals(call.tensors("hx").size());
     std::vector<TensorId> outputs;
     for (size_t number = 0; number < count; ++number) {
+      if (number > 0 && outputs.empty() && call.flag("train") && call.real("dropout") > 0)
+        x = dropout_of(call, x, call.real("dropout")).result;
       std::vector<TensorId> state;
       for (const TensorId all : call.tensors("hx"))
         state.push_back(ops::unstack(b, all, std::ssize(finals[0])));

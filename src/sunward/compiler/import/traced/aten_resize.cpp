@@ -5,6 +5,8 @@
 
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/resize.h"
+#include "sunward/core/graph/ops/roi_align.h"
+#include "sunward/core/graph/ops/views.h"
 #include "sunward/error.h"
 
 namespace sunward::traced {
@@ -104,6 +106,22 @@ Operator upsample(Sampling sampling, const ops::ResizeOptions& options) {
   };
 }
 
+/// Each row of the boxes starts with its image's place in the batch.
+TensorId roi_align(Call& call) {
+  Builder& b = call.builder();
+  const TensorId rows = call.tensor("rois");
+  const TensorId images = b.map({call.shape()[0]}, [&](const Indices& at) {
+    return cast(b.at(rows, {at[0], 0}), DType::i64);
+  });
+  call.require().between(images, 0, call.shape_of(0)[0], "a box's batch index");
+  return ops::roi_align(b, call.tensor(0), ops::slice(b, rows, {{1, 1, 4}}), images,
+                        {.height = call.shape()[2],
+                         .width = call.shape()[3],
+                         .scale = call.real("spatial_scale"),
+                         .samples = call.integer("sampling_ratio"),
+                         .half_pixel = call.flag("aligned")});
+}
+
 }  // namespace
 
 OperatorRows aten_resize_operators() {
@@ -123,6 +141,7 @@ OperatorRows aten_resize_operators() {
                                                                 .cubic_coefficient = -0.5,
                                                                 .antialias = true,
                                                                 .exclude_outside = true})},
+      {"torchvision.roi_align.default", roi_align},
   };
 }
 

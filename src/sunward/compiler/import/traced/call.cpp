@@ -36,6 +36,11 @@ std::vector<Argument> Call::leaves(Key key) const {
   return all;
 }
 
+ops::Draw Call::next_draw() {
+  if (requirements_->only_counted()) return {};
+  return {ops::seed_input(*builder_), (*draws_)++};
+}
+
 bool Call::has(Key key) const { return !std::holds_alternative<std::monostate>(find(key)); }
 
 std::optional<TensorId> Call::optional_tensor(Key key) const {

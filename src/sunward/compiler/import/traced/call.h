@@ -10,6 +10,7 @@
 #include "sunward/compiler/import/known_values.h"
 #include "sunward/compiler/import/requirements.h"
 #include "sunward/core/graph/ops/elementwise.h"
+#include "sunward/core/graph/ops/random.h"
 #include "sunward/core/graph/ops/shapes.h"
 #include "sunward/error.h"
 
@@ -39,16 +40,19 @@ using Key = std::variant<int, std::string_view>;
 /// One operation as its operator sees it. A missing or unfit argument is an InputError.
 class Call {
  public:
-  Call(Builder& builder, KnownValues& known, Requirements& requirements, Arguments arguments,
-       std::vector<Declared> results)
+  Call(Builder& builder, KnownValues& known, Requirements& requirements, int64_t& draws,
+       Arguments arguments, std::vector<Declared> results)
       : builder_(&builder),
         known_(&known),
         requirements_(&requirements),
+        draws_(&draws),
         arguments_(std::move(arguments)),
         results_(std::move(results)) {}
 
   Builder& builder() const { return *builder_; }
   Requirements& require() const { return *requirements_; }
+  /// Draws are numbered in the order of the model's own calls.
+  ops::Draw next_draw();
 
   /// Of the results.
   DType type(size_t result = 0) const { return results_.at(result).type; }
@@ -100,6 +104,7 @@ class Call {
   Builder* builder_;
   KnownValues* known_;
   Requirements* requirements_;
+  int64_t* draws_;  ///< How many the model has taken so far.
   Arguments arguments_;
   std::vector<Declared> results_;
 };

@@ -8,6 +8,7 @@ namespace sunward::traced {
 OperatorRows aten_elementwise_operators();
 OperatorRows aten_indexing_operators();
 OperatorRows aten_layer_operators();
+OperatorRows aten_random_operators();
 OperatorRows aten_reduction_operators();
 OperatorRows aten_resize_operators();
 OperatorRows aten_view_operators();
@@ -34,5 +35,8 @@ TensorId reshaped(Call& call);
 TensorId converted(Call& call);
 /// Reverses the dimensions that an argument lists.
 Operator flip_along(Key dims);
+
+/// PyTorch's dropout, for a ratio above 0.
+ops::Dropout dropout_of(Call& call, TensorId x, double ratio);
 
 }  // namespace sunward::traced

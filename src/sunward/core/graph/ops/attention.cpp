@@ -104,6 +104,7 @@ Attention attention(Builder& b, TensorId query, TensorId key, TensorId value,
       options.wide_softmax ? cast_to(b, stages.masked, DType::f64) : stages.masked;
   stages.weights = cast_to(
       b, softmax(b, logits, {3}, may_see_nothing ? EmptyRow::zeros : EmptyRow::nan), b.type(query));
+  if (options.change_weights) stages.weights = options.change_weights(stages.weights);
   stages.result = b.reduce(
       Reducer::sum, replaced(q, 3, v[3]), {k[2]}, [&](const Indices& at, const Indices& over) {
         return Builder::Term{cast(b.at(stages.weights, replaced(at, 3, over[0])), b.type(value)) *

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "sunward/core/graph/builder.h"
@@ -23,6 +24,8 @@ struct AttentionOptions {
   bool hides_by_scores = false;
   bool wide_softmax = false;  ///< Takes the softmax in f64.
   bool all_scores = false;    ///< Computes the scores of pairs out of reach too, instead of 0.
+  /// Changes the weights after the softmax, as dropout does.
+  std::function<TensorId(TensorId)> change_weights;
 };
 
 /// The stages before `result` are [batch, heads, queries, keys].

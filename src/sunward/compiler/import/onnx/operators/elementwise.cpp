@@ -104,18 +104,6 @@ TensorId where(Call& call) {
   return ops::where(call.builder(), call.input(0), call.input(1), call.input(2));
 }
 
-Results dropout(Call& call) {
-  call.ignore({"seed", "ratio", "is_test"});
-  const bool training = call.has_input(2) && call.real(2) != 0;
-  if (training && (!call.has_input(1) || call.real(1) != 0)) {
-    throw InputError("dropout in training mode is random; export the model in evaluation mode");
-  }
-  if (!call.wants_output(1)) return call.input(0);
-  const DType mask_type = call.opset() < 10 ? call.type(0) : DType::boolean;
-  return std::vector{call.input(0),
-                     ops::full(call.builder(), call.shape(0), constant(mask_type, 1.0))};
-}
-
 double largest_of(DType type) {
   if (type == DType::f64) return std::numeric_limits<double>::max();
   if (type == DType::f32) return std::numeric_limits<float>::max();
@@ -215,7 +203,6 @@ OperatorTable elementwise_operators() {
       {"Cos", unary(Op::cos)},
       {"Cosh", unary(Op::cosh)},
       {"Div", divide},
-      {"Dropout", dropout},
       {"Elu", activation(elu)},
       {"Equal", binary(Op::equal)},
       {"Erf", unary(Op::erf)},
