@@ -75,13 +75,12 @@ std::string at_node(const Operation& operation, const Error& error) {
                      error.what());
 }
 
-/// Gives the inputs that have the one size the other, which a call then checks. At least one must
-/// come from data, since only a call can tell whether those are equal.
+/// Gives the inputs that have the one size the other, which a call then checks.
 bool equate_sizes(Builder& b, Values& inputs, const Size& from, const Size& to) {
   bool has_changed = false;
   for (Value& input : inputs) {
     auto* id = std::get_if<TensorId>(&input);
-    if (id == nullptr || !ops::is_from_data(b, from)) continue;
+    if (id == nullptr || !ops::is_checked_in_calls(b, from)) continue;
     Shape shape = b.shape(*id);
     std::ranges::replace(shape, from, to);
     has_changed |= shape != b.shape(*id);
@@ -165,7 +164,9 @@ class Importer {
         return run_operator(operation, inputs, scope);
       } catch (const ops::ShapeError& error) {
         if (!error.unequal || tries == kMaxRank + inputs.size()) throw;
-        const auto& [found, expected] = *error.unequal;
+        auto [found, expected] = *error.unequal;
+        // The shorter formula is the better one to keep.
+        if (found.text().size() < expected.text().size()) std::swap(found, expected);
         if (!equate_sizes(builder_, inputs, found, expected) &&
             !equate_sizes(builder_, inputs, expected, found))
           throw;

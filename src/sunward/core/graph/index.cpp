@@ -483,6 +483,22 @@ bool Index::depends_on_sizes() const {
   return found;
 }
 
+namespace {
+
+/// Whether it has no axis, and few enough atoms to try both sides of each minimum.
+bool is_short_size(const Index& index) {
+  constexpr int kMostAtoms = 12;
+  int atoms = 0;
+  bool has_axis = false;
+  index.for_each_atom([&](const Atom& atom) {
+    ++atoms;
+    has_axis |= atom.kind == Atom::Kind::axis;
+  });
+  return !has_axis && atoms <= kMostAtoms;
+}
+
+}  // namespace
+
 bool Index::never_negative() const {
   const Range values = range();
   if (values.min >= 0 || values.max < 0) return values.min >= 0;
@@ -490,7 +506,8 @@ bool Index::never_negative() const {
   const auto is_capped = [&](const Term& term) {
     if (term.coefficient >= 0 || term.factors.size() != 1) return false;
     const Atom& atom = *term.factors[0];
-    if (atom.kind != Atom::Kind::minimum || !Index::of(term).reads_tables()) return false;
+    if (atom.kind != Atom::Kind::minimum || !(atom.reads_tables || is_short_size(*this)))
+      return false;
     return std::ranges::any_of(std::array{&atom.left, &atom.right}, [&](const Index* cap) {
       return !cap->is_constant() && !cap->reads_tables() &&
              (*this - Index::of(term) + (term.coefficient * *cap)).never_negative();

@@ -234,9 +234,10 @@ class Parser {
     tokens_.expect("..");
     size.range.max = fixed_dims({parse_index(tokens_, names_)})[0];
     tokens_.expect_end();
-    if (size.range.min < 1 || size.range.min > size.range.max ||
+    if (size.range.min < -kMaxElements || size.range.min > size.range.max ||
         kernel_.sizes.size() == kMaxSizes) {
-      throw InputError("a size goes from at least 1 upwards, and there are at most {}", kMaxSizes);
+      throw InputError("a size goes from its least to its most, and there are at most {}",
+                       kMaxSizes);
     }
     kernel_.sizes.push_back(std::move(size));
   }

@@ -47,6 +47,17 @@ bool is_from_data(const Builder& b, const Size& size) {
   return uses_counts(b.graph().symbols, {size});
 }
 
+bool is_checked_in_calls(const Builder& b, const Size& size) {
+  if (size.is_constant()) return false;
+  bool is_cut = false;
+  size.for_each_atom([&](const Atom& atom) { is_cut |= atom.kind == Atom::Kind::minimum; });
+  const auto count = [&](Control::Kind kind) {
+    return std::ranges::count(b.graph().flow, kind, &Control::kind);
+  };
+  using enum Control::Kind;
+  return is_cut || is_from_data(b, size) || count(branch) + count(loop) > count(end);
+}
+
 Size measure(Builder& b, const Expr& value, int64_t least, std::optional<int64_t> most) {
   if (most == least) return least;
   const TensorId source = full(b, {}, cast(value, DType::i64));

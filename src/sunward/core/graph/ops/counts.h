@@ -11,6 +11,11 @@ namespace sunward::ops {
 
 bool is_from_data(const Builder& b, const Size& size);
 
+/// Whether a call is to check that this size fits another, where the import cannot tell. That is so
+/// if it comes from data, if a slice has cut it to a limit, or in a branch, which may be taken only
+/// at some sizes.
+bool is_checked_in_calls(const Builder& b, const Size& size);
+
 /// An integer without axes, as a size. Without `most`, its capacity is the open one.
 Size measure(Builder& b, const Expr& value, int64_t least, std::optional<int64_t> most);
 /// The same for a value that is not negative, with the range that its formula shows.

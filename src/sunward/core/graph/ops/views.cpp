@@ -66,9 +66,10 @@ Shape resolved_shape(const Builder& b, const Shape& from, const Shape& wanted) {
   if (sound && open == 1 && !is_empty(known)) {
     *std::ranges::find(shape, Size(-1)) = missing_extent(from, known);
   }
-  const bool data_decides = is_from_data(b, product(shape)) || is_from_data(b, product(from));
+  const bool calls_decide =
+      is_checked_in_calls(b, product(shape)) || is_checked_in_calls(b, product(from));
   if (!sound || std::ranges::count(shape, Size(-1)) > 0 ||
-      (!data_decides && !have_equal_counts(shape, from))) {
+      (!calls_decide && !have_equal_counts(shape, from))) {
     throw ShapeError("reshape expects a shape with as many elements as {}, found {}",
                      text_of(b, from), text_of(b, wanted));
   }
