@@ -124,7 +124,9 @@ def whisper(folder: Path) -> Task:
 
     def step_inputs(ids: Any, heard: Any, past: Outputs, *, has_past: bool) -> Inputs:
         given = {"input_ids": np.array([ids]), "encoder_hidden_states": heard}
-        return given | dict(zip(names, past, strict=True)) | {"use_cache_branch": np.array([has_past])}
+        return (
+            given | dict(zip(names, past, strict=True)) | {"use_cache_branch": np.array([has_past])}
+        )
 
     def empty_past(tokens: int) -> Outputs:
         return [np.zeros((1, 6, 1500 if "encoder" in n else tokens, 64), np.float32) for n in names]
@@ -134,12 +136,14 @@ def whisper(folder: Path) -> Task:
         ids, past, scores = WHISPER_PROMPT, empty_past(0), []
         for turn in range(WHISPER_TOKENS):
             logits, *present = decode(step_inputs(ids, heard, past, has_past=turn > 0))
-            past = [new if new.size else old for old, new in zip(past, present, strict=True)]
+            past = [new if new.size else old for old, new in zip(past, present, strict=False)]
             ids = [logits[0, -1].argmax()]
             scores.append(logits[0, -1])
         return [np.stack(scores)]
 
-    example = step_inputs([50363], np.ones((1, 1500, 384), np.float32), empty_past(20), has_past=True)
+    example = step_inputs(
+        [50363], np.ones((1, 1500, 384), np.float32), empty_past(20), has_past=True
+    )
     dims = {"decoder_sequence_length": (1, 4), "past_decoder_sequence_length": (0, 447)}
     parts = [Part(encoder, {"input_features": features}), Part(decoder, example, dims)]
     return Task(parts, transcribe, in_pytorch=lambda: whisper_in_pytorch(features))
@@ -178,7 +182,9 @@ def detector(folder: Path, name: str, side: int) -> Task:
     image = torch.nn.functional.interpolate(coarse, (side, side), mode="bilinear")[0]
     if not (file := folder / f"{name}.onnx").exists():
         model = seeded_detector(name, image)
-        torch.onnx.export(model, ([image],), file, dynamo=False, opset_version=17, input_names=["x"])
+        torch.onnx.export(
+            model, ([image],), file, dynamo=False, opset_version=17, input_names=["x"]
+        )
 
     def in_pytorch() -> Callable[[], Outputs]:
         model = torch.compile(seeded_detector(name, image).to(memory_format=torch.channels_last))
@@ -198,7 +204,9 @@ TASKS: dict[str, Callable[[Path], Task]] = {
 
 
 def in_sunward(part: Part, budget: float) -> Runner:
-    model = sunward.optimize(part.file, part.example, dims=part.dims, budget=budget, threads=THREADS)
+    model = sunward.optimize(
+        part.file, part.example, dims=part.dims, budget=budget, threads=THREADS
+    )
     if len(model.outputs) == 1:
         return lambda inputs: [model(*inputs.values())]
     return lambda inputs: model(*inputs.values())  # type: ignore[no-any-return]

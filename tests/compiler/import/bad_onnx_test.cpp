@@ -85,11 +85,11 @@ TEST_F(BadOnnx, BrokenGraphs) {
 }
 
 TEST_F(BadOnnx, UnsupportedOperatorsAreListedTogether) {
-  node("NonZero", {"x"}, "a");
-  node("NonZero", {"a"}, "b");
+  node("ImageDecoder", {"x"}, "a");
+  node("ImageDecoder", {"a"}, "b");
   node("Thing\x1b", {"b"}).set_domain("com.example");
   const std::string message = refusal();
-  EXPECT_THAT(message, mentions("'NonZero' (2 nodes)", "com.example.Thing", "(1 node)"));
+  EXPECT_THAT(message, mentions("'ImageDecoder' (2 nodes)", "com.example.Thing", "(1 node)"));
   EXPECT_EQ(message.find('\x1b'), std::string::npos);
 }
 

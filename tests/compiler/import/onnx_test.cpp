@@ -122,7 +122,8 @@ TEST_F(OnnxTest, TakesTheBranchThatShapesDecide) {
   input("x", {"n"});
   integers("four", {}, {4});
   proto::NodeProto& choice = node("If", {"short"});
-  for (const auto& [name, op] : {std::pair{"then_branch", "Neg"}, {"else_branch", "NonZero"}}) {
+  for (const auto& [name, op] :
+       {std::pair{"then_branch", "Neg"}, {"else_branch", "ImageDecoder"}}) {
     proto::GraphProto& branch = *add_attribute(choice, name, AttributeProto::GRAPH).mutable_g();
     add_node(branch, op, {"late"}, "result");
     branch.add_output()->set_name("result");
@@ -133,8 +134,8 @@ TEST_F(OnnxTest, TakesTheBranchThatShapesDecide) {
   const Array x = Array::of_reals(DType::f32, {2}, {-1, 2});
   EXPECT_THAT(reals_of(interpret(import({.dims = {{"n", {2, 2}}}}), {x}).at(0)),
               ElementsAre(-1, -2));
-  EXPECT_THAT(refusal({.dims = {{"n", {5, 9}}}}), mentions("'NonZero'"));
-  EXPECT_THAT(refusal({.dims = {{"n", {1, 9}}}}), mentions("'short'", "--dim"));
+  EXPECT_THAT(refusal({.dims = {{"n", {5, 9}}}}), mentions("'ImageDecoder'"));
+  EXPECT_THAT(refusal({.dims = {{"n", {1, 9}}}}), mentions("'ImageDecoder'"));
 }
 
 TEST_F(OnnxTest, InlinesFunctionsWithTheirAttributes) {

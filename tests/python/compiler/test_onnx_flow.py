@@ -8,7 +8,7 @@ import onnx.parser
 import pytest
 
 import sunward
-from support import build, output_of, reference, refusal, save_model, sunward_json
+from support import ROOT, build, output_of, reference, refusal, save_model, sunward_json
 
 RANDOM = np.random.default_rng(0)
 
@@ -50,7 +50,8 @@ CASES = {
         [(x, floats(9, 5)) for x in (floats(4, 9), -abs(floats(4, 9)), 2 + abs(floats(4, 9)))],
     ),
     "unique": Case(
-        """m (int64[n] x) => (int64[A] a, int64[A] b, int64[n] c, int64[A] d, int64[B] e, int64[n] g) {
+        """m (int64[n] x) =>
+            (int64[A] a, int64[A] b, int64[n] c, int64[A] d, int64[B] e, int64[n] g) {
             a, b, c, d = Unique(x)
             e, f, g = Unique<sorted = 0>(x)
         }""",
@@ -58,8 +59,8 @@ CASES = {
         {"n": (1, 40)},
     ),
     "suppression": Case(
-        """m (float[2, n, 4] boxes, float[2, 3, n] scores, int64[1] most, float[1] overlap, float[1] least)
-            => (int64[K, 3] kept) {
+        """m (float[2, n, 4] boxes, float[2, 3, n] scores,
+              int64[1] most, float[1] overlap, float[1] least) => (int64[K, 3] kept) {
             kept = NonMaxSuppression(boxes, scores, most, overlap, least)
         }""",
         [
@@ -68,9 +69,29 @@ CASES = {
         ],
         {"n": (1, 70)},
     ),
+    "the best few boxes": Case(
+        """m (float[1, 60, 4] boxes, float[1, 2, 60] scores, bool c) => (int64[K] few) {
+            kept = If(c) <
+                then_branch = t () => (ids) {
+                    most = Constant<value = int64[1] {99}>()
+                    two = Constant<value = int64 {2}>()
+                    all = NonMaxSuppression(boxes, scores, most)
+                    ids = Gather<axis = 1>(all, two)
+                },
+                else_branch = e () => (ids) { ids = Constant<value = int64[1] {7}>() }>
+            start = Constant<value = int64[1] {2}>()
+            end = Constant<value = int64[1] {9}>()
+            few = Slice(kept, start, end)
+        }""",
+        [
+            (boxes(1, 60) * s, floats(1, 2, 60), np.array(s != 0))
+            for s in (1, 0, np.float32([0, 0, 1, 1]))
+        ],
+    ),
     "sizes from values": Case(
         """m (float[6, 8] x, int64[1] a, int64[1] b, int64[1] k)
-            => (float[6, A] forth, float[6, B] back, float[6, K] top, int64[R] run, float[T, 8] tiled) {
+            => (float[6, A] forth, float[6, B] back, float[6, K] top,
+                int64[R] run, float[T, 8] tiled) {
             one = Constant<value = int64[1] {1}>()
             minus = Constant<value = int64[1] {-2}>()
             three = Constant<value = int64 {3}>()
@@ -111,7 +132,8 @@ CASES = {
         [(floats(7, 2), floats(7) > t, floats(7) > t) for t in (0, -9, 9)],
     ),
     "branches": Case(
-        """m (float[3, 8] x, float[8, 8] w, bool c, bool d, int64[2] ids) => (float[N, 8] y, float[3, 8] z) {
+        """m (float[3, 8] x, float[8, 8] w, bool c, bool d, int64[2] ids)
+            => (float[N, 8] y, float[3, 8] z) {
             base = Tanh(x)
             y, other = If(c) <
                 then_branch = t () => (p, q) {
@@ -135,7 +157,8 @@ CASES = {
         """m (float[5] x, float[5] other, int64 most) => (float[5] y, float[5] z, float[N, 5] all) {
             go = Constant<value = bool {1}>()
             y, z, all = Loop(most, go, x, other) <
-                body = b (int64 i, bool c, float[5] v, float[5] u) => (more, u, next, row) {
+                body = b (int64 i, bool c, float[5] v, float[5] u) => (more, old, next, row) {
+                    old = Identity(u)
                     rate = Constant<value = float {1.5}>()
                     limit = Constant<value = float {100}>()
                     next = Mul(v, rate)
@@ -144,7 +167,7 @@ CASES = {
                     size = ReduceL1<keepdims = 0>(next)
                     more = Less(size, limit)
                 }>
-        }""".replace("(more, u, next, row) {", "(more, old, next, row) { old = Identity(u)"),
+        }""",
         [(floats(5), floats(5), np.array(most)) for most in (2**63 - 1, 3, 1)],
     ),
     "a loop that grows": Case(
@@ -162,9 +185,11 @@ CASES = {
     ),
     "nested loops": Case(
         """m (float[n, 40, 3] x, float[3] start) => (float[3] total, float[40, n, 3] sums) {
-            total, sums = Scan<num_scan_inputs = 1, scan_output_axes = [1], scan_input_directions = [1],
+            total, sums = Scan<num_scan_inputs = 1, scan_output_axes = [1],
+                scan_input_directions = [1],
                 body = outer (float[3] s, float[40, 3] rows) => (t, all) {
-                    t, all = Scan<num_scan_inputs = 1, body = inner (float[3] a, float[3] row) => (b, c) {
+                    t, all = Scan<num_scan_inputs = 1,
+                                  body = inner (float[3] a, float[3] row) => (b, c) {
                         sum = Add(a, row)
                         b = Sin(sum)
                         c = Add(a, s)
@@ -196,6 +221,7 @@ def saved(text, folder):
 def check_case(case, folder, **options):
     file, names = saved(case.text, folder)
     model = sunward.optimize(file, *case.calls[0], dims=case.dims, budget=0, **options)
+    assert {kernel["verdict"] for kernel in model.report["kernels"]} == {"proved"}
     for call in case.calls:
         results = model(*call)
         expected = reference(file, dict(zip(names, call, strict=True)))
@@ -230,7 +256,8 @@ def test_sizes_that_differ_when_it_runs_are_refused(tmp_path):
 
 def test_a_branch_whose_shapes_do_not_fit_fails_only_when_it_is_taken(tmp_path):
     text = """m (float[3] x, float[4] w, bool c) => (float[3] y) {
-        y = If(c) <then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Add(x, w) }>
+        y = If(c) <then_branch = t () => (a) { a = Neg(x) },
+                   else_branch = e () => (b) { b = Add(x, w) }>
     }"""
     x, w = floats(3), floats(4)
     model = sunward.optimize(saved(text, tmp_path)[0], x, w, np.array(True), budget=0)
@@ -258,9 +285,11 @@ int main(int count, char** words) {
   if (m_describe_output(model, NULL, 0, &room)) return 1;
   const void* input = &n;
   void* output = malloc(room.bytes);
-  int status = m_run_and_describe(model, NULL, &input, &output, malloc(bytes), bytes, NULL, &result);
+  void* workspace = malloc(bytes);
+  int status = m_run_and_describe(model, NULL, &input, &output, workspace, bytes, NULL, &result);
   if (status) return puts(m_status_message(status)) < 0;
-  printf("%ld %ld %zu %ld", room.shape[0], result.shape[0], result.bytes, ((int64_t*)output)[n - 1]);
+  const int64_t last = ((int64_t*)output)[n - 1];
+  printf("%ld %ld %zu %ld", room.shape[0], result.shape[0], result.bytes, last);
 }
 """
 
@@ -291,4 +320,20 @@ def test_a_long_recurrence_has_no_more_kernels_than_a_short_one(tmp_path):
     short, long = (sunward.optimize(file, dims={"n": n}, budget=0).report for n in (40, 4000))
     assert len(long["kernels"]) == len(short["kernels"]) < 12
     counted = sunward.bound(file, dims={"n": 4000}).to_dict()["contraction_flops"]
-    assert sum(kernel["contraction_flops"] for kernel in long["kernels"]) == pytest.approx(counted, 1e-3)
+    assert sum(kernel["contraction_flops"] for kernel in long["kernels"]) == pytest.approx(
+        counted, 1e-3
+    )
+
+
+def test_the_manuals_graph_with_controls_doubles_until_it_is_done(tmp_path):
+    manual = (ROOT / "docs" / "core" / "graph.md").read_text()
+    text = manual.partition("## Controls")[2].split("```")[1]
+    (file := tmp_path / "m.graph").write_text(text.lstrip())
+    x = np.ones(8, np.float32)
+    model = sunward.optimize(file, x, budget=0)
+    assert [list(model(x * scale)) for scale in (1, 10)] == [[16] * 4, [20]]
+    with pytest.raises(sunward.InputError, match="turn, outside its range 0:63"):
+        model(-x)
+    file.write_text(text.lstrip().replace("= last[i]", "= twice[i]"))
+    with pytest.raises(sunward.InputError, match="outside its branch or loop"):
+        sunward.optimize(file, x, budget=0)

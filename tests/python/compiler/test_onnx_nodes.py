@@ -16,7 +16,6 @@ SAMPLE_SIZE = 40
 # Patterns. An operator that is missing must be one of these, so that none is lost unnoticed.
 MISSING_OPERATORS = [
     r"ai\.onnx\..*",
-    r"NonZero|NonMaxSuppression|Unique|Compress",
     r"DFT|STFT|MelWeightMatrix",
     r"AffineGrid|Col2Im|DeformConv|MaxUnpool|ImageDecoder",
     r"BitCast|Pack|Unpack|DequantizePacked",
@@ -26,7 +25,7 @@ MISSING_OPERATORS = [
 OTHER_REFUSALS = [
     r"the element type (FLOAT6\w+|FLOAT8E8M0|COMPLEX\d+) is not supported|holds float(8_e8m0|6)",
     r"the attribute '(count_include_pad|reduction|activations|activation_alpha|clip|input_forget)'",
-    r"its condition depends on data|before opset 9|sequences of different lengths",
+    r"before opset 9",
 ]
 
 
@@ -58,6 +57,6 @@ def test_the_backend_follows_an_input_that_decides_a_shape():
     prepared = sunward.onnx_backend.prepare(numeric_cases()["test_reshape_one_dim"].model)
     data = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     np.testing.assert_array_equal(prepared.run([data, np.array([24])])[0], data.ravel())
-    with pytest.raises(sunward.InputError, match="as many elements"):
+    with pytest.raises(sunward.InputError, match="size 0 of a shape does not fit"):
         prepared.run([data, np.array([23])])
     assert not sunward.onnx_backend.supports_device("CUDA")

@@ -6,8 +6,10 @@
 #include "sunward/compiler/import/capacities.h"
 #include "sunward/compiler/import/onnx/control.h"
 #include "sunward/compiler/import/onnx/operators.h"
+#include "sunward/compiler/import/onnx/rows_read.h"
 #include "sunward/compiler/import/onnx/survey.h"
 #include "sunward/core/graph/ops/counts.h"
+#include "sunward/core/graph/ops/elementwise.h"
 #include "sunward/core/graph/passes.h"
 
 namespace sunward {
@@ -21,6 +23,7 @@ struct Scope {
   Attributes arguments;  ///< Of the function call that it is in.
   std::string prefix;    ///< For the names of its layers.
   int depth = 0;
+  BodyPlace place;
   std::unordered_map<std::string_view, Value> values;
 
   Value find(const std::string& name) const {
@@ -128,6 +131,7 @@ class Importer {
       throw InputError("the model is past the limit of {} nodes or {} levels of nesting; inline it",
                        kMaxNodes, kMaxNesting);
     }
+    scope.place.body = &body;
     for (size_t i = 0; i < body.inputs.size(); ++i) {
       scope.values[body.inputs[i]] = i < inputs.size() ? inputs[i] : Value();
     }
@@ -159,6 +163,7 @@ class Importer {
       return run_function(found->second, operation, scope);
     }
     Values inputs = scope.find(operation.inputs);
+    if (operation.op == "NonMaxSuppression") limit_boxes(operation, scope, inputs);
     for (size_t tries = 0;; ++tries) {
       try {
         return run_operator(operation, inputs, scope);
@@ -174,16 +179,26 @@ class Importer {
     }
   }
 
+  /// The first rows of its result are among the first so many boxes of each class.
+  void limit_boxes(const Operation& operation, const Scope& scope, Values& inputs) {
+    auto* most = inputs.size() > 2 ? std::get_if<TensorId>(&inputs[2]) : nullptr;
+    const std::optional<int64_t> rows = rows_read(scope.place, operation.outputs.at(0));
+    if (most == nullptr || !rows) return;
+    *most = known_.simplified(ops::unary(builder_, *most, [&](const Expr& boxes) {
+      return apply(Op::min, boxes, constant(boxes.type(), Scalar{.integer = *rows}));
+    }));
+  }
+
   Values run_operator(const Operation& operation, const Values& inputs, const Scope& scope) {
     Call call(builder_, known_, requirements_, operation, scope.resolve(operation.attributes),
               inputs, scope.opset);
+    const auto body = [&](std::string_view name) { return body_of(call, operation, name, scope); };
     if (operation.op == "If" && known_.array(call.input(0)))
-      return body_of(call, call.real(0) != 0 ? "then_branch" : "else_branch", scope)({});
+      return body(call.real(0) != 0 ? "then_branch" : "else_branch")({});
     builder_.begin_layer(scope.prefix + operation.label(), operation.op);
-    if (operation.op == "If")
-      return run_if(call, body_of(call, "then_branch", scope), body_of(call, "else_branch", scope));
-    if (operation.op == "Loop") return run_loop(call, known_, body_of(call, "body", scope));
-    if (operation.op == "Scan") return run_scan(call, body_of(call, "body", scope));
+    if (operation.op == "If") return run_if(call, body("then_branch"), body("else_branch"));
+    if (operation.op == "Loop") return run_loop(call, known_, body("body"));
+    if (operation.op == "Scan") return run_scan(call, body("body"));
     Values results = operators().at(operation.op)(call).values;
     call.ignore({"consumed_inputs"});  // A hint about memory, before opset 6.
     call.expect_all_attributes_read();
@@ -206,12 +221,18 @@ class Importer {
                 .depth = scope.depth + 1});
   }
 
-  BodyRunner body_of(Call& call, std::string_view name, const Scope& scope) {
+  BodyRunner body_of(Call& call, const Operation& owner, std::string_view name,
+                     const Scope& scope) {
     const auto body = call.get<std::shared_ptr<const Body>>(name);
     check_operators(*model_, *body);
-    return [this, body, &scope](const Values& inputs) {
+    return [this, body, &owner, &scope](const Values& inputs) {
       return run(*body, inputs,
-                 {&scope, scope.opset, scope.arguments, scope.prefix, scope.depth + 1});
+                 {&scope,
+                  scope.opset,
+                  scope.arguments,
+                  scope.prefix,
+                  scope.depth + 1,
+                  {.owner = &owner, .outer = &scope.place}});
     };
   }
 

@@ -161,9 +161,11 @@ class Optimization {
                                      const std::function<Workload()>& make, int64_t turn,
                                      const std::function<bool()>& stop) const {
     try {
-      const Workload own = on_its_path(verifier, make(), turn, stop);
-      unless_stopped(verifier.elsewhere(own, steps_of(own), testbeds_.first)
-                         .verify(compiler_.assemble(build_), stop));
+      Testbed testbed = testbeds_.first;
+      testbed.cuts_loops_short = turn == kCheckedTurn;
+      const Verifier other = verifier.elsewhere(workload_, {}, testbed);
+      const Workload own = on_its_path(other, make(), turn, stop);
+      unless_stopped(other.on(own, steps_of(own)).verify(compiler_.assemble(build_), stop));
       return own.visits;
     } catch (const InputError&) {
       return {};

@@ -1,7 +1,6 @@
 #include "sunward/tuning/verify/paths.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "sunward/error.h"
 
@@ -48,15 +47,11 @@ CallPath record_path(Runner& runner, const Program& program, Dims sizes, int64_t
 std::map<size_t, std::string> run_and_check(Runner& runner, size_t which, const Program& program,
                                             const Workload& workload, StepChecker& checker,
                                             const std::vector<bool>& wanted) {
-  constexpr int64_t kSpareVisits = 10000;
   const std::vector<std::vector<size_t>> turns = turns_by_stage(program);
   const StepChecker::Memory memory = std::bind_front(&Runner::read, &runner);
-  int64_t visits_left =
-      kSpareVisits + (4 * std::reduce(workload.visits.begin(), workload.visits.end()));
   std::map<size_t, std::string> faults;
   bool has_diverged = false;
   const auto visit = [&](size_t stage, const Dims& sizes) {
-    if (--visits_left < 0) throw InputError("a loop does not end on these inputs");
     const auto agrees = [&](size_t place) { return sizes[place] == workload.sizes[place]; };
     const bool is_the_turn = std::ranges::all_of(turns[stage], agrees);
     const std::optional<size_t> count = count_set_for(program, stage);

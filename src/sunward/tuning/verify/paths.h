@@ -21,7 +21,7 @@ CallPath record_path(Runner& runner, const Program& program, Dims sizes, int64_t
 
 /// Runs a call of one of the runner's programs, and gives the faults of the `wanted` steps. It
 /// checks only in the workload's turn of each loop, and only until a count differs from the
-/// workload's. Throws InputError if the call takes far more turns than the workload.
+/// workload's.
 std::map<size_t, std::string> run_and_check(Runner& runner, size_t which, const Program& program,
                                             const Workload& workload, StepChecker& checker,
                                             const std::vector<bool>& wanted);

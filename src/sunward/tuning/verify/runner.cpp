@@ -23,7 +23,12 @@ void Runner::follow(size_t program, const std::function<void(size_t, const Dims&
         formula.is_constant() ? formula : formula.substitute(values_of(own.symbols, sizes));
     if (bytes.value() > 0) copy(variable.value(), source.value(), bytes.value());
   };
-  sunward::follow(own.flow, own.symbols, given_.sizes, {run_stage, read_source, copy_source});
+  std::vector<Control> flow = own.flow;
+  for (Control& control : flow) {
+    if (most_turns_ && control.kind == Control::Kind::loop)
+      control.turns = min(control.turns.value_or(*most_turns_), *most_turns_);
+  }
+  sunward::follow(flow, own.symbols, given_.sizes, {run_stage, read_source, copy_source});
 }
 
 std::vector<double> Runner::time_steps(size_t program) {

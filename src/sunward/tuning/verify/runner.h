@@ -9,6 +9,9 @@
 
 namespace sunward {
 
+/// Enough turns for a loop in a call on made-up inputs, whose check then takes a fixed time.
+constexpr int64_t kFewTurns = 16;
+
 struct RunnerInputs {
   std::vector<const Program*> programs;
   std::vector<Array> inputs;
@@ -30,6 +33,9 @@ class Runner {
   virtual void restart(const std::vector<Array>& inputs) = 0;
   /// Takes a program through its flow. `visit` must run the steps of each stage that it is told of.
   void follow(size_t program, const std::function<void(size_t stage, const Dims& sizes)>& visit);
+  /// Later calls leave each loop after this many turns. That is safe, though their results are not
+  /// the model's.
+  void limit_turns(int64_t most) { most_turns_ = most; }
   /// A step of the stage in hand. Throws InputError if an index in the data is out of range.
   virtual void run_step(size_t program, size_t step) = 0;
   /// Runs a whole call, and gives the seconds of each step, over all its turns.
@@ -50,6 +56,7 @@ class Runner {
   virtual void copy(const Slot& to, const Slot& from, int64_t bytes) = 0;
 
   RunnerInputs given_;
+  std::optional<int64_t> most_turns_;
 };
 
 /// With ranges most of the arena may never be touched, and need not exist.

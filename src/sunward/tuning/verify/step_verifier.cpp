@@ -39,6 +39,7 @@ void StepVerifier::check_example() const {
 }
 
 void StepVerifier::look_for_trouble(double effort, bool is_emulated) const {
+  runner_.limit_turns(kFewTurns);
   const TrialInputs trials(workload_.reference, workload_.inputs);
   // The first turn of a loop often has a state of zeros.
   const std::vector<bool> wanted = first_repeats(program_, 2, false);

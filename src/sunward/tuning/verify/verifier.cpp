@@ -124,6 +124,7 @@ ChildResult Verifier::with_runner(const std::vector<const Program*>& programs,
     const RunnerInputs given{programs, workload_.inputs, workload_.sizes, workload_.forced};
     const auto runner =
         testbed_.site ? remote_runner(given, *testbed_.site, code) : local_runner(given, code);
+    if (testbed_.cuts_loops_short) runner->limit_turns(kFewTurns);
     std::string result = job(*runner);
     runner->finish();
     return result;

@@ -28,6 +28,7 @@ struct Testbed {
   /// The least tolerance for f32, where a coarser product was asked for.
   double tolerance = 0;
   bool is_emulated = false;
+  bool cuts_loops_short = false;  ///< After kFewTurns.
 };
 
 /// Checks and times builds of one graph. Generated code runs only in child processes, so a crash or
