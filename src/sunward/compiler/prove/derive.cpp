@@ -240,6 +240,8 @@ class Deriver {
   static Predicate interior_of(const std::vector<Route>& routes) {
     Predicate interior;
     for (const Route& route : routes) {
+      // A sum over a count of 0 reads nothing.
+      for (const Axis& axis : route.free) interior = interior & Predicate::at_least(axis.extent, 1);
       for (const Index& margin : route.guard.non_negatives()) {
         const std::optional<Index> least = extreme_over(margin, route.free, false);
         interior = interior & Predicate::at_least(least.value_or(-1), 0);

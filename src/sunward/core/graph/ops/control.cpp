@@ -198,6 +198,7 @@ class LoopBuilder {
 
   /// Writes a row of a variable, which nothing fills before: only written rows are read.
   Control collect(TensorId row) {
+    row = with_shape(b_, row, substitute(b_.shape(row), {{turn_.text(), 0}}));
     const std::vector<SizeSymbol>& symbols = b_.graph().symbols;
     for (size_t i = first_inner_symbol_; i < symbols.size(); ++i) {
       const auto uses_it = [&](const Size& size) { return size.uses(symbols[i].variable); };
