@@ -17,6 +17,9 @@ from sunward._errors import InputError
 Array: TypeAlias = NDArray[Any]
 Bits: TypeAlias = tuple[Array, str]  # Unsigned integers, and the name of the real type.
 
+# An artifact holds each element of these types as two of another, in a further last dimension.
+_PAIRS = {"complex64": "float32", "complex128": "float64", "key<fry>": "uint32"}
+
 
 def is_torch(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
@@ -50,10 +53,37 @@ def _from_torch(tensor: Any) -> Array:
         )
     if tensor.is_cuda:  # Weights and examples, while a model is being compiled.
         tensor = tensor.cpu()
+    tensor = tensor.resolve_conj().resolve_neg()
     if not tensor.dtype.is_floating_point or tensor.dtype.itemsize > 2:
         return np.asarray(tensor.detach().numpy())
     bits = tensor.detach().view(torch.int16 if tensor.dtype.itemsize == 2 else torch.int8)
     return np.asarray(bits.numpy()).view(type_name(tensor.dtype))
+
+
+def is_pair(dtype: Any) -> bool:
+    return type_name(dtype) in _PAIRS
+
+
+def as_pairs(value: Any) -> Any:
+    """Complex numbers as their parts and JAX's keys as their words, in the same kind of array."""
+    if not is_array(value) or not is_pair(value.dtype):
+        return value
+    if is_torch(value):
+        return sys.modules["torch"].view_as_real(value.resolve_conj())
+    if type_name(value.dtype).startswith("key"):
+        return sys.modules["jax"].random.key_data(value)
+    return np.asarray(value)[..., None].view(_PAIRS[type_name(value.dtype)])
+
+
+def from_pairs(pairs: Any, dtype: str) -> Any:
+    """The inverse, for the type of this name. An array of another type stays as it is."""
+    if dtype not in _PAIRS:
+        return pairs
+    if is_torch(pairs):
+        return sys.modules["torch"].view_as_complex(pairs)
+    if dtype.startswith("key"):
+        return sys.modules["jax"].random.wrap_key_data(pairs, impl="threefry2x32")
+    return converter_like([pairs])(np.asarray(pairs).view(dtype)[..., 0])
 
 
 def as_numpy(value: object) -> Array:
@@ -69,7 +99,7 @@ def is_dense(array: Array) -> bool:
 
 def bits_of(value: object) -> Bits:
     """Row-major, aligned and in native byte order; copied only if it is not."""
-    array = as_numpy(value)
+    array = as_numpy(as_pairs(value))
     if array.dtype.kind not in "biufV" or array.itemsize not in (1, 2, 4, 8):
         raise InputError(
             f"an input of type {type(value).__name__} holds {array.dtype}; "
@@ -82,6 +112,8 @@ def bits_of(value: object) -> Bits:
 
 def to_torch(array: Array) -> Any:
     torch = sys.modules["torch"]
+    if array.dtype.kind == "c":
+        return torch.from_numpy(array)
     bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
     return bits.view(getattr(torch, type_name(array.dtype)))
 

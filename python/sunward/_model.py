@@ -10,7 +10,18 @@ import numpy as np
 
 from sunward import _arguments, _core, _cuda
 from sunward._arguments import AnyPath, Dims
-from sunward._arrays import as_numpy, bits_of, converter_like, is_array, is_cuda, is_dense, is_torch
+from sunward._arrays import (
+    as_numpy,
+    as_pairs,
+    bits_of,
+    converter_like,
+    from_pairs,
+    is_array,
+    is_cuda,
+    is_dense,
+    is_pair,
+    is_torch,
+)
 from sunward._errors import InputError
 from sunward._overlap import refuse_overlaps
 from sunward._seeds import SEED_NAME, seed_for
@@ -73,6 +84,8 @@ class Model:
         self._updated = sorted(updates.values())
         self.states = tuple(self._names[i] for i in self._updated)
         self._output_types = [np.dtype(tensor.dtype) for tensor in self.outputs]
+        listed = trace.listing.json["outputs"] if trace else []
+        self._traced_types = [own["type"] for own in listed if "updates" not in own]
         self._is_plain = not self.states and all(t.isbuiltin == 1 for t in self._output_types)
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
@@ -83,7 +96,8 @@ class Model:
         if self._original:
             flatten, around, rebuild = self._original
             arrays = flatten(inputs, named)
-            return rebuild(around(self._run, arrays) if around else self._run(arrays))
+            run = self._run_traced
+            return rebuild(around(run, arrays) if around else run(arrays))
         inputs, named = _arguments.split_inputs(inputs, named)
         if named:
             inputs += self._in_order(named, self._names[len(inputs) :])
@@ -119,6 +133,15 @@ class Model:
         outputs = map(np.ndarray.view, results, self._output_types)
         return list(map(torch.from_numpy, outputs) if torch and from_torch else outputs)
 
+    def _run_traced(self, inputs: list[Any]) -> list[Any]:
+        return list(map(from_pairs, self._run(inputs), self._traced_types))
+
+    def _as_pairs(self, inputs: list[Any]) -> list[Any]:
+        for x, port in zip(inputs, self.inputs, strict=False):
+            if is_array(x) and is_pair(x.dtype) and port.shape[x.ndim :] != (2,):
+                raise InputError(f"{port.name!r} holds {x.dtype}; give it as {port.dtype}")
+        return list(map(as_pairs, inputs))
+
     def _run(self, inputs: list[Any]) -> list[Any]:
         if self.is_random:
             inputs = self._with_next_seed(inputs)
@@ -126,6 +149,7 @@ class Model:
             return outputs
         if self.states:
             refuse_overlaps(self._names, inputs[: len(self._names)], self._updated)
+        convert, inputs = converter_like(inputs), self._as_pairs(inputs)
         if any(map(is_cuda, inputs)):
             return _cuda.run(self._artifact, inputs)
         states = {i: _writable(self._names[i], inputs[i]) for i in self._updated if i < len(inputs)}
@@ -135,7 +159,6 @@ class Model:
                 as_numpy(inputs[i])[...] = array
             if is_torch(inputs[i]):
                 sys.modules["torch"].autograd.graph.increment_version(inputs[i])
-        convert = converter_like(inputs)
         arrays = (bits for bits in results if bits is not None)
         return [convert(bits.view(t.dtype)) for bits, t in zip(arrays, self.outputs, strict=True)]
 

@@ -176,6 +176,10 @@ class ProgramLister:
             return self._formula(value.node.expr)
         if isinstance(value, list | tuple):
             return [self._argument(item) for item in value]
+        if isinstance(value, complex):
+            return self._listing.add_constant(
+                "", torch.tensor(value, dtype=torch.complex128), frozen=True
+            )
         if isinstance(value, float):
             return number(value)
         return value if value is None or isinstance(value, int | str) else str(value)

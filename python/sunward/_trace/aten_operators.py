@@ -88,7 +88,7 @@ def implied_arguments(node: Any) -> dict[str, Json]:
     if name in ("_to_copy", "copy") and node.meta["val"].dtype == torch.float8_e4m3fn:
         # Older releases of PyTorch give NaN for what is too large.
         return {"saturates": not torch.tensor(1e4).to(torch.float8_e4m3fn).float().isnan().item()}
-    if name not in _COMPARISONS:
+    if name not in _COMPARISONS and name != "searchsorted":
         return {}
     operands = (a.meta["val"] if isinstance(a, torch.fx.Node) else a for a in node.args)
     plain = (1 if isinstance(a, torch.SymInt) else a for a in operands)

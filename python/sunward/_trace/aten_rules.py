@@ -73,6 +73,14 @@ def _take(x: Any, index: Any) -> Any:
     return aten.index.Tensor(x.reshape(-1), [index])
 
 
+def _frequencies(
+    n: Any, d: float = 1.0, *, one_sided: bool, dtype: Any = None, **options: Any
+) -> Any:
+    steps = torch.arange(n // 2 + 1 if one_sided else n, device=options.get("device"))
+    signed = steps if one_sided else torch.where(steps < (n + 1) // 2, steps, steps - n)
+    return signed.to(dtype or torch.get_default_dtype()) * (1 / (n * d))
+
+
 @contextmanager
 def preferred(rules: dict[Any, Any]) -> Iterator[None]:
     """PyTorch decomposes this loss in its dispatcher, before any table is consulted."""
@@ -98,6 +106,8 @@ def corrected(table: dict[Any, Any]) -> dict[Any, Any]:
         **table,
         **torch._decomp.get_decompositions(_LEFT_OUT),
         **{op: partial(wrapper, table[op]) for op, wrapper in wrappers.items()},
+        aten.fft_fftfreq.default: partial(_frequencies, one_sided=False),
+        aten.fft_rfftfreq.default: partial(_frequencies, one_sided=True),
         aten.take.default: _take,
         aten.multi_margin_loss.default: _multi_margin_loss,
         aten.multilabel_margin_loss_forward.default: _multilabel_margin_loss,

@@ -3,16 +3,20 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from sunward import _core
-from sunward._arrays import Array, bits_of
+from sunward._arrays import Array, bits_of, from_pairs, is_pair
 from sunward._trace.listing import Listing
 
 _ORDINARY = "random values"
 _CALLS_IN_A_ROW = 3
+
+
+def _typed(bits: Array, dtype: str) -> Any:
+    return from_pairs(bits, dtype) if is_pair(dtype) else bits.view(dtype)
 
 
 class Oracle(Protocol):
@@ -71,7 +75,7 @@ class Examples:
             drawn = zip(
                 trials.draw(trouble, seed, cautious), self._listing.json["inputs"], strict=False
             )
-            inputs = [*(bits.view(port["type"]) for bits, port in drawn), *held]
+            inputs = [*(_typed(bits, port["type"]) for bits, port in drawn), *held]
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
                 return self._add([state.get(i, x) for i, x in enumerate(inputs)], trouble, trials)
         return None

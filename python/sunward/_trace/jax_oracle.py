@@ -12,13 +12,27 @@ from sunward._arrays import Array
 from sunward._trace.examples import Examples
 from sunward._trace.listing import Listing
 
-_NARROW = tuple(map(np.dtype, (jnp.float32, jnp.float16, jnp.bfloat16)))
+_WIDE: dict[Any, Any] = {
+    np.dtype(t): np.dtype(float) for t in (jnp.float32, jnp.float16, jnp.bfloat16)
+}
+_WIDE[np.dtype(np.complex64)] = np.dtype(complex)
+_ON_BITS = ("bitcast_convert_type", "nextafter")  # They keep their own types.
+
+
+def is_key(value: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
+
+
+def _on_host(array: Any) -> Any:
+    """NumPy has no type for keys."""
+    return array if is_key(array) else np.asarray(array)
 
 
 def _widened(value: Any) -> Any:
     if isinstance(value, np.dtype):
-        return np.dtype(np.float64) if value in _NARROW else value
-    return jnp.asarray(value, jnp.float64) if getattr(value, "dtype", "") in _NARROW else value
+        return _WIDE.get(value, value)
+    wide = _WIDE.get(getattr(value, "dtype", None))
+    return value if wide is None else jnp.asarray(value, wide)
 
 
 def _apply(equation: Any, operands: list[Any]) -> Sequence[Any]:
@@ -30,6 +44,11 @@ def _apply(equation: Any, operands: list[Any]) -> Sequence[Any]:
         return list(jax.lax.switch(operands[0], branches, *operands[1:]))
     if inner := parameters.get("jaxpr") or parameters.get("call_jaxpr"):
         return _in_fp64(inner, operands)
+    if name in _ON_BITS:
+        pairs = zip(operands, equation.invars, strict=True)
+        return [
+            equation.primitive.bind(*(jnp.asarray(x, v.aval.dtype) for x, v in pairs), **parameters)
+        ]
     wide = {k: _widened(v) if isinstance(v, np.dtype) else v for k, v in parameters.items()}
     results = equation.primitive.bind(*operands, **wide)
     return list(results) if equation.primitive.multiple_results else [results]
@@ -87,15 +106,15 @@ class _Oracle:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with jax.default_matmul_precision("highest"):  # A GPU's default is TF32.
-            return list(map(np.asarray, self._function(*map(jnp.asarray, inputs))))
+            return list(map(_on_host, self._function(*map(jnp.asarray, inputs))))
 
     def run_in_fp64(self, inputs: Sequence[Array]) -> list[Array]:
         with jax.enable_x64():
-            return list(map(np.asarray, self._wide(self._constants, inputs)))
+            return list(map(_on_host, self._wide(self._constants, inputs)))
 
 
 def add_examples(
     function: Callable[..., list[Any]], closed: Any, arrays: Sequence[Any], listing: Listing
 ) -> None:
     """`closed` is the function's jaxpr."""
-    Examples(listing, _Oracle(function, closed)).add_all(list(map(np.asarray, arrays)), [])
+    Examples(listing, _Oracle(function, closed)).add_all(list(map(_on_host, arrays)), [])

@@ -10,7 +10,7 @@ from jax.extend import core, source_info_util
 
 from sunward._arrays import type_name
 from sunward._errors import InputError
-from sunward._trace.jax_oracle import add_examples, fixed_and_carried
+from sunward._trace.jax_oracle import add_examples, fixed_and_carried, is_key
 from sunward._trace.jax_state import PythonState
 from sunward._trace.listing import Json, Listing, Request, Trace, number
 from sunward._trace.source import depends_on_data
@@ -117,16 +117,10 @@ class _Lister:
         return [read(atom) for atom in jaxpr.outvars]
 
     def _constant(self, value: Any, form: Any) -> Json:
-        if jax.dtypes.issubdtype(form.dtype, jax.dtypes.prng_key):
-            raise InputError(
-                "the model draws random numbers, which is not supported; pass them as an input"
-            )
         key = hash((id(value), form.dtype))
         if key not in self._constants:  # The value is kept, so that no other gets its id.
-            self._constants[key] = (
-                value,
-                self._listing.add_constant("", np.asarray(value, form.dtype)),
-            )
+            array = value if is_key(form) else np.asarray(value, form.dtype)
+            self._constants[key] = value, self._listing.add_constant("", array)
         return self._constants[key][1]
 
     def _equation(self, equation: Any, operands: list[Json], scope: str) -> list[Json]:
@@ -138,6 +132,8 @@ class _Lister:
             )
             return self.run(parameters.get("jaxpr") or parameters["call_jaxpr"], operands, inner)
         forms = [variable.aval for variable in equation.outvars]
+        if name in ("random_bits", "random_split") and not jax.config.jax_threefry_partitionable:
+            raise InputError("random numbers need jax_threefry_partitionable, which is the default")
         if name == "scan":
             return self._scan(equation, operands, labels)
         if name == "cond":

@@ -1,6 +1,5 @@
 """The operator list, which is all that the C++ library learns of a PyTorch or JAX model."""
 
-import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -33,7 +32,7 @@ def number(value: float) -> Json:
 class Listing:
     def __init__(self, dialect: str, request: Request) -> None:
         self._only_counted = request.only_counted
-        self._values = itertools.count()
+        self._types: list[str] = []  # By value.
         self.buffers: list[Bits] = []
         self.json: dict[str, Json] = {"version": VERSION, "dialect": dialect}
         for part in ("symbols", "inputs", "constants", "operations", "outputs", "examples"):
@@ -42,7 +41,10 @@ class Listing:
     def declare(self, dtype: Any, shape: Sequence[Json], *, used: bool = True) -> Json:
         """A tensor's description. Arguments refer to it by its "value"."""
         declared = {"type": type_name(dtype), "shape": list(shape)}
-        return declared | {"value": next(self._values)} if used else declared
+        if not used:
+            return declared
+        self._types.append(type_name(dtype))
+        return declared | {"value": len(self._types) - 1}
 
     def add_input(self, name: str, dtype: Any, shape: Sequence[Json]) -> Json:
         return self._add_named("inputs", name, self.declare(dtype, shape))
@@ -64,7 +66,10 @@ class Listing:
         return [{"tensor": result["value"]} if "value" in result else None for result in results]
 
     def add_output(self, name: str, reference: Json, **labels: Json) -> None:
-        self.json["outputs"].append({"name": name, "value": reference["tensor"], **labels})
+        value = reference["tensor"]
+        self.json["outputs"].append(
+            {"name": name, "value": value, "type": self._types[value], **labels}
+        )
 
     def add_example(
         self,

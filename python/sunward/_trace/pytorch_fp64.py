@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_WIDE = dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64)
+_WIDE[torch.complex64] = torch.complex128
 # These read no values, so a weight need not be copied for them.
 _ABOUT_A_TENSOR = {"__get__", "__set__", "size", "dim", "numel", "stride", "untyped_storage"}
 _CAN_LOOK_INSIDE = hasattr(torch.overrides, "redispatch_function")  # Older releases lack it.
@@ -40,6 +41,7 @@ def _attention(
 
 _REPLACEMENTS: dict[Any, Any] = {
     torch.Tensor.float: torch.Tensor.double,
+    torch.Tensor.cfloat: torch.Tensor.cdouble,
     torch.Tensor.half: torch.Tensor.double,
     torch.Tensor.bfloat16: torch.Tensor.double,
     functional.scaled_dot_product_attention: _attention,
@@ -56,21 +58,23 @@ class InFp64(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, state: Sequence[Any] = ()) -> None:
         super().__init__()
         self._shadows = {
-            _memory_of(tensor): tensor.new_empty(0).set_(tensor.untyped_storage()).double()
+            _memory_of(tensor): tensor.new_empty(0)
+            .set_(tensor.untyped_storage())
+            .to(_WIDE[tensor.dtype])
             for tensor in state
-            if tensor.dtype in _NARROW
+            if tensor.dtype in _WIDE
         }
 
     def widened(self, value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)(map(self.widened, value))
-        if isinstance(value, torch.dtype) and value in _NARROW:
-            return torch.float64
-        if not isinstance(value, torch.Tensor) or value.dtype not in _NARROW:
+        if isinstance(value, torch.dtype) and value in _WIDE:
+            return _WIDE[value]
+        if not isinstance(value, torch.Tensor) or value.dtype not in _WIDE:
             return value
         if self._shadows and (shadow := self._shadows.get(_memory_of(value))) is not None:
             return shadow.as_strided(value.shape, value.stride(), value.storage_offset())
-        return value.double()
+        return value.to(_WIDE[value.dtype])
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None

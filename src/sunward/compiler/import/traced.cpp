@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "sunward/compiler/import/traced/operators.h"
+#include "sunward/compiler/import/traced/pairs.h"
 #include "sunward/core/graph/ops/views.h"
 #include "sunward/core/graph/passes.h"
 
@@ -14,18 +14,29 @@ namespace traced {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using OperatorTable = std::map<std::string, Operator>;
 
 constexpr int kListVersion = 1;
 
-OperatorTable table_of(const std::vector<OperatorRows>& families) {
+/// Either may be empty.
+struct Implementation {
+  Operator on_reals;
+  PairOperator on_pairs;
+};
+using OperatorTable = std::map<std::string, Implementation>;
+
+OperatorTable table_of(const std::vector<OperatorRows>& families,
+                       const std::vector<PairRows>& pair_families) {
   OperatorTable table;
-  for (const OperatorRows& rows : families) {
-    for (const auto& [names, build] : rows) {
-      std::istringstream words(names);
-      for (std::string name; words >> name;) table[name] = build;
+  const auto add = [&](const auto& all, auto member) {
+    for (const auto& rows : all) {
+      for (const auto& [names, build] : rows) {
+        std::istringstream words(names);
+        for (std::string name; words >> name;) table[name].*member = build;
+      }
     }
-  }
+  };
+  add(families, &Implementation::on_reals);
+  add(pair_families, &Implementation::on_pairs);
   return table;
 }
 
@@ -33,16 +44,36 @@ const OperatorTable& operators_of(std::string_view dialect) {
   static const OperatorTable aten =
       table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
                 aten_reduction_operators(), aten_resize_operators(), aten_view_operators(),
-                aten_window_operators(), aten_random_operators()});
+                aten_window_operators(), aten_random_operators(), aten_matrix_operators(),
+                aten_special_operators()},
+               {linear_pair_operators("aten"), aten_complex_operators()});
   static const OperatorTable jaxpr =
       table_of({jaxpr_elementwise_operators(), jaxpr_indexing_operators(), jaxpr_linear_operators(),
-                jaxpr_view_operators()});
+                jaxpr_view_operators(), jaxpr_special_operators()},
+               {linear_pair_operators("jaxpr"), jaxpr_complex_operators(), jaxpr_key_operators()});
   return dialect == "aten" ? aten : jaxpr;
 }
 
-DType type_named(const std::string& name) {
-  if (const auto type = parse_dtype(name)) return *type;
+Results build(const Implementation& implementation, Call& call) {
+  const bool has_pairs =
+      (call.result_count() > 0 && call.gives_pair()) ||
+      std::ranges::any_of(call.arguments(), holds_pair, &Arguments::value_type::second);
+  if (implementation.on_reals && !has_pairs) return implementation.on_reals(call);
+  if (!implementation.on_pairs) throw InputError("it is not supported on complex numbers or keys");
+  return implementation.on_pairs(call, implementation.on_reals);
+}
+
+Declared of_type(const std::string& name) {
+  static const std::map<std::string, DType> kPairs{
+      {"complex64", DType::f32}, {"complex128", DType::f64}, {"key<fry>", DType::u32}};
+  if (kPairs.contains(name)) return {.type = kPairs.at(name), .is_pair = true};
+  if (const auto type = parse_dtype(name)) return {*type};
   throw InputError("the element type {} is not supported", quote(name));
+}
+
+/// The shape in memory.
+Shape stored_shape(const Declared& tensor) {
+  return tensor.is_pair ? ops::joined(tensor.shape, {2}) : tensor.shape;
 }
 
 std::string origin_of(const Json& operation) {
@@ -70,11 +101,12 @@ class ListImporter {
     }
     for (const Json& input : json_.at("inputs")) {
       const Declared own = declared(input);
-      values_[input.at("value")] = builder_.input(input.at("name"), own.type, own.shape);
+      bind(input, builder_.input(input.at("name"), own.type, stored_shape(own)));
     }
     for (const Json& weight : json_.at("constants")) {
-      values_[weight.at("value")] = builder_.constant(data_of(weight), weight.at("name"));
-      if (weight.value("frozen", false)) frozen_.insert(values_[weight.at("value")]);
+      const TensorId id = builder_.constant(data_of(weight), weight.at("name"));
+      if (weight.value("frozen", false)) frozen_.insert(id);
+      bind(weight, id);
     }
     for (const Json& operation : json_.at("operations")) run(operation);
     for (const Json& output : json_.at("outputs")) add_output(output);
@@ -114,14 +146,25 @@ class ListImporter {
   }
 
   Declared declared(const Json& json) const {
-    Declared result{type_named(json.at("type")), {}, json.contains("value")};
+    Declared result = of_type(json.at("type"));
+    result.used = json.contains("value");
     for (const Json& size : json.at("shape")) result.shape.push_back(size_of(size));
     return result;
   }
 
+  /// Gives an input or a constant its value.
+  void bind(const Json& json, TensorId stored) {
+    values_[json.at("value")] = stored;
+    if (!declared(json).is_pair) return;
+    builder_.begin_layer(json.at("name"), "parts");
+    const auto [first, second] = ops::split_pairs(builder_, stored);
+    values_[json.at("value")] = known_.simplified(first);
+    seconds_[json.at("value")] = known_.simplified(second);
+  }
+
   Array data_of(const Json& json) const {
-    const auto [type, shape, used] = declared(json);
-    const Dims dims = to_dims(shape);
+    const DType type = declared(json).type;
+    const Dims dims = to_dims(stored_shape(declared(json)));
     const int64_t bytes = element_count(dims) * sunward::size_of(type);
     if (!json.contains("buffer")) {
       if (options_.only_counted) return {type, dims, zero_pages(bytes)};
@@ -134,6 +177,11 @@ class ListImporter {
     return {type, dims, {std::make_shared<Array>(buffer), buffer.data()}};
   }
 
+  TensorArgument tensor_of(int64_t value) const {
+    if (!seconds_.contains(value)) return {values_.at(value)};
+    return {values_.at(value), seconds_.at(value)};
+  }
+
   Argument argument_of(const Json& json) const {
     if (json.is_null()) return {};
     if (json.is_number_float()) return json.get<double>();
@@ -143,7 +191,7 @@ class ListImporter {
       for (const Json& item : json) items.push_back(argument_of(item));
       return items;
     }
-    if (json.contains("tensor")) return TensorArgument{values_.at(json["tensor"])};
+    if (json.contains("tensor")) return tensor_of(json["tensor"]);
     if (json.contains("real")) return std::stod(json["real"].get<std::string>());
     return size_of(json);
   }
@@ -163,11 +211,13 @@ class ListImporter {
         builder_.begin_layer(operation.at("layer"),
                              operation.value("called", name.substr(0, name.find('.'))));
       Call call(builder_, known_, requirements_, draws_, std::move(arguments), results);
-      const Results built = operators_.at(name)(call);
-      for (size_t i = 0; i < results.size(); ++i) {
+      const Results built = build(operators_.at(name), call);
+      for (size_t i = 0, place = 0; i < results.size(); place += results[i++].is_pair ? 2 : 1) {
         if (!results[i].used) continue;
-        if (i >= built.size()) throw InputError("its result number {} is not supported", i);
-        values_[operation["results"][i]["value"]] = conformed(built[i], results[i]);
+        if (place >= built.size()) throw InputError("its result number {} is not supported", i);
+        values_[operation["results"][i]["value"]] = conformed(built[place], results[i]);
+        if (results[i].is_pair)
+          seconds_[operation["results"][i]["value"]] = conformed(built.at(place + 1), results[i]);
         if (options_.only_counted &&
             (name == "stop_gradient" || operation.value("called", "") == "detach"))
           stop_gradient(values_[operation["results"][i]["value"]]);
@@ -208,7 +258,10 @@ class ListImporter {
 
   void add_output(const Json& output) {
     TensorId id = values_.at(output.at("value"));
-    if (!builder_.is_fresh_result(id) || is_copy_of_state(output)) {
+    if (const auto second = tensor_of(output.at("value")).second) {
+      builder_.begin_layer(output.at("name"), "output");
+      id = ops::join_pairs(builder_, {id, *second});
+    } else if (!builder_.is_fresh_result(id) || is_copy_of_state(output)) {
       builder_.begin_layer(output.at("name"), "output");
       id = builder_.map(builder_.shape(id), [&](const Indices& at) { return builder_.at(id, at); });
     }
@@ -238,6 +291,7 @@ class ListImporter {
   int64_t draws_ = 0;
   std::vector<Size> symbols_;
   std::map<int64_t, TensorId> values_;
+  std::map<int64_t, TensorId> seconds_;  ///< Of the values that are pairs.
   std::set<TensorId> frozen_;
   std::string call_;
 };

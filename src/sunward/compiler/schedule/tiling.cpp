@@ -186,6 +186,25 @@ tile::Operation RegisterTile::reduce(Reducer reducer, tile::TileAxes over,
   return operation;
 }
 
+namespace {
+
+/// Where the data ends the outermost axis of a reduction, whatever its other axes are.
+Index end_of_outermost(const tile::Operation& reduction) {
+  const Axis& axis = reduction.reduce_axes[0].axis;
+  Index end = axis.extent;
+  for (const Index& margin : reduction.domain.non_negatives()) {
+    if (!margin.reads_tables() || margin.stride_of(axis.name) != -1) continue;
+    const Index limit = margin + axis.index() + 1;
+    const auto moves = [&](const tile::TileAxis& own) { return limit.uses(own.axis.name); };
+    if (std::ranges::none_of(reduction.axes, moves) &&
+        std::ranges::none_of(reduction.reduce_axes, moves))
+      end = min(end, limit);
+  }
+  return end;
+}
+
+}  // namespace
+
 tile::Block sum_in_blocks(KernelBuilder& builder, const tile::Operation& reduction) {
   // A vector axis is dealt out to several vectors of accumulators, so its blocks can be longer.
   const int64_t wanted = reduction.reduce_axes.back().mode == tile::Mode::vector ? 2048 : 128;
@@ -201,8 +220,10 @@ tile::Block sum_in_blocks(KernelBuilder& builder, const tile::Operation& reducti
   const int64_t piece = wanted / inner;
   Shape outer = extents_of({axes.begin(), axes.begin() + static_cast<int64_t>(cut)});
   outer.push_back(ceil_quotient(axes[cut].extent, piece));
+  Shape live = outer;
+  if (cut > 0) live[0] = end_of_outermost(reduction);
 
-  return loop("part", 0, product(outer), [&](const Index& number) {
+  return loop("part", 0, product(live), [&](const Index& number) {
     Indices position = unflatten(number, outer);
     const Index start = position.back() * piece;
     const Axis within{axes[cut].name, min(piece, axes[cut].extent - start)};

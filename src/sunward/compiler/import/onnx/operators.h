@@ -6,6 +6,7 @@
 #include <string>
 
 #include "sunward/compiler/import/onnx/call.h"
+#include "sunward/core/graph/ops/window.h"
 
 namespace sunward::onnx {
 
@@ -31,12 +32,16 @@ constexpr std::array<std::string_view, 3> kControlOperators{"If", "Loop", "Scan"
 
 // One file each, in operators/.
 OperatorTable attention_operators();
+OperatorTable contrib_operators();
 OperatorTable creation_operators();
 OperatorTable elementwise_operators();
+OperatorTable feature_operators();
 OperatorTable indexing_operators();
+OperatorTable linear_attention_operators();
 OperatorTable linear_operators();
 OperatorTable loss_operators();
 OperatorTable normalization_operators();
+OperatorTable packing_operators();
 OperatorTable quantization_operators();
 OperatorTable random_operators();
 OperatorTable recurrent_operators();
@@ -44,10 +49,17 @@ OperatorTable reduction_operators();
 OperatorTable resize_operators();
 OperatorTable sampling_operators();
 OperatorTable sequence_operators();
+OperatorTable signal_operators();
 OperatorTable view_operators();
 OperatorTable window_operators();
 
 /// A Conv node's attributes, applied to these operands.
 TensorId convolve(Call& call, TensorId x, TensorId weight, std::optional<TensorId> bias);
+/// An AveragePool node's, applied to a tensor of its first input's shape.
+TensorId average_pool_of(Call& call, TensorId x);
+/// A window of these sizes, with the node's "strides", "dilations" and "pads".
+ops::Window window_of(Call& call, const Dims& sizes);
+/// The spatial sizes of a convolution's weight, which "kernel_shape" may repeat.
+Dims filter_sizes(Call& call, TensorId weight);
 
 }  // namespace sunward::onnx

@@ -36,6 +36,12 @@ std::vector<Argument> Call::leaves(Key key) const {
   return all;
 }
 
+Call Call::with(Arguments arguments) const {
+  Call other = *this;
+  other.arguments_ = std::move(arguments);
+  return other;
+}
+
 ops::Draw Call::next_draw() {
   if (requirements_->only_counted()) return {};
   return {ops::seed_input(*builder_), (*draws_)++};

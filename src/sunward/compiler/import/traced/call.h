@@ -18,6 +18,7 @@ namespace sunward::traced {
 
 struct TensorArgument {
   TensorId id = 0;
+  std::optional<TensorId> second;  ///< Set for a pair: see pairs.h.
 };
 
 /// monostate is Python's None. Booleans and integers are sizes.
@@ -32,6 +33,7 @@ struct Declared {
   DType type = DType::f32;
   Shape shape;
   bool used = true;
+  bool is_pair = false;  ///< `type` is then that of each part.
 };
 
 /// An argument's position, or its name in the operator's schema.
@@ -60,9 +62,18 @@ class Call {
   bool wants(size_t result) const { return result < results_.size() && results_[result].used; }
   size_t result_count() const { return results_.size(); }
 
+  const Arguments& arguments() const { return arguments_; }
+  bool gives_pair(size_t result = 0) const { return results_.at(result).is_pair; }
+  /// The same call on other arguments.
+  Call with(Arguments arguments) const;
+
   bool has(Key key) const;
   bool is_tensor(Key key) const { return std::holds_alternative<TensorArgument>(find(key)); }
   TensorId tensor(Key key) const { return as<TensorArgument>(find(key), key).id; }
+  /// The second part of a pair, whose first `tensor` gives.
+  std::optional<TensorId> second(Key key) const {
+    return is_tensor(key) ? std::get<TensorArgument>(find(key)).second : std::nullopt;
+  }
   std::optional<TensorId> optional_tensor(Key key) const;
   std::vector<std::optional<TensorId>> optional_tensors(Key key) const;
   std::vector<TensorId> tensors(Key key) const;

@@ -4,18 +4,21 @@
 
 namespace sunward::traced {
 
-// One file each. ATen's are named with their overloads, as in "add.Tensor".
+// By family. ATen's are named with their overloads, as in "add.Tensor".
 OperatorRows aten_elementwise_operators();
 OperatorRows aten_indexing_operators();
 OperatorRows aten_layer_operators();
+OperatorRows aten_matrix_operators();
 OperatorRows aten_random_operators();
 OperatorRows aten_reduction_operators();
 OperatorRows aten_resize_operators();
+OperatorRows aten_special_operators();
 OperatorRows aten_view_operators();
 OperatorRows aten_window_operators();
 OperatorRows jaxpr_elementwise_operators();
 OperatorRows jaxpr_indexing_operators();
 OperatorRows jaxpr_linear_operators();
+OperatorRows jaxpr_special_operators();
 OperatorRows jaxpr_view_operators();
 
 // What the dialects share. Operands are first converted to the result's type.

@@ -100,10 +100,20 @@ TensorId rotary_embedding(Call& call) {
       call, ops::rotary_embedding(b, x, angles(1), angles(2), call.get_flag("interleaved")));
 }
 
+/// Without the graphs that change its scores or weights.
+TensorId flex_attention(Call& call) {
+  const bool wide = element_type(call.get_int("softmax_precision", 1)) == DType::f64;
+  return ops::attention(call.builder(), call.input(0), call.input(1), call.input(2),
+                        {.scale = call.find<double>("scale"), .wide_softmax = wide})
+      .result;
+}
+
 }  // namespace
 
 OperatorTable attention_operators() {
-  return {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}};
+  return {{"ai.onnx.preview.FlexAttention", flex_attention},
+          {"Attention", attention},
+          {"RotaryEmbedding", rotary_embedding}};
 }
 
 }  // namespace sunward::onnx

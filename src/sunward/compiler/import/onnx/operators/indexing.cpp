@@ -1,6 +1,8 @@
 #include "sunward/core/graph/ops/indexing.h"
 
 #include "sunward/compiler/import/onnx/operators.h"
+#include "sunward/core/graph/ops/elementwise.h"
+#include "sunward/core/graph/ops/formulas.h"
 #include "sunward/core/graph/ops/views.h"
 
 namespace sunward::onnx {
@@ -12,6 +14,39 @@ std::optional<Reducer> combiner(Call& call) {
                                                            {"mul", Reducer::product},
                                                            {"max", Reducer::max},
                                                            {"min", Reducer::min}});
+}
+
+using ScatterInto = std::function<TensorId(TensorId x, TensorId updates, std::optional<Reducer>)>;
+
+/// An element's mean with its updates. Integers are summed in two halves, which cannot overflow.
+TensorId scattered_mean(Call& call, const ScatterInto& scatter) {
+  Builder& b = call.builder();
+  const auto sum_of = [&](const ops::UnaryFormula& term) {
+    const TensorId x = ops::unary(b, call.input(0), term);
+    return scatter(x, ops::unary(b, call.input(2), term), Reducer::sum);
+  };
+  const TensorId counts = sum_of([](const Expr&) { return index_value(1); });
+  if (is_float(call.type(0))) {
+    return ops::binary(b, sum_of([](const Expr& x) { return cast(x, DType::f64); }), counts,
+                       [&](const Expr& sum, const Expr& count) {
+                         return cast(sum / cast(count, DType::f64), call.type(0));
+                       });
+  }
+  const TensorId high = sum_of([](const Expr& x) {
+    const Expr wide = x.type() == DType::u64 ? x : cast(x, DType::i64);
+    return cast(apply(Op::shift_right, wide, ops::like(wide, 32)), DType::i64);
+  });
+  const TensorId low = sum_of([](const Expr& x) { return cast(cast(x, DType::u32), DType::i64); });
+  return ops::elementwise(b, {high, low, counts}, [&](const std::vector<Expr>& e) {
+    const Expr unit = index_value(int64_t{1} << 32);
+    const Expr rest = (ops::floor_remainder(e[0], e[2]) * unit) + e[1];
+    return cast((ops::floor_quotient(e[0], e[2]) * unit) + (rest / e[2]), call.type(0));
+  });
+}
+
+TensorId scattered(Call& call, const ScatterInto& scatter) {
+  if (call.find<std::string>("reduction") == "mean") return scattered_mean(call, scatter);
+  return scatter(call.input(0), call.input(2), combiner(call));
 }
 
 /// The attribute "axis", once the second input is checked against it.
@@ -50,13 +85,17 @@ TensorId gather_nd(Call& call) {
 }
 
 TensorId scatter_elements(Call& call) {
-  return ops::scatter_elements(call.builder(), call.input(0), call.input(1), call.input(2),
-                               indexed_axis(call), combiner(call));
+  return scattered(call, [&](TensorId x, TensorId updates, std::optional<Reducer> combine) {
+    return ops::scatter_elements(call.builder(), x, call.input(1), updates, indexed_axis(call),
+                                 combine);
+  });
 }
 
 TensorId scatter_nd(Call& call) {
   const TensorId written =
-      ops::scatter_nd(call.builder(), call.input(0), call.input(1), call.input(2), combiner(call));
+      scattered(call, [&](TensorId x, TensorId updates, std::optional<Reducer> combine) {
+        return ops::scatter_nd(call.builder(), x, call.input(1), updates, combine);
+      });
   check_tuples(call, 0);
   return written;
 }

@@ -3,6 +3,8 @@
 #include "sunward/compiler/import/onnx/operators.h"
 #include "sunward/core/graph/ops/elementwise.h"
 #include "sunward/core/graph/ops/indexing.h"
+#include "sunward/core/graph/ops/reductions.h"
+#include "sunward/core/graph/ops/solvers.h"
 
 namespace sunward::onnx {
 namespace {
@@ -41,11 +43,21 @@ TensorId grouped_matmul(Call& call) {
   return ops::cast_to(b, result, call.type(0));
 }
 
+TensorId determinant(Call& call) {
+  Builder& b = call.builder();
+  const TensorId pivots = ops::eliminate(b, call.input(0), std::nullopt).pivots;
+  return ops::cast_to(b, ops::reduce_over(b, pivots, Reducer::product, {{call.rank(0) - 2}, false}),
+                      call.type(0));
+}
+
 }  // namespace
 
 OperatorTable linear_operators() {
-  return {
-      {"Einsum", einsum}, {"Gemm", gemm}, {"GroupedMatMul", grouped_matmul}, {"MatMul", matmul}};
+  return {{"Det", determinant},
+          {"Einsum", einsum},
+          {"Gemm", gemm},
+          {"GroupedMatMul", grouped_matmul},
+          {"MatMul", matmul}};
 }
 
 }  // namespace sunward::onnx

@@ -161,6 +161,7 @@ OperatorTable normalization_operators() {
       {"LpNormalization", lp_norm},
       {"MeanVarianceNormalization", mean_variance_norm},
       {"RMSNormalization", rms_norm},
+      {"SimplifiedLayerNormalization", rms_norm},  // ONNX Runtime's older name.
       {"Softmax", softmax},
   };
 }

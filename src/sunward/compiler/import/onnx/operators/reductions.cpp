@@ -1,6 +1,7 @@
 #include "sunward/core/graph/ops/reductions.h"
 
 #include "sunward/compiler/import/onnx/operators.h"
+#include "sunward/core/graph/ops/special.h"
 
 namespace sunward::onnx {
 namespace {
@@ -55,6 +56,10 @@ Operator cumulative(Reducer reducer) {
   };
 }
 
+TensorId log_cumulative_sum_exp(Call& call) {
+  return ops::log_cumulative_sum_exp(call.builder(), call.input(0), call.get_axis(0, call.rank(0)));
+}
+
 }  // namespace
 
 OperatorTable reduction_operators() {
@@ -63,6 +68,7 @@ OperatorTable reduction_operators() {
       {"ArgMin", position_of(Reducer::argmin)},
       {"CumProd", cumulative(Reducer::product)},
       {"CumSum", cumulative(Reducer::sum)},
+      {"LogCumSumExp", log_cumulative_sum_exp},
       {"ReduceL1", reduction(Reducer::sum, magnitude)},
       {"ReduceL2", reduction(Reducer::sum, square, Op::sqrt)},
       {"ReduceLogSum", reduction(Reducer::sum, {}, Op::log)},

@@ -33,14 +33,7 @@ Dims list_of(Call& call, std::string_view name, size_t count, int64_t otherwise)
 
 /// With the padding that the attribute "pads" gives.
 Window explicit_window(Call& call, const Dims& sizes) {
-  const size_t rank = sizes.size();
-  const Dims strides = list_of(call, "strides", rank, 1);
-  const Dims dilations = list_of(call, "dilations", rank, 1);
-  const Dims pads = list_of(call, "pads", 2 * rank, 0);
-  Window window;
-  for (size_t i = 0; i < rank; ++i) {
-    window.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[rank + i]});
-  }
+  Window window = window_of(call, sizes);
   ops::expect_window(call.builder(), "the window", call.input(0), window);
   return window;
 }
@@ -60,15 +53,6 @@ Window sliding_window(Call& call, const Dims& sizes) {
     share_padding(dim, mode == AutoPad::valid ? 0 : max(reach - extent, 0), mode);
   }
   return window;
-}
-
-Dims filter_sizes(Call& call, TensorId weight) {
-  const Shape shape = ops::expect_min_rank(call.builder(), "convolution", weight, 3);
-  Dims sizes = to_dims(ops::part(shape, 2));
-  if (call.find<Dims>("kernel_shape").value_or(sizes) != sizes) {
-    Call::refuse_attribute("kernel_shape", "differs from the shape of the weight");
-  }
-  return sizes;
 }
 
 TensorId conv(Call& call) {
@@ -124,23 +108,6 @@ Results max_pool(Call& call) {
                                              position_strides(call.shape(0), column_major))};
 }
 
-TensorId average_pool(Call& call) {
-  const bool padding_counts = call.get_flag("count_include_pad");
-  const Window window = pool_window(call);
-  const auto extents = [&](ops::Overhang kind) {
-    return ops::slide_extents(call.builder(), call.shape(0), window, kind);
-  };
-  const bool is_dilated =
-      std::ranges::any_of(window, [](const WindowDim& dim) { return dim.dilation > 1; });
-  if (padding_counts && is_dilated && extents(overhang(call)) != extents(ops::Overhang::drop)) {
-    Call::refuse_attribute("count_include_pad",
-                           "is ambiguous for a dilated window that hangs over the end: ONNX's "
-                           "evaluator counts that part and ONNX Runtime does not");
-  }
-  return ops::average_pool(call.builder(), call.input(0), window, overhang(call),
-                           padding_counts ? ops::Divisor::with_padding : ops::Divisor::input_only);
-}
-
 /// sum(|x|^p)^(1/p), where `sum` chooses the elements.
 TensorId p_norm(Call& call, const std::function<TensorId(TensorId)>& sum) {
   Builder& b = call.builder();
@@ -178,6 +145,44 @@ TensorId global_max_pool(Call& call) {
 
 }  // namespace
 
+Window window_of(Call& call, const Dims& sizes) {
+  const size_t rank = sizes.size();
+  const Dims strides = list_of(call, "strides", rank, 1);
+  const Dims dilations = list_of(call, "dilations", rank, 1);
+  const Dims pads = list_of(call, "pads", 2 * rank, 0);
+  Window window;
+  for (size_t i = 0; i < rank; ++i) {
+    window.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[rank + i]});
+  }
+  return window;
+}
+
+Dims filter_sizes(Call& call, TensorId weight) {
+  const Shape shape = ops::expect_min_rank(call.builder(), "convolution", weight, 3);
+  Dims sizes = to_dims(ops::part(shape, 2));
+  if (call.find<Dims>("kernel_shape").value_or(sizes) != sizes) {
+    Call::refuse_attribute("kernel_shape", "differs from the shape of the weight");
+  }
+  return sizes;
+}
+
+TensorId average_pool_of(Call& call, TensorId x) {
+  const bool padding_counts = call.get_flag("count_include_pad");
+  const Window window = pool_window(call);
+  const auto extents = [&](ops::Overhang kind) {
+    return ops::slide_extents(call.builder(), call.shape(0), window, kind);
+  };
+  const bool is_dilated =
+      std::ranges::any_of(window, [](const WindowDim& dim) { return dim.dilation > 1; });
+  if (padding_counts && is_dilated && extents(overhang(call)) != extents(ops::Overhang::drop)) {
+    Call::refuse_attribute("count_include_pad",
+                           "is ambiguous for a dilated window that hangs over the end: ONNX's "
+                           "evaluator counts that part and ONNX Runtime does not");
+  }
+  return ops::average_pool(call.builder(), x, window, overhang(call),
+                           padding_counts ? ops::Divisor::with_padding : ops::Divisor::input_only);
+}
+
 TensorId convolve(Call& call, TensorId x, TensorId weight, std::optional<TensorId> bias) {
   const Window window = sliding_window(call, filter_sizes(call, weight));
   return ops::convolution(call.builder(), x, weight, bias, window, call.get_int("group", 1));
@@ -185,7 +190,7 @@ TensorId convolve(Call& call, TensorId x, TensorId weight, std::optional<TensorI
 
 OperatorTable window_operators() {
   return {
-      {"AveragePool", average_pool},
+      {"AveragePool", [](Call& call) { return average_pool_of(call, call.input(0)); }},
       {"Conv", conv},
       {"ConvTranspose", conv_transpose},
       {"GlobalAveragePool", global_average_pool},
