@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 
 from sunward import _core
 from sunward._trace.aten_rules import preferred
@@ -15,6 +16,7 @@ aten = torch.ops.aten
 
 # They fail on some data, so they count even where nothing reads their results.
 MAY_FAIL = {
+    aten._linalg_check_errors.default,
     aten.div.Scalar_mode,
     aten.div.Tensor_mode,
     aten.embedding.default,
@@ -126,5 +128,7 @@ def decompose_with_checks(program: Any, rules: dict[Any, Any]) -> Any:
     """`program.run_decompositions(rules)`, with all that can fail on the data left in."""
     with _failures_as_effects(), preferred(rules):
         program = program.run_decompositions(rules)
+        if program.graph_signature.input_tokens:  # They keep a solver's checks in their order.
+            program = _remove_effect_tokens(program)
     _check_tensors_for_numbers(program.graph)
     return program

@@ -1,4 +1,4 @@
-"""The com.microsoft operators against ONNX Runtime: node by node, and as its own tools write them."""
+"""The com.microsoft operators against ONNX Runtime: alone, and as its own tools write them."""
 
 import numpy as np
 import onnx

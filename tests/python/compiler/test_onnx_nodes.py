@@ -15,17 +15,13 @@ SAMPLE_SIZE = 40
 
 # Patterns. An operator that is missing must be one of these, so that none is lost unnoticed.
 MISSING_OPERATORS = [
-    r"ai\.onnx\..*",
+    r"ai\.onnx\.ml\.(TreeEnsemble|LabelEncoder)|ImageDecoder",
     r"NonZero|NonMaxSuppression|Unique|Compress",
-    r"DFT|STFT|MelWeightMatrix",
-    r"AffineGrid|Col2Im|DeformConv|MaxUnpool|ImageDecoder",
-    r"BitCast|Pack|Unpack|DequantizePacked",
-    r"Det|LinearAttention|LogCumSumExp|TfIdfVectorizer",
     r"Optional.*|SequenceErase|SequenceMap",
 ]
 OTHER_REFUSALS = [
     r"the element type (FLOAT6\w+|FLOAT8E8M0|COMPLEX\d+) is not supported|holds float(8_e8m0|6)",
-    r"the attribute '(count_include_pad|reduction|activations|activation_alpha|clip|input_forget)'",
+    r"the attribute '(count_include_pad|\w+_mod|activations|activation_alpha|clip|input_forget)'",
     r"its condition depends on data|before opset 9|sequences of different lengths",
 ]
 

@@ -161,7 +161,7 @@ class Refused(nn.Module):
         if self.kind == "branch" and x.sum() > 0:
             return x
         if self.kind == "missing":
-            return x.lgamma() + x.digamma()
+            return torch.special.bessel_j0(x) + torch.special.airy_ai(x)
         return x[x > 0]
 
 
@@ -169,7 +169,7 @@ class Refused(nn.Module):
     ("kind", "words"),
     [
         ("branch", r"test_pytorch.py:\d+ .*x.sum\(\) > 0.* depends on a tensor's data"),
-        ("missing", r"'digamma.default' at .*test_pytorch.py:\d+\n.*'lgamma.default' at"),
+        ("missing", r"airy_ai.default' at .*test_pytorch.py:\d+\n.*bessel_j0.default' at"),
         ("mask", r"test_pytorch.py:\d+: .* depends on a tensor's data"),
     ],
 )

@@ -52,12 +52,12 @@ def test_training_takes_the_same_steps(model):
 
 
 def test_what_is_not_supported_runs_in_pytorch_with_one_warning():
-    fast = torch.compile(lambda x: x.digamma() + 1, backend="sunward")
+    fast = torch.compile(lambda x: torch.special.airy_ai(x) + 1, backend="sunward")
     x = torch.rand(5)
-    with pytest.warns(UserWarning, match="digamma") as caught:
+    with pytest.warns(UserWarning, match="airy_ai") as caught:
         results = [fast(x), fast(x)]
     assert len([w for w in caught if "Sunward" in str(w.message)]) == 1
-    assert_close(results[1], x.digamma() + 1)
+    assert_close(results[1], torch.special.airy_ai(x) + 1)
 
 
 def compiled(function, **options):
