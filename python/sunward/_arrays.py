@@ -19,6 +19,8 @@ Bits: TypeAlias = tuple[Array, str]  # Unsigned integers, and the name of the re
 
 # An artifact holds each element of these types as two of another, in a further last dimension.
 _PAIRS = {"complex64": "float32", "complex128": "float64", "key<fry>": "uint32"}
+# PyTorch's types that the graph has only as bytes, for _scaled_mm to read.
+OPAQUE_TYPES = ("torch.float4_e2m1fn_x2", "torch.float8_e8m0fnu")
 
 
 def is_torch(value: object) -> bool:
@@ -41,7 +43,9 @@ def is_array(value: object) -> bool:
 @cache
 def type_name(dtype: Any) -> str:
     """NumPy's name for the element type of any of the three."""
-    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    if isinstance(dtype, np.dtype):
+        return dtype.name
+    return "uint8" if str(dtype) in OPAQUE_TYPES else str(dtype).removeprefix("torch.")
 
 
 def _from_torch(tensor: Any) -> Array:

@@ -15,6 +15,7 @@ from sunward._trace.aten_operators import (
     is_dropped,
     is_random,
     operator_name,
+    refuse_opaque_types,
 )
 from sunward._trace.listing import Json, Listing, number
 from sunward._trace.pytorch_state import Holdings
@@ -150,6 +151,7 @@ class ProgramLister:
         if source := _source(node):
             labels["source"] = source
         try:
+            refuse_opaque_types(node)
             arguments = {name: self._argument(value) for name, value in named.items()}
             declared = [
                 self._listing.declare(v.dtype, self._argument(v.shape), used=used)

@@ -8,7 +8,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from sunward import _core
-from sunward._arrays import type_name
+from sunward._arrays import OPAQUE_TYPES, type_name
+from sunward._errors import InputError
 from sunward._trace.aten_checks import reads_data
 from sunward._trace.aten_rules import corrected
 from sunward._trace.listing import Json
@@ -17,6 +18,8 @@ _LONGEST_STORED = 1 << 20
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _ASSERTIONS_ON_NUMBERS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
 _ASSERTIONS_ON_TENSORS = {"_assert_async", "_linalg_check_errors"}
+_ON_OPAQUE_TYPES = {"_scaled_mm", "view", "_unsafe_view", "reshape", "permute", "clone", "alias"}
+_ON_OPAQUE_TYPES |= {"slice", "select", "squeeze", "unsqueeze", "expand", "cat"}
 
 
 def operator_name(overload: Any) -> str:
@@ -78,6 +81,16 @@ def is_random(node: Any, arguments: Mapping[str, Any]) -> bool:
 def _has_channels_last(tensor: Any) -> bool:
     """Without a guard on any size that has a range."""
     return tensor.dim() > 3 and bool(statically_known_true(tensor.stride(1) == 1))
+
+
+def refuse_opaque_types(node: Any) -> None:
+    """Their bytes may be moved and reinterpreted, but not read as numbers or returned."""
+    for own in node, *node.all_input_nodes:
+        if (dtype := str(getattr(own.meta.get("val"), "dtype", ""))) in OPAQUE_TYPES and (
+            operator_name(node.target).partition(".")[0] not in _ON_OPAQUE_TYPES
+            or any(user.op == "output" for user in own.users)
+        ):
+            raise InputError(f"{dtype} is supported only on its way to _scaled_mm")
 
 
 def implied_arguments(node: Any) -> dict[str, Json]:

@@ -54,6 +54,7 @@ class _Oracle:
     def __init__(self, module: Any, example: Sequence[Any], lister: aten.ProgramLister) -> None:
         self._module = module
         self._devices = [tensor.device for tensor in example]
+        self._types = [tensor.dtype for tensor in example]
         self._held = lister.held
         self._updated = lister.updated
         self._is_random = lister.is_random
@@ -86,7 +87,7 @@ class _Oracle:
             for tensor, array in zip(self._held, inputs[len(self._devices) :], strict=False):
                 tensor.copy_(to_torch(array))
             yield [
-                to_torch(array).to(device, copy=i in self._updated)
+                to_torch(array).view(self._types[i]).to(device, copy=i in self._updated)
                 for i, (array, device) in enumerate(zip(inputs, self._devices, strict=False))
             ]
         finally:

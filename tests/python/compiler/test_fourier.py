@@ -6,7 +6,7 @@ import torch
 from onnx import helper
 
 import sunward
-from interpreted import Traced, difference, interpret_file, sampled
+from interpreted import Traced, difference, interpret_file
 from support import make_model, save_model, tensor
 
 # One stage, several, a prime radix, and Bluestein's algorithm.
@@ -32,11 +32,7 @@ def test_any_length(length, tmp_path):
         y = helper.make_empty_tensor_value_info("y")
         model = make_model([node], [tensor("x", shape)], [y], {"n": np.array(length)})
         [bits] = interpret_file(save_model(model, tmp_path / "dft.onnx"), [x])
-        exact = (
-            transform(x.astype(float) @ np.array([1, 1j])[: shape[2]], length)
-            if (transform is not np.fft.rfft)
-            else transform(x[..., 0].astype(float), length)
-        )
+        exact = transform(x.astype(float) @ np.array([1, 1j] if shape[2] == 2 else [1]), length)
         parts = [exact] if transform is np.fft.irfft else [exact.real, exact.imag]
         assert difference(bits, np.stack(parts, -1).astype(np.float32)) is None, attributes
 
@@ -61,16 +57,16 @@ COMPLEX = [
 ]
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("seeded_inference")
 def test_pytorchs_operators():
     inputs = [*torch.randn(2, 3, 8, dtype=torch.complex64).clone(), torch.randn(3, 8)]
-    functions = sampled(COMPLEX, 4)
-    traced = Traced([(function, [x.clone() for x in inputs]) for function in functions])
-    for number, function in enumerate(functions):
+    traced = Traced([(function, [x.clone() for x in inputs]) for function in COMPLEX])
+    for number, function in enumerate(COMPLEX):
         pairs = zip(traced.run(number, inputs), function(*inputs), strict=True)
         for place, (bits, y) in enumerate(pairs):
             wanted = torch.view_as_real(y.resolve_conj()) if y.is_complex() else y
-            assert difference(bits, wanted) is None, (COMPLEX.index(function), place)
+            assert difference(bits, wanted) is None, (number, place)
 
 
 @pytest.mark.usefixtures("seeded_inference")

@@ -283,7 +283,7 @@ def test_a_bert_as_onnx_runtime_optimises_and_quantises_it(tmp_path):
     inputs = tuple(map(torch.from_numpy, feed.values()))
     torch.onnx.export(Encoder().eval(), inputs, plain, input_names=list(feed), dynamo=False)
     optimizer.optimize_model(str(plain), "bert", 2, 32).save_model_to_file(str(fused))
-    compare_compiled(fused, feed, {"SkipLayerNormalization", "BiasGelu"})
+    compare_compiled(fused, feed, {"SkipLayerNormalization", "Gelu"})
     options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     quantization.quantize_dynamic(fused, narrow, extra_options=options)
     compare_compiled(narrow, feed, {"MatMulInteger"}, 1e-2)
@@ -317,5 +317,5 @@ def test_a_classifier_as_onnx_runtime_quantises_it(tmp_path, image):
 def test_a_compiled_node(place, tmp_path):
     model, feed = one_node(*CASES[place].values)
     file = save_model(model, tmp_path / "node.onnx")
-    found = sunward.optimize(file, budget=0)(feed)
+    found = sunward.optimize(file, feed, budget=0)(feed)
     assert_close(found[0] if isinstance(found, tuple) else found, reference(file, feed)[0])

@@ -17,7 +17,7 @@ SAMPLE_SIZE = 40
 MISSING_OPERATORS = [
     r"ai\.onnx\.ml\.(TreeEnsemble|LabelEncoder)|ImageDecoder",
     r"NonZero|NonMaxSuppression|Unique|Compress",
-    r"Optional.*|SequenceErase|SequenceMap",
+    r"SequenceErase|SequenceMap",
 ]
 OTHER_REFUSALS = [
     r"the element type (FLOAT6\w+|FLOAT8E8M0|COMPLEX\d+) is not supported|holds float(8_e8m0|6)",

@@ -1,6 +1,7 @@
 """Random operators: their distributions, their seeds, and PyTorch's results for the same draws."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -114,9 +115,16 @@ class Noisy(nn.Module):
         }
 
 
+def slightly_noisy(x):
+    return {"checkpoint": checkpoint(F.dropout, x + torch.randn_like(x), use_reentrant=False)}
+
+
 @pytest.mark.usefixtures("seeded_inference")
-def test_pytorch_gives_the_same_for_our_draws():
-    model, x = Noisy(), torch.randn(2, 5, 8)
+@pytest.mark.parametrize(
+    "make", [lambda: slightly_noisy, pytest.param(Noisy, marks=pytest.mark.full)]
+)
+def test_pytorch_gives_the_same_for_our_draws(make):
+    model, x = make(), torch.randn(2, 5, 8)
     fast = sunward.optimize(model, x, budget=0)
     with pytorch_draws.with_our_draws(123):
         expected = model(x)
@@ -145,3 +153,15 @@ def test_a_model_that_seeds_the_generator_is_refused():
     torch.manual_seed(0)
     with pytest.raises(sunward.InputError, match="seeds or rewinds"):
         sunward.optimize(reseeding, torch.randn(4), budget=0)
+
+
+@pytest.mark.full
+def test_gradients_under_torch_compile_follow_the_same_draws():
+    fast = torch.compile(F.dropout, backend="sunward")
+    x = torch.ones(500, requires_grad=True)
+    with torch.no_grad():
+        assert not torch.equal(fast(x), fast(x))
+    with warnings.catch_warnings(action="ignore"):
+        y = checkpoint(fast, x, use_reentrant=True)
+        y.sum().backward()
+    torch.testing.assert_close(x.grad, y)

@@ -22,24 +22,23 @@ def some_boxes(count):
     return np.hstack([corners - sizes / 2, corners + sizes / 2]).astype(np.float32)
 
 
-def test_any_number_of_boxes_in_an_image_of_any_width(tmp_path):
+@pytest.mark.parametrize(
+    "case", [CASES[0], *(pytest.param(own, marks=pytest.mark.full) for own in CASES[1:])]
+)
+def test_any_number_of_boxes_in_an_image_of_any_width(case, tmp_path):
     common = {"output_height": 3, "output_width": 2, "spatial_scale": 0.5}
-    nodes = [
-        helper.make_node("RoiAlign", ["x", "boxes", "images"], [f"y{i}"], **common, **case)
-        for i, case in enumerate(CASES)
-    ]
+    nodes = [helper.make_node("RoiAlign", ["x", "boxes", "images"], ["y"], **common, **case)]
     inputs = [tensor("x", [2, 19, 11, "w"]), tensor("boxes", ["n", 4])]
     inputs.append(tensor("images", ["n"], TensorProto.INT64))
-    outputs = [tensor(node.output[0], ["n", 19, 3, 2]) for node in nodes]
+    outputs = [tensor("y", ["n", 19, 3, 2])]
     file = save_model(make_model(nodes, inputs, outputs), tmp_path / "model.onnx")
     fast = sunward.optimize(file, dims={"n": (1, 60), "w": (1, 16)}, budget=0)
     for count, width in (60, 13), (9, 1):
         x = np.random.default_rng(0).standard_normal((2, 19, 11, width), np.float32)
         feed = {"x": x, "boxes": some_boxes(count), "images": np.arange(count) % 2}
-        for found, expected in zip(fast(feed), reference(file, feed), strict=True):
-            assert_close(found, expected)
+        assert_close(fast(feed), reference(file, feed)[0])
     none = x, feed["boxes"][:0], feed["images"][:0]
-    assert sunward.optimize(file, *none, budget=0)(*none)[1].shape == (0, 19, 3, 2)
+    assert sunward.optimize(file, *none, budget=0)(*none).shape == (0, 19, 3, 2)
     with pytest.raises(sunward.InputError, match="batch index"):
         fast(x, feed["boxes"], feed["images"] + 1)
 

@@ -1,6 +1,7 @@
 """Solvers, scaled products, special functions and bits against PyTorch, and JAX's random keys."""
 
 import jax
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -24,6 +25,7 @@ def compare(calls, *, alone=False):
     return traced
 
 
+@pytest.mark.full
 def test_solvers():
     def solvers(a, b):
         return (
@@ -84,6 +86,49 @@ def test_scaled_products():
     compare([(product, cases[0]), *((product, inputs, spelled_out) for inputs in cases[1:])])
 
 
+@pytest.mark.full
+def test_products_with_tiled_scales():
+    from torch.testing._internal.common_quantized import to_blocked
+
+    def scaled(kind, scale_kind):
+        def product(a, b, a_scale, b_scale):
+            scales = a_scale.view(scale_kind), b_scale.view(scale_kind)
+            return [
+                torch._scaled_mm(a.view(kind), b.view(kind).T, *scales, out_dtype=torch.bfloat16)
+            ]
+
+        return product
+
+    def fours(packed):
+        codes = torch.stack([packed & 15, packed >> 4], -1).flatten(1).numpy()
+        return torch.from_numpy(codes.view(ml_dtypes.float4_e2m1fn).astype(np.float32))
+
+    def case(kind, scale_kind, real, scale_codes, blocks):
+        operands = [torch.randint(0, 120, (rows, 128), dtype=torch.uint8) for rows in (256, 128)]
+        scales = [
+            torch.randint(*scale_codes, (len(x), blocks), dtype=torch.uint8) for x in operands
+        ]
+        a, b = (
+            (
+                real(x).unflatten(1, (blocks, -1)) * scale.view(scale_kind).float()[..., None]
+            ).flatten(1)
+            for x, scale in zip(operands, scales, strict=True)
+        )
+        inputs = [*operands, *map(to_blocked, scales)]
+        return scaled(kind, scale_kind), inputs, lambda *_: [(a @ b.T).bfloat16()]
+
+    eights = torch.float8_e4m3fn
+    compare(
+        [
+            case(eights, torch.float8_e8m0fnu, lambda x: x.view(eights).float(), (122, 130), 4),
+            case(torch.float4_e2m1fn_x2, eights, fours, (30, 70), 16),
+        ]
+    )
+    with pytest.raises(sunward.InputError, match="only on its way"):
+        Traced([(lambda x: [x.view(torch.float8_e8m0fnu).float()], [torch.ones(2).byte()])])
+
+
+@pytest.mark.full
 def test_jaxs_keys_give_the_same_bits():
     def draws(key, number):
         first, second = random.split(random.fold_in(key, number))

@@ -1,5 +1,6 @@
 
 #include "sunward/compiler/import/traced/operators.h"
+#include "sunward/core/graph/ops/bits.h"
 #include "sunward/core/graph/ops/formulas.h"
 #include "sunward/core/graph/ops/linear.h"
 #include "sunward/core/graph/ops/reductions.h"
@@ -9,12 +10,51 @@
 namespace sunward::traced {
 namespace {
 
+/// Bytes hold two floats of 4 bits each along the depth, the first in the low bits.
+TensorId unpacked_floats(Builder& b, TensorId x, size_t depth_dim) {
+  if (b.type(x) != DType::u8) return x;
+  const Shape from = b.shape(x);
+  const TensorId codes =
+      b.map(ops::replaced(from, depth_dim, 2 * from[depth_dim]), [&](const Indices& at) {
+        const Expr byte = b.at(x, ops::replaced(at, depth_dim, at[depth_dim] / 2));
+        return cast(apply(Op::shift_right, byte, ops::number(DType::u8, at[depth_dim] % 2 * 4)),
+                    DType::u4);
+      });
+  return ops::bit_cast(b, codes, DType::f4e2m1);
+}
+
+/// Dequantises an operand with scales of 8 bits: powers of two for blocks of 32 (MX), or floats for
+/// blocks of 16 (NVFP4). They lie as cuBLAS wants them, in tiles of 128 rows by 4 blocks.
+TensorId with_tiled_scales(Builder& b, TensorId packed, TensorId scales, size_t depth_dim) {
+  const TensorId x = unpacked_floats(b, packed, depth_dim);
+  const Shape shape = b.shape(x);
+  const bool are_powers = b.type(scales) == DType::u8;
+  const int64_t block = are_powers ? 32 : 16;
+  const Shape tiles{ceil_quotient(shape[1 - depth_dim], 128),
+                    ceil_quotient(shape[depth_dim], 4 * block), 32, 4, 4};
+  const TensorId factors = ops::unary(b, ops::reshape(b, scales, tiles), [&](const Expr& code) {
+    const Expr value = cast(code, DType::f64);
+    if (!are_powers) return cast(code, DType::f32);
+    const Expr power = apply(Op::pow, ops::like(value, 2), value - ops::like(value, 127));
+    return cast(select(apply(Op::equal, code, ops::like(code, 255)), ops::like(value, NAN), power),
+                DType::f32);
+  });
+  return b.map(shape, [&](const Indices& at) {
+    const Index& row = at[1 - depth_dim];
+    const Index column = at[depth_dim] / block;
+    return cast(b.at(x, at), DType::f32) *
+           b.at(factors, {row / 128, column / 4, row % 32, row / 32 % 4, column % 4});
+  });
+}
+
 /// Dequantises one operand. Its scales have its rank or none, and each covers an equal block.
 TensorId with_scales(Call& call, Key values, Key scales, size_t depth_dim) {
   constexpr int64_t kBlock = 128;
   Builder& b = call.builder();
   const Shape shape = call.shape_of(values);
   const TensorId factors = call.tensor(scales);
+  if (bits_of(b.type(factors)) == 8)
+    return with_tiled_scales(b, call.tensor(values), factors, depth_dim);
   if (product(b.shape(factors)) != 1) {
     const Shape counts = ops::expect_rank(b, "_scaled_mm", factors, 2);
     const size_t other = 1 - depth_dim;

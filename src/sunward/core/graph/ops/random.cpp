@@ -40,6 +40,17 @@ Expr fraction_of(const Expr& bits, int digits, DType type, double offset = 0) {
   return scaled(offset == 0 ? real : real + like(real, offset), std::ldexp(1.0, -digits));
 }
 
+/// cos(2 pi turn), from 0 to 1, by the sine's series. A CPU's kernels have no cosine of vectors.
+Expr cosine_of_turn(const Expr& turn) {
+  const Expr x =
+      scaled(apply(Op::abs, turn - like(turn, 0.5)) - like(turn, 0.25), 2 * std::numbers::pi);
+  const Expr square = x * x;
+  Expr series = like(x, 1);
+  for (int power = turn.type() == DType::f64 ? 21 : 11; power > 1; power -= 2)
+    series = like(x, 1) - (scaled(square, 1.0 / (power * (power - 1))) * series);
+  return x * series;
+}
+
 int significant_bits(DType type) {
   if (is_short_float(type)) return format_of(type).fraction_bits + 1;
   return type == DType::f64 ? 53 : 24;
@@ -70,7 +81,7 @@ Expr normal_at(const Draw& draw, const Index& position, DType type) {
   const Expr radius =
       apply(Op::sqrt, scaled(apply(Op::log, fraction_of(bits, digits, type, 1)), -2));
   const Expr turn = fraction_of(apply(Op::shift_left, bits, word(32)), digits, type);
-  return radius * apply(Op::cos, scaled(turn, 2 * std::numbers::pi));
+  return radius * cosine_of_turn(turn);
 }
 
 Expr exponential_at(const Draw& draw, const Index& position, DType type) {

@@ -86,11 +86,31 @@ TensorId concat_sequence(Call& call) {
   return ops::concat(b, items, dim);
 }
 
+// Whether an optional has an element is known at import: it is that value, or a missing input.
+
+Value optional_of(Call& call) {
+  call.ignore({"type"});
+  return call.has_input(0) ? call.value(0) : Value();
+}
+
+Value optional_element(Call& call) {
+  if (!call.has_input(0)) throw InputError("the optional has no element");
+  return call.value(0);
+}
+
+TensorId has_element(Call& call) {
+  return call.builder().constant(
+      Array::of_integers(DType::boolean, {}, {call.has_input(0) ? 1 : 0}));
+}
+
 }  // namespace
 
 OperatorTable sequence_operators() {
   return {
       {"ConcatFromSequence", concat_sequence},
+      {"Optional", optional_of},
+      {"OptionalGetElement", optional_element},
+      {"OptionalHasElement", has_element},
       {"SequenceAt", item},
       {"SequenceConstruct", [](Call& call) { return make_sequence(call.inputs()); }},
       {"SequenceEmpty", empty},
