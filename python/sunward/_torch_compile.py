@@ -72,6 +72,11 @@ def _wants_gradients(inputs: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in inputs)
 
 
+def _may_be_recomputed() -> bool:
+    """As in a reentrant checkpoint. An autograd function's forward turns forward gradients off."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
 def _global_modes() -> Any:
     return current_modes(), torch.is_grad_enabled(), torch.is_inference_mode_enabled()
 
@@ -178,12 +183,12 @@ class _Variant:
             raise InputError(
                 "it updates tensors in place while gradients are on; use torch.no_grad()"
             )
-        if model.is_random and _wants_gradients(inputs):  # The backward pass would draw others.
-            raise InputError("it draws random numbers while gradients are on")
         self._rehearsal = _Rehearsal(graph, inputs, self._written)
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
         """If it raises, the inputs are as they were."""
+        if self._model.is_random and (_wants_gradients(inputs) or _may_be_recomputed()):
+            raise InputError("it draws random numbers that its backward pass must draw again")
         written = [inputs[i].detach() for i in self._written]
         if not torch.is_inference_mode_enabled() and any(x.is_inference() for x in written):
             raise InputError("it updates an inference tensor outside inference mode")

@@ -19,7 +19,7 @@ _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _ASSERTIONS_ON_NUMBERS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
 _ASSERTIONS_ON_TENSORS = {"_assert_async", "_linalg_check_errors"}
 _ON_OPAQUE_TYPES = {"_scaled_mm", "view", "_unsafe_view", "reshape", "permute", "clone", "alias"}
-_ON_OPAQUE_TYPES |= {"slice", "select", "squeeze", "unsqueeze", "expand", "cat"}
+_ON_OPAQUE_TYPES |= {"slice", "select", "squeeze", "unsqueeze", "expand", "cat", "detach"}
 
 
 def operator_name(overload: Any) -> str:
