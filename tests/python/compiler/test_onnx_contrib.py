@@ -1,5 +1,7 @@
 """The com.microsoft operators against ONNX Runtime: alone, and as its own tools write them."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -9,6 +11,7 @@ import sunward
 from interpreted import difference, interpret_file
 from support import assert_close, classifier_model, reference, save_model
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
 random = np.random.default_rng(0)
 
 
@@ -261,6 +264,7 @@ def compare_compiled(file, feed, expected_operators, tolerance=1e-4):
 
 @pytest.mark.full
 def test_a_bert_as_onnx_runtime_optimises_and_quantises_it(tmp_path):
+    import onnxruntime
     import torch
     from onnxruntime import quantization
     from onnxruntime.transformers import optimizer
@@ -284,9 +288,12 @@ def test_a_bert_as_onnx_runtime_optimises_and_quantises_it(tmp_path):
     torch.onnx.export(Encoder().eval(), inputs, plain, input_names=list(feed), dynamo=False)
     optimizer.optimize_model(str(plain), "bert", 2, 32).save_model_to_file(str(fused))
     compare_compiled(fused, feed, {"SkipLayerNormalization", "Gelu"})
-    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-    quantization.quantize_dynamic(fused, narrow, extra_options=options)
-    compare_compiled(narrow, feed, {"MatMulInteger"}, 1e-2)
+    quantization.quantize_dynamic(plain, narrow, op_types_to_quantize=["MatMul"])
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(fused)
+    onnxruntime.InferenceSession(narrow, options)
+    compare_compiled(fused, feed, {"DynamicQuantizeMatMul", "MatMulIntegerToFloat"}, 1e-2)
 
 
 @pytest.mark.full

@@ -32,13 +32,12 @@ def test_any_number_of_boxes_in_an_image_of_any_width(case, tmp_path):
     inputs.append(tensor("images", ["n"], TensorProto.INT64))
     outputs = [tensor("y", ["n", 19, 3, 2])]
     file = save_model(make_model(nodes, inputs, outputs), tmp_path / "model.onnx")
-    fast = sunward.optimize(file, dims={"n": (1, 60), "w": (1, 16)}, budget=0)
+    fast = sunward.optimize(file, dims={"n": (0, 60), "w": (1, 16)}, budget=0)
     for count, width in (60, 13), (9, 1):
         x = np.random.default_rng(0).standard_normal((2, 19, 11, width), np.float32)
         feed = {"x": x, "boxes": some_boxes(count), "images": np.arange(count) % 2}
         assert_close(fast(feed), reference(file, feed)[0])
-    none = x, feed["boxes"][:0], feed["images"][:0]
-    assert sunward.optimize(file, *none, budget=0)(*none).shape == (0, 19, 3, 2)
+    assert fast(x, feed["boxes"][:0], feed["images"][:0]).shape == (0, 19, 3, 2)
     with pytest.raises(sunward.InputError, match="batch index"):
         fast(x, feed["boxes"], feed["images"] + 1)
 

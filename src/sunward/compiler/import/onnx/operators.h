@@ -48,6 +48,7 @@ OperatorTable recurrent_operators();
 OperatorTable reduction_operators();
 OperatorTable resize_operators();
 OperatorTable sampling_operators();
+OperatorTable selection_operators();
 OperatorTable sequence_operators();
 OperatorTable signal_operators();
 OperatorTable view_operators();

@@ -1,4 +1,6 @@
 
+#include <cmath>
+
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/bits.h"
 #include "sunward/core/graph/ops/formulas.h"

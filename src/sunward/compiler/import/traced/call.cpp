@@ -44,7 +44,7 @@ Call Call::with(Arguments arguments) const {
 
 ops::Draw Call::next_draw() {
   if (requirements_->only_counted()) return {};
-  return {ops::seed_input(*builder_), (*draws_)++};
+  return {ops::seed_of_turn(*builder_, ops::seed_input(*builder_)), (*draws_)++};
 }
 
 bool Call::has(Key key) const { return !std::holds_alternative<std::monostate>(find(key)); }

@@ -69,6 +69,12 @@ Expr seed_input(Builder& b) {
   return b.at(*found, {});
 }
 
+Expr seed_of_turn(const Builder& b, Expr seed) {
+  for (const Index& turn : b.open_turns())
+    seed = cast(split_mix(cast(seed, DType::u64), turn), DType::i64);
+  return seed;
+}
+
 Expr uniform_at(const Draw& draw, const Index& position, DType type) {
   // With more digits than the type has, a number could round up to 1.
   return cast(fraction_of(random_word(draw, position), significant_bits(type), type), type);

@@ -17,6 +17,8 @@ struct Draw {
 
 /// The value of the graph's seed input, which the first call adds.
 Expr seed_input(Builder& b);
+/// A seed of its own for each turn of the loops that are open.
+Expr seed_of_turn(const Builder& b, Expr seed);
 
 // These give the element at a row-major position.
 

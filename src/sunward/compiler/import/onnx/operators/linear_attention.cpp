@@ -3,7 +3,6 @@
 #include "sunward/compiler/import/onnx/operators.h"
 #include "sunward/core/graph/ops/elementwise.h"
 #include "sunward/core/graph/ops/formulas.h"
-#include "sunward/core/graph/ops/recurrent.h"
 #include "sunward/core/graph/ops/views.h"
 
 namespace sunward::onnx {
@@ -112,9 +111,12 @@ std::vector<TensorId> linear_attention(Call& call) {
   call.ignore({"chunk_size"});
   LinearAttention layer(call);
   const Size tokens = call.shape(0)[1];
+  constexpr int64_t kMostTokens = 4096;  // They are unrolled.
+  if (!tokens.is_constant() || tokens.value() > kMostTokens)
+    throw InputError("expected a fixed number of tokens, up to {}", kMostTokens);
   std::vector<TensorId> outputs;
   std::vector<TensorId> states;
-  for (int64_t token = 0; tokens != 0 && token < ops::step_count(tokens); ++token) {
+  for (int64_t token = 0; token < tokens.value(); ++token) {
     outputs.push_back(layer.step(token));
     if (call.wants_output(2)) states.push_back(layer.state());
   }

@@ -16,7 +16,7 @@ ops::Draw draw_of(Call& call, std::optional<int64_t> own_seed) {
   if (call.require().only_counted()) return {};
   const Expr seed = own_seed ? index_value(*own_seed) : ops::seed_input(b);
   // No two nodes start at the same tensor, even in the steps of an unrolled loop.
-  return {seed, std::ssize(b.graph().tensors)};
+  return {ops::seed_of_turn(b, seed), std::ssize(b.graph().tensors)};
 }
 
 /// All but Dropout have a float for a seed.

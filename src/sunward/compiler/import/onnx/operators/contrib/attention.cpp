@@ -1,6 +1,8 @@
 
 #include "sunward/core/graph/ops/attention.h"
 
+#include <cmath>
+
 #include "sunward/compiler/import/onnx/operators/contrib/contrib.h"
 #include "sunward/core/graph/ops/formulas.h"
 #include "sunward/core/graph/ops/indexing.h"
