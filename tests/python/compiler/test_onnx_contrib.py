@@ -256,9 +256,10 @@ def test_group_norm_which_only_a_gpu_has_there(tmp_path):
     assert difference(bits, y / (1 + np.exp(-y))) is None
 
 
-def compare_compiled(file, feed, expected_operators, tolerance=1e-4):
+def compare_compiled(file, source, feed, expected_operators, tolerance=1e-4):
+    """ONNX Runtime runs the source, since it cannot load every file that its optimiser writes."""
     assert expected_operators <= {node.op_type for node in onnx.load(file).graph.node}
-    found, [expected] = sunward.optimize(file, feed, budget=0)(feed), reference(file, feed)
+    found, [expected] = sunward.optimize(file, feed, budget=0)(feed), reference(source, feed)
     np.testing.assert_allclose(found, expected, atol=tolerance * np.abs(expected).max())
 
 
@@ -287,13 +288,13 @@ def test_a_bert_as_onnx_runtime_optimises_and_quantises_it(tmp_path):
     inputs = tuple(map(torch.from_numpy, feed.values()))
     torch.onnx.export(Encoder().eval(), inputs, plain, input_names=list(feed), dynamo=False)
     optimizer.optimize_model(str(plain), "bert", 2, 32).save_model_to_file(str(fused))
-    compare_compiled(fused, feed, {"SkipLayerNormalization", "Gelu"})
+    compare_compiled(fused, plain, feed, {"SkipLayerNormalization", "Gelu"})
     quantization.quantize_dynamic(plain, narrow, op_types_to_quantize=["MatMul"])
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(fused)
     onnxruntime.InferenceSession(narrow, options)
-    compare_compiled(fused, feed, {"DynamicQuantizeMatMul", "MatMulIntegerToFloat"}, 1e-2)
+    compare_compiled(fused, narrow, feed, {"DynamicQuantizeMatMul", "MatMulIntegerToFloat"}, 1e-2)
 
 
 @pytest.mark.full
@@ -314,7 +315,7 @@ def test_a_classifier_as_onnx_runtime_quantises_it(tmp_path, image):
     quantization.quantize_static(
         plain, narrow, Images(), quantization.QuantFormat.QOperator, **kinds
     )
-    compare_compiled(narrow, {"image": image}, {"QLinearGlobalAveragePool"}, 1e-2)
+    compare_compiled(narrow, narrow, {"image": image}, {"QLinearGlobalAveragePool"}, 1e-2)
 
 
 @pytest.mark.full
