@@ -15,6 +15,7 @@ from sunward._trace.aten_operators import (
     is_dropped,
     is_random,
     operator_name,
+    refuse_opaque_types,
 )
 from sunward._trace.listing import Json, Listing, number
 from sunward._trace.pytorch_state import Holdings
@@ -150,6 +151,7 @@ class ProgramLister:
         if source := _source(node):
             labels["source"] = source
         try:
+            refuse_opaque_types(node)
             arguments = {name: self._argument(value) for name, value in named.items()}
             declared = [
                 self._listing.declare(v.dtype, self._argument(v.shape), used=used)
@@ -176,6 +178,10 @@ class ProgramLister:
             return self._formula(value.node.expr)
         if isinstance(value, list | tuple):
             return [self._argument(item) for item in value]
+        if isinstance(value, complex):
+            return self._listing.add_constant(
+                "", torch.tensor(value, dtype=torch.complex128), frozen=True
+            )
         if isinstance(value, float):
             return number(value)
         return value if value is None or isinstance(value, int | str) else str(value)

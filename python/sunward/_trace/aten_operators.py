@@ -8,7 +8,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from sunward import _core
-from sunward._arrays import type_name
+from sunward._arrays import OPAQUE_TYPES, type_name
+from sunward._errors import InputError
 from sunward._trace.aten_checks import reads_data
 from sunward._trace.aten_rules import corrected
 from sunward._trace.listing import Json
@@ -17,6 +18,8 @@ _LONGEST_STORED = 1 << 20
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _ASSERTIONS_ON_NUMBERS = {"_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
 _ASSERTIONS_ON_TENSORS = {"_assert_async", "_linalg_check_errors"}
+_ON_OPAQUE_TYPES = {"_scaled_mm", "view", "_unsafe_view", "reshape", "permute", "clone", "alias"}
+_ON_OPAQUE_TYPES |= {"slice", "select", "squeeze", "unsqueeze", "expand", "cat", "detach"}
 
 
 def operator_name(overload: Any) -> str:
@@ -80,6 +83,16 @@ def _has_channels_last(tensor: Any) -> bool:
     return tensor.dim() > 3 and bool(statically_known_true(tensor.stride(1) == 1))
 
 
+def refuse_opaque_types(node: Any) -> None:
+    """Their bytes may be moved and reinterpreted, but not read as numbers or returned."""
+    for own in node, *node.all_input_nodes:
+        if (dtype := str(getattr(own.meta.get("val"), "dtype", ""))) in OPAQUE_TYPES and (
+            operator_name(node.target).partition(".")[0] not in _ON_OPAQUE_TYPES
+            or any(user.op == "output" for user in own.users)
+        ):
+            raise InputError(f"{dtype} is supported only on its way to _scaled_mm")
+
+
 def implied_arguments(node: Any) -> dict[str, Json]:
     """What a builder needs beyond the schema's arguments."""
     name = operator_name(node.target).partition(".")[0]
@@ -88,7 +101,7 @@ def implied_arguments(node: Any) -> dict[str, Json]:
     if name in ("_to_copy", "copy") and node.meta["val"].dtype == torch.float8_e4m3fn:
         # Older releases of PyTorch give NaN for what is too large.
         return {"saturates": not torch.tensor(1e4).to(torch.float8_e4m3fn).float().isnan().item()}
-    if name not in _COMPARISONS:
+    if name not in _COMPARISONS and name != "searchsorted":
         return {}
     operands = (a.meta["val"] if isinstance(a, torch.fx.Node) else a for a in node.args)
     plain = (1 if isinstance(a, torch.SymInt) else a for a in operands)
