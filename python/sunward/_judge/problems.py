@@ -6,6 +6,7 @@ import random
 import re
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -111,6 +112,9 @@ class SolProblem:
 
     def __init__(self, spec: Json) -> None:
         self._definition = sol.Definition(Path(spec["path"]))
+        # The judge needs a workload's data files. A bound can do with made-up values, and says so.
+        self._may_make_up = spec.get("may_make_up", False)
+        self.made_up: list[str] = []
         self._settings = files.parse_settings(spec["settings"])
         self._folder = tempfile.TemporaryDirectory(dir=spec.get("scratch"))
         self._reference = self._definition.load_reference(Path(self._folder.name) / "reference.py")
@@ -119,6 +123,13 @@ class SolProblem:
         self.workloads = self._definition.workloads_on(spec["device"])
         if not self.workloads:
             raise InputError(f"{spec['path']!r} has no workload for {spec['device']}")
+
+    def workload_for_settings(self) -> int:
+        """The first that has the sizes that were set, or else the very first."""
+        for index, workload in enumerate(self.workloads):
+            if self._definition.axes_of(workload, {}).items() >= self._settings.items():
+                return index
+        return 0
 
     def case(self, index: int, _: int) -> Case:
         definition, workload = self._definition.json, self.workloads[index]
@@ -156,11 +167,20 @@ class SolProblem:
             value = source.draw().item()
         elif kind == "scalar":
             value = how["value"]
+        elif kind == "safetensors" and self._may_make_up and not self._has_file(how):
+            self.made_up.append(name)
+            shapes = {n: _shape_of(own, axes) for n, own in self._definition.json["inputs"].items()}
+            return sol_inputs.made_up_source(name, spec, shapes)
         elif kind == "safetensors":
             value = self._stored(name, how, spec, axes)
         else:
             raise InputError(f"{name!r} is of the unknown kind {kind!r}")
         return sol_inputs.Source(lambda: value)
+
+    def _has_file(self, how: Json) -> bool:
+        with suppress(InputError):
+            return bool(self._definition.data_file(how["path"]))
+        return False
 
     def _stored(self, name: str, how: Json, spec: Json, axes: dict[str, int]) -> Any:
         file = self._definition.data_file(how["path"])

@@ -10,6 +10,7 @@ import torch
 from sunward._errors import InputError
 
 _FP4_VALUES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+_OFFSETS = re.compile(r"indptr|offsets|^cu_")
 _DECAYS = {"A": (-1.0, -0.001), "A_log": (-5.0, -1.0), "g": (-5.0, 0.0)}
 
 
@@ -86,3 +87,22 @@ def random_source(name: str, spec: Any, shape: list[int], *, is_sampling: bool) 
     if draw := _by_name(name, (spec.get("description") or "").lower(), shape, dtype):
         return Source(lambda: draw().to(dtype))
     return Source(lambda: torch.randn(shape).to(dtype), is_free=True)
+
+
+def _rows_split_by(name: str, shapes: dict[str, list[int]]) -> int:
+    """`kv_indptr` splits `kv_indices`, or else the first input that starts as it does, as `k`."""
+    stem = re.sub(r"^cu_|_?(indptr|offsets|seq_?lens)_?", "", name)
+    others = {n: shape for n, shape in shapes.items() if shape and not _OFFSETS.search(n)}
+    alike = [f"{stem}_indices", *(n for n in others if n.startswith(stem[:1])), *others]
+    return next(others[n][0] for n in alike if n in others)
+
+
+def made_up_source(name: str, spec: Any, shapes: dict[str, list[int]]) -> Source:
+    """For an input whose data file is missing: offsets of even parts, or distinct positions."""
+    shape, dtype = shapes[name], torch_type(spec["dtype"])
+    if dtype.is_floating_point or len(shape) != 1 or dtype == torch.bool:
+        return random_source(name, spec, shape, is_sampling=False)
+    steps = torch.arange(shape[0])
+    if _OFFSETS.search(name):
+        steps = steps * _rows_split_by(name, shapes) // max(shape[0] - 1, 1)
+    return Source(lambda: steps.to(dtype))

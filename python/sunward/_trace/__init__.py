@@ -5,6 +5,7 @@ from typing import Any
 
 from sunward._arrays import is_jax, is_torch
 from sunward._errors import InputError
+from sunward._trace.files import ProblemFolder
 from sunward._trace.listing import Request, Trace
 
 
@@ -22,6 +23,10 @@ def _is_pytorch(model: object, inputs: list[object]) -> bool:
 
 
 def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:
+    if isinstance(model, ProblemFolder):
+        from sunward._trace import problem
+
+        return problem.trace(model, args, kwargs, request)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(model, torch.export.ExportedProgram):
         if not args and not kwargs:

@@ -30,6 +30,7 @@ def main() -> None:
     parser = _child.parser_for(__doc__)
     parser.add_argument("--record", help="the runtime to profile it in")
     parser.add_argument("--only-counted", action="store_true")
+    parser.add_argument("--only-compiled", action="store_true")
     parser.add_argument("--eval", action="store_true")
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--dim", action="append", default=[])
@@ -37,7 +38,9 @@ def main() -> None:
     sys.argv = [options.model]  # The user's file may parse its own.
     try:
         loaded = files.load(options.model, options.set, evaluate=options.eval)
-        traced = trace(*loaded, Request(_ranges(options.dim), options.only_counted))
+        ranges = _ranges(options.dim)
+        request = Request(ranges, options.only_counted, only_compiled=options.only_compiled)
+        traced = trace(*loaded, request)
         traced.listing.write(options.into)
         if options.record and traced.original:
             from sunward._record import pytorch

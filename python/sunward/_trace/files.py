@@ -20,6 +20,13 @@ class Loaded(NamedTuple):
     kwargs: dict[str, Any] = {}  # noqa: RUF012
 
 
+class ProblemFolder(NamedTuple):
+    """A SOL-ExecBench problem. Its tracer draws its inputs, and only those that it needs."""
+
+    path: Path
+    settings: Sequence[str]
+
+
 def is_for_python(name: str) -> bool:
     ending = re.search(r"\.(pt2|py|py:\w*)$", name, re.IGNORECASE)
     return ending is not None or sol.is_problem(Path(name))
@@ -102,15 +109,6 @@ def require_problem(module: Any) -> None:
         )
 
 
-def _from_folder(path: Path, settings: Sequence[str]) -> Loaded:
-    """The first workload of a SOL-ExecBench problem that suits a CPU."""
-    from sunward._judge import problems
-
-    problems.seed_everything(SEED)
-    case = problems.SolProblem({"path": path, "settings": settings, "device": "cpu"}).case(0, SEED)
-    return Loaded(case.function, tuple(case.draw()))
-
-
 def _from_problem(module: Any) -> Loaded:
     require_problem(module)
     import torch
@@ -141,7 +139,7 @@ def load(name: str, settings: Sequence[str] = (), *, evaluate: bool = False) -> 
     named = re.fullmatch(r"(.*\.py):(\w*)", name, re.IGNORECASE | re.DOTALL)
     path = Path(named[1] if named else name)
     if sol.is_problem(path):
-        return _from_folder(path, settings)
+        return Loaded(ProblemFolder(path, settings))
     if not path.is_file():
         raise InputError(f"cannot read {str(path)!r}: there is no such file")
     if path.suffix.lower() == ".pt2":

@@ -24,6 +24,7 @@ class Request:
     dims: dict[str, tuple[int, int]] = field(default_factory=dict)
     only_counted: bool = False
     keeps_stores: bool = False  # Results that the model only stores become further outputs.
+    only_compiled: bool = False  # Nothing here can run the build, so examples have no use.
 
 
 def number(value: float) -> Json:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
@@ -29,11 +30,11 @@ from sunward._trace.structure import Arguments
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Export logs its own internals, and a whole graph before it raises."""
+    """Export logs its own internals, and prints a whole graph before it raises."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), mock.patch("torch.export._trace.print", create=True):
             warnings.simplefilter("ignore")
             yield
     finally:
@@ -85,7 +86,7 @@ def _list(module: OnTensors, dimensions: Dimensions, given: Any, listing: Listin
     ]
     lister = aten.ProgramLister(program, listing, formula, runner.holdings)
     lister.add_all(list(given), runner.plan.output_names())
-    if not runner.request.only_counted:
+    if not (runner.request.only_counted or runner.request.only_compiled):
         weights = [runner.holdings.held[key].tensor for key in lister.weights]
         _refuse_meta([*given.values(), *lister.held, *weights])
         add_examples(module, dimensions, lister, listing)

@@ -308,7 +308,7 @@ std::optional<NodeCount> ArithmeticCounter::count_summed_product(const Node& nod
 }
 
 NodeCount ArithmeticCounter::count(const Node& node) {
-  if (roles_->is_constant(node.output)) return NodeCount();
+  if (roles_->is_constant(node.output) || roles_->is_stand_in(node.output)) return NodeCount();
   const Predicate domain = masks_.add(node);
   if (counted_sums_.contains(node.output)) {
     is_accumulator_[node.output] = true;

@@ -27,6 +27,8 @@ struct Counting {
   bool backward = false;
   std::set<TensorId> frozen;       ///< Weights that get no gradient, and tensors that stop one.
   std::optional<DType> precision;  ///< Every float is stored and multiplied in this type.
+  /// The graph is a benchmark's reference, which a solution need not follow: see problem.h.
+  bool is_problem = false;
 };
 
 /// The bound on some nodes that run as one kernel.

@@ -6,6 +6,7 @@
 #include "sunward/analysis/bound/aliases.h"
 #include "sunward/analysis/bound/exact.h"
 #include "sunward/analysis/bound/gradients.h"
+#include "sunward/analysis/bound/problem.h"
 #include "sunward/core/graph/quantized.h"
 #include "sunward/error.h"
 
@@ -147,6 +148,7 @@ GraphWork::GraphWork(const Graph& graph, const Counting& counting)
     if (runs) enter(id);
   }
   waits = bound::find_waits(roles, bits);
+  if (counting.is_problem) bound::take_shortcuts(roles, *this);
   if (counting.backward) bound::add_gradients(roles, counting.frozen, *this);
 }
 

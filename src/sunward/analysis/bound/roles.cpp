@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sunward/core/graph/left_out.h"
+
 namespace sunward::bound {
 namespace {
 
@@ -24,7 +26,8 @@ Roles::Roles(const Graph& graph)
       readers_(graph.tensors.size()),
       needed_(graph.tensors.size()),
       constant_(graph.tensors.size()),
-      view_(graph.tensors.size()) {
+      view_(graph.tensors.size()),
+      stand_in_(graph.tensors.size()) {
   for (size_t id = 0; id < constant_.size(); ++id)
     constant_[id] = graph.tensors[id].data.has_value();
   std::vector<std::vector<TensorId>> inputs;
@@ -34,6 +37,9 @@ Roles::Roles(const Graph& graph)
     constant_[node.output] =
         std::ranges::all_of(inputs.back(), [&](TensorId id) { return is_constant(id); });
     view_[node.output] = node.is_map() && only_moves_values(node.body);
+    stand_in_[node.output] = std::ranges::any_of(
+        inputs.back(), [&](TensorId id) { return graph.tensor(id).name == kStandInSource; });
+    if (stand_in_[node.output]) view_[node.output] = false;
   }
   for (const TensorId id : graph.outputs) needed_[id] = true;
   for (size_t place = graph.nodes.size(); place-- > 0;) {

@@ -20,6 +20,8 @@ class Roles {
   bool is_constant(TensorId id) const { return constant_[id]; }
   /// Whether its node only rearranges, pads or joins other tensors, whatever their values.
   bool is_view(TensorId id) const { return view_[id]; }
+  /// Whether it stands for the result of an operator that was left out.
+  bool is_stand_in(TensorId id) const { return stand_in_[id]; }
   /// The node that reads it, if it is no output and is read in one place only. Otherwise null.
   const Node* only_reader(TensorId id) const;
 
@@ -33,6 +35,7 @@ class Roles {
   std::vector<bool> needed_;
   std::vector<bool> constant_;
   std::vector<bool> view_;
+  std::vector<bool> stand_in_;
 };
 
 /// The distinct loads, each guarded by the conditions on indices under which its value is used.

@@ -93,6 +93,8 @@ Profile profile_from(const nlohmann::json& json) {
                   .has_counters = json.at("counters"),
                   .notes = json.at("notes")};
   if (!(profile.seconds > 0)) throw InputError("its seconds are not above 0");
+  for (const nlohmann::json& own : json.value("left_out", nlohmann::json::array()))
+    profile.left_out.push_back({own.at("layer"), own.at("operation"), own.at("reason")});
   for (const nlohmann::json& row : json.at("layers")) {
     profile.rows.push_back(
         {.name = row.at("name"),

@@ -219,6 +219,10 @@ class Joiner {
       kernel.operation += (kernel.operation.empty() ? "" : "+") + layers_[id].operation;
       all.insert(all.end(), tensors[id].begin(), tensors[id].end());
     }
+    if (std::ranges::any_of(all, [&](TensorId id) { return roles.is_stand_in(id); })) {
+      kernel.demand.reset();  // Its work is not known, so it gets no bound and no cause.
+      return;
+    }
     kernel.demand = model_.demand_of_layers(own);
     note_habits(roles, all, timeline_.tool == Tool::pytorch ? Layouts::all : Layouts::of_inputs,
                 kernel);

@@ -6,6 +6,7 @@
 
 #include "sunward/analysis/bound/bound.h"
 #include "sunward/analysis/profile/causes.h"
+#include "sunward/core/graph/left_out.h"
 
 namespace sunward::profile {
 
@@ -46,6 +47,7 @@ struct Profile {
   bool has_counters = false;
   std::vector<Row> rows;  ///< Those that lose most come first.
   std::vector<std::string> notes;
+  std::vector<LeftOut> left_out;
 
   /// The cause that loses most time, and that time.
   std::pair<Cause, double> main_cause() const;

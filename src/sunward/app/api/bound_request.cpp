@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "sunward/analysis/bound/problem.h"
 #include "sunward/analysis/bound/resources.h"
 #include "sunward/analysis/bound/sharding/decoder.h"
 #include "sunward/app/api/decoder_file.h"
@@ -220,6 +221,7 @@ class Bounder {
   Machines allowing(Machines machines, const Variant& variant) const {
     for (auto& [name, machine] : machines) {
       if (lower_case(variant.precision) == "tf32") machine = allowing_tf32(std::move(machine));
+      if (halves_) machine = halves_->allowed_on(std::move(machine));
     }
     return machines;
   }
@@ -230,15 +232,27 @@ class Bounder {
                                       : machines_;
   }
 
+  /// A precision that is asked for takes the place of the arithmetic that a problem allows.
+  void take_terms(const std::optional<ProblemTerms>& problem, const Variant& variant) {
+    halves_.reset();
+    if (!problem) return;
+    for (const std::string& text : problem->notes) note(printable(text));
+    if (variant.precision.empty())
+      halves_.emplace(problem->absolute_tolerance, problem->relative_tolerance);
+  }
+
   void add_cases(const Settings& settings) {
     const Variant variant = variant_at(settings);
     BoundCase common{.settings = settings};
     const LoadedModel& loaded = model_for(variant, settings, common);
     common.dims_at_maximum = loaded.dims_at_maximum;
     report_.mode = loaded.mode;
-    const BoundModel counted(
-        with_known_tables(loaded.graph, loaded.inputs), machines_[0].second, report_.cache,
-        {settings_.backward, loaded.frozen, precision_type(variant.precision)});
+    if (report_.cases.empty()) report_.left_out = loaded.left_out;
+    take_terms(loaded.problem, variant);
+    const BoundModel counted(with_known_tables(loaded.graph, loaded.inputs), machines_[0].second,
+                             report_.cache,
+                             {settings_.backward, loaded.frozen, precision_type(variant.precision),
+                              loaded.problem.has_value()});
     const std::optional<sharding::Model> sharded = sharded_model(counted, variant, common);
     const size_t first = report_.cases.size();
     for (const auto& [name, machine] : allowing(machines_, variant)) {
@@ -281,6 +295,7 @@ class Bounder {
     own.devices = machine.devices;
     const BoundModel model = counted.on(own.machine, report_.cache);
     own.bound = model.whole();
+    if (halves_) own.arithmetic = halves_->describe(own.bound.least);
     own.placement = placement_bounds(model, report_.cache);
     if (sharded) own.experts = sharding::expert_traffic(*sharded, model, own.bound);
     if (sharded && machine.devices > 1 && !machine.links.empty())
@@ -329,6 +344,7 @@ class Bounder {
   Machines machines_;
   std::optional<double> deadline_;
   std::optional<DecoderConfig> decoder_;
+  std::optional<bound::HalfProducts> halves_;
   std::optional<std::pair<Settings, LoadedModel>> loaded_;
 };
 

@@ -66,6 +66,7 @@ LiveRun record_onnx_runtime(const ModelRequest& request, int threads) {
   std::map<std::string, Array> inputs;
   for (const Array& array : example_inputs(ports, example_limits(graph), run.model.inputs))
     inputs.emplace(ports[inputs.size()].name, array);
+  inputs.erase(std::string(kStandInSource));
   const TemporaryFolder folder;
   std::vector<std::string> arguments = input_flags(inputs, folder.path());
   arguments.insert(arguments.end(), {fmt::format("--threads={}", threads), "--", request.file});

@@ -66,16 +66,19 @@ NamedArrays inputs_by_name(const Graph& graph, const ModelRequest& request) {
   return inputs;
 }
 
-Graph load_onnx(const ModelRequest& request, Purpose purpose) {
+LoadedModel load_onnx(const ModelRequest& request, Purpose purpose) {
+  LoadedModel model;
   ImportOptions options{.dims = request.dims, .only_counted = purpose == Purpose::bound};
   if (purpose == Purpose::bound) {
+    options.left_out = &model.left_out;
     for (auto& [name, range] : options.dims) range.min = range.max;
   }
   for (const auto& [name, array] : request.named_inputs) options.input_dims[name] = array.dims();
   for (const Array& array : request.positional_inputs) {
     options.positional_input_dims.push_back(array.dims());
   }
-  return import_onnx(request.file, options);
+  model.graph = import_onnx(request.file, options);
+  return model;
 }
 
 std::optional<int64_t> size_in_inputs(const Graph& graph, const SizeSymbol& symbol,
@@ -117,13 +120,16 @@ LoadedModel load_description(const ModelRequest& request, Purpose purpose) {
 
 LoadedModel load_traced(const ModelRequest& request, Purpose purpose) {
   const bool only_counted = purpose == Purpose::bound;
+  std::vector<LeftOut> left_out;
   TracedModel model =
       import_traced(request.traced ? *request.traced : trace_file(request, only_counted),
-                    {.only_counted = only_counted});
+                    {.only_counted = only_counted, .left_out = only_counted ? &left_out : nullptr});
   return {.graph = std::move(model.graph),
           .examples = std::move(model.examples),
           .mode = model.mode,
-          .frozen = model.frozen};
+          .frozen = model.frozen,
+          .problem = std::move(model.problem),
+          .left_out = std::move(left_out)};
 }
 
 LoadedModel read_any(const ModelRequest& request, Purpose purpose) {
@@ -133,7 +139,7 @@ LoadedModel read_any(const ModelRequest& request, Purpose purpose) {
   if (request.eval || !request.settings.empty())
     throw InputError("--set and --eval are for models in Python files; leave them out");
   if (ending == ".gemm") return load_description(request, purpose);
-  return {ending == ".onnx" ? load_onnx(request, purpose) : load_text(request)};
+  return ending == ".onnx" ? load_onnx(request, purpose) : LoadedModel{load_text(request)};
 }
 
 void fix_at_maximum(LoadedModel& model, const ModelRequest& request) {
@@ -148,6 +154,17 @@ void fix_at_maximum(LoadedModel& model, const ModelRequest& request) {
   }
 }
 
+/// Made-up values would take gigabytes, and nothing would read them.
+void leave_floats_blank(LoadedModel& model) {
+  for (const TensorId id : model.graph.inputs) {
+    const Tensor& input = model.graph.tensor(id);
+    if (!is_float(input.type) || !model.graph.symbols.empty()) continue;
+    const Dims dims = to_dims(input.shape);
+    model.inputs.try_emplace(input.name, input.type, dims,
+                             zero_pages(element_count(dims) * size_of(input.type)));
+  }
+}
+
 }  // namespace
 
 LoadedModel load_model(const ModelRequest& request, Purpose purpose) {
@@ -159,6 +176,7 @@ LoadedModel load_model(const ModelRequest& request, Purpose purpose) {
     model.inputs.try_emplace(model.graph.tensor(model.graph.inputs[i]).name,
                              model.examples[0].inputs.at(i));
   }
+  if (request.is_only_compiled && model.problem) leave_floats_blank(model);
   return model;
 }
 

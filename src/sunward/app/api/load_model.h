@@ -23,6 +23,8 @@ struct ModelRequest {
   std::vector<std::string> settings;   ///< NAME=VALUE, for a Python file's constants.
   bool eval = false;                   ///< Puts a Python file's module in evaluation mode.
   std::optional<OperatorList> traced;  ///< Takes the place of the file, which then only names it.
+  /// Nothing here can run the build, so a benchmark's problem needs no examples of its inputs.
+  bool is_only_compiled = false;
 };
 
 /// A bound takes the largest of a range of sizes, and reads few weights.
@@ -36,6 +38,8 @@ struct LoadedModel {
   std::string mode;
   std::set<TensorId> frozen;
   std::shared_ptr<const gemm::Description> description;  ///< Of a `.gemm` file.
+  std::optional<ProblemTerms> problem;
+  std::vector<LeftOut> left_out;  ///< Only for a bound.
 };
 
 /// Throws InputError.

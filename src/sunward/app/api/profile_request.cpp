@@ -93,8 +93,7 @@ class Profiler {
     choose_machine(*live.recording);
     note_availability(*live.recording);
     notes_.push_back("The layers' times are taken under the profiler, and the whole without it.");
-    return finish(*live.recording, join_model(live.model.graph, *live.recording),
-                  runtime_title(runtime));
+    return finish(*live.recording, join_model(live.model, *live.recording), runtime_title(runtime));
   }
 
  private:
@@ -130,7 +129,9 @@ class Profiler {
   }
 
   /// Without a machine there are no bounds, but the layers can still be counted.
-  std::optional<KernelBound> join_model(const Graph& graph, Recording& recording) {
+  std::optional<KernelBound> join_model(const LoadedModel& model, Recording& recording) {
+    const Graph& graph = model.graph;
+    left_out_ = model.left_out;
     const BoundModel cold(graph, machine_ ? *machine_ : host_machine(threads_), CacheState::cold);
     if (recording.tool == Tool::pytorch || recording.tool == Tool::onnx_runtime) {
       if (!join_layers(graph, cold, recording))
@@ -213,7 +214,7 @@ class Profiler {
     const std::optional<KernelBound> whole =
         is_built                ? artifact_bound(artifact_demand)
         : request_.file.empty() ? std::nullopt
-                                : join_model(load_model(request_, Purpose::bound).graph, recording);
+                                : join_model(load_model(request_, Purpose::bound), recording);
     return finish(recording, whole, std::string(name_of(recording.tool)));
   }
 
@@ -228,6 +229,7 @@ class Profiler {
     Profile profile = make_profile(recording, machine_, whole, cache_);
     profile.subject = request_.file.empty() ? settings_.traces.at(0) : request_.file.string();
     profile.runtime = std::move(runtime);
+    profile.left_out = left_out_;
     profile.notes.insert(profile.notes.end(), notes_.begin(), notes_.end());
     if (profile.bound_seconds > profile.seconds) {
       profile.notes.emplace_back(
@@ -247,6 +249,7 @@ class Profiler {
   bool is_host_ = false;
   CacheState cache_ = CacheState::warm;
   std::vector<std::string> notes_;
+  std::vector<LeftOut> left_out_;
 };
 
 Profile saved_or_traced(const Path& file, const ModelRequest& model, const Observer& observer) {

@@ -8,6 +8,7 @@
 #include "sunward/core/machine/devices.h"
 #include "sunward/core/machine/machine_file.h"
 #include "sunward/model.h"
+#include "sunward/tuning/optimize/setup.h"
 
 namespace sunward {
 namespace {
@@ -40,6 +41,14 @@ OptimizeOptions checked_options(const Path& model, const OptimizeSettings& setti
   };
   check_options(options);
   return options;
+}
+
+/// Finding out takes a look at the driver, so it is done only where it saves work.
+ModelRequest with_what_runs(ModelRequest request, const OptimizeOptions& options) {
+  std::error_code missing;
+  if (options.target == Target::cuda && std::filesystem::is_directory(request.file, missing))
+    request.is_only_compiled = !cuda_setup(options).device;
+  return request;
 }
 
 std::set<std::string> written_kernels(const OptimizeResult& result) {
@@ -96,7 +105,7 @@ MachineReport find_machine(const std::string& name, std::optional<int> threads) 
 OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSettings& settings,
                               const Observer& observer, StagedArtifact& staged) {
   OptimizeOptions options = checked_options(request.file, settings);
-  LoadedModel model = load_model(request, Purpose::optimize);
+  LoadedModel model = load_model(with_what_runs(request, options), Purpose::optimize);
   options.inputs = std::move(model.inputs);
   options.examples = std::move(model.examples);
   options.description = model.description;
@@ -106,6 +115,8 @@ OptimizeReport optimize_model(const ModelRequest& request, const OptimizeSetting
                         .prefix = options.prefix,
                         .mode = model.mode,
                         .result = optimize(model.graph, options, staged.path())};
+  if (model.problem)
+    std::ranges::copy(model.problem->notes, std::back_inserter(report.result.warnings));
   write_file(staged.path() / "report.html", html_text(page_of(report, staged.path())));
   record_generated_files(staged.path(), written_kernels(report.result));
   if (const std::optional<Path> kept = staged.publish()) {

@@ -31,6 +31,7 @@ void run_python_module(const std::string& module, const Path& folder,
 std::vector<std::string> tracer_arguments(const ModelRequest& request, bool only_counted) {
   std::vector<std::string> arguments;
   if (only_counted) arguments.emplace_back("--only-counted");
+  if (request.is_only_compiled) arguments.emplace_back("--only-compiled");
   if (request.eval) arguments.emplace_back("--eval");
   for (const std::string& setting : request.settings) arguments.push_back("--set=" + setting);
   for (const auto& [name, range] : request.dims)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sunward/analysis/bound/resources.h"
+#include "sunward/app/report/left_out_view.h"
 #include "sunward/app/report/split_view.h"
 #include "sunward/app/report/views.h"
 #include "sunward/core/base/units.h"
@@ -53,6 +54,8 @@ std::vector<Fact> bound_facts(const BoundReport& report) {
                    report.cache == CacheState::warm ? "warm" : "cold")},
       {"Machine", machine_text(first.machine)}};
   if (!first.settings.empty()) facts.insert(facts.begin(), {"Case", settings_text(first)});
+  if (!first.arithmetic.empty()) facts.push_back({"Arithmetic", first.arithmetic});
+  if (!report.left_out.empty()) facts.push_back(left_out_fact(report.left_out));
   if (first.tokens > 0)
     facts.push_back({"Tokens", fmt::format("at most {} a second",
                                            cell::count(first.tokens_per_second()).text)});
@@ -251,6 +254,7 @@ Page page_of(const BoundReport& report) {
   if (report.cases.size() > 1) page.sheets.insert(page.sheets.begin(), case_sheet(report.cases));
   page.sheets.push_back(layer_sheet(largest_first(bound.layers), bound.unfused_seconds));
   if (!report.fusions.empty()) page.sheets.push_back(fusion_sheet(report));
+  if (!report.left_out.empty()) page.sheets.push_back(left_out_sheet(report.left_out));
   // They go after the first sheet, which is the one that is exported.
   const std::vector<Sheet> splits = split_sheets(report);
   page.sheets.insert(page.sheets.begin() + 1, splits.begin(), splits.end());
@@ -272,6 +276,8 @@ std::string terminal_text(const BoundReport& report, bool all_layers) {
   text += "\n" + lay_out(layers);
   if (!report.fusions.empty())
     text += "\n" + lay_out(fusion_sheet(report), all_layers ? SIZE_MAX : kFusionsShown);
+  if (!report.left_out.empty())
+    text += "\n" + lay_out(left_out_sheet(report.left_out), all_layers ? SIZE_MAX : kLayersShown);
   if (report.cases.size() > 1) {
     // The other two levels fit only beside few settings.
     const size_t settings = report.cases[0].settings.size();

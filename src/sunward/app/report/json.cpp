@@ -135,6 +135,10 @@ Json placement_json(const PlacementBounds& placement) {
           {"concurrent", placement.concurrent}};
 }
 
+Json left_out_json(const LeftOut& own) {
+  return {{"layer", own.layer}, {"operation", own.operation}, {"reason", own.reason}};
+}
+
 Json case_json(const BoundCase& own) {
   const Bound& bound = own.bound;
   Json json{{"machine", own.machine.name},
@@ -148,6 +152,7 @@ Json case_json(const BoundCase& own) {
                      {"fused", bound.fused_seconds},
                      {"cache_aware", bound.cache_aware_seconds}};
   json["limit"] = bound.limit;
+  json["arithmetic"] = or_null(Path(own.arithmetic));
   json["limits"] = {{"unfused", bound.unfused_limit},
                     {"fused", bound.limit},
                     {"cache_aware", bound.cache_aware_limit}};
@@ -288,6 +293,7 @@ std::string json_text(const BoundReport& report) {
             {"backward", report.backward}};
   json.update(case_json(report.cases.at(0)));
   json["notes"] = report.notes;
+  json["left_out"] = list_of(report.left_out, left_out_json);
   json["fusions"] = list_of(report.fusions, fusion_json);
   json["cases"] = list_of(report.cases, case_json);
   json["layers"] = list_of(report.cases[0].bound.layers, layer_json);
@@ -311,6 +317,7 @@ std::string json_text(const ProfileReport& report) {
                    {"cause", name_of(profile.main_cause().first)},
                    {"counters", profile.has_counters},
                    {"notes", profile.notes},
+                   {"left_out", list_of(profile.left_out, left_out_json)},
                    {"passed", report.least_percent ? Json(report.passes()) : Json()},
                    {"comparison", report.comparison ? comparison_json(*report.comparison) : Json()},
                    {"layers", list_of(profile.rows, row_json)}});

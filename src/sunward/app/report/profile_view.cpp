@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "sunward/app/report/left_out_view.h"
 #include "sunward/app/report/views.h"
 #include "sunward/core/base/units.h"
 
@@ -35,6 +36,7 @@ std::vector<Fact> profile_facts(const ProfileReport& report) {
     facts.push_back(
         {"Bound", fmt::format("{} (limit: {})", seconds_text(*bound), printable(profile.limit))});
   if (!profile.machine_name.empty()) facts.push_back({"Machine", printable(profile.machine_name)});
+  if (!profile.left_out.empty()) facts.push_back(left_out_fact(profile.left_out));
   for (const std::string& note : profile.notes) facts.push_back({"Note", printable(note)});
   if (const auto& other = report.comparison) {
     facts.push_back(
@@ -143,6 +145,7 @@ Page page_of(const ProfileReport& report) {
             .sheets = {row_sheet(profile), cause_sheet(profile)}};
   if (profile.machine) page.roofs = roofs_of(*profile.machine, profile.main_type);
   if (report.comparison) page.sheets.insert(page.sheets.begin(), change_sheet(*report.comparison));
+  if (!profile.left_out.empty()) page.sheets.push_back(left_out_sheet(profile.left_out));
   std::set<std::string_view> shown;
   for (const Row& row : profile.rows) {
     page.marks.push_back(
@@ -164,6 +167,7 @@ std::string terminal_text(const ProfileReport& report, bool all_layers) {
     rows.title += fmt::format(": {} of {} (--all lists the rest)", most, rows.rows.size());
   return heading(printable(profile.subject)) + lay_out(facts) + "\n" +
          lay_out(rows, most, kColumnsShown) + causes_text(profile) +
+         (profile.left_out.empty() ? "" : "\n" + lay_out(left_out_sheet(profile.left_out), most)) +
          (report.comparison ? "\n" + lay_out(change_sheet(*report.comparison), most) : "");
 }
 

@@ -44,6 +44,8 @@ struct BoundCase {
   int64_t batch = 0;                   ///< Of a language model.
   std::optional<sharding::Plan> plan;  ///< The best split, if there are several devices.
   std::optional<sharding::ExpertTraffic> experts;
+  std::string
+      arithmetic;  ///< For a benchmark's problem: what its products are counted in, and why.
 
   std::optional<double> tokens_per_second() const {
     if (tokens == 0 || bound.cache_aware_seconds == 0) return std::nullopt;
@@ -59,6 +61,7 @@ struct BoundReport {
   std::vector<BoundCase> cases;  ///< Only the first has its layers.
   std::vector<Fusion> fusions;   ///< For the first.
   std::vector<std::string> notes;
+  std::vector<LeftOut> left_out;  ///< Of the first case.
 };
 
 struct ProfileReport {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "sunward/compiler/import/onnx/left_out.h"
 #include "sunward/compiler/import/onnx/loops.h"
 #include "sunward/compiler/import/onnx/operators.h"
 #include "sunward/compiler/import/onnx/survey.h"
@@ -133,6 +134,8 @@ class Importer {
   }
 
   Values run_operation(const Operation& operation, const Scope& scope) {
+    if (operation.is_left_out)
+      return add_stand_ins(builder_, *model_, operation, scope.find(operation.inputs));
     if (const auto found = model_->functions.find(operation.op); found != model_->functions.end()) {
       return run_function(found->second, operation, scope);
     }
@@ -185,13 +188,25 @@ class Importer {
 }  // namespace
 }  // namespace onnx
 
-Graph import_onnx(const Path& path, const ImportOptions& options) {
-  const onnx::Model model = onnx::read_model(path, options.only_counted);
-  onnx::check_limits(model);
+static Graph import_model(const onnx::Model& model, const ImportOptions& options) {
   onnx::check_operators(model, model.body);
   Graph graph = remove_dead_nodes(onnx::Importer(model, options.only_counted).import(options));
   validate(graph);
   return graph;
+}
+
+Graph import_onnx(const Path& path, const ImportOptions& options) {
+  onnx::Model model = onnx::read_model(path, options.only_counted);
+  onnx::check_limits(model);
+  try {
+    // Whole first, since a missing operator may be in a branch that is not taken.
+    return import_model(model, options);
+  } catch (const InputError&) {
+    if (options.left_out == nullptr) throw;
+    *options.left_out = onnx::leave_out_missing(model);
+    if (options.left_out->empty()) throw;
+  }
+  return import_model(model, options);
 }
 
 std::vector<std::string> supported_onnx_operators() {

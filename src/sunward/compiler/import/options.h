@@ -6,6 +6,7 @@
 
 #include "sunward/array.h"
 #include "sunward/core/graph/index.h"
+#include "sunward/core/graph/left_out.h"
 
 namespace sunward {
 
@@ -21,6 +22,8 @@ struct ImportOptions {
   /// The graph will only be counted. Its weights may then be unaligned, or missing and read as
   /// zeros, and random numbers cost nothing.
   bool only_counted = false;
+  /// If set, operators that are not supported are left out and listed here, and not refused.
+  std::vector<LeftOut>* left_out = nullptr;
 };
 
 }  // namespace sunward

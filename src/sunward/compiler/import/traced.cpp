@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "sunward/compiler/import/stand_in.h"
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/views.h"
 #include "sunward/core/graph/passes.h"
@@ -62,7 +63,7 @@ class ListImporter {
       throw Error(
           "the Python package is of another version than this program; install Sunward again");
     }
-    check_operators();
+    if (options_.left_out == nullptr) check_operators();
     for (const Json& symbol : json_.at("symbols")) {
       const Range range{symbol.at("min"), symbol.at("max")};
       symbols_.push_back(range.min == range.max ? range.min
@@ -76,11 +77,11 @@ class ListImporter {
       values_[weight.at("value")] = builder_.constant(data_of(weight), weight.at("name"));
       if (weight.value("frozen", false)) frozen_.insert(values_[weight.at("value")]);
     }
-    for (const Json& operation : json_.at("operations")) run(operation);
+    for (const Json& operation : json_.at("operations")) run_or_leave_out(operation);
     for (const Json& output : json_.at("outputs")) add_output(output);
     Graph graph = remove_dead_nodes(std::move(builder_).finish());
     validate(graph);
-    return {std::move(graph), examples(), json_.value("mode", ""), frozen_};
+    return {std::move(graph), examples(), json_.value("mode", ""), frozen_, problem()};
   }
 
  private:
@@ -181,6 +182,50 @@ class ListImporter {
     } catch (const InputError& error) {
       throw InputError("{} at {}: {}", quote(name), origin_of(operation), error.what());
     }
+  }
+
+  void run_or_leave_out(const Json& operation) {
+    if (options_.left_out == nullptr) return run(operation);
+    if (!operators_.contains(operation.at("op"))) {
+      return leave_out(operation, operation.value("why", "it is not supported") + ", at " +
+                                      origin_of(operation));
+    }
+    try {
+      run(operation);
+    } catch (const InputError& error) {
+      leave_out(operation, error.what());
+    }
+  }
+
+  void collect_tensors(const Json& argument, std::vector<TensorId>& tensors) const {
+    if (argument.is_object() && argument.contains("tensor")) {
+      tensors.push_back(values_.at(argument["tensor"]));
+    } else if (argument.is_structured()) {
+      for (const Json& item : argument) collect_tensors(item, tensors);
+    }
+  }
+
+  void leave_out(const Json& operation, const std::string& reason) {
+    const std::string name = operation.at("op");
+    const std::string own_call = operation.value("call", "");
+    if (own_call.empty() || std::exchange(call_, own_call) != own_call)
+      builder_.begin_layer(operation.at("layer"), operation.value("called", name));
+    std::vector<TensorId> operands;
+    collect_tensors(operation.at("arguments"), operands);
+    for (Json result : operation.at("results")) {
+      if (!result.contains("value")) continue;
+      // A type that we lack takes at least a byte.
+      if (!parse_dtype(result.at("type").get<std::string>())) result["type"] = "u8";
+      const Declared own = declared(result);
+      values_[result["value"]] = add_stand_in(builder_, operands, own.type, own.shape);
+    }
+    options_.left_out->push_back({operation.at("layer"), name, reason});
+  }
+
+  std::optional<ProblemTerms> problem() const {
+    if (!json_.contains("problem")) return std::nullopt;
+    const Json& terms = json_["problem"];
+    return ProblemTerms{terms.at("absolute"), terms.at("relative"), terms.at("notes")};
   }
 
   void stop_gradient(TensorId& id) {

@@ -18,11 +18,19 @@ struct OperatorList {
   std::vector<Array> buffers;  ///< The bytes of weights and examples, which the JSON numbers.
 };
 
+/// What a benchmark's problem says beyond its reference.
+struct ProblemTerms {
+  double absolute_tolerance = 0;
+  double relative_tolerance = 0;
+  std::vector<std::string> notes;  ///< What its trace assumes.
+};
+
 struct TracedModel {
   Graph graph;
   std::vector<Example> examples;
   std::string mode;           ///< Of a PyTorch module: "train" or "eval".
   std::set<TensorId> frozen;  ///< The weights and results that get no gradient.
+  std::optional<ProblemTerms> problem;
 };
 
 /// From the folder that the Python package wrote it to.

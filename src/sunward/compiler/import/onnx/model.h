@@ -40,6 +40,7 @@ struct Operation {
   Names inputs;  ///< An empty name is an input or output that is left out.
   Names outputs;
   Attributes attributes;
+  bool is_left_out = false;  ///< See left_out.h.
 
   /// Its name, or else that of its first output.
   const std::string& label() const { return name.empty() && !outputs.empty() ? outputs[0] : name; }
@@ -64,6 +65,8 @@ struct Model {
   Body body;
   std::vector<DeclaredInput> inputs;          ///< In the order of `body.inputs`.
   std::map<std::string, Function> functions;  ///< By Operation::op.
+  /// The tensors of `body` whose type and shape the file states.
+  std::map<std::string, DeclaredInput> declared;
   int64_t opset = 0;
 };
 

@@ -51,6 +51,16 @@ DeclaredInput read_input(const proto::ValueInfoProto& info) {
   return input;
 }
 
+void read_declared(const Repeated<proto::ValueInfoProto>& infos, Model& model) {
+  for (const proto::ValueInfoProto& info : infos) {
+    try {
+      if (info.type().tensor_type().has_shape()) model.declared[info.name()] = read_input(info);
+    } catch (const InputError&) {
+      continue;  // It has a type that we lack, and so is as good as undeclared.
+    }
+  }
+}
+
 class Reader {
  public:
   explicit Reader(const Path& path) : external_(path) {}
@@ -143,6 +153,8 @@ Model read_model(const Path& path, bool weights_in_place) {
   for (const proto::ValueInfoProto& input : source.graph().input()) {
     if (inputs.contains(input.name())) model.inputs.push_back(read_input(input));
   }
+  read_declared(source.graph().value_info(), model);
+  read_declared(source.graph().output(), model);
   for (proto::FunctionProto& function : *source.mutable_functions()) {
     model.functions[full_name(function.domain(), function.name(), function.overload())] =
         reader.read_function(function, model.opset);

@@ -40,6 +40,7 @@ void count_nodes(const Model& model, const Body& body, int depth, int64_t& count
 
 void count_unsupported(const Model& model, const Body& body, std::map<std::string, int>& counts) {
   for (const Operation& operation : body.operations) {
+    if (operation.is_left_out) continue;
     if (const Body* called = function_called(model, operation)) {
       count_unsupported(model, *called, counts);
     } else if (std::ranges::count(kControlOperators, operation.op) == 0 &&
