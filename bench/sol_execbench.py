@@ -8,6 +8,7 @@ in the results is not run again, unless it failed or is named.
 """
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -57,6 +58,8 @@ def bound_problem(folder: Path, most: int) -> Result:
         request = traced(folder, workload["axes"], Request(only_counted=True))
         found = json.loads(_core.bound(request, [b"b200"], "cold", None, False, "", "", "")[0])
         workload["bound"] = found["seconds"]["cache_aware"]
+        if workload["bound"] == 0:
+            raise ValueError(f"the bound at {workload['axes']} is zero")
         workload["left_out"] = sorted({own["operation"] for own in found["left_out"]})
     return {"workloads": workloads}
 
@@ -146,6 +149,7 @@ def main() -> None:
     left = [name for name in found if "error" in results.get(name, {"error": ""})]
     torch.set_num_threads(1)  # A pool of threads would not survive a fork.
     sunward.bound(torch.relu, torch.ones(1), machine="b200")  # Each fork finds the tracer loaded.
+    gc.freeze()
     for name in options.names or sorted(left, key=lambda name: (len(name), name)):
         folder = options.folder / name
         work = (

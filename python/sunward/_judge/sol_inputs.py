@@ -100,6 +100,8 @@ def _rows_split_by(name: str, shapes: dict[str, list[int]]) -> int:
 def made_up_source(name: str, spec: Any, shapes: dict[str, list[int]]) -> Source:
     """For an input whose data file is missing: offsets of even parts, or distinct positions."""
     shape, dtype = shapes[name], torch_type(spec["dtype"])
+    if name.endswith("bias"):  # A random one would send all tokens to the same few experts.
+        return Source(lambda: torch.zeros(shape, dtype=dtype))
     if dtype.is_floating_point or len(shape) != 1 or dtype == torch.bool:
         return random_source(name, spec, shape, is_sampling=False)
     steps = torch.arange(shape[0])

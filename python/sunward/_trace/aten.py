@@ -32,7 +32,7 @@ def _call(node: Any) -> tuple[str, str]:
     """The name of the model's own call that a node was decomposed from, and its operator."""
     origins = [own for own in node.meta.get("from_node") or () if own.target.startswith("aten.")]
     name, target = (origins[0].name, origins[0].target) if origins else (node.name, node.target)
-    return str(name), operator_name(target).partition(".")[0]
+    return str(name), operator_name(target).split(".")[-2:][0]  # Without a namespace or overload.
 
 
 def _layer(node: Any) -> str:

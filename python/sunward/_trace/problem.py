@@ -63,8 +63,7 @@ class _Tracer:
         traced = self._trace(args, kwargs)
         if made_up := self._problem.made_up:
             self._notes.append(
-                f"the data files of {', '.join(made_up)} are missing, so the values are made up: "
-                "offsets are evenly spaced, and positions are distinct"
+                f"the data files of {', '.join(made_up)} are missing, so the values are made up"
             )
         rule, _ = sol.upstream_rule(self._problem.workloads[self._index])
         terms = {"absolute": rule["absolute"], "relative": rule["relative"], "notes": self._notes}

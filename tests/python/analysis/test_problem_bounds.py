@@ -126,6 +126,20 @@ def test_a_returned_cache_costs_only_its_writes(tmp_path, body):
     assert (found["bytes_read"], found["bytes_written"]) == (8192, 8192)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(new * 2)[:, None].expand(2, 10**6, 1024)",
+        "torch.zeros(10**6, 1024).index_add(0, torch.tensor([3, 9]), new).view(-1)",
+    ],
+)
+def test_repeats_and_zeros_are_not_written(tmp_path, body):
+    found = bound(
+        problem(tmp_path, f"def run(new): return {body}", {"new": ("float32", [2, 1024])})
+    )
+    assert (found["bytes_read"], found["bytes_written"]) == (8192, 8192)
+
+
 def test_only_the_pages_that_are_used_count(tmp_path):
     source = """
         def run(q, kv_cache, kv_indptr, kv_indices):

@@ -46,8 +46,8 @@ class TooLongError(BaseException):
 
 
 @cache
-def _supported() -> frozenset[str]:
-    return frozenset(_core.supported_operators("aten"))
+def _is_supported(op: Any) -> bool:
+    return operator_name(op) in _core.supported_operators("aten")
 
 
 @cache
@@ -144,7 +144,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._with_positions(op, args, kwargs)
         if op._schema.is_mutable:
             return self._mutate(op, args, kwargs)
-        if operator_name(op) in _supported():
+        if _is_supported(op):
             return NotImplemented
         if op.is_view and (result := op.decompose(*args, **kwargs)) is not NotImplemented:
             return result

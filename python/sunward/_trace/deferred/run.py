@@ -49,7 +49,7 @@ class Run:
             except TooLongError as error:
                 self._unfinished = error.unread
         given = self.result.arrays if self.result else {}
-        self._outputs = {name or "output": recorder.value_of(y) for name, y in given.items()}
+        self._returned = {name or "output": recorder.deferred(y) for name, y in given.items()}
         self._updates = {
             place: tensor.memory.value
             for place, tensor in enumerate(tensors)
@@ -83,9 +83,9 @@ class Run:
             self._list_unfinished(lister, listing, declared)
             return
         outputs = {
-            name: part
-            for name, value in self._outputs.items()
-            for name, part in self._new_parts(name, value)
+            f"{name}.{i}" if i else name: part
+            for name, tensor in self._returned.items()
+            for i, part in enumerate(self._new_parts(self._stored(tensor)))
         }
         updates = dict(self._updates)
         for value in outputs.values():
@@ -113,7 +113,8 @@ class Run:
             lister.add_calls([value])
             message = f"the branch at {origin.source} goes another way than when it was compiled"
             lister.require(lister.reference(value), value, message)
-        self._list_outputs(lister, listing, self._outputs, self._updates)
+        outputs = {name: self._recorder.value_of(y) for name, y in self._returned.items()}
+        self._list_outputs(lister, listing, outputs, self._updates)
 
     def _lister(self, listing: Listing, *, checks: bool = False) -> Lister:
         lister = Lister(listing)
@@ -163,14 +164,17 @@ class Run:
                     self._recorder.evaluate(value)
                     lister.fix(value)
 
-    def _new_parts(self, name: str, value: Value) -> list[tuple[str, Value]]:
+    def _stored(self, tensor: Deferred) -> Value:
+        """A result that repeats its elements by strides needs only those that are behind it."""
+        value = self._recorder.value_of(tensor)
+        return min(value, tensor.memory.value, key=lambda own: own.numel)
+
+    def _new_parts(self, value: Value) -> list[Value]:
         """An input that is returned with more appended is a cache, which can grow where it lies."""
-        call = value.call
-        if call is None or call.op is not aten.cat.default or len(call.operands) < 2:
-            return [(name, value)]
-        if call.operands[0] not in self.inputs or call.operands[0].dtype != value.dtype:
-            return [(name, value)]
-        return [(f"{name}.{i}", part) for i, part in enumerate(call.operands[1:], 1)]
+        if value.call is None or value.call.op is not aten.cat.default:
+            return [value]
+        first, *rest = value.call.operands
+        return rest if rest and first in self.inputs and first.dtype == value.dtype else [value]
 
     def _updated_input(self, value: Value) -> int | None:
         """The position of the input that this is a copy of, with some elements changed."""

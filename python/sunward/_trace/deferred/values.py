@@ -14,7 +14,7 @@ aten = torch.ops.aten
 
 # A product or a reduction of more elements than this may be drawn, and not computed.
 LARGEST_COMPUTED = 1 << 20
-_MOST_BYTES = 1 << 30
+_MOST_BYTES = 2 << 30
 _PRODUCTS = {
     aten.addmm.default,
     aten.bmm.default,
@@ -33,6 +33,8 @@ _REDUCTIONS = {
     aten.sum.default,
     aten.sum.dim_IntList,
 }
+_PLAIN = {int, float, bool, str, type(None)}
+_SEQUENCES = (list, tuple)
 _serials = itertools.count()
 
 
@@ -74,13 +76,14 @@ class Call:
 
 def mapped(tree: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """Of an operator's arguments. It is several times as fast as PyTorch's trees."""
-    if isinstance(tree, kind):
-        return change(tree)
-    if isinstance(tree, list | tuple):
-        return tuple([mapped(item, kind, change) for item in tree])
-    if isinstance(tree, dict):
+    own = type(tree)
+    if own in _PLAIN:
+        return tree
+    if own is dict:
         return {key: mapped(item, kind, change) for key, item in tree.items()}
-    return tree
+    if issubclass(own, _SEQUENCES):
+        return tuple([x if type(x) in _PLAIN else mapped(x, kind, change) for x in tree])
+    return change(tree) if issubclass(own, kind) else tree
 
 
 def leaves(tree: Any, kind: type) -> list[Any]:

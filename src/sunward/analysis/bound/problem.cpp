@@ -93,9 +93,35 @@ void trim_to_share(Entry& entry, double share) {
   for (Read& read : entry.reads) read.footprint = {part(read.footprint.count)};
 }
 
+/// The node that makes a tensor's elements, behind any casts and reshapes.
+const Node* maker_of(const Roles& roles, const GraphWork& work, TensorId id) {
+  const Node* node = roles.producer(id);
+  if (node == nullptr || !node->is_map()) return node;
+  const Expr body = node->body->kind == ExprNode::Kind::cast ? node->body->operands[0] : node->body;
+  const bool is_copy = body->is_load() && body->operands.empty() &&
+                       work.tensors[body->source].elements == work.tensors[id].elements;
+  return is_copy ? maker_of(roles, work, body->source) : node;
+}
+
+/// A result that is one scatter of few elements into a constant, such as zeros, writes only those.
+/// A solution can keep the rest from call to call.
+void leave_out_fills(const Roles& roles, GraphWork& work) {
+  PointCounter points;
+  ReadFinder finder(roles, points);
+  for (const TensorId id : roles.graph().outputs) {
+    const Node* node = maker_of(roles, work, id);
+    const auto* scatter = node != nullptr ? std::get_if<Scatter>(&node->kind) : nullptr;
+    Entry& entry = work.tensors[id];
+    if (scatter != nullptr && roles.is_constant(scatter->base) &&
+        product(extents_of(node->axes)).value() < entry.output_elements)
+      entry.output_elements = finder.put_in_place(node->output);
+  }
+}
+
 }  // namespace
 
 void take_shortcuts(const Roles& roles, GraphWork& work) {
+  leave_out_fills(roles, work);
   const QuantizedTypes quantized(roles);
   // The quantised products, and the maps that only prepare their operands. Hardware that has such
   // products converts and scales as part of them, however many steps the reference takes.
