@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import torch
 
-from sunward._trace.aten_operators import evenly_spaced, implied_arguments, is_random, operator_name
+from sunward._trace.aten_operators import evenly_spaced, implied_arguments, operator_name
 from sunward._trace.deferred.rules import FP4_PAIRS
 from sunward._trace.deferred.values import Call, Value, calls_behind, mapped
 from sunward._trace.listing import Json, Listing, number
@@ -74,7 +74,6 @@ class Lister:
             call=name,
             called=called,
             source=source,
-            random=is_random(node, named),
         )
         for result, reference in zip(call.results, references, strict=True):
             if reference is not None:
@@ -96,6 +95,8 @@ class Lister:
             return self.reference(value)
         if isinstance(value, list | tuple):
             return [self._argument(item) for item in value]
+        if isinstance(value, complex):
+            return self._constant("", torch.tensor(value, dtype=torch.complex128))
         if isinstance(value, float):
             return number(value)
         return value if value is None or isinstance(value, int | str) else str(value)

@@ -248,6 +248,7 @@ class Bounder {
     common.dims_at_maximum = loaded.dims_at_maximum;
     report_.mode = loaded.mode;
     if (report_.cases.empty()) report_.left_out = loaded.left_out;
+    for (const std::string& assumption : loaded.assumptions) note(assumption);
     take_terms(loaded.problem, variant);
     const BoundModel counted(with_known_tables(loaded.graph, loaded.inputs), machines_[0].second,
                              report_.cache,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "sunward/analysis/bound/cheapest_path.h"
 #include "sunward/app/api/decoder_file.h"
 #include "sunward/app/api/trace_file.h"
 #include "sunward/compiler/compile/example_inputs.h"
@@ -68,7 +69,9 @@ NamedArrays inputs_by_name(const Graph& graph, const ModelRequest& request) {
 
 LoadedModel load_onnx(const ModelRequest& request, Purpose purpose) {
   LoadedModel model;
-  ImportOptions options{.dims = request.dims, .only_counted = purpose == Purpose::bound};
+  ImportOptions options{.dims = request.dims,
+                        .only_counted = purpose == Purpose::bound,
+                        .unrolls_loops = purpose == Purpose::reference};
   if (purpose == Purpose::bound) {
     options.left_out = &model.left_out;
     for (auto& [name, range] : options.dims) range.min = range.max;
@@ -100,6 +103,9 @@ Graph load_text(const ModelRequest& request) {
   const NamedArrays inputs = inputs_by_name(graph, request);
   std::map<std::string, Range> dims = request.dims;
   for (const SizeSymbol& symbol : graph.symbols) {
+    // A count keeps its least, and must stay a symbol.
+    if (const auto given = dims.find(symbol.name); symbol.is_count && given != dims.end())
+      given->second = {symbol.range.min, std::max(given->second.max, symbol.range.min + 1)};
     if (const auto size = size_in_inputs(graph, symbol, inputs))
       dims.try_emplace(symbol.name, Range{*size, *size});
   }
@@ -109,7 +115,7 @@ Graph load_text(const ModelRequest& request) {
 LoadedModel load_description(const ModelRequest& request, Purpose purpose) {
   std::map<std::string, int64_t> sizes;
   for (const auto& [name, range] : request.dims) {
-    if (range.min != range.max && purpose == Purpose::optimize)
+    if (range.min != range.max && purpose != Purpose::bound)
       throw InputError("a .gemm file's sizes are fixed; give {} one value", quote(name));
     sizes[name] = range.max;
   }
@@ -123,7 +129,10 @@ LoadedModel load_traced(const ModelRequest& request, Purpose purpose) {
   std::vector<LeftOut> left_out;
   TracedModel model =
       import_traced(request.traced ? *request.traced : trace_file(request, only_counted),
-                    {.only_counted = only_counted, .left_out = only_counted ? &left_out : nullptr});
+                    {.dims = request.dims,
+                     .only_counted = only_counted,
+                     .unrolls_loops = purpose == Purpose::reference,
+                     .left_out = only_counted ? &left_out : nullptr});
   return {.graph = std::move(model.graph),
           .examples = std::move(model.examples),
           .mode = model.mode,
@@ -143,9 +152,11 @@ LoadedModel read_any(const ModelRequest& request, Purpose purpose) {
 }
 
 void fix_at_maximum(LoadedModel& model, const ModelRequest& request) {
-  for (const SizeSymbol& symbol : model.graph.symbols)
-    model.dims_at_maximum[symbol.name] = symbol.range.max;
+  for (const SizeSymbol& symbol : model.graph.symbols) {
+    if (!symbol.is_count) model.dims_at_maximum[symbol.name] = symbol.range.max;
+  }
   model.graph = specialize(std::move(model.graph), model.dims_at_maximum);
+  model.graph = on_cheapest_path(std::move(model.graph), request.dims, model.assumptions);
   for (const auto& [name, range] : request.dims) {
     if (range.min != range.max) model.dims_at_maximum[name] = range.max;
   }

@@ -132,6 +132,8 @@ class Profiler {
   std::optional<KernelBound> join_model(const LoadedModel& model, Recording& recording) {
     const Graph& graph = model.graph;
     left_out_ = model.left_out;
+    for (const std::string& assumption : model.assumptions)
+      notes_.push_back(fmt::format("For the bound, {}.", assumption));
     const BoundModel cold(graph, machine_ ? *machine_ : host_machine(threads_), CacheState::cold);
     if (recording.tool == Tool::pytorch || recording.tool == Tool::onnx_runtime) {
       if (!join_layers(graph, cold, recording))

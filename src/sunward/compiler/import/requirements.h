@@ -1,6 +1,5 @@
 #pragma once
 
-#include <set>
 #include <string>
 
 #include "sunward/compiler/import/known_values.h"
@@ -16,6 +15,8 @@ class Requirements {
   Requirements(Builder& builder, KnownValues& known, bool only_counted)
       : builder_(&builder), known_(&known), only_counted_(only_counted) {}
 
+  bool only_counted() const { return only_counted_; }
+
   /// No element may be zero.
   void all_true(TensorId condition, const std::string& message);
   /// Floats may be divided by anything.
@@ -25,11 +26,12 @@ class Requirements {
   void positions(TensorId x, const Size& extent, ops::Negative negative);
 
  private:
+  /// The layers of a decoder all write their caches at the same positions.
+  bool is_new(TensorId x, const std::string& message);
+
   Builder* builder_;
   KnownValues* known_;
   bool only_counted_;
-  /// The layers of a decoder all write their caches at the same positions.
-  std::set<std::pair<TensorId, std::string>> seen_;
 };
 
 }  // namespace sunward

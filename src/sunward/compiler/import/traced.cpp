@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "sunward/compiler/import/capacities.h"
 #include "sunward/compiler/import/stand_in.h"
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/views.h"
@@ -34,7 +35,7 @@ const OperatorTable& operators_of(std::string_view dialect) {
   static const OperatorTable aten =
       table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
                 aten_reduction_operators(), aten_resize_operators(), aten_view_operators(),
-                aten_window_operators()});
+                aten_window_operators(), aten_random_operators()});
   static const OperatorTable jaxpr =
       table_of({jaxpr_elementwise_operators(), jaxpr_indexing_operators(), jaxpr_linear_operators(),
                 jaxpr_view_operators()});
@@ -52,11 +53,12 @@ std::string origin_of(const Json& operation) {
 
 class ListImporter {
  public:
-  ListImporter(const OperatorList& list, const ImportOptions& options)
+  ListImporter(const OperatorList& list, const ImportOptions& options, const FlowOptions& flow)
       : json_(Json::parse(list.json)),
         buffers_(list.buffers),
         options_(options),
-        operators_(operators_of(json_.at("dialect").get<std::string>())) {}
+        operators_(operators_of(json_.at("dialect").get<std::string>())),
+        builder_(flow) {}
 
   TracedModel import() && {
     if (json_.at("version") != kListVersion) {
@@ -64,6 +66,7 @@ class ListImporter {
           "the Python package is of another version than this program; install Sunward again");
     }
     if (options_.left_out == nullptr) check_operators();
+    if (options_.left_out != nullptr) options_.left_out->clear();  // Of an earlier attempt.
     for (const Json& symbol : json_.at("symbols")) {
       const Range range{symbol.at("min"), symbol.at("max")};
       symbols_.push_back(range.min == range.max ? range.min
@@ -90,12 +93,6 @@ class ListImporter {
     std::map<std::string, std::string> missing;
     for (const Json& operation : json_.at("operations")) {
       const std::string name = operation.at("op");
-      if (operation.value("random", false) && !options_.only_counted) {
-        throw InputError(
-            "{} at {} draws random numbers, which is not supported; call .eval() to turn "
-            "dropout off, or pass the numbers as an input",
-            quote(name), origin_of(operation));
-      }
       if (!operators_.contains(name)) missing.try_emplace(name, origin_of(operation));
     }
     if (missing.empty()) return;
@@ -169,7 +166,7 @@ class ListImporter {
       if (own_call.empty() || std::exchange(call_, own_call) != own_call)
         builder_.begin_layer(operation.at("layer"),
                              operation.value("called", name.substr(0, name.find('.'))));
-      Call call(builder_, known_, requirements_, std::move(arguments), results);
+      Call call(builder_, known_, requirements_, draws_, std::move(arguments), results);
       const Results built = operators_.at(name)(call);
       for (size_t i = 0; i < results.size(); ++i) {
         if (!results[i].used) continue;
@@ -286,6 +283,7 @@ class ListImporter {
   Builder builder_;
   KnownValues known_{builder_};
   Requirements requirements_{builder_, known_, options_.only_counted};
+  int64_t draws_ = 0;
   std::vector<Size> symbols_;
   std::map<int64_t, TensorId> values_;
   std::set<TensorId> frozen_;
@@ -305,7 +303,13 @@ OperatorList read_operator_list(const Path& folder) {
 }
 
 TracedModel import_traced(const OperatorList& list, const ImportOptions& options) {
-  return traced::ListImporter(list, options).import();
+  TracedModel model;
+  // The last import may be one that is not kept, but all differ only in their graphs.
+  model.graph = with_fitting_capacities(options, [&](const FlowOptions& flow) {
+    model = traced::ListImporter(list, options, flow).import();
+    return std::move(model.graph);
+  });
+  return model;
 }
 
 std::vector<std::string> supported_traced_operators(const std::string& dialect) {
