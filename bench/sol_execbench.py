@@ -8,7 +8,9 @@ in the results is not run again, unless it failed or is named.
 """
 
 import argparse
+import contextlib
 import gc
+import io
 import json
 import os
 import signal
@@ -64,7 +66,16 @@ def bound_problem(folder: Path, most: int) -> Result:
     return {"workloads": workloads}
 
 
-def compile_problem(folder: Path) -> Result:
+class ProofSkipper(io.StringIO):
+    """Takes the lines of progress, and ends the proofs at once, as Ctrl-C does."""
+
+    def write(self, line: str) -> int:
+        if "proving" in line:
+            raise KeyboardInterrupt
+        return len(line)
+
+
+def compile_problem(folder: Path, *, proves: bool) -> Result:
     """Its quickest workload, untuned. With a GPU it is checked there too."""
     wanted = Request(only_compiled=not torch.cuda.is_available())
     request = traced(folder, workloads_of(folder)[0]["axes"], wanted)
@@ -84,7 +95,8 @@ def compile_problem(folder: Path) -> Result:
         llm_model="",
         precision="fp32",
     )
-    report = json.loads(_core.optimize(request, settings, False)[1])
+    with contextlib.redirect_stderr(ProofSkipper()):
+        report = json.loads(_core.optimize(request, settings, not proves)[1])
     return {"kernels": len(report["kernels"])}
 
 
@@ -119,6 +131,7 @@ def line_of(result: Result) -> str:
             f"bound/published {statistics.geometric_mean(ratios):.3f}, at most {max(ratios):.3f}"
         )
         text += f"; left out: {', '.join(sorted(left_out))}" if left_out else ""
+    text += f"{result['kernels']} kernels" if "kernels" in result else ""
     return text + result.get("error", "")
 
 
@@ -141,6 +154,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--results", type=Path, required=True)
     parser.add_argument("--workloads", type=int, default=0, help="bound only this many, 2 or more")
+    parser.add_argument("--no-proofs", action="store_true", help="compile without proving")
     parser.add_argument("--timeout", type=int, default=600, help="seconds for each problem")
     options = parser.parse_args()
     lines = options.results.read_text().splitlines() if options.results.exists() else []
@@ -155,7 +169,7 @@ def main() -> None:
         work = (
             partial(bound_problem, folder, options.workloads)
             if options.part == "bounds"
-            else partial(compile_problem, folder)
+            else partial(compile_problem, folder, proves=not options.no_proofs)
         )
         results[name] = {"name": name} | in_fork(work, options.timeout)
         print(line_of(results[name]), flush=True)

@@ -23,6 +23,7 @@ from sunward._judge.inputs import Inputs
 from sunward._judge.sol import Json
 from sunward._trace import trace
 from sunward._trace.listing import Request
+from sunward._trace.problem import count
 from sunward._trace.pytorch_fp64 import InFp64
 
 # Larger inputs are not copied for a reference that might change them.
@@ -146,7 +147,11 @@ class Oracle:
 
     def trace(self, into: str, only_counted: bool) -> None:
         self._calls = self._results = []
-        tensors = [x.to(self._device) for x in self._inputs.draw(1, both_signs=False)]
+        tensors = self._inputs.draw(1, both_signs=False)
+        if only_counted and isinstance(self._problem, problems.SolProblem):
+            count(self._case, tuple(self._inputs.arguments(tensors))).write(Path(into))
+            return
+        tensors = [x.to(self._device) for x in tensors]
         request = Request(only_counted=only_counted)
         arguments = tuple(self._inputs.arguments(tensors))
         trace(self._case.function, arguments, {}, request).listing.write(Path(into))

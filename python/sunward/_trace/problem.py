@@ -45,6 +45,19 @@ def _add_example(listing: Listing, function: Any, arguments: Arguments) -> None:
         listing.add_example("PyTorch", inputs, outputs, [], "")
 
 
+def _listed_to_count(run: Run, case: problems.Case) -> Listing:
+    listing = Listing("aten", Request(only_counted=True))
+    declared = [Value(y["shape"], listed_type(y["dtype"])) for y in case.outputs.values()]
+    run.list_to_count(listing, declared)
+    return listing
+
+
+def count(case: problems.Case, args: tuple[Any, ...]) -> Listing:
+    """For the judge, which has drawn the inputs."""
+    arguments = Arguments(case.function, args, {}, split)
+    return _listed_to_count(Run(case.function, arguments, Evaluator(draws=True)), case)
+
+
 class _Tracer:
     def __init__(self, folder: ProblemFolder, request: Request) -> None:
         spec = {"path": folder.path, "settings": folder.settings, "device": "cpu"}
@@ -97,9 +110,7 @@ class _Tracer:
         return self._compiled(run, arguments)
 
     def _counted(self, run: Run, arguments: Arguments) -> Trace:
-        listing = Listing("aten", self._request)
-        declared = self._case.outputs.values()
-        run.list_to_count(listing, [Value(y["shape"], listed_type(y["dtype"])) for y in declared])
+        listing = _listed_to_count(run, self._case)
         if any(value.inputs for value in run.questions):
             self._notes.append(
                 "its work depends on its inputs' values, and is counted for this workload's"

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import torch
 
-from sunward._trace.aten_operators import evenly_spaced, implied_arguments, operator_name
+from sunward._trace.aten_operators import evenly_spaced, implied_arguments, is_random, operator_name
 from sunward._trace.deferred.rules import FP4_PAIRS
 from sunward._trace.deferred.values import Call, Value, calls_behind, mapped
 from sunward._trace.listing import Json, Listing, number
@@ -17,6 +17,7 @@ class Lister:
         self._listing = listing
         self._references: dict[Value, Json] = {}
         self._graph = torch.fx.Graph()
+        self.is_random = False
 
     def add_input(self, name: str, value: Value) -> Json:
         self._references[value] = self._listing.add_input(name, value.dtype, value.shape)
@@ -65,6 +66,7 @@ class Lister:
         schema = call.op._schema.arguments
         given = dict(zip((a.name for a in schema), call.args, strict=False)) | call.kwargs
         named = {a.name: given.get(a.name, a.default_value) for a in schema}
+        self.is_random |= is_random(node, named)
         name, called, source = call.origin
         references = self._listing.add_operation(
             operator_name(call.op),

@@ -24,6 +24,7 @@ aten = torch.ops.aten
 
 # They give Python a value, or a tensor whose size depends on values.
 _QUESTIONS = {
+    aten._assert_async,
     aten._local_scalar_dense,
     aten._to_cpu,
     aten._unique,
@@ -202,8 +203,6 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         listed = [Value(x.shape, listed_type(x.dtype)) for x in leaves(forms, torch.Tensor)]
         args, kwargs = mapped((args, kwargs), torch.Tensor, self.value_of)
         values = iter(self.program.call(op, args, kwargs, listed))
-        if not listed:
-            self.questions.setdefault(args[0], self.program.origin)  # It is an assertion.
 
         def tensor(form: Any) -> Deferred:
             made = Deferred.of(form, Memory(next(values)))

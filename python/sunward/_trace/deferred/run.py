@@ -64,9 +64,7 @@ class Run:
         is_float = source.dtype.is_floating_point
         value = Value(source.shape, source.dtype, call, None, frozenset([place]), is_float)
         call.results.append(value)
-        return Deferred.of(
-            torch.empty(given.shape, dtype=given.dtype, device="meta"), Memory(value)
-        )
+        return Deferred.of(given.form, Memory(value))
 
     @property
     def questions(self) -> dict[Value, Origin]:
@@ -115,6 +113,11 @@ class Run:
             lister.require(lister.reference(value), value, message)
         outputs = {name: self._recorder.value_of(y) for name, y in self._returned.items()}
         self._list_outputs(lister, listing, outputs, self._updates)
+        if lister.is_random:
+            raise InputError(
+                "it both reads its inputs in Python and draws random numbers, which is not "
+                "supported; pass the numbers as an input"
+            )
 
     def _lister(self, listing: Listing, *, checks: bool = False) -> Lister:
         lister = Lister(listing)

@@ -63,7 +63,8 @@ void Scorer::score(Problem& problem, const Task& task, WorkloadResult& result) {
   const std::optional<Graph> graph = graph_of(problem, result);
   const auto limits = [&] {
     return time_limits(graph ? &*graph : nullptr, task.reference->signature(),
-                       in_precision(*machine_, options_.precision), options_.cold, result.batch);
+                       in_precision(*machine_, options_.precision), options_.cold, result.batch,
+                       {.is_problem = problem.kind == "SOL-ExecBench"});
   };
   const double seconds = result.seconds.value();
   // The ceilings may have been measured while the machine was busy.

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
-#include "sunward/analysis/bound/bound.h"
 #include "sunward/analysis/bound/resources.h"
 #include "sunward/tuning/verify/step_checker.h"
 
 namespace sunward::suites {
 
 TimeLimits time_limits(const Graph* graph, const Signature& signature, const Machine& machine,
-                       bool cold, int64_t batch) {
+                       bool cold, int64_t batch, const Counting& counting) {
   constexpr double kUsualBatchSeconds = 3e-3;
   const auto moving = [&](double reads, double writes) {
     return bound::slowest_resource(machine, {}, {cold ? reads : 0, cold ? 0 : reads, writes})
@@ -19,7 +18,8 @@ TimeLimits time_limits(const Graph* graph, const Signature& signature, const Mac
     return {moving(static_cast<double>(total_bytes(signature.inputs)),
                    static_cast<double>(total_bytes(signature.outputs)))};
   }
-  const Bound warm = compute_bound(*graph, machine, CacheState::warm);
+  const BoundModel counted(*graph, machine, CacheState::warm, counting);
+  const Bound warm = counted.whole();
   const auto writes =
       static_cast<double>(std::min(warm.work.bytes_written, total_bytes(signature.outputs)));
   const auto parameters =
@@ -29,7 +29,7 @@ TimeLimits time_limits(const Graph* graph, const Signature& signature, const Mac
   const double calls =
       std::max(static_cast<double>(batch), kUsualBatchSeconds / warm.fused_seconds);
   const double cold_seconds = cold && calls <= 1
-                                  ? compute_bound(*graph, machine, CacheState::cold).fused_seconds
+                                  ? counted.on(machine, CacheState::cold).whole().fused_seconds
                                   : moving(inputs + (parameters / calls), writes);
   return {std::max(warm.fused_seconds, cold ? cold_seconds : 0), moving(inputs, writes), warm.work,
           bound::peak_flops(machine, bound::main_type(warm.least))};

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "sunward/analysis/bound/demand.h"
+#include "sunward/analysis/bound/bound.h"
 #include "sunward/tuning/judge/reference.h"
 #include "sunward/tuning/suites/options.h"
 
@@ -23,7 +23,7 @@ struct TimeLimits {
 /// cold only for the first call of a batch, so they are charged once for each batch of at least
 /// `batch` calls.
 TimeLimits time_limits(const Graph* graph, const Signature& signature, const Machine& machine,
-                       bool cold, int64_t batch);
+                       bool cold, int64_t batch, const Counting& counting = {});
 
 /// With fp32 at the rate of the precision that was declared, where that is higher.
 Machine in_precision(Machine machine, Precision precision);
