@@ -132,7 +132,7 @@ def line_of(result: Result) -> str:
         )
         text += f"; left out: {', '.join(sorted(left_out))}" if left_out else ""
     text += f"{result['kernels']} kernels" if "kernels" in result else ""
-    return text + result.get("error", "")
+    return text + str(result.get("error", ""))
 
 
 def summarize(results: list[Result]) -> None:

@@ -118,7 +118,7 @@ class Program:
             return [value]
         rank = len(value.shape)
         is_plain = all(x.dtype == value.dtype and len(x.shape) == rank for x in args[0])
-        return args[0] if is_plain else [value]  # type: ignore[no-any-return]
+        return args[0] if is_plain else [value]
 
     def _parts_between(self, value: Value, dim: int, start: int, end: int) -> list[Value]:
         parts = []

@@ -185,8 +185,8 @@ class Run:
         while base not in self.inputs and (call := base.call) is not None:
             is_slice = call.op is aten.slice.Tensor and has_changes
             if call.op is aten.cat.default:  # As a write to a slice is kept.
-                ends = (x for x in (call.operands[0], call.operands[-1]) if x.call)
-                base = next((x for x in ends if x.call.op is aten.slice.Tensor), call.operands[0])
+                ends = call.operands[0], call.operands[-1]
+                base = next((x for x in ends if x.call and x.call.op is aten.slice.Tensor), ends[0])
             elif call.op in _UPDATES or is_slice:
                 base = call.operands[0]
             else:

@@ -22,6 +22,7 @@ _RESHAPES = {
     aten.unsqueeze.default,
     aten.view.default,
 }
+_WHOLE_SLICE: tuple[Any, ...] = (0, None, None, 1)
 VIEWS = _RESHAPES | {
     aten.diagonal.default,
     aten.expand.default,
@@ -57,7 +58,7 @@ def _steps(op: Any, args: tuple[Any, ...], before: Any, after: Any) -> tuple[Vie
         kept = (*shape[:dim], 1, *shape[dim:])
         return View(aten.slice.Tensor, (dim, start, start + 1, 1), kept, dtype), reshape
     if op is aten.slice.Tensor:
-        dim, start, end, step = (*args, *(0, None, None, 1)[len(args) :])
+        dim, start, end, step = [*args, *_WHOLE_SLICE[len(args) :]]
         start, end, step = slice(start, end, step).indices(before.shape[dim])
         return (View(op, (dim % before.dim(), start, max(start, end), step), shape, dtype),)
     return (View(op, args, shape, dtype),)
