@@ -92,7 +92,7 @@ def test_a_profile_times_the_operator_and_gives_it_no_bound():
     document = document.to_dict()
     assert operations(document) == ["made_up.first_row.default"]
     [row] = [row for row in document["layers"] if "first_row" in row["operation"]]
-    assert (row["bound_seconds"], row["cause"]) == (None, "unknown")
+    assert (row["bound_seconds"], row["flops"]) == (None, None)
     assert sum(row["flops"] or 0 for row in document["layers"]) == 2 * PRODUCT_FLOPS
 
 

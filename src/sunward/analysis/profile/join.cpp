@@ -220,7 +220,7 @@ class Joiner {
       all.insert(all.end(), tensors[id].begin(), tensors[id].end());
     }
     if (std::ranges::any_of(all, [&](TensorId id) { return roles.is_stand_in(id); })) {
-      kernel.demand.reset();  // Its work is not known, so it gets no bound and no cause.
+      kernel.demand.reset();  // Its work is not known, so it gets no bound.
       return;
     }
     kernel.demand = model_.demand_of_layers(own);
