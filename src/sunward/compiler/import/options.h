@@ -6,6 +6,7 @@
 
 #include "sunward/array.h"
 #include "sunward/core/graph/index.h"
+#include "sunward/core/graph/left_out.h"
 
 namespace sunward {
 
@@ -24,6 +25,8 @@ struct ImportOptions {
   bool only_counted = false;
   /// The graph is for the interpreter or for counting, which do best without a flow.
   bool unrolls_loops = false;
+  /// If set, operators that are not supported are left out and listed here, and not refused.
+  std::vector<LeftOut>* left_out = nullptr;
 };
 
 }  // namespace sunward
