@@ -33,7 +33,7 @@ const OperatorTable& operators_of(std::string_view dialect) {
   static const OperatorTable aten =
       table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
                 aten_reduction_operators(), aten_resize_operators(), aten_view_operators(),
-                aten_window_operators()});
+                aten_window_operators(), aten_gradient_operators()});
   static const OperatorTable jaxpr =
       table_of({jaxpr_elementwise_operators(), jaxpr_indexing_operators(), jaxpr_linear_operators(),
                 jaxpr_view_operators()});

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "sunward/compiler/rewrite/variable_weights.h"
+
 namespace sunward {
 namespace {
 
@@ -219,7 +221,8 @@ std::optional<Contraction> find_contraction(const Graph& graph, const Node& node
   Exclusive columns = exclusive_axes(node.axes, panel, broadcast);
   const bool packed = is_constant(graph, panel) || is_constant(graph, broadcast);
   const bool swap =
-      packed ? !is_constant(graph, panel) : rows.last_dim > columns.last_dim && !slides(node);
+      packed ? !is_constant(graph, panel)
+             : rows.last_dim > columns.last_dim && !slides(node) && !convolution_weights(node);
   if (swap) {
     std::swap(broadcast, panel);
     std::swap(rows, columns);

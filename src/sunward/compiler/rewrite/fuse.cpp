@@ -8,6 +8,7 @@
 #include "sunward/compiler/rewrite/paged_attention.h"
 #include "sunward/compiler/rewrite/plan.h"
 #include "sunward/compiler/rewrite/softmax_attention.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/compiler/rewrite/winograd.h"
 
 namespace sunward {
@@ -75,8 +76,7 @@ class Fuser {
       return softmax_attention_from(node).value_or(with_epilogue(Family::contraction, node));
     }
     const bool has_weights = contraction && is_constant(graph_, contraction->panel);
-    if (has_weights && style_ == Style::cpu && allows_winograd_(node) &&
-        suits_winograd(graph_, node)) {
+    if (style_ == Style::cpu && allows_winograd_(node) && suits_winograd(graph_, node)) {
       return with_epilogue(Family::winograd, node);
     }
     if (style_ == Style::cpu && suits_planar(graph_, layouts_, node) &&
@@ -119,9 +119,10 @@ class Fuser {
   /// Whether a product has too little work for each element to store them one by one, as the map
   /// would make it do. On its own, the map transposes whole vectors.
   bool is_better_transposed(Family family, const Node& node, const Node& map) const {
-    constexpr int64_t kShallow = 256;
+    // The rows of a convolution's weight gradient would not even share the lines that they write.
+    const int64_t shallow = slides(node) && !convolution_weights(node) ? 1 << 14 : 256;
     if (style_ != Style::cpu || (family != Family::winograd && family != Family::contraction) ||
-        (family == Family::contraction && point_count(node.reduce()->axes) > kShallow)) {
+        (family == Family::contraction && point_count(node.reduce()->axes) > shallow)) {
       return false;
     }
     const Indices position = invert_access(graph_, map, node.output, indices_of(node.axes)).value();

@@ -4,6 +4,7 @@
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/grouped_product.h"
 #include "sunward/compiler/rewrite/passes.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/core/graph/passes.h"
 
 namespace sunward {
@@ -176,7 +177,8 @@ class MapInliner {
     if (const auto contraction = find_contraction(graph_, reader)) {
       // Without packed weights, a kernel copies its operands anyway.
       return !is_constant(graph_, contraction->panel) && !slides(reader) &&
-             !reads_of(reader, map.output).empty() && readers_[map.output].size() == 1;
+             !convolution_weights(reader) && !reads_of(reader, map.output).empty() &&
+             readers_[map.output].size() == 1;
     }
     return evaluations(reader, map.output) <= point_count(map.axes);
   }
@@ -217,7 +219,26 @@ class MapInliner {
   std::vector<bool> follows_ragged_;
 };
 
-Graph inline_all(Graph graph, bool (*wanted)(const Node&)) {
+/// Outputs that only rearrange a result which nothing else reads. Its kernel can write it straight
+/// there, as long as later nodes read it from there too.
+std::set<TensorId> rearranged_outputs(const Graph& graph) {
+  const std::vector<int> producers = producers_of(graph);
+  const auto consumers = consumers_of(graph);
+  std::set<TensorId> found;
+  for (const TensorId id : graph.outputs) {
+    const Node& view = graph.nodes[producers[id]];
+    if (!view.is_map() || !is_plain_load(view.body)) continue;
+    const TensorId source = view.body->source;
+    if (producers[source] >= 0 && !is_view(graph.nodes[producers[source]]) &&
+        consumers[source].size() == 1 && !graph.is_output(source) &&
+        reads_one_to_one(graph, view, source)) {
+      found.insert(id);
+    }
+  }
+  return found;
+}
+
+Graph inline_all(Graph graph, const std::function<bool(const Node&)>& wanted) {
   const std::vector<int> producers = producers_of(graph);
   for (Node& node : graph.nodes) {
     for (const TensorId input : node.inputs()) {
@@ -233,7 +254,11 @@ Graph inline_all(Graph graph, bool (*wanted)(const Node&)) {
 
 }  // namespace
 
-Graph inline_views(Graph graph) { return inline_all(std::move(graph), is_view); }
+Graph inline_views(Graph graph) {
+  const std::set<TensorId> kept = rearranged_outputs(graph);
+  return inline_all(std::move(graph),
+                    [&](const Node& node) { return is_view(node) && !kept.contains(node.output); });
+}
 
 Graph inline_widenings(Graph graph) {
   return inline_all(std::move(graph), [](const Node& node) {

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/core/graph/quantized.h"
 
 namespace sunward {
@@ -92,6 +93,16 @@ void suit_dot_products(Layout& layout, const Graph& graph, TensorId id,
     const auto quantized = product ? find_quantized(product->broadcast) : std::nullopt;
     if (quantized && quantized->levels->source == id && !graph.nodes[place].reduce()->axes.empty())
       move_channels_innermost(layout, graph.nodes[place], quantized->levels);
+  }
+}
+
+/// Weights that the model computes, or a copy of them, are read as a packed panel is.
+void suit_convolutions(Layout& layout, const Graph& graph, TensorId id,
+                       const std::vector<int>& readers) {
+  for (const int place : readers) {
+    const std::optional<Expr> weights = convolution_weights(graph.nodes[place]);
+    if (weights && (*weights)->source == id)
+      move_innermost(layout, output_channel_dim(graph.nodes[place]));
   }
 }
 
@@ -186,12 +197,16 @@ std::vector<Layout> choose_layouts(const Graph& graph,
     }
     if (node.is_map() && is_integer(node.body.type()) && bits_of(node.body.type()) <= 8)
       suit_dot_products(layout, graph, node.output, consumers[node.output]);
+    if (takes_winograd && node.is_map())
+      suit_convolutions(layout, graph, node.output, consumers[node.output]);
     if (consumers[node.output].size() > 1)
       layout = suit_readers(layout, graph, node.output, consumers[node.output]);
     if (consumers[node.output].size() != 1) continue;
     const Node& reader = graph.nodes[consumers[node.output][0]];
-    if (takes_winograd && node.is_map() && takes_winograd(reader))
-      move_channels_innermost(layout, reader, find_contraction(graph, reader)->broadcast);
+    if (takes_winograd && node.is_map() && takes_winograd(reader)) {
+      const Expr image = find_contraction(graph, reader)->broadcast;
+      if (image->source == node.output) move_channels_innermost(layout, reader, image);
+    }
     // An output is row-major. If it enlarges a map, reordering costs less in that map.
     const bool enlarged = node.is_map() && reader.is_map() && graph.is_output(reader.output) &&
                           point_count(reader.axes) > point_count(node.axes);

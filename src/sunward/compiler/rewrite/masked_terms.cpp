@@ -71,12 +71,14 @@ bool weighs_values(const ValueFacts& facts, const Node& node, const Contraction&
          is_plain_load(unwidened(product.panel)) && facts.is_never_negative(product.broadcast);
 }
 
-Graph isolate_hidden_terms(Graph graph) {
+Graph isolate_hidden_terms(Graph graph,
+                           std::function<bool(const Graph&, const Node&)> takes_winograd) {
   const std::vector<Node> nodes = std::exchange(graph.nodes, {});
   const ValueFacts facts(graph, nodes);
   for (Node node : nodes) {
     const auto product = find_masked_product(graph, node);
-    if (product && !facts.is_finite(product->panel) && !weighs_values(facts, node, *product))
+    if (product && !facts.is_finite(product->panel) && !weighs_values(facts, node, *product) &&
+        !(facts.is_variable(product->panel) && takes_winograd && takes_winograd(graph, node)))
       node = tiled_or_plain_sum(graph, node, node, *product);
     graph.nodes.push_back(std::move(node));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 
@@ -17,8 +18,10 @@ namespace sunward {
 ///     sum(a * b where c)  ->  all of b is finite ? the register tile's sum : the plain sum
 ///
 /// The plain sum is skipped while `b` is finite. That would take a softmax's weights out of their
-/// kernel, so attention keeps its domain, and its kernel sums again where it must.
-Graph isolate_hidden_terms(Graph graph);
+/// kernel, so attention keeps its domain, and its kernel sums again where it must. So does
+/// Winograd's, for weights that are not constant.
+Graph isolate_hidden_terms(Graph graph,
+                           std::function<bool(const Graph&, const Node&)> takes_winograd);
 
 /// The same for attention on a device that no one kernel does: `fused` has the tensors of those
 /// kernels, which leave out hidden values by themselves. Gives nothing if the graph has no other.

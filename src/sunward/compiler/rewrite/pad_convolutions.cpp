@@ -85,18 +85,12 @@ bool only_pads(const Graph& graph, const Node& node, const Contraction& contract
 }  // namespace
 
 Graph pad_convolutions(Graph graph, Algorithms algorithms, const std::set<LayerId>& direct) {
-  std::set<TensorId> variable(graph.inputs.begin(), graph.inputs.end());
-  const auto is_variable = [&](TensorId id) { return variable.contains(id); };
   std::vector<PaddedCopy> copies;
   std::map<TensorId, size_t> copy_for;
   for (const Node& node : graph.nodes) {
-    if (std::ranges::any_of(node.inputs(), is_variable)) variable.insert(node.output);
     const auto contraction = find_contraction(graph, node);
     if (!contraction || !only_pads(graph, node, *contraction)) continue;
-    if (may_change_algorithm(node, algorithms, direct) && suits_winograd(graph, node) &&
-        !is_variable(contraction->panel->source)) {
-      continue;
-    }
+    if (may_change_algorithm(node, algorithms, direct) && suits_winograd(graph, node)) continue;
     const PaddedCopy own{contraction->broadcast->source, reach_of(contraction->broadcast)};
     if (copies.empty() || copies.back().source != own.source ||
         !absorb(copies.back().reach, own.reach)) {

@@ -7,6 +7,7 @@
 #include "sunward/compiler/rewrite/causal_convolutions.h"
 #include "sunward/compiler/rewrite/masked_terms.h"
 #include "sunward/compiler/rewrite/passes.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/compiler/rewrite/winograd.h"
 #include "sunward/core/graph/passes.h"
 #include "sunward/core/graph/quantized.h"
@@ -104,9 +105,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
     return may_change_algorithm(node, algorithms, direct);
   };
   const auto takes_winograd = [&](const Graph& own, const Node& node) {
-    const auto product = find_contraction(own, node);
-    return product && is_constant(own, product->panel) && may_change(node) &&
-           suits_winograd(own, node);
+    return may_change(node) && suits_winograd(own, node);
   };
   const auto merge = [&](Graph own) { return merge_phases(std::move(own), may_change); };
   const auto skip = [&](Graph own) {
@@ -130,7 +129,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                      {
                          {"check_ranges", check_ranges},
                          {"drop_empty_work", drop_empty_work},
-                         {"isolate_hidden_terms", isolate_hidden_terms},
+                         {"isolate_hidden_terms", with(isolate_hidden_terms, takes_winograd)},
                          {"merge_phases", if_it_saves(merge, has_less_work)},
                          {"pad_convolutions", with(pad_convolutions, algorithms, direct)},
                          {"round_literals", round_literals},
@@ -148,6 +147,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                          {"cheapen_functions", cheapen_functions},
                          {"lay_out_group_weights", lay_out_group_weights},
                          {"copy_at_the_edges", if_it_saves(copy, has_less_work)},
+                         {"copy_variable_weights", copy_variable_weights},
                      });
   const std::vector<Layout> layouts =
       choose_layouts(graph, std::bind_front(takes_winograd, std::cref(graph)));
@@ -168,7 +168,7 @@ Plan make_device_plan(Graph graph, int threads, int64_t units, DotProducts dot_p
                          {"check_ranges", check_ranges},
                          {"drop_empty_work", drop_empty_work},
                          {"inline_widenings", inline_widenings},
-                         {"isolate_hidden_terms", isolate_hidden_terms},
+                         {"isolate_hidden_terms", with(isolate_hidden_terms, {})},
                          {"round_literals", round_literals},
                          {"unmask_products", unmask_products},
                          {"inline_views", inline_views},

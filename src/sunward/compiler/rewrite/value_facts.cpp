@@ -62,6 +62,11 @@ const Node* ValueFacts::producer(TensorId id) const {
   return found == producers_.end() ? nullptr : found->second;
 }
 
+bool ValueFacts::is_variable(const Expr& value) const {
+  return std::ranges::any_of(loads_in(value),
+                             [&](const Expr& read) { return variable_.contains(read->source); });
+}
+
 bool ValueFacts::is_finite(const Expr& value) const {
   return only_moves_floats(value) && std::ranges::all_of(loads_in(value), [&](const Expr& read) {
            return !is_float(read.type()) || holds_finite(read->source);

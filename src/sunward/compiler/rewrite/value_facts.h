@@ -19,6 +19,8 @@ class ValueFacts {
   /// `nodes` are those of the graph, which a pass may have taken out of it.
   ValueFacts(const Graph& graph, const std::vector<Node>& nodes);
 
+  /// Whether it depends on an input. This one is always known.
+  bool is_variable(const Expr& value) const;
   /// Such as weights. Those that the model computes from constants are computed here too.
   bool is_finite(const Expr& value) const;
   /// Such as the weights of a softmax. It may be NaN.

@@ -41,12 +41,15 @@ class ProductWidener {
       return false;
     const Expr rows = unwidened(node.body->operands[0]);
     const Expr weights = unwidened(node.body->operands[1]);
+    if (!is_plain_load(rows) || !is_plain_load(weights)) return false;
+    // Only packed weights can be multiplied as bf16.
+    const bool is_packed = !variable_.contains(weights->source);
     const auto is_short = [&](const Expr& read) {
-      return is_plain_load(read) && is_short_float(read.type()) &&
-             !(keeps_bf16_ && read.type() == DType::bf16);
+      return is_short_float(read.type()) &&
+             !(keeps_bf16_ && is_packed && read.type() == DType::bf16);
     };
     return is_short(rows) && is_short(weights) && variable_.contains(rows->source) &&
-           !variable_.contains(weights->source) &&
+           (is_packed || slides(node)) &&
            point_count(node.axes) >= kFewestRows * point_count(used_by(node.axes, weights));
   }
 

@@ -46,9 +46,15 @@ std::optional<WinogradShape> find_winograd(const Graph& graph, const Node& node)
 /// A patch's rounding goes by all its pixels, and would drown a corner that has only a few taps
 /// inside the image, as under the padding of a transposed convolution.
 bool has_bare_corners(const Graph& graph, const Node& node);
-/// Whether it has that form, gains by it, and has no weights yet or such as `channel_shares`
-/// accepts.
+/// Whether it has that form and gains by it. Constant weights must be such as `channel_shares`
+/// accepts, and the kernel tests any others in each call.
 bool suits_winograd(const Graph& graph, const Node& node);
+
+// What the weights must keep to.
+constexpr double kMostFilterEnergy = 1e24;  ///< A larger sum of squares could overflow a patch.
+constexpr double kLeastFilterDensity =
+    0.875;                                ///< The share of a window's weights that is not zero.
+constexpr double kFinestWholeStep = 256;  ///< Not all are whole multiples of its reciprocal.
 
 /// How much each input channel weighs in the outputs, from 0 to 1. With these a kernel can tell
 /// from a patch's inputs alone whether its rounding would drown an output. That needs finite

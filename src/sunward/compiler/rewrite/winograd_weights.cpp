@@ -75,11 +75,10 @@ struct FilterSummary {
 
 /// Such weights and inputs give exact sums directly, and programs compare those for equality.
 bool are_whole_numbers(const Filters& filters) {
-  constexpr double kFinestStep = 256;
   return std::ranges::all_of(filters.outputs, [&](int64_t output) {
     bool are_whole = true;
     filters.for_each(output, [&](size_t, size_t, double weight) {
-      are_whole &= weight * kFinestStep == std::round(weight * kFinestStep);
+      are_whole &= weight * kFinestWholeStep == std::round(weight * kFinestWholeStep);
     });
     return are_whole;
   });
@@ -88,10 +87,8 @@ bool are_whole_numbers(const Filters& filters) {
 }  // namespace
 
 std::optional<std::vector<double>> channel_shares(const Graph& graph, const Node& node) {
-  // Training leaves dead filters, parts of which underflow. Large ones could overflow a patch.
+  // Training leaves dead filters, parts of which underflow.
   constexpr double kDeadEnergy = 1e-60;
-  constexpr double kMostEnergy = 1e24;
-  constexpr double kLeastDensity = 0.875;
   const std::optional<Filters> filters = Filters::of(graph, node);
   if (!filters || are_whole_numbers(*filters)) return std::nullopt;
   std::vector<double> shares(filters->channels.size());
@@ -99,15 +96,17 @@ std::optional<std::vector<double>> channel_shares(const Graph& graph, const Node
   for (const int64_t output : filters->outputs) {
     const FilterSummary filter(*filters, output);
     if (filter.energy < kDeadEnergy) continue;
-    if (!(filter.energy < kMostEnergy) || std::ranges::count(filter.by_tap, 0.0) > 0) return {};
+    if (!(filter.energy < kMostFilterEnergy) || std::ranges::count(filter.by_tap, 0.0) > 0)
+      return {};
     fewest_non_zeros = std::min(fewest_non_zeros, filter.non_zeros);
     for (size_t channel = 0; channel < shares.size(); ++channel)
       shares[channel] += filter.by_channel[channel] / filter.energy;
   }
   const auto live = std::ranges::count_if(shares, [](double share) { return share > 0; });
   const double largest = std::ranges::max(shares);
-  if (live == 0 || static_cast<double>(fewest_non_zeros) <
-                       kLeastDensity * static_cast<double>(live * std::ssize(filters->taps))) {
+  if (live == 0 ||
+      static_cast<double>(fewest_non_zeros) <
+          kLeastFilterDensity * static_cast<double>(live * std::ssize(filters->taps))) {
     return std::nullopt;
   }
   for (double& share : shares) share = std::sqrt(share / largest);

@@ -189,6 +189,13 @@ std::array<Axis, 3> Nest::as_product() {
       rows.push_back(axis);
     }
   }
+  // Rows that lie side by side in the operand should share a tile, and so its cache lines.
+  const Expr& broadcast = term->operands[0];
+  if (is_plain_load(unwidened(broadcast))) {
+    std::ranges::stable_partition(rows, [&](const Axis& axis) {
+      return unwidened(broadcast)->indices[0].stride_of(axis.name) != 1;
+    });
+  }
   return {flatten_axes(batch, "batch"), flatten_axes(rows, "row"), flatten_axes(columns, "column")};
 }
 

@@ -5,14 +5,20 @@
 //
 // Every output of a patch gets rounding errors from all its inputs. So a task first measures each
 // patch, and computes one directly if some window is much weaker than the whole, or not finite.
+//
+// Weights that are not constant are measured and transformed by each task, for its own panels. The
+// tasks are then few: `block_tasks` of them share out the blocks of `task_tiles`.
 
 #include "sunward/compiler/rewrite/winograd.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/schedule/families.h"
 #include "sunward/compiler/schedule/nest.h"
 #include "sunward/compiler/schedule/tiling.h"
+#include "sunward/compiler/schedule/winograd_filters.h"
 #include "sunward/compiler/schedule/winograd_patches.h"
 #include "sunward/compiler/schedule/winograd_transforms.h"
 #include "sunward/core/base/integers.h"
@@ -28,16 +34,30 @@ WinogradShape shape_of(const Problem& problem) {
   return find_winograd(problem.plan.graph, problem.group.stages[0].node).value();
 }
 
+bool has_constant_weights(const Problem& problem) {
+  const Graph& graph = problem.plan.graph;
+  return is_constant(graph, find_contraction(graph, problem.group.stages[0].node)->panel);
+}
+
+/// What a kernel reads of the weights.
+struct Weights {
+  Expr transformed;  ///< By panel, point, input and lane.
+  Expr plain;        ///< By panel, the axes of a window, and lane.
+  Expr share;        ///< By channel.
+  std::optional<Expr> are_unfit;
+};
+
 class WinogradKernel {
  public:
   using Grid = std::function<Expr(int64_t y, int64_t x)>;
   using Transform = std::function<Values(const Values&, const WinogradLine&)>;
 
   WinogradKernel(const Problem& problem, const Schedule& schedule)
-      : builder_(problem),
+      : problem_(problem),
+        schedule_(schedule),
+        builder_(problem),
         nest_(make_plain_nest(builder_, problem)),
         shape_(shape_of(problem)),
-        shares_(channel_shares(problem.plan.graph, problem.group.stages[0].node).value()),
         hardware_(problem.hardware),
         side_(schedule["side"]),
         down_(shape_.lines[0]),
@@ -62,29 +82,46 @@ class WinogradKernel {
         builder_.allocate(body, "pixels", DType::f32,
                           {down_.outputs(side_), across_.outputs(side_), width_}, Scope::local);
     uneven_ = builder_.allocate(body, "uneven", DType::boolean, {patches}, Scope::local);
-    const Expr weights = pack_weights();
-    plain_weights_ = pack_plain_weights();
-    const Expr share = pack_shares();
-    append(body, patches_.each_element([&](const Index& patch) {
-      Block block = winograd::flag_if_uneven(builder_, image_, patch, share, is_uneven(patch));
+    Axis patch_task = patches_.task;
+    if (has_constant_weights(problem_)) {
+      weights_ = {pack_weights(), pack_plain_weights(), pack_shares()};
+      append(body, convolve_block());
+    } else {
+      weights_ = transform_weights(body);
+      const auto blocks =
+          Tiling::over_tasks("block", patch_task.extent, 1, schedule_["block_tasks"]);
+      append(body, blocks.each_element([&](const Index& block) {
+        return substitute(convolve_block(), {{patches_.task.name, block}});
+      }));
+      patch_task = blocks.task;
+    }
+    ScheduledKernel scheduled = builder_.finish({patch_task, panels_.task}, body);
+    scheduled.multiply_adds = shape_.multiply_adds(side_);
+    return scheduled;
+  }
+
+ private:
+  Block convolve_block() {
+    Block body = patches_.each_element([&](const Index& patch) {
+      const Expr flag = is_uneven(patch);
+      Block block = winograd::flag_if_uneven(builder_, image_, patch, weights_.share, flag);
+      if (weights_.are_unfit)
+        block.emplace_back(tile::store(flag, apply(Op::bit_or, flag, *weights_.are_unfit)));
       append(block, spread_patch(patch));
       return block;
-    }));
+    });
     append(body, panels_.each_fixed_tile([&](const Index& panel, int64_t columns) {
       Block block = loop(point_.name, 0, point_.extent, [&](const Index&) {
-        return multiply(substitute(weights, {{panels_.name, panel}}),
+        return multiply(substitute(weights_.transformed, {{panels_.name, panel}}),
                         padded_width(hardware_, columns));
       });
       append(block, patches_.each_element(
                         [&](const Index& patch) { return finish_patch(patch, panel, columns); }));
       return block;
     }));
-    ScheduledKernel scheduled = builder_.finish({patches_.task, panels_.task}, body);
-    scheduled.multiply_adds = shape_.multiply_adds(side_);
-    return scheduled;
+    return body;
   }
 
- private:
   /// How many of `count` elements are transformed together. Lowering cuts up a scalable vector.
   int64_t lanes_for(int64_t count) const { return hardware_.scalable ? count : hardware_.lanes; }
 
@@ -135,8 +172,63 @@ class WinogradKernel {
 
   Expr pack_shares() {
     const Axis& channel = shape_.depth.back();
-    const Array shares = Array::of_reals(DType::f32, {std::ssize(shares_)}, shares_);
+    const std::vector<double> values =
+        channel_shares(problem_.plan.graph, problem_.group.stages[0].node).value();
+    const Array shares = Array::of_reals(DType::f32, {std::ssize(values)}, values);
     return builder_.pack(builder_.at(builder_.table(shares), {channel.index()}), {channel});
+  }
+
+  /// Adds to `task` the statements that prepare its panels of weights that are not constant.
+  Weights transform_weights(Block& task) {
+    const int64_t pitch = (shape_.inputs() * width_) + kSkew;
+    const tile::BufferId buffer =
+        builder_.allocate(task, "weights", DType::f32,
+                          {largest(panels_.per_task) * point_.extent * pitch}, Scope::local);
+    const Index matrix =
+        ((panel_axis().index() - panels_.first_tile()) * point_.extent) + point_.index();
+    const Expr transformed =
+        builder_.at(buffer, {(matrix * pitch) + (input_.index() * width_) + lane_axis().index()});
+    const winograd::FilterMeter meter(builder_, task, shape_, width_);
+    append(task, panels_.each_fixed_tile([&](const Index& panel, int64_t count) {
+      const int64_t columns = padded_width(hardware_, count);
+      const Axis lane{"n", lanes_for(columns)};
+      Block block = meter.start_panel(columns);
+      append(block, loop(input_.name, 0, input_.extent, [&](const Index&) {
+               return loop("vector", 0, columns / lane.extent, [&](const Index& vector) {
+                 return transform_filters(transformed, meter, panel,
+                                          (vector * lane.extent) + lane.index(), lane);
+               });
+             }));
+      append(block, meter.end_panel(columns));
+      return block;
+    }));
+    append(task, meter.finish());
+    return {transformed, weight_in_panel(), meter.share(shape_.depth.back().index()),
+            meter.is_unfit()};
+  }
+
+  /// For the current input, and one vector of a panel's columns.
+  Block transform_filters(const Expr& transformed, const winograd::FilterMeter& meter,
+                          const Index& panel, const Index& column, const Axis& lane) {
+    Substitution place = assign(shape_.depth, unflatten(input_.index(), extents_of(shape_.depth)));
+    place.insert({{panels_.name, panel}, {lane.name, column}});
+    const Expr weight = substitute(weight_in_panel(), place);
+    const Grid tap = [&](int64_t y, int64_t x) {
+      return substitute(weight, assign(image_.transformed_taps(), {y, x}));
+    };
+    const Grid point = [&](int64_t y, int64_t x) {
+      place[point_.name] = (y * across_.span(side_)) + x;
+      return substitute(transformed, place);
+    };
+    Values taps;
+    for (int64_t i = 0; i < down_.taps * across_.taps; ++i)
+      taps.push_back(tap(i / across_.taps, i % across_.taps));
+    Block block = meter.add(taps, input_.index(), column, lane);
+    const auto weigh = [&](const Values& values, const WinogradLine& line) {
+      return winograd::weigh(values, line.span(side_));
+    };
+    append(block, transform_grid(weigh, tap, {down_.taps, across_.taps}, point, lane));
+    return block;
   }
 
   Expr is_uneven(const Index& patch) const {
@@ -154,7 +246,7 @@ class WinogradKernel {
     at[across_.dim] = at[across_.dim] + taps[1].index();
     const auto pixel = image_.pixel_at(at);
     const Expr weight = substitute(
-        plain_weights_, {{panels_.name, panel}, {lane_axis().name, tile.column.index()}});
+        weights_.plain, {{panels_.name, panel}, {lane_axis().name, tile.column.index()}});
     tile::Operation product =
         tile.reduce(Reducer::sum, serial(window_axes()), pixel.value * weight);
     product.domain = pixel.exists;
@@ -165,16 +257,16 @@ class WinogradKernel {
   }
 
   /// target = `transform` down the columns of `source`, and then along the rows, for one vector.
-  Block transform_patch(const Transform& transform, const Grid& source, const Grid& target,
-                        const Axis& lane) {
+  Block transform_grid(const Transform& transform, const Grid& source,
+                       const std::array<int64_t, 2>& extents, const Grid& target,
+                       const Axis& lane) {
     Block block;
-    const auto held =
-        builder_.allocate(block, "half", DType::f32,
-                          {down_.span(side_), across_.span(side_), lane.extent}, Scope::registers);
+    const auto held = builder_.allocate(
+        block, "half", DType::f32, {down_.span(side_), extents[1], lane.extent}, Scope::registers);
     const Grid half = [&](int64_t y, int64_t x) { return builder_.at(held, {y, x, lane.index()}); };
     const auto along = [&](const WinogradLine& line, const auto& from, const auto& to) {
       Values values;
-      for (int64_t i = 0; i < line.span(side_); ++i) values.push_back(from(i));
+      for (int64_t i = 0; i < extents.at(line.dim - down_.dim); ++i) values.push_back(from(i));
       values = transform(values, line);
       for (int64_t i = 0; i < std::ssize(values); ++i) {
         block.emplace_back(
@@ -183,7 +275,7 @@ class WinogradKernel {
       return std::ssize(values);
     };
     int64_t rows = 0;
-    for (int64_t x = 0; x < across_.span(side_); ++x) {
+    for (int64_t x = 0; x < extents[1]; ++x) {
       rows = along(
           down_, [&](int64_t y) { return source(y, x); }, [&](int64_t y) { return half(y, x); });
     }
@@ -192,6 +284,12 @@ class WinogradKernel {
           across_, [&](int64_t x) { return half(y, x); }, [&](int64_t x) { return target(y, x); });
     }
     return block;
+  }
+
+  Block transform_patch(const Transform& transform, const Grid& source, const Grid& target,
+                        const Axis& lane) {
+    return transform_grid(transform, source, {down_.span(side_), across_.span(side_)}, target,
+                          lane);
   }
 
   Block spread_patch(const Index& patch) {
@@ -269,10 +367,11 @@ class WinogradKernel {
     return block;
   }
 
+  const Problem& problem_;
+  const Schedule& schedule_;
   KernelBuilder builder_;
   Nest nest_;
   WinogradShape shape_;
-  std::vector<double> shares_;
   const Hardware& hardware_;
   int64_t side_;
   WinogradLine down_;
@@ -284,7 +383,7 @@ class WinogradKernel {
   Tiling patches_;
   Tiling panels_;
   int64_t width_;
-  Expr plain_weights_;
+  Weights weights_;
   tile::BufferId spread_ = 0;
   tile::BufferId products_ = 0;
   tile::BufferId pixels_ = 0;
@@ -296,7 +395,57 @@ int64_t patches_to_plan_for(const Size& patches) {
   return std::max(patches.range().min, std::min<int64_t>(largest(patches), 18));
 }
 
+/// The tasks along the patches and along the panels, for weights that are not constant. The first
+/// each transform the weights again, and the second the inputs, at about the same cost for each.
+std::pair<int64_t, int64_t> split_with_transforms(const Hardware& hardware, int64_t patches,
+                                                  int64_t outputs, int64_t weight_bytes) {
+  constexpr double kCostOfTransform = 12;  // In multiplies, as a share of the next.
+  constexpr double kCheap = 0.06;
+  const int64_t fewest_panel_tasks = ceil_div(weight_bytes, 10 * hardware.l2_bytes);
+  std::pair<int64_t, int64_t> best{1, round_up(fewest_panel_tasks, hardware.threads)};
+  double least = HUGE_VAL;
+  // More tasks even out the threads' progress, so they win as long as they are cheap.
+  for (const int64_t tasks : {hardware.threads, 2 * hardware.threads, 4 * hardware.threads}) {
+    for (int64_t by_panels = tasks; by_panels >= fewest_panel_tasks; --by_panels) {
+      if (tasks % by_panels != 0) continue;
+      const int64_t by_patches = tasks / by_panels;
+      const double cost =
+          kCostOfTransform * ((static_cast<double>(by_patches - 1) / static_cast<double>(patches)) +
+                              (static_cast<double>(by_panels - 1) / static_cast<double>(outputs)));
+      if (cost >= least && (cost > kCheap || hardware.threads == 1)) continue;
+      least = cost;
+      best = {by_patches, by_panels};
+    }
+  }
+  return best;
+}
+
+Schedule schedule_with_transforms(const Problem& problem, int64_t side, size_t shape_rank) {
+  constexpr int64_t kMostInBlock = 36;
+  const Hardware& hardware = problem.hardware;
+  const WinogradShape shape = shape_of(problem);
+  const Size count = shape.patch_count(side);
+  const int64_t patches = std::max(patches_to_plan_for(count), largest(count) / 16);
+  const auto [block_tasks, panel_tasks] =
+      split_with_transforms(hardware, patches, shape.outputs(),
+                            4 * shape.points(side) * shape.inputs() * shape.outputs());
+  const int64_t own = ceil_div(patches, block_tasks);
+  const int64_t in_block = ceil_div(own, ceil_div(own, kMostInBlock));
+  const std::vector<TileShape> shapes =
+      rank_tile_shapes(hardware, own, shape.outputs(), panel_tasks);
+  const TileShape tile = shapes[std::min(shape_rank, shapes.size() - 1)];
+  const int64_t panels = ceil_div(shape.outputs(), tile_width(hardware, tile.vectors));
+  return {{{"side", side},
+           {"rows", tile.rows},
+           {vectors_knob(hardware), tile.vectors},
+           {"task_tiles", ceil_div(in_block, tile.rows)},
+           {"task_panels", ceil_div(panels, panel_tasks)},
+           {"block_tasks", block_tasks},
+           {"prefetch", hardware.scalable ? 0 : 1}}};
+}
+
 Schedule schedule_for(const Problem& problem, int64_t side, size_t shape_rank) {
+  if (!has_constant_weights(problem)) return schedule_with_transforms(problem, side, shape_rank);
   const Hardware& hardware = problem.hardware;
   const WinogradShape shape = shape_of(problem);
   const int64_t patches = patches_to_plan_for(shape.patch_count(side));

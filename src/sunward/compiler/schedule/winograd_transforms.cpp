@@ -11,16 +11,23 @@ namespace {
 
 Expr operator*(double factor, const Expr& value) { return constant(value.type(), factor) * value; }
 
+std::vector<double> finite_points(int64_t span) {
+  return span == 6 ? std::vector<double>{0, 1, -1, 0.5, -2} : std::vector<double>{0, 1, -1};
+}
+
+double distances_from(double point, int64_t span) {
+  double distances = 1;
+  for (const double other : finite_points(span)) distances *= other == point ? 1 : point - other;
+  return distances;
+}
+
 /// For each point, what to multiply the taps by: its powers, over its distances to the others.
 std::vector<std::vector<double>> tap_factors(int64_t span, int64_t taps) {
-  const std::vector<double> points = span == 6   ? std::vector<double>{0, 1, -1, 0.5, -2}
-                                     : span == 4 ? std::vector<double>{0, 1, -1}
-                                                 : std::vector<double>{};
+  const std::vector<double> points = finite_points(span);
   std::vector<std::vector<double>> rows(span, std::vector<double>(taps));
   for (size_t i = 0; i < points.size(); ++i) {
-    double distances = 1;
-    for (const double other : points) distances *= other == points[i] ? 1 : points[i] - other;
-    for (int64_t tap = 0; tap < taps; ++tap) rows[i][tap] = std::pow(points[i], tap) / distances;
+    for (int64_t tap = 0; tap < taps; ++tap)
+      rows[i][tap] = std::pow(points[i], tap) / distances_from(points[i], span);
   }
   rows.back().back() = 1;
   return rows;
@@ -48,6 +55,18 @@ Values finish(const Values& m, int64_t count) {
     outputs.push_back(sum);
   }
   return outputs;
+}
+
+Values weigh(const Values& taps, int64_t span) {
+  Values weighed;
+  for (const double point : finite_points(span)) {
+    Expr sum = point == 0 ? taps[0] : taps.back();
+    for (size_t tap = taps.size() - 1; point != 0 && tap-- > 0;)
+      sum = point == -1 ? taps[tap] - sum : taps[tap] + (point * sum);
+    weighed.push_back((1 / distances_from(point, span)) * sum);
+  }
+  weighed.push_back(taps.back());
+  return weighed;
 }
 
 Array weight_table(const std::array<WinogradLine, 2>& lines, int64_t side) {

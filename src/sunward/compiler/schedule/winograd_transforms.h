@@ -19,6 +19,8 @@ using Values = std::vector<Expr>;
 Values spread(const Values& inputs);
 /// From a span of products to `count` outputs.
 Values finish(const Values& products, int64_t count);
+/// From the taps to `span` points: the table's product, for weights that are not constant.
+Values weigh(const Values& taps, int64_t span);
 /// For two dimensions: f32[points down, points across, taps down, taps across], flat.
 Array weight_table(const std::array<WinogradLine, 2>& lines, int64_t side);
 

@@ -184,7 +184,8 @@ OperatorRows aten_layer_operators() {
       {"_native_batch_norm_legit_no_training.default _native_batch_norm_legit_functional.default "
        "_native_batch_norm_legit.no_stats",
        batch_norm},
-      {"scaled_dot_product_attention.default", attention},
+      {"scaled_dot_product_attention.default _scaled_dot_product_flash_attention_for_cpu.default",
+       attention},
       {"lstm.input", recurrent(ops::Cell::lstm)},
       {"gru.input", recurrent(ops::Cell::gru)},
       {"rnn_tanh.input", recurrent(ops::Cell::tanh)},

@@ -1,3 +1,5 @@
+#include "sunward/compiler/import/traced/aten_windows.h"
+
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/convolution.h"
 #include "sunward/core/graph/ops/formulas.h"
@@ -21,28 +23,17 @@ ops::WindowDim window_dim(const Call& call, size_t dim, int64_t size) {
 }
 
 TensorId convolution(Call& call) {
-  const Shape filter = call.shape_of("weight");
-  const bool transposed = call.flag("transposed");
-  ops::Window window;
-  for (size_t dim = 0; dim + 2 < filter.size(); ++dim) {
-    ops::WindowDim& own = window.emplace_back(window_dim(call, dim, filter[dim + 2].value()));
-    if (transposed) own.pad_after = own.pad_after - setting(call, "output_padding", dim, 0);
-  }
-  return (transposed ? ops::transposed_convolution : ops::convolution)(
-      call.builder(), call.tensor(0), call.tensor("weight"), call.optional_tensor("bias"), window,
-      call.integer("groups"));
+  return (call.flag("transposed") ? ops::transposed_convolution : ops::convolution)(
+      call.builder(), call.tensor(0), call.tensor("weight"), call.optional_tensor("bias"),
+      convolution_window(call), call.integer("groups"));
 }
 
-/// A pooling of `rank` spatial dimensions, whose input need not have a batch.
+/// A pooling of `rank` spatial dimensions.
 struct Pooling {
   Pooling(const Call& call, size_t rank)
       : overhang(call.flag("ceil_mode") ? ops::Overhang::keep : ops::Overhang::drop),
-        x(call.rank_of(0) == rank + 2 ? call.tensor(0)
-                                      : ops::unsqueeze(call.builder(), call.tensor(0), {0})) {
-    for (size_t dim = 0; dim < rank; ++dim) {
-      window.push_back(window_dim(call, dim, setting(call, "kernel_size", dim, 1)));
-    }
-  }
+        x(with_batch(call, 0, rank)),
+        window(pooling_window(call, rank)) {}
 
   ops::Overhang overhang;
   TensorId x;
@@ -111,6 +102,29 @@ TensorId grid_sample(Call& call) {
 }
 
 }  // namespace
+
+ops::Window convolution_window(const Call& call) {
+  const Shape filter = call.shape_of("weight");
+  ops::Window window;
+  for (size_t dim = 0; dim + 2 < filter.size(); ++dim) {
+    ops::WindowDim& own = window.emplace_back(window_dim(call, dim, filter[dim + 2].value()));
+    if (call.flag("transposed"))
+      own.pad_after = own.pad_after - setting(call, "output_padding", dim, 0);
+  }
+  return window;
+}
+
+ops::Window pooling_window(const Call& call, size_t rank) {
+  ops::Window window;
+  for (size_t dim = 0; dim < rank; ++dim)
+    window.push_back(window_dim(call, dim, setting(call, "kernel_size", dim, 1)));
+  return window;
+}
+
+TensorId with_batch(const Call& call, Key key, size_t rank) {
+  const TensorId x = call.tensor(key);
+  return call.rank_of(key) == rank + 2 ? x : ops::unsqueeze(call.builder(), x, {0});
+}
 
 OperatorRows aten_window_operators() {
   return {

@@ -6,6 +6,7 @@ namespace sunward::traced {
 
 // One file each. ATen's are named with their overloads, as in "add.Tensor".
 OperatorRows aten_elementwise_operators();
+OperatorRows aten_gradient_operators();
 OperatorRows aten_indexing_operators();
 OperatorRows aten_layer_operators();
 OperatorRows aten_reduction_operators();

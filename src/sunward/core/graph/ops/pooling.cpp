@@ -33,20 +33,24 @@ TensorId pool(Builder& b, TensorId x, Reducer reducer, const Window& window, Ove
       [&](const Indices& at, const Indices& taps) { return window_term(b, x, window, at, taps); });
 }
 
+Expr average_divisor(const Window& window, const Shape& shape, const Indices& at, Divisor divisor) {
+  Expr count = index_value(1);
+  for (size_t i = 0; i < window.size(); ++i) {
+    const WindowDim& dim = window[i];
+    const Index taps =
+        divisor == Divisor::with_padding
+            ? taps_between(dim, at[i + 2], -dim.pad_before, shape[i + 2] + dim.pad_after)
+            : taps_between(dim, at[i + 2], 0, shape[i + 2]);
+    count = i == 0 ? index_value(taps) : count * index_value(taps);
+  }
+  return count;
+}
+
 TensorId average_pool(Builder& b, TensorId x, const Window& window, Overhang overhang,
                       Divisor divisor) {
   const TensorId sum = pool(b, widened(b, x), Reducer::sum, window, overhang);
-  const Shape from = b.shape(x);
   return b.map(b.shape(sum), [&](const Indices& at) {
-    Expr count = index_value(1);
-    for (size_t i = 0; i < window.size(); ++i) {
-      const WindowDim& dim = window[i];
-      const Index taps =
-          divisor == Divisor::with_padding
-              ? taps_between(dim, at[i + 2], -dim.pad_before, from[i + 2] + dim.pad_after)
-              : taps_between(dim, at[i + 2], 0, from[i + 2]);
-      count = i == 0 ? index_value(taps) : count * index_value(taps);
-    }
+    const Expr count = average_divisor(window, b.shape(x), at, divisor);
     return cast(b.at(sum, at) / cast(count, b.type(sum)), b.type(x));
   });
 }

@@ -12,6 +12,8 @@ TensorId pool(Builder& b, TensorId x, Reducer reducer, const Window& window, Ove
 /// Whether padding counts in an average's divisor. What hangs over the padding never does.
 enum class Divisor : uint8_t { input_only, with_padding };
 
+/// The divisor of the output `at`, for an input of this shape.
+Expr average_divisor(const Window& window, const Shape& shape, const Indices& at, Divisor divisor);
 TensorId average_pool(Builder& b, TensorId x, const Window& window, Overhang overhang,
                       Divisor divisor);
 

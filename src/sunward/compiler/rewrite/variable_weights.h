@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "sunward/core/graph/graph.h"
+
+// Weights that change from call to call, as in training, cannot be packed when compiling.
+
+namespace sunward {
+
+/// If the node has the form that ops::convolution gives it: its load of the weights.
+std::optional<Expr> convolution_weights(const Node& node);
+
+/// The dimension of those weights that the convolution's vectors run along.
+size_t output_channel_dim(const Node& convolution);
+
+/// Gives each convolution a copy of weights that are an input, unless its output channels lie side
+/// by side there. The copy's layout puts them so, once in a call instead of once in each task.
+Graph copy_variable_weights(Graph graph);
+
+}  // namespace sunward
