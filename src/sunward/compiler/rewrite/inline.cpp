@@ -219,26 +219,7 @@ class MapInliner {
   std::vector<bool> follows_ragged_;
 };
 
-/// Outputs that only rearrange a result which nothing else reads. Its kernel can write it straight
-/// there, as long as later nodes read it from there too.
-std::set<TensorId> rearranged_outputs(const Graph& graph) {
-  const std::vector<int> producers = producers_of(graph);
-  const auto consumers = consumers_of(graph);
-  std::set<TensorId> found;
-  for (const TensorId id : graph.outputs) {
-    const Node& view = graph.nodes[producers[id]];
-    if (!view.is_map() || !is_plain_load(view.body)) continue;
-    const TensorId source = view.body->source;
-    if (producers[source] >= 0 && !is_view(graph.nodes[producers[source]]) &&
-        consumers[source].size() == 1 && !graph.is_output(source) &&
-        reads_one_to_one(graph, view, source)) {
-      found.insert(id);
-    }
-  }
-  return found;
-}
-
-Graph inline_all(Graph graph, const std::function<bool(const Node&)>& wanted) {
+Graph inline_all(Graph graph, bool (*wanted)(const Node&)) {
   const std::vector<int> producers = producers_of(graph);
   for (Node& node : graph.nodes) {
     for (const TensorId input : node.inputs()) {
@@ -254,11 +235,7 @@ Graph inline_all(Graph graph, const std::function<bool(const Node&)>& wanted) {
 
 }  // namespace
 
-Graph inline_views(Graph graph) {
-  const std::set<TensorId> kept = rearranged_outputs(graph);
-  return inline_all(std::move(graph),
-                    [&](const Node& node) { return is_view(node) && !kept.contains(node.output); });
-}
+Graph inline_views(Graph graph) { return inline_all(std::move(graph), is_view); }
 
 Graph inline_widenings(Graph graph) {
   return inline_all(std::move(graph), [](const Node& node) {

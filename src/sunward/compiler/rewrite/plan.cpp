@@ -7,6 +7,7 @@
 #include "sunward/compiler/rewrite/causal_convolutions.h"
 #include "sunward/compiler/rewrite/masked_terms.h"
 #include "sunward/compiler/rewrite/passes.h"
+#include "sunward/compiler/rewrite/permuted_outputs.h"
 #include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/compiler/rewrite/winograd.h"
 #include "sunward/core/graph/passes.h"
@@ -140,6 +141,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                          {"fold_scales", fold_scales},
                          {"fold_constants", with(fold_constants, threads)},
                          {"skip_masked_work", if_it_saves(skip, has_less_work)},
+                         {"read_permuted_outputs", read_permuted_outputs},
                          {"refine_means", refine_means},
                          {"simplify_reductions", simplify_reductions},
                          {"inline_maps", with(inline_maps, SIZE_MAX)},

@@ -6,6 +6,7 @@
 #include "sunward/core/graph/ops/linear.h"
 #include "sunward/core/graph/ops/normalization.h"
 #include "sunward/core/graph/ops/recurrent.h"
+#include "sunward/core/graph/ops/reductions.h"
 #include "sunward/core/graph/ops/views.h"
 
 namespace sunward::traced {
@@ -112,7 +113,8 @@ std::optional<int64_t> offset_of_causal_mask(const Call& call) {
   return is_whole ? ops::causal_offset(*mask) : std::nullopt;
 }
 
-TensorId attention(Call& call) {
+/// The CPU's own kernel also gives the logarithm of each softmax's sum.
+Results attention(Call& call) {
   Builder& b = call.builder();
   const Shape leading = ops::joined({1}, ops::part(call.shape(), 0, call.shape().size() - 2));
   ops::AttentionOptions options{.hides_by_scores = true};
@@ -127,7 +129,10 @@ TensorId attention(Call& call) {
   const TensorId query = with_heads(b, call.tensor(0), leading, false);
   const TensorId key = with_heads(b, call.tensor(1), leading, true);
   const TensorId value = with_heads(b, call.tensor(2), leading, true);
-  return ops::reshape(b, ops::attention(b, query, key, value, options).result, call.shape());
+  const ops::Attention stages = ops::attention(b, query, key, value, options);
+  const TensorId result = ops::reshape(b, stages.result, call.shape());
+  if (!call.wants(1)) return result;
+  return {result, ops::log_sum_exp(b, stages.masked, {{3}, false})};
 }
 
 /// The weights of one direction of one layer, which `parameters` lists one after another.

@@ -1,0 +1,28 @@
+"""Training under torch.compile: a graph and its backward pass, compiled with weights as inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx._lazy_graph_module import _LazyGraphModule
+
+from sunward._compile_fx import Session
+from sunward._training.joint import trace_joint
+from sunward._training.step import Step, leave_to_pytorch
+
+
+def compile_training(
+    graph_module: Any, example_inputs: Sequence[Any], options: Mapping[str, Any]
+) -> Callable[..., Any]:
+    """For one of Dynamo's graphs, while Dynamo can still add guards. `options` are the backend's."""
+    session = Session(options)
+    # Calling the module, and not its `forward`, would print each error that PyTorch raises.
+    _LazyGraphModule.force_recompile(graph_module)
+    in_pytorch: Callable[..., Any] = graph_module.forward
+    try:
+        return Step(trace_joint(graph_module, example_inputs), in_pytorch, session)
+    except torch._dynamo.exc.RestartAnalysis:
+        raise
+    except Exception as error:
+        leave_to_pytorch(session, "a whole graph", error)
+        return in_pytorch

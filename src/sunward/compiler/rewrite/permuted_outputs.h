@@ -1,0 +1,11 @@
+#pragma once
+
+#include "sunward/core/graph/graph.h"
+
+namespace sunward {
+
+/// out = t[j, i]; z = f(t[i, j])  ->  z = f(out[j, i]), so that `t` is stored only as the output.
+/// That is how a tensor leaves with its channels innermost, as one saved for a backward pass does.
+Graph read_permuted_outputs(Graph graph);
+
+}  // namespace sunward
