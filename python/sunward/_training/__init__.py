@@ -14,7 +14,7 @@ from sunward._training.step import Step, leave_to_pytorch
 def compile_training(
     graph_module: Any, example_inputs: Sequence[Any], options: Mapping[str, Any]
 ) -> Callable[..., Any]:
-    """For one of Dynamo's graphs, while Dynamo can still add guards. `options` are the backend's."""
+    """For one of Dynamo's graphs, while it can still add guards. `options` are the backend's."""
     session = Session(options)
     # Calling the module, and not its `forward`, would print each error that PyTorch raises.
     _LazyGraphModule.force_recompile(graph_module)

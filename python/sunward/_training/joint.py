@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
-import torch
 from torch._functorch import config
 from torch._functorch._aot_autograd import descriptors
 from torch._functorch._aot_autograd.graph_compile import _apply_tensorify_python_scalars
