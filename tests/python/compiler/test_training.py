@@ -167,7 +167,7 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", map(full, FUNCTIONS))
+@pytest.mark.parametrize("name", [*map(full, FUNCTIONS)])
 def test_a_function(engine, name):
     check(FUNCTIONS[name], leaf(4, 5))
 
