@@ -2,7 +2,7 @@
 nanobind_add_module(_core NB_DOMAIN sunward NB_SUPPRESS_WARNINGS
                     agent.cpp arrays.cpp artifact_snapshot.cpp checkpoint.cpp experts.cpp fleet.cpp
                     groups.cpp module.cpp python_observer.cpp serving.cpp tables.cpp
-                    tiers.cpp trouble.cpp)
+                    tensors.cpp tiers.cpp trouble.cpp)
 target_compile_options(_core PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(_core PRIVATE sunward_api sunward_checkpoint sunward_fleet)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

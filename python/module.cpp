@@ -30,8 +30,10 @@
 #include "sunward/core/graph/interpreter/own_types.h"
 #include "sunward/core/tile/parser.h"
 #include "sunward/model.h"
+#include "sunward/pool.h"
 #include "sunward/tuning/optimize/lone_kernel.h"
 #include "tables.h"
+#include "tensors.h"
 #include "tiers.h"
 #include "trouble.h"
 
@@ -70,6 +72,12 @@ class Artifact {
     if (model_) return *model_;
     throw InputError("this computer cannot run {}; save the model, and load it on one that can",
                      manifest.isa);
+  }
+
+  /// `team` is the address of the host's GOMP_parallel.
+  void borrow_threads(uintptr_t team) {
+    model_.value().borrow_threads(
+        std::make_shared<Pool>(threads(), reinterpret_cast<Pool::Team>(team)));
   }
 
   const ArtifactSnapshot files;
@@ -111,12 +119,37 @@ nb::object run_plain(const Artifact& artifact, const nb::list& inputs) {
   return run_views(artifact, views);
 }
 
-std::vector<std::string> fingerprints(const std::vector<InputArray>& arrays) {
-  const std::vector<Array> views = views_of(arrays);
+/// The same for PyTorch's tensors, and a model without states. Those that Dynamo's guards have
+/// passed need no further look.
+nb::object run_tensors(const Artifact& artifact, const nb::tuple& inputs, bool are_guarded) {
+  std::vector<Array> views;
+  views.reserve(inputs.size());
+  for (const nb::handle input : inputs) {
+    std::optional<Array> view = tensor_view_of(input);
+    if (!view || (!are_guarded && needs_pytorch(input))) return nb::none();
+    views.push_back(*std::move(view));
+  }
+  nb::list results;
+  for (Array& output : without_gil([&] { return artifact.model().run(views); }))
+    results.append(to_tensor(std::move(output)));
+  return results;
+}
+
+/// Of PyTorch's tensors on the CPU.
+std::vector<std::string> fingerprints(const nb::list& tensors) {
+  constexpr int64_t kBytesWorthAThread = 4 << 20;
+  std::vector<nb::object> copies;
+  std::vector<Array> views;
+  int64_t bytes = 0;
+  for (const nb::handle tensor : tensors) {
+    std::optional<Array> view = tensor_view_of(tensor);
+    if (!view) view = tensor_view_of(copies.emplace_back(tensor.attr("contiguous")()));
+    bytes += views.emplace_back(view.value()).byte_size();
+  }
   const nb::gil_scoped_release released;
   static const int threads = default_threads();
   std::vector<std::string> all(views.size());
-  parallel_for(std::ssize(views), threads,
+  parallel_for(std::ssize(views), bytes < kBytesWorthAThread ? 1 : threads,
                [&](int64_t i) { all[i] = fingerprint(views[i].text()); });
   return all;
 }
@@ -251,7 +284,8 @@ void bind_optimize_settings(nb::module_& module) {
   const auto create = [](Text target, double budget, std::optional<int> threads, Text cpu,
                          const std::optional<std::string>& prefix, bool direct, Text arch,
                          bool tf32, Text runner, const std::map<std::string, Path>& kernels,
-                         const Path& knowledge, Text llm, Text llm_model, Text precision) {
+                         const Path& knowledge, Text llm, Text llm_model, Text precision,
+                         std::optional<size_t> just_in_time) {
     return OptimizeSettings{.target = target,
                             .budget = budget,
                             .threads = threads,
@@ -264,12 +298,13 @@ void bind_optimize_settings(nb::module_& module) {
                             .kernels = kernels,
                             .knowledge = knowledge,
                             .llm = {.url = llm, .model = llm_model},
-                            .precision = precision};
+                            .precision = precision,
+                            .just_in_time = just_in_time};
   };
   nb::class_<OptimizeSettings>(module, "OptimizeSettings")
       .def(nb::new_(create), "target"_a, "budget"_a, "threads"_a.none(), "cpu"_a, "prefix"_a.none(),
            "direct"_a, "arch"_a, "tf32"_a, "runner"_a, "kernels"_a, "knowledge"_a, "llm"_a,
-           "llm_model"_a, "precision"_a);
+           "llm_model"_a, "precision"_a, "just_in_time"_a = nb::none());
 }
 
 void set_error(const char* type, const std::exception& error) {
@@ -298,6 +333,8 @@ void bind(nb::module_& module) {
   nb::class_<Artifact>(module, "Artifact")
       .def("run", run)
       .def("run_plain", run_plain)
+      .def("run_tensors", run_tensors)
+      .def("borrow_threads", &Artifact::borrow_threads)
       .def("run_on_device", run_on_device, ReleasesGil())
       .def("outputs_for", outputs_for)
       .def("workspace_bytes", [](const Artifact& self) { return self.model().workspace_bytes(); })
@@ -312,6 +349,8 @@ void bind(nb::module_& module) {
   module.def("fingerprints", fingerprints);
   module.def("supported_operators", supported_traced_operators);
   module.def("interpret", interpret_request);
+  module.def("check_import",
+             [](const Request& given) { load_model(model_request(given), Purpose::optimize); });
   module.def("load", load, nb::arg(), nb::arg().none(), ReleasesGil());
   bind_optimize_settings(module);
   module.def("optimize", optimize_request);

@@ -34,6 +34,8 @@ class Model {
 
   const Manifest& manifest() const { return manifest_; }
   int threads() const { return threads_; }
+  /// Before any call on a CPU: leaves its own threads asleep, and runs on as many of `pool`.
+  void borrow_threads(std::shared_ptr<Pool> pool);
 
   /// Whether a state's output is new memory, or the input's own.
   enum class States : uint8_t { copy, update };

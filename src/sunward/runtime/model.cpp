@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "sunward/core/base/address_space.h"
 #include "sunward/core/base/isa.h"
 #include "sunward/core/base/topology.h"
 #include "sunward/error.h"
@@ -164,7 +165,7 @@ struct Model::Loaded {
     check(function<void*, const int64_t*, size_t*>("workspace_size")(instance.get(), sizes.data(),
                                                                      &workspace_bytes),
           context);
-    workspaces = std::make_shared<BlockPool>();
+    workspaces = std::make_shared<BlockPool>(manifest.ranges.empty() ? allocate : reserve);
     std::generate_n(std::back_inserter(outputs), manifest.outputs.size(),
                     std::make_shared<BlockPool>);
   }
@@ -238,6 +239,13 @@ std::vector<std::unique_ptr<Model>> Model::load_entries(const Path& folder,
 }
 
 Model::~Model() = default;
+
+void Model::borrow_threads(std::shared_ptr<Pool> pool) {
+  const CPool lent{pool.get(), pool->threads(), run_on_pool};
+  const auto borrow = loaded_->function<void*, const CPool*>("borrow_threads");
+  loaded_->check(borrow(loaded_->instance.get(), &lent), "cannot borrow the threads: ");
+  loaded_->pool = std::move(pool);
+}
 
 std::vector<Port> Model::inputs_at(const Dims& sizes) const {
   if (sizes.empty()) return manifest_.inputs;

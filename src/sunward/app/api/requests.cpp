@@ -38,6 +38,11 @@ OptimizeOptions checked_options(const Path& model, const OptimizeSettings& setti
       .llm = settings.llm,
       .precision = weight_type(settings.precision),
   };
+  if (settings.just_in_time) {
+    options.weight_inputs = *settings.just_in_time;
+    options.is_timed = settings.budget > 0;
+    options.is_proved = options.checks_far_sizes = false;
+  }
   check_options(options);
   return options;
 }

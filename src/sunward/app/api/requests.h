@@ -27,6 +27,9 @@ struct OptimizeSettings {
   std::string knowledge;
   chat::Settings llm;
   std::string precision;
+  /// For a graph of torch.compile, whose caller waits: how many of its last inputs are weights.
+  /// The build is then not proved, is timed only if it is tuned, and is not checked at far sizes.
+  std::optional<size_t> just_in_time;
 };
 
 /// As in OptimizeOptions, but both are required.

@@ -13,6 +13,7 @@ struct Workload {
   Dims sizes;
   Graph reference;  ///< The unoptimised graph, with those sizes fixed.
   std::vector<Array> inputs;
+  size_t weight_inputs = 0;  ///< The last so many are weights, whose values no check changes.
 
   /// That graph, or one rewritten from it, with the tables that these inputs give: for a bound.
   Graph with_own_tables(Graph graph) const;

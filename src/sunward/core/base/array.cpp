@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "sunward/core/base/address_space.h"
 #include "sunward/core/base/integers.h"
 #include "sunward/error.h"
 
@@ -20,9 +21,10 @@ constexpr int64_t kHugePage = int64_t{2} << 20;
   throw Error("out of memory: could not allocate {} bytes", bytes);
 }
 
-std::shared_ptr<std::byte> allocate_huge(int64_t bytes) {
+std::shared_ptr<std::byte> allocate_huge(int64_t bytes, int flags = 0) {
   size_t mapped = bytes + kHugePage;
-  void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* start =
+      mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
   if (start == MAP_FAILED) out_of_memory(bytes);
   const auto unmap = [start, mapped](std::byte*) { munmap(start, mapped); };
   void* aligned = std::align(kHugePage, bytes, start, mapped);
@@ -76,6 +78,10 @@ std::shared_ptr<std::byte> allocate(int64_t bytes) {
   if (data == nullptr) out_of_memory(bytes);
   std::memset(data, 0, padded);
   return {static_cast<std::byte*>(data), std::free};
+}
+
+std::shared_ptr<std::byte> reserve(int64_t bytes) {
+  return bytes >= kHugePage ? allocate_huge(bytes, MAP_NORESERVE) : allocate(bytes);
 }
 
 std::shared_ptr<std::byte> zero_pages(int64_t bytes) {

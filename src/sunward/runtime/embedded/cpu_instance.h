@@ -3,6 +3,15 @@
 
 #include "thread_pool.h"
 
+#ifndef SUNWARD_MODULE
+// As in a module's model.h.
+struct sunward_pool {
+  void* context;
+  int threads;
+  void (*run)(void* context, void (*task)(void*, int64_t, int), void* data, int64_t tasks);
+};
+#endif
+
 namespace {
 
 const sunward::KernelFunction* functions();
@@ -36,20 +45,17 @@ struct Shared {
   void* mapping;
   size_t mapping_bytes;
   API(instance) * entries;
-#ifdef SUNWARD_MODULE
   sunward_pool lent;  // The caller's threads, if it has a `run`.
+#ifdef SUNWARD_MODULE
   bool has_lent_weights;
 #endif
 
   // Returns the union of the tasks' results.
   int run(const sunward::Job& job) {
-#ifdef SUNWARD_MODULE
     if (lent.run != nullptr && job.tasks > 1) return run_on_lent_threads(job);
-#endif
     return pool.run(job);
   }
 
-#ifdef SUNWARD_MODULE
   int run_on_lent_threads(const sunward::Job& job) const {
     struct Work {
       const sunward::Job& job;
@@ -63,7 +69,6 @@ struct Shared {
     lent.run(lent.context, run_task, &work, job.tasks);
     return work.status;
   }
-#endif
 };
 
 }  // namespace
@@ -129,6 +134,13 @@ sunward_status API(create)(const char* path, int threads, Instance** model) {
   }
   if (threads == 0) threads = default_threads();
   return load(path, threads, threads, model);
+}
+
+// Not in model.h. Later calls run on the caller's threads, of which there must be as many.
+extern "C" sunward_status API(borrow_threads)(Instance* model, const sunward_pool* pool) {
+  if (pool->threads != model->shared.threads) return SUNWARD_BAD_ARGUMENT;
+  model->shared.lent = *pool;
+  return SUNWARD_OK;
 }
 
 #ifdef SUNWARD_MODULE

@@ -12,6 +12,7 @@
 #include "sunward/compiler/compile/proofs.h"
 #include "sunward/compiler/schedule/simt/cutlass_call.h"
 #include "sunward/core/base/topology.h"
+#include "sunward/core/machine/catalogue.h"
 #include "sunward/model.h"
 #include "sunward/tuning/optimize/built_bounds.h"
 #include "sunward/tuning/optimize/edits.h"
@@ -55,7 +56,7 @@ class Optimization {
         setup_(setup),
         folder_(std::move(folder)),
         ranges_(ranges_of(graph)),
-        workload_(make_workload(graph, sizes_of_given(graph, options.inputs), options.inputs)),
+        workload_(workload_at(sizes_of_given(graph, options.inputs), options.inputs)),
         plan_(options.description && options.target == Target::cuda
                   ? make_described_plan(*options.description)
                   : plan_for(graph, setup.hardware, plan_options_.algorithms,
@@ -76,7 +77,7 @@ class Optimization {
     const Build edited = with_edits(compiler_, build_, edits);
     // Without the target's ceilings, any machine serves to count the work.
     bounds_.emplace(workload_, values_of(graph_.symbols, workload_.sizes), plan_,
-                    setup_.machine ? *setup_.machine : host_machine(default_threads()),
+                    setup_.machine ? *setup_.machine : any_machine(),
                     result_.target == Target::cuda ? CacheState::cold : CacheState::warm);
     testbeds_ = find_testbeds(
         setup_, bounds_->flops(),
@@ -111,6 +112,31 @@ class Optimization {
   }
 
  private:
+  /// This computer's ceilings may first have to be measured, which takes seconds.
+  Machine any_machine() const {
+    return options_.is_timed ? host_machine(default_threads()) : catalogue_machine("epyc-9654");
+  }
+
+  Workload workload_at(const Dims& sizes, const std::map<std::string, Array>& given) const {
+    Workload workload = make_workload(graph_, sizes, given);
+    workload.weight_inputs = options_.weight_inputs;
+    return workload;
+  }
+
+  std::map<std::string, Array> given_weights() const {
+    std::map<std::string, Array> weights;
+    for (const TensorId id : std::span(graph_.inputs).last(options_.weight_inputs))
+      weights[graph_.tensor(id).name] = options_.inputs.at(graph_.tensor(id).name);
+    return weights;
+  }
+
+  std::vector<Dims> sizes_to_check() const {
+    std::vector<SizeRange> ranges = ranges_;
+    for (size_t i = 0; i < ranges.size() && !options_.checks_far_sizes; ++i)
+      ranges[i].range.max = ranges[i].typical = workload_.sizes[i];
+    return other_sizes(ranges, workload_.sizes);
+  }
+
   bool has_winograd() const {
     return std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
   }
@@ -149,10 +175,10 @@ class Optimization {
     const double most =
         std::max(bounds_->flops(),
                  timing() == Timing::measured ? kMostCheckedFlops : kMostCheckedEmulatedFlops);
-    for (const Dims& sizes : other_sizes(ranges_, workload_.sizes)) {
+    for (const Dims& sizes : sizes_to_check()) {
       if (bounds_->flops() * volume(sizes) / volume(workload_.sizes) > most) continue;
       try {
-        check(make_workload(graph_, sizes), testbeds_.first);
+        check(workload_at(sizes, given_weights()), testbeds_.first);
       } catch (const InputError&) {
         continue;  // The model refuses the inputs that were made up for these sizes.
       }

@@ -57,6 +57,10 @@ struct OptimizeOptions {
   std::optional<DType> precision;
   /// If not, kernels get no verdict on their data flow: for a build that is not kept.
   bool is_proved = true;
+  /// The last so many of `inputs` are weights. Checks keep their values, and draw only the others.
+  size_t weight_inputs = 0;
+  /// If not, the ranges are far wider than their use, and only sizes up to the inputs' are checked.
+  bool checks_far_sizes = true;
 };
 
 struct LlmReport {

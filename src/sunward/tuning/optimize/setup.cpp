@@ -38,7 +38,7 @@ Setup cpu_setup(const OptimizeOptions& options, int threads) {
               .runs_here = host_runs(isa)};
   const bool is_arm = isa.architecture == Architecture::aarch64;
   if (setup.runs_here) {
-    setup.machine = host_machine(threads);
+    if (options.is_timed) setup.machine = host_machine(threads);
   } else if (isa.vector_bytes == 64 || isa.narrow.integers == DotProducts::mixed_bytes) {
     setup.cannot_run = fmt::format("this CPU lacks {}, and so does QEMU", isa.vector_name);
   } else if (const auto qemu = find_program(is_arm ? "qemu-aarch64" : "qemu-x86_64")) {

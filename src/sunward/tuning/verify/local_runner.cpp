@@ -3,6 +3,7 @@
 
 #include "sunward/analysis/measure/timing.h"
 #include "sunward/compiler/compile/driver_source.h"
+#include "sunward/core/base/address_space.h"
 #include "sunward/error.h"
 #include "sunward/runtime/embedded/thread_pool.h"
 #include "sunward/runtime/shared_library.h"
@@ -68,7 +69,7 @@ LocalRunner::LocalRunner(const RunnerInputs& given, const Path& library)
     scratch_bytes_ = std::max(scratch_bytes_, program->scratch_bytes());
   }
   const int64_t bytes = arena_bytes_ + (programs_[0]->threads * scratch_bytes_);
-  workspace_ = allocate(bytes);
+  workspace_ = sizes_.empty() ? allocate(bytes) : reserve(bytes);
   std::memset(workspace_.get(), kAllOnes, bytes_to_poison(bytes, sizes_));
   LocalRunner::restart(given.inputs);
 }

@@ -38,7 +38,13 @@ void StepVerifier::check_example() const {
 }
 
 void StepVerifier::look_for_trouble(double effort, bool is_emulated) const {
-  const TrialInputs trials(workload_.reference, workload_.inputs);
+  const auto weights = workload_.inputs.end() - static_cast<int64_t>(workload_.weight_inputs);
+  const TrialInputs trials(workload_.reference, {workload_.inputs.begin(), weights});
+  const auto draw = [&](Trouble trouble, bool cautious) {
+    std::vector<Array> inputs = trials.draw(trouble, 0, cautious);
+    inputs.insert(inputs.end(), weights, workload_.inputs.end());
+    return inputs;
+  };
   // The first turn of a loop often has a state of zeros.
   const std::vector<bool> wanted = first_repeats(program_, 2, false);
   const double work = work_of_a_trial(wanted, is_emulated) / effort;
@@ -47,8 +53,8 @@ void StepVerifier::look_for_trouble(double effort, bool is_emulated) const {
       std::max({kWorkForAllTrials / work, std::min(kWorkForFirstTrials / work, kFirstTrials),
                 static_cast<double>(needs_one)});
   for (const Trouble trouble : trials.troubles(static_cast<int64_t>(count))) {
-    if (!try_inputs(trials.draw(trouble, 0, false), wanted, trouble))
-      try_inputs(trials.draw(trouble, 0, true), wanted, trouble);
+    if (!try_inputs(draw(trouble, false), wanted, trouble))
+      try_inputs(draw(trouble, true), wanted, trouble);
   }
 }
 
@@ -56,7 +62,8 @@ double StepVerifier::work_of_a_trial(const std::vector<bool>& wanted, bool is_em
   constexpr double kPerNode = 2e4;  // To prepare it for the interpreter.
   const Graph& graph = workload_.reference;
   double work = kPerNode + (term_count(graph) * (is_emulated ? 10 : 0.005));
-  for (const Array& input : workload_.inputs) work += 4 * static_cast<double>(input.size());
+  for (size_t i = 0; i + workload_.weight_inputs < workload_.inputs.size(); ++i)
+    work += 4 * static_cast<double>(workload_.inputs[i].size());
   for (size_t i = 0; i < steps_.size(); ++i) {
     const StepMeaning& step = steps_[i];
     for (const StepResult& result : step.results) {
