@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sunward._arrays import bits_of
-from sunward._errors import Error, InputError
+from sunward._errors import Error, InputError, UnsupportedError
 from sunward._trace import files, trace
 from sunward._trace.listing import Request, Trace
 
@@ -105,7 +105,9 @@ def _range(name: object, size: object) -> tuple[int, int]:
     return integer(f"the dimension {name!r}", least), integer(f"the dimension {name!r}", most)
 
 
-def _ranges(dims: object) -> dict[str, tuple[int, int]]:
+def ranges(dims: object) -> dict[str, tuple[int, int]]:
+    if dims is None:
+        return {}
     if not isinstance(dims, Mapping):
         raise InputError(f"dims must map names to sizes, such as {{'seq': 128}}, not {dims!r}")
     return {text("a dimension's name", name): _range(name, size) for name, size in dims.items()}
@@ -123,7 +125,7 @@ def _traced(
     except Error:
         raise
     except Exception as error:
-        raise InputError(f"the model raised {type(error).__name__}: {error}") from error
+        raise UnsupportedError(f"the model raised {type(error).__name__}: {error}") from error
 
 
 def model_request(
@@ -135,12 +137,12 @@ def model_request(
     only_counted: bool = False,
 ) -> tuple[_Request, Trace | None]:
     """For a PyTorch or JAX model, with its trace."""
-    ranges = {} if dims is None else _ranges(dims)
+    sizes = ranges(dims)
     file = path("the model", model) if isinstance(model, str | os.PathLike) else None
     if file is not None and not files.is_for_python(os.fsdecode(file)):
         inputs, named = split_inputs(inputs, named)
         by_name = {text("an input's name", name): bits_of(value) for name, value in named.items()}
-        return (file, ranges, [bits_of(value) for value in inputs], by_name, "", []), None
-    request = Request(ranges, only_counted, keeps_stores=not only_counted)
+        return (file, sizes, [bits_of(value) for value in inputs], by_name, "", []), None
+    request = Request(sizes, only_counted, keeps_stores=not only_counted)
     traced = _traced(model if file is None else os.fsdecode(file), inputs, named, request)
-    return (file or b"model", ranges, [], {}, traced.listing.text(), traced.listing.buffers), traced
+    return (file or b"model", sizes, [], {}, traced.listing.text(), traced.listing.buffers), traced

@@ -15,6 +15,10 @@ class InputError(Error):
     __module__ = "sunward"
 
 
+class UnsupportedError(InputError):
+    """A model that cannot be compiled whole, though its own framework may run it."""
+
+
 class RankError(Error, RuntimeError):
     """The rank `rank` of a group has died, has hung, or disagrees with the others."""
 

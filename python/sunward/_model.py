@@ -38,6 +38,21 @@ def _writable(name: str, state: object) -> Any:
     return array if is_dense(array) else array.astype(array.dtype.newbyteorder("="), order="C")
 
 
+def in_order(
+    names: list[str], inputs: tuple[object, ...], named: dict[str, object]
+) -> tuple[object, ...]:
+    wanted = names[len(inputs) :] if named else []
+    for name in named:
+        if name not in names:
+            raise InputError(f"the model has no input {name!r}; it has {names}")
+        if name not in wanted:
+            raise InputError(f"the input {name!r} was given twice; give it once")
+    if len(named) < len(wanted):
+        missing = [name for name in wanted if name not in named]
+        raise InputError(f"the inputs {missing} are missing; give all of {names}")
+    return *inputs, *map(named.__getitem__, wanted)
+
+
 class Model:
     """A compiled model, from `optimize` or `load`. Several threads may call it at once.
 
@@ -77,30 +92,26 @@ class Model:
         if self._original:
             flatten, around, rebuild = self._original
             arrays = flatten(inputs, named)
-            return rebuild(around(self._run, arrays) if around else self._run(arrays))
+            return rebuild(
+                around(self.run_in_order, arrays) if around else self.run_in_order(arrays)
+            )
         inputs, named = _arguments.split_inputs(inputs, named)
         if named:
-            inputs += self._in_order(named, self._names[len(inputs) :])
-        outputs = self._run(list(inputs))
+            inputs = in_order(self._names, inputs, named)
+        outputs = self.run_in_order(list(inputs))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _run_plain(self, inputs: list[Any]) -> list[Any] | None:
-        """The usual call, in a few microseconds. It leaves any other to `_run`."""
+        """The usual call, in a few microseconds. It leaves any other to `run_in_order`."""
         torch = sys.modules.get("torch")
         kinds = set(map(type, inputs))
-        from_torch = torch is not None and kinds == {torch.Tensor}
-        if not from_torch and kinds != {np.ndarray}:
+        if torch is not None and torch.Tensor in kinds:
+            return self._artifact.run_tensors(tuple(inputs), False)
+        if kinds != {np.ndarray} or (results := self._artifact.run_plain(inputs)) is None:
             return None
-        try:
-            arrays = [tensor.numpy() for tensor in inputs] if from_torch else inputs
-        except (RuntimeError, TypeError):  # On a GPU, with gradients, or of a type NumPy lacks.
-            return None
-        if (results := self._artifact.run_plain(arrays)) is None:
-            return None
-        outputs = map(np.ndarray.view, results, self._output_types)
-        return list(map(torch.from_numpy, outputs) if torch and from_torch else outputs)
+        return list(map(np.ndarray.view, results, self._output_types))
 
-    def _run(self, inputs: list[Any]) -> list[Any]:
+    def run_in_order(self, inputs: list[Any]) -> list[Any]:
         if self._is_plain and (outputs := self._run_plain(inputs)) is not None:
             return outputs
         if self.states:
@@ -118,17 +129,6 @@ class Model:
         arrays = (bits for bits in results if bits is not None)
         return [convert(bits.view(t.dtype)) for bits, t in zip(arrays, self.outputs, strict=True)]
 
-    def _in_order(self, named: dict[str, object], wanted: list[str]) -> tuple[object, ...]:
-        for name in named:
-            if name not in self._names:
-                raise InputError(f"the model has no input {name!r}; it has {self._names}")
-            if name not in wanted:
-                raise InputError(f"the input {name!r} was given twice; give it once")
-        if len(named) < len(wanted):
-            missing = [name for name in wanted if name not in named]
-            raise InputError(f"the inputs {missing} are missing; give all of {self._names}")
-        return tuple([named[name] for name in wanted])
-
     def save(self, folder: AnyPath) -> None:
         """Writes the artifact, atomically. The folder must be missing, empty or an artifact."""
         self._artifact.save(_arguments.path("the folder", folder))
@@ -141,6 +141,44 @@ class Model:
             return ", ".join(f"{name!r}: {dtype}{list(shape)}" for name, dtype, shape in tensors)
 
         return f"<sunward.Model ({listed(self.inputs)}) -> ({listed(self.outputs)})>"
+
+
+def settings_for(
+    *,
+    budget: object,
+    target: object = "cpu",
+    threads: object = None,
+    cpu: object = None,
+    prefix: object = None,
+    direct: object = False,
+    arch: object = None,
+    tf32: object = False,
+    runner: object = None,
+    kernels: object = None,
+    knowledge: object = None,
+    llm: object = None,
+    llm_model: object = None,
+    precision: object = "fp32",
+    just_in_time: int | None = None,
+) -> _core.OptimizeSettings:
+    """Of the options of `optimize`."""
+    return _core.OptimizeSettings(
+        target=_arguments.text("target", target),
+        budget=_arguments.seconds("budget", budget),
+        threads=_arguments.thread_count(threads),
+        cpu="native" if cpu is None else _arguments.text("cpu", cpu),
+        prefix=None if prefix is None else _arguments.text("prefix", prefix),
+        direct=bool(direct),
+        arch=_arguments.optional_text("arch", arch),
+        tf32=bool(tf32),
+        runner=_arguments.optional_text("runner", runner),
+        kernels=_arguments.named_paths("kernels", kernels),
+        knowledge=b"" if knowledge is None else _arguments.path("knowledge", knowledge),
+        llm=_arguments.optional_text("llm", llm),
+        llm_model=_arguments.optional_text("llm_model", llm_model),
+        precision=_arguments.text("precision", precision),
+        just_in_time=just_in_time,
+    )
 
 
 def optimize(
@@ -163,6 +201,7 @@ def optimize(
     llm_model: str | None = None,
     precision: str = "fp32",
     progress: bool = False,
+    whole: bool = False,
     **named: object,
 ) -> Model:
     """Compiles and verifies a file, a module or a function, and tunes it for `budget` seconds.
@@ -172,28 +211,41 @@ def optimize(
     `kernels` puts edited `.tile` files in the places of the kernels that it names.
     `knowledge` is the store to learn in, or "none". `llm` is the URL of a language model's server.
     `precision` "bf16", "int8" or "int4" rounds matrix products' weights; `report` has the error.
+    What cannot be compiled runs in the model's own runtime, unless `whole` asks for a refusal.
     Ctrl-C ends tuning with the best verified result, or raises KeyboardInterrupt if there is none.
     A model for hardware that this computer lacks can be saved, but not called.
     """
-    request, trace = _arguments.model_request(model, dims, inputs, named)
-    settings = _core.OptimizeSettings(
-        target=_arguments.text("target", target),
-        budget=_arguments.seconds("budget", budget),
-        threads=_arguments.thread_count(threads),
-        cpu="native" if cpu is None else _arguments.text("cpu", cpu),
-        prefix=None if prefix is None else _arguments.text("prefix", prefix),
-        direct=bool(direct),
-        arch=_arguments.optional_text("arch", arch),
-        tf32=bool(tf32),
-        runner=_arguments.optional_text("runner", runner),
-        kernels=_arguments.named_paths("kernels", kernels),
-        knowledge=b"" if knowledge is None else _arguments.path("knowledge", knowledge),
-        llm=_arguments.optional_text("llm", llm),
-        llm_model=_arguments.optional_text("llm_model", llm_model),
-        precision=_arguments.text("precision", precision),
-    )
-    artifact, report, html = _core.optimize(request, settings, bool(progress))
-    return Model(artifact, json.loads(report), trace, html)
+    options = {
+        "budget": budget,
+        "target": target,
+        "threads": threads,
+        "direct": direct,
+        "tf32": tf32,
+        "knowledge": knowledge,
+        "llm": llm,
+        "llm_model": llm_model,
+    }
+    of_one_artifact = {
+        "cpu": cpu,
+        "prefix": prefix,
+        "arch": arch,
+        "runner": runner,
+        "kernels": kernels,
+    }
+    settings = settings_for(**options, **of_one_artifact, precision=precision)
+    try:
+        request, trace = _arguments.model_request(model, dims, inputs, named)
+        artifact, report, html = _core.optimize(request, settings, bool(progress))
+    except InputError as error:
+        runs_here = target == "cpu" or any(map(is_cuda, (*inputs, *named.values())))
+        if whole or not runs_here or precision != "fp32" or any(of_one_artifact.values()):
+            raise
+        refusal = error
+    else:
+        return Model(artifact, json.loads(report), trace, html)
+    from sunward._split import split_model
+
+    return split_model(refusal, model, inputs, named, dims, options)
 
 
 def load(folder: AnyPath, threads: int | None = None) -> Model:

@@ -14,14 +14,16 @@ def _leaves(value: object) -> list[object]:
     return [leaf for item in items for leaf in _leaves(item)] if nested else [value]  # type: ignore[attr-defined]
 
 
-def _is_pytorch(model: object, inputs: list[object]) -> bool:
+def is_pytorch(model: object, arguments: object) -> bool:
+    inputs = _leaves(arguments)
     torch = sys.modules.get("torch")
     if torch is not None and (isinstance(model, torch.nn.Module) or any(map(is_torch, inputs))):
         return True
     return "jax" not in sys.modules and not any(map(is_jax, inputs))
 
 
-def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:
+def runnable(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """An exported program becomes a module, and may bring its own example."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(model, torch.export.ExportedProgram):
         if not args and not kwargs:
@@ -32,7 +34,12 @@ def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Re
             f"a model of type {type(model).__name__} is not supported; "
             "give a file's path, a PyTorch module, or a PyTorch or JAX function"
         )
-    if _is_pytorch(model, _leaves([args, kwargs])):
+    return model, args, kwargs
+
+
+def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:
+    model, args, kwargs = runnable(model, args, kwargs)
+    if is_pytorch(model, [args, kwargs]):
         from sunward._trace import pytorch
 
         return pytorch.trace(model, args, kwargs, request)

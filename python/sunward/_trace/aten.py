@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
-from sunward._errors import InputError
+from sunward._errors import InputError, UnsupportedError
 from sunward._trace.aten_operators import (
     evenly_spaced,
     implied_arguments,
@@ -21,7 +21,7 @@ from sunward._trace.pytorch_state import Holdings
 from sunward._trace.source import is_users_file
 
 
-def _source(node: Any) -> str | None:
+def source_of(node: Any) -> str | None:
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
     return next(
         (f"{path}:{line}" for path, line in reversed(frames) if is_users_file(path, torch)), None
@@ -44,7 +44,7 @@ def _layer(node: Any) -> str:
     return f"{path}.{_call(node)[0]}" if path else _call(node)[0]
 
 
-def _named_arguments(node: Any) -> dict[str, Any]:
+def named_arguments(node: Any) -> dict[str, Any]:
     """All of the schema's, in its order."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return {}
@@ -142,10 +142,10 @@ class ProgramLister:
             self._add_operation(node, [])
 
     def _add_operation(self, node: Any, results: Any) -> Any:
-        named = _named_arguments(node)
+        named = named_arguments(node)
         labels: Json = {"layer": _layer(node), "random": is_random(node, named)}
         labels["call"], labels["called"] = _call(node)
-        if source := _source(node):
+        if source := source_of(node):
             labels["source"] = source
         try:
             arguments = {name: self._argument(value) for name, value in named.items()}
@@ -155,7 +155,7 @@ class ProgramLister:
                 if isinstance(v, torch.Tensor)
             ]
         except InputError as error:
-            raise InputError(
+            raise UnsupportedError(
                 f"{operator_name(node.target)!r} at {source or labels['layer']}: {error}"
             ) from None
         arguments |= implied_arguments(node)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sunward import _core
 from sunward._arrays import Array, bits_of
+from sunward._errors import InputError, UnsupportedError
 from sunward._trace.listing import Listing
 
 _ORDINARY = "random values"
@@ -33,7 +34,10 @@ class Examples:
     def __init__(self, listing: Listing, oracle: Oracle) -> None:
         self._listing = listing
         self._oracle = oracle
-        self._graph = _core.ListedGraph(listing.text(), listing.buffers)
+        try:
+            self._graph = _core.ListedGraph(listing.text(), listing.buffers)
+        except InputError as error:
+            raise UnsupportedError(*error.args) from None
         outputs = enumerate(listing.json["outputs"])
         self._updates = {own["updates"]: i for i, own in outputs if "updates" in own}
         self._runs_in_fp64 = True

@@ -1,7 +1,7 @@
 """Traces a JAX function, and lists its primitives with calls inlined and scans unrolled."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core, source_info_util
 
 from sunward._arrays import type_name
-from sunward._errors import InputError
+from sunward._errors import InputError, UnsupportedError
 from sunward._trace.jax_oracle import add_examples, fixed_and_carried
 from sunward._trace.jax_state import PythonState
 from sunward._trace.listing import Json, Listing, Request, Trace, number
@@ -17,7 +17,7 @@ from sunward._trace.source import depends_on_data
 from sunward._trace.structure import Arguments, Flat
 
 MOST_STEPS = 4096  # As in graph/ops/recurrent.h.
-_CALLS = {
+CALLS = {
     "jit",
     "pjit",
     "closed_call",
@@ -118,7 +118,7 @@ class _Lister:
 
     def _constant(self, value: Any, form: Any) -> Json:
         if jax.dtypes.issubdtype(form.dtype, jax.dtypes.prng_key):
-            raise InputError(
+            raise UnsupportedError(
                 "the model draws random numbers, which is not supported; pass them as an input"
             )
         key = hash((id(value), form.dtype))
@@ -132,7 +132,7 @@ class _Lister:
     def _equation(self, equation: Any, operands: list[Json], scope: str) -> list[Json]:
         name, parameters = equation.primitive.name, equation.params
         labels = _labels(equation, scope)
-        if name in _CALLS:
+        if name in CALLS:
             inner = "/".join(
                 filter(None, [scope, str(equation.source_info.name_stack), parameters.get("name")])
             )
@@ -161,7 +161,7 @@ class _Lister:
     def _scan(self, equation: Any, operands: list[Json], labels: Json) -> list[Json]:
         body, steps = equation.params["jaxpr"], equation.params["length"]
         if not 1 <= steps <= MOST_STEPS:
-            raise InputError(
+            raise UnsupportedError(
                 f"the scan at {labels.get('source')} has {steps} steps, not 1 to {MOST_STEPS}"
             )
         fixed, carried = fixed_and_carried(equation.params)
@@ -182,33 +182,47 @@ class _Lister:
         ]
 
 
+class Traced:
+    """A function's jaxpr, whose inputs and outputs are the arrays of `arguments` and `results`."""
+
+    def __init__(self, function: Any, args: Any, kwargs: Any, request: Request) -> None:
+        self._function = function
+        self.arguments = Arguments(function, args, kwargs, _split)
+        self.state = PythonState(function, self.arguments, refuses=not request.only_counted)
+        self._seen: list[Flat] = []
+        try:
+            self.closed = self.state.trace(
+                self.on_arrays, list(self.arguments.flat.arrays.values())
+            )
+        except jax.errors.ConcretizationTypeError as error:
+            raise depends_on_data(error, jax, "use jnp.where or lax.cond") from None
+        self.results = self._seen[0]
+
+    def on_arrays(self, *arrays: Any) -> list[Any]:
+        call = self.arguments.with_arrays(arrays)
+        with self.state.unchanged(call.arguments):
+            self._seen.append(Flat(self._function(*call.args, **call.kwargs), _split))
+        return list(self._seen[-1].arrays.values())
+
+
+def list_in(listing: Listing, closed: Any, inputs: Iterable[str], outputs: Iterable[str]) -> None:
+    given = [
+        listing.add_input(n, a.dtype, a.shape) for n, a in zip(inputs, closed.in_avals, strict=True)
+    ]
+    for name, result in zip(outputs, _Lister(listing).run(closed, given), strict=True):
+        listing.add_output(name or "output", result)
+
+
 def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:
     if request.dims:
         raise InputError(
             "a JAX model has the sizes of its example inputs; leave the dimensions out"
         )
-    arguments = Arguments(function, args, kwargs, _split)
-    seen: list[Flat] = []
-    state = PythonState(function, arguments, refuses=not request.only_counted)
-
-    def on_arrays(*arrays: Any) -> list[Any]:
-        call = arguments.with_arrays(arrays)
-        with state.unchanged(call.arguments):
-            seen.append(Flat(function(*call.args, **call.kwargs), _split))
-        return list(seen[-1].arrays.values())
-
-    given = arguments.flat.arrays
-    try:
-        closed = state.trace(on_arrays, list(given.values()))
-    except jax.errors.ConcretizationTypeError as error:
-        raise depends_on_data(error, jax, "use jnp.where or lax.cond") from None
+    traced = Traced(function, args, kwargs, request)
+    given = traced.arguments.flat.arrays
     listing = Listing("jaxpr", request)
-    inputs = [
-        listing.add_input(n, a.dtype, a.shape) for n, a in zip(given, closed.in_avals, strict=True)
-    ]
-    for name, result in zip(seen[0].arrays, _Lister(listing).run(closed, inputs), strict=True):
-        listing.add_output(name or "output", result)
+    list_in(listing, traced.closed, given, traced.results.arrays)
     if not request.only_counted:
         arrays = [jax.numpy.asarray(array) for array in given.values()]
-        add_examples(state.undone()(on_arrays), closed, arrays, listing)
-    return Trace(listing, arguments.arrays_of, seen[0].rebuild)
+        add_examples(traced.state.undone()(traced.on_arrays), traced.closed, arrays, listing)
+    return Trace(listing, traced.arguments.arrays_of, traced.results.rebuild)
