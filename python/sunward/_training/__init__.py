@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from sunward._compile_fx import Session
 from sunward._training.joint import trace_joint
+from sunward._training.rerun import for_pytorch
 from sunward._training.step import Step, leave_to_pytorch
 
 
@@ -16,9 +16,7 @@ def compile_training(
 ) -> Callable[..., Any]:
     """For one of Dynamo's graphs, while it can still add guards. `options` are the backend's."""
     session = Session(options)
-    # Calling the module, and not its `forward`, would print each error that PyTorch raises.
-    _LazyGraphModule.force_recompile(graph_module)
-    in_pytorch: Callable[..., Any] = graph_module.forward
+    in_pytorch = for_pytorch(graph_module)
     try:
         return Step(trace_joint(graph_module, example_inputs), in_pytorch, session)
     except torch._dynamo.exc.RestartAnalysis:

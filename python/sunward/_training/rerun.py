@@ -5,10 +5,29 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
+from torch.fx import GraphModule
+from torch.utils.checkpoint import checkpoint
 
 from sunward._layouts import copy_of
 from sunward._training.draws import Generators
+from sunward._training.fx import copy_of_graph
 from sunward._training.joint import Joint
+
+
+def for_pytorch(module: GraphModule) -> Callable[..., Any]:
+    """One of Dynamo's graphs as a function. Its own checkpoints would draw new random numbers when
+    they compute their parts again."""
+    graph = copy_of_graph(module)
+    marked = torch.ops.higher_order.tag_activation_checkpoint
+    for node in graph.find_nodes(op="call_function", target=marked):
+        node.target, node.kwargs = _checkpointed, {}
+    # Calling the module, and not its `forward`, would print each error that PyTorch raises.
+    forward: Callable[..., Any] = GraphModule(module, graph).forward
+    return forward
+
+
+def _checkpointed(part: GraphModule, *inputs: Any) -> Any:
+    return checkpoint(for_pytorch(part), *inputs, use_reentrant=False)
 
 
 class Copy(torch.autograd.Function):  # type: ignore[misc]

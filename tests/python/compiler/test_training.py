@@ -12,7 +12,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from sunward._fx.session import Session
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
@@ -20,6 +19,7 @@ from torch.utils.checkpoint import checkpoint
 
 from sunward import _core
 from sunward._arrays import bits_of, to_torch
+from sunward._fx.session import Session
 
 pytestmark = pytest.mark.filterwarnings("error:Sunward leaves")
 full = partial(pytest.param, marks=pytest.mark.full)
@@ -38,7 +38,12 @@ def interpreted(_session, request, *_):
     types = {own.get("value"): own["type"] for own in declared}
 
     def run_tensors(inputs, _):
-        outputs = _core.interpret(request, [bits_of(x.detach()) for x in inputs])
+        for x, own in zip(inputs, listing["inputs"], strict=True):
+            for size, formula in zip(x.shape, own["shape"], strict=True):
+                if isinstance(formula, dict) and "symbol" in formula:
+                    listing["symbols"][formula["symbol"]].update(min=size, max=size)
+        fixed = *request[:4], json.dumps(listing), request[5]
+        outputs = _core.interpret(fixed, [bits_of(x.detach()) for x in inputs])
         pairs = zip(outputs, listing["outputs"], strict=True)
         return [to_torch(bits.view(types[own["value"]])) for bits, own in pairs]
 
@@ -75,7 +80,7 @@ def doubled(x):
 def derivatives(function, inputs, parameters=()):
     """The result, and its gradients under weights that are not contiguous."""
     y = function(*inputs)
-    weights = torch.arange(y.numel()).cos().view(y.shape[::-1]).permute(*range(y.ndim)[::-1])
+    weights = torch.arange(y.numel()).cos().view(y.shape[::-1]).permute([*range(y.ndim)][::-1])
     wanted = [x for x in (*inputs, *parameters) if x.requires_grad]
     return y, *torch.autograd.grad(y, wanted, weights.to(y.dtype), allow_unused=True)
 
@@ -162,7 +167,9 @@ FUNCTIONS = {
     "gathers": lambda x: (
         x.gather(1, PLACES).sum() + x[PLACES].sum(0) + x.index_select(0, PLACES[0])
     ),
-    "writes": lambda x: x.index_put((PLACES[0],), x[1:] * 2, True).scatter_add(1, PLACES, x),
+    "writes": lambda x: x.index_put((PLACES[0],), x[1:] * 2, True).scatter_add(
+        1, PLACES, x[:2, :3]
+    ),
     "slices": lambda x: torch.cat([x[:, 1::2], x.T[:4]], 1).cumsum(1) * x.max(1, True).values,
 }
 
@@ -285,8 +292,12 @@ def test_dropout_draws_as_eager_does_under_checkpoints_and_twice(engine):
 
 
 def test_a_missing_backward_operator_is_named(engine):
-    with pytest.warns(UserWarning, match="digamma"):
-        check(lambda x: (x * x + 1).lgamma() * 2, leaf(5))
+    with pytest.warns(UserWarning, match="grid_sampler_2d_backward"):
+        check(
+            lambda x, at: functional.grid_sample(x * 2, at, align_corners=True),
+            leaf(1, 1, 3, 3),
+            leaf(1, 2, 2, 2),
+        )
 
 
 class Loss(nn.Module):
