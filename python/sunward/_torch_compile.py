@@ -7,6 +7,7 @@ import torch
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from sunward._compile_fx import compile_fx
+from sunward._fx.dynamo import fix_settings, foresee_lengths
 from sunward._fx.session import Session, checked_options
 from sunward._fx.values import name_of, tensors_in, value_of
 from sunward._left import Left
@@ -39,18 +40,6 @@ def _obstacle(graph: Any, inputs: Sequence[Any]) -> str | None:
     return None
 
 
-def _fix_settings(graph: Any) -> None:
-    """With dynamic=True, Dynamo passes even a norm's epsilon as an input. This has it guard the
-    floats that modules hold instead."""
-    for node in graph.graph.find_nodes(op="call_method", target="item"):
-        argument = node.args[0].meta.get("grapharg")
-        is_float = (
-            isinstance(value_of(node), torch.SymFloat) and argument and argument.pass_arg_as_tensor
-        )
-        if is_float and argument.source.guard_source.is_unspecialized_nn_module():
-            float(value_of(node))
-
-
 def compile_graph(graph: Any, inputs: Sequence[Any], session: Session) -> Callable[..., Any]:
     """For one of Dynamo's graphs that wants no gradients."""
     if reason := _obstacle(graph, inputs):
@@ -58,8 +47,10 @@ def compile_graph(graph: Any, inputs: Sequence[Any], session: Session) -> Callab
         _LazyGraphModule.force_recompile(graph)
         forward: Callable[..., Any] = graph.forward
         return forward
-    _fix_settings(graph)
     weights = [i for i, x in enumerate(inputs) if _is_weight(x)]
+    placeholders = graph.graph.find_nodes(op="placeholder")
+    foresee_lengths(graph.graph, {placeholders[i] for i in weights})
+    fix_settings(graph.graph)
     # What follows a break may resize an output, which only PyTorch's own memory allows.
     ends_at_break = getattr(getattr(graph, "compile_subgraph_reason", None), "graph_break", False)
     return compile_fx(graph, session, weights, packs_weights=True, resizable=ends_at_break)

@@ -76,3 +76,18 @@ def seeded_inference():
     torch.manual_seed(0)
     with torch.no_grad():
         yield
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The operator list of each artifact that is compiled."""
+    from sunward import _core
+
+    requests, optimize = [], _core.optimize
+
+    def noted(request, *rest):
+        requests.append(request[4])
+        return optimize(request, *rest)
+
+    monkeypatch.setattr(_core, "optimize", noted)
+    return requests

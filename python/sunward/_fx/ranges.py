@@ -32,7 +32,7 @@ class Symbols:
     def __init__(self, inputs: Sequence[Sequence[Any]], values: Iterable[Any]) -> None:
         """`inputs` has shapes."""
         numbers = list(symbolic_numbers([*inputs, *values]))
-        self.environment = numbers[0].node.shape_env if numbers else None
+        self._environment: Any = numbers[0].node.shape_env if numbers else None
         self.all = sorted({s for n in numbers for s in n.node.expr.free_symbols}, key=str)
         self.places: dict[Any, tuple[int, int]] = {}
         for i, shape in enumerate(inputs):
@@ -43,13 +43,11 @@ class Symbols:
 
     def limits(self, symbol: Any) -> tuple[float, float]:
         """What Dynamo's guards allow."""
-        allowed = self.environment.var_to_range[symbol]  # type: ignore[union-attr]
+        allowed = self._environment.var_to_range[symbol]
         return float(allowed.lower), float(allowed.upper)
 
     def as_traced(self) -> dict[Any, int]:
-        size = self.environment and self.environment.create_symintnode
-        hints = getattr(self.environment, "backed_var_to_val", None) or {}
-        return {s: int(hints[s]) if s in hints else typical(size(s, hint=None)) for s in self.all}  # type: ignore[misc]
+        return {s: typical(self._environment.create_symintnode(s, hint=None)) for s in self.all}
 
 
 class Ranges:

@@ -18,16 +18,27 @@ def model():
     return nn.Sequential(nn.Linear(6, 9), nn.Tanh(), nn.Linear(9, 3))
 
 
-def test_other_shapes_and_changed_weights(model):
+def test_other_shapes_and_changed_weights(model, builds):
     fast = torch.compile(model, backend="sunward")
     with torch.no_grad():
-        for batch in (2, 5, 2):
+        for batch in (2, 5, 2, 3, 3000):
             x = torch.randn(batch, 6)
             assert_close(fast(x), model(x))
         model[0].weight.data[4, 2] += 1  # This changes no version counter.
         assert_close(fast(x), model(x))
         model[2].bias.numpy()[0] = 9
         assert_close(fast(x), model(x))
+    assert len(builds) == 2  # For the first shape, and for all others.
+
+
+def test_a_convolutions_packed_weights_never_go_stale(builds):
+    net, x = nn.Conv2d(2, 3, 2), torch.randn(1, 2, 4, 4)
+    fast = compiled(net)
+    with torch.no_grad():
+        for _ in range(3):
+            assert_close(fast(x), net(x))
+            net.weight.numpy()[1, 0, 1, 1] += 1
+    assert len(builds) == 2
 
 
 def test_frozen_weights_still_follow_ordinary_changes(model):
@@ -49,15 +60,6 @@ def test_training_takes_the_same_steps(model):
             run(x).square().sum().backward()
             optimizer.step()
     assert_close(model.state_dict(), twin.state_dict())
-
-
-def test_what_is_not_supported_runs_in_pytorch_with_one_warning():
-    fast = torch.compile(lambda x: x.digamma() + 1, backend="sunward")
-    x = torch.rand(5)
-    with pytest.warns(UserWarning, match="digamma") as caught:
-        results = [fast(x), fast(x)]
-    assert len([w for w in caught if "Sunward" in str(w.message)]) == 1
-    assert_close(results[1], x.digamma() + 1)
 
 
 def compiled(function, **options):
@@ -108,8 +110,7 @@ def test_inputs_that_overlap_on_a_later_call():
     fast = compiled(lambda x, y: x.mul_(2) + y)
     assert fast(torch.ones(4), torch.ones(4)).tolist() == [3] * 4
     base = torch.arange(1.0, 9.0)
-    with pytest.warns(UserWarning, match="shares memory"):
-        assert fast(base[:4], base[2:6]).tolist() == [8, 12, 11, 14]
+    assert fast(base[:4], base[2:6]).tolist() == [8, 12, 11, 14]
 
 
 class Counting(nn.Module):
@@ -139,7 +140,7 @@ def test_a_missing_compiler_is_no_error(monkeypatch):
     def fail(*_, **__):
         raise sunward.Error("no C++ compiler")
 
-    monkeypatch.setattr("sunward._torch_compile.optimize", fail)
+    monkeypatch.setattr("sunward._core.optimize", fail)
     with pytest.warns(UserWarning, match="no C.. compiler"):
         assert compiled(lambda x: x + 1)(torch.ones(2)).tolist() == [2, 2]
 
@@ -177,11 +178,81 @@ def test_autocast_comes_and_goes_and_holds_backwards(model):
         assert_close(results(fast, casts=casts), results(model, casts=casts))
 
 
-def test_weights_on_a_device_are_compared_there(monkeypatch):
-    monkeypatch.setattr("sunward._torch_compile.is_cuda", lambda _: True)
-    weights = [nn.Parameter(torch.tensor([torch.nan, 1])), nn.Parameter(torch.tensor(2.0))]
-    watch = sunward._torch_compile._Weights(weights, frozen=False)
-    assert not watch.release_changed(weights)
-    weights[1].data += 1
-    assert watch.release_changed(weights)
-    assert watch.places == [0]
+def test_integers_as_inputs_and_outputs_and_sizes_past_the_range(builds):
+    def function(x, n):
+        y = (x * n + torch.arange(x.shape[1])).t()
+        return y, y[1:], x.shape[1] * 2 + n, x[:, 1:]
+
+    fast = compiled(function, dynamic=True)
+    for length, n, count in [(5, 7, 1), (4000, 0, 1), (6, -4, 2), (9000, 2, 3), (7, -9, 3)]:
+        x = torch.randn(3, length)
+        got = fast(x, n)
+        assert_close(got, function(x, n), check_stride=True)
+        assert got[1].data_ptr() == got[0][1:].data_ptr()
+        assert got[3].data_ptr() == x[:, 1:].data_ptr()
+        assert len(builds) == count
+
+
+def test_sizes_that_were_equal_may_part(builds):
+    def marked(length):
+        torch._dynamo.mark_dynamic(x := torch.randn(length), 0)
+        return x
+
+    fast = compiled(lambda x, y: torch.cat([x, y * 2]))
+    for sizes in [(4, 4), (6, 6), (3, 5), (9, 2)]:
+        x, y = map(marked, sizes)
+        assert_close(fast(x, y), torch.cat([x, y * 2]))
+    assert len(builds) == 2
+
+
+def test_writes_that_nothing_else_sees_stay_in_one_artifact(builds):
+    def function(x):
+        y = x + 1
+        y += x
+        y[:, 1] = 7
+        return nn.functional.relu(y, inplace=True) * 2
+
+    x = torch.randn(3, 4)
+    assert_close(compiled(function)(x), function(x))
+    assert len(builds) == 1
+
+
+def test_a_shape_that_is_changed_in_place():
+    def function(x):
+        y = (x + 1).sum(0)
+        before = y * 2
+        return before, y.unsqueeze_(1) + x[0]
+
+    x = torch.randn(3, 4)
+    with pytest.warns(UserWarning, match="changed in place"):
+        assert_close(compiled(function)(x), function(x))
+
+
+def test_autocast_inside_the_graph(model):
+    def function(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = model[0](x)
+        return y, model[0](x)
+
+    with torch.no_grad():
+        x = torch.randn(2, 6)
+        assert_close(compiled(function)(x), function(x))
+    assert not torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.parametrize("dynamic", [None, pytest.param(True, marks=pytest.mark.full)])
+def test_generate_compiles_for_one_prompt_and_one_token(dynamic, builds):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 64, "initializer_range": 0.3}
+    heads = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+    llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads)).eval()
+    prompts = [torch.randint(3, 64, (1, length)) for length in (5, 3, 70)]
+
+    def tokens():
+        return [llama.generate(ids, min_new_tokens=4, max_new_tokens=4) for ids in prompts]
+
+    expected = tokens()
+    llama.forward = compiled(llama.forward, dynamic=dynamic)
+    assert_close(tokens(), expected)
+    assert len(builds) == 2

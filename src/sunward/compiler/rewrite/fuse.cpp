@@ -166,9 +166,20 @@ class Fuser {
       const auto product = find_contraction(graph_, stage.node);
       return product ? !product->broadcast->guard.always() : stage.node.reduce() != nullptr;
     };
-    const bool gains =
-        std::any_of(group.stages.begin() + 1, group.stages.end(), normalises_or_masks);
-    return gains ? std::optional(group) : std::nullopt;
+    const auto gain =
+        std::find_if(group.stages.begin() + 1, group.stages.end(), normalises_or_masks);
+    if (gain == group.stages.end()) return std::nullopt;
+    // A linear layer before a norm gains nothing, and each task would copy all its weights.
+    const bool is_linear_layer = is_input_matrix(contraction.panel) &&
+                                 gain->node.reduce()->reducer == Reducer::sum &&
+                                 !find_contraction(graph_, gain->node);
+    return is_linear_layer ? std::nullopt : std::optional(group);
+  }
+
+  bool is_input_matrix(const Expr& panel) const {
+    return std::ranges::all_of(loads_in(panel), [&](const Expr& read) {
+      return producers_[read->source] < 0 && read->indices.size() == 2;
+    });
   }
 
   /// The group runs in the place of its last node, so no other reader may come before that.
