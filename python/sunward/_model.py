@@ -83,12 +83,15 @@ class Model:
         self.states = tuple(self._names[i] for i in self._updated)
         self._output_types = [np.dtype(tensor.dtype) for tensor in self.outputs]
         self._is_plain = not self.states and all(t.isbuiltin == 1 for t in self._output_types)
+        self._shortcut = trace.shortcut(artifact) if trace and trace.shortcut else None
 
     def __call__(self, /, *inputs: object, **named: object) -> Any:
         """Takes and gives what the traced model does.
 
         Any other takes arrays in order, by keyword or in a mapping, and gives one array or a tuple.
         """
+        if self._shortcut and not named and (result := self._shortcut(inputs)) is not None:
+            return result
         if self._original:
             flatten, around, rebuild = self._original
             arrays = flatten(inputs, named)

@@ -109,10 +109,8 @@ def check_alone(lowered: Graph) -> None:
     operands = [node.meta["val"] for node in lowered.find_nodes(op="placeholder")]
     values = values_in(lowered)
     symbols = Symbols([x.shape for x in operands], values)
-    shapes = {
-        s: (tuple(map(str, operands[i].shape[:d])), d) for s, (i, d) in symbols.places.items()
-    }
-    ranges = Ranges(symbols, [symbols.as_traced()], shapes)
+    # Dynamo does not always know that keys and values are as many, so equal sizes count as one.
+    ranges = Ranges(symbols, [symbols.as_traced()], {})
     ranges.fit(tensors_in(values), MOST_RESERVED_BYTES)
     try:
         lister = Lister(ranges)

@@ -75,7 +75,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if op.namespace == "prim" or op.__name__.startswith(("sym_", "is_contiguous")):
             return op(*args, **kwargs)
-        if op._schema.is_mutable:
+        if op._schema.is_mutable and op.namespace == "aten":
             self._refuse_write(op, args, kwargs)
         op = aten.lift_fresh_copy.default if op is aten.lift_fresh.default else op
         if operator_name(op) in _supported():

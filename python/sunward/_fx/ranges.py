@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 import torch
 
-from sunward._fx.values import expression, symbolic_numbers, typical
+from sunward._fx.values import expression, symbolic_numbers, symbols_in, typical
 from sunward._trace.listing import Json
 from sunward._trace.size_formulas import Formulas
 from sunward._trace.size_search import SizeSpace
@@ -53,8 +53,9 @@ class Symbols:
 class Ranges:
     """Ranges that take in all of `calls`, each of which has a value for every symbol.
 
-    Symbols with equal `kinds` that were equal in all the calls share one range, so that the layers
-    of a cache share their kernels. Ranges start at 1, so a number that can be less is shifted.
+    Symbols that have the same of `kinds`, or none, share a range if they were equal in all the
+    calls, so that the layers of a cache share their kernels. Ranges start at 1, so a number that
+    can be less is shifted.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class Ranges:
         self._symbols = symbols
         first: dict[Any, Any] = {}
         self._leaders = {
-            s: first.setdefault((kinds.get(s, s), *(call[s] for call in calls)), s)
+            s: first.setdefault((kinds.get(s), *(call[s] for call in calls)), s)
             for s in symbols.all
         }
         self._seen = {s: max(1, *(abs(call[s]) for call in calls)) for s in first.values()}
@@ -82,7 +83,7 @@ class Ranges:
         sizes = {
             x.element_size() * prod(map(expression, x.shape), start=sympy.Integer(1))
             for x in {id(x): x for x in tensors}.values()
-            if any(symbolic_numbers(x))
+            if symbols_in(x)
         }
         while True:
             ends = {s: sympy.Integer(self._ends[own][1]) for s, own in self._leaders.items()}

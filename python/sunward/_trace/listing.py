@@ -119,3 +119,5 @@ class Trace:
     original: Callable[[dict[str, Any]], Original] | None = None
     # It takes what runs the artifact, and the inputs. It sees to state, and to outputs' views.
     around: Callable[[Callable[[list[Any]], list[Any]], list[Any]], list[Any]] | None = None
+    # Makes of an artifact a quick call for inputs in order, which gives None for any unusual call.
+    shortcut: Callable[[Any], Callable[[tuple[Any, ...]], Any]] | None = None

@@ -126,7 +126,8 @@ def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Re
         return Original(model, call.args, call.kwargs, tensors)
 
     rebuild = module.runner.plan.outputs.rebuild
-    return Trace(listing, arguments.arrays_of, rebuild, original, caller)
+    shortcut = caller.shortcut if caller.has_shortcut else None
+    return Trace(listing, arguments.arrays_of, rebuild, original, caller, shortcut)
 
 
 def _refuse_meta(tensors: Sequence[Any]) -> None:

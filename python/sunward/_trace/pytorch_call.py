@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,8 +144,25 @@ class Caller:
         plan = self._plan
         self._is_plain = not (updated or plan.stores or plan.views or plan.shared)
         self._is_plain &= not plan.depends_on_strides
+        takes_any = runner.arguments.plain_count and not runner.arguments.heeds_identity
+        self.has_shortcut = self._is_plain and bool(takes_any) and not any(self._modes[1:])
         if not runner.request.only_counted:
             self._refuse_overlaps([*[None] * self._input_count, *(held[k].tensor for k in states)])
+
+    def shortcut(self, artifact: Any) -> Callable[[tuple[Any, ...]], Any]:
+        """A tiny model's time is its call's, so all that can be is looked up ahead."""
+        run, count, dtype = artifact.run_tensors, self._input_count, self._modes[0]
+        is_casting, default_dtype = torch._C._is_any_autocast_enabled, torch.get_default_dtype
+        outputs = self._plan.outputs
+        rebuild = itemgetter(0) if outputs.names == [""] else outputs.rebuild
+
+        def call(inputs: tuple[Any, ...]) -> Any:
+            if len(inputs) != count or is_casting() or default_dtype() is not dtype:
+                return None
+            results = run(inputs, False)
+            return results and rebuild(results)
+
+        return call
 
     def __call__(self, run: Callable[[list[Any]], list[Any]], inputs: list[Any]) -> list[Any]:
         if current_modes() != self._modes:

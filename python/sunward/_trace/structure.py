@@ -96,7 +96,7 @@ class Arguments:
         places = list(map(id, args))
         in_order = places == list(map(id, self.flat.arrays.values())) and not kwargs
         # Another call with just as many arrays then needs no taking apart.
-        self._plain_count = len(args) if in_order and len(set(places)) == len(args) else None
+        self.plain_count = len(args) if in_order and len(set(places)) == len(args) else None
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flat:
         try:
@@ -110,7 +110,7 @@ class Arguments:
 
     def arrays_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Those of another call, in the traced order."""
-        if len(args) == self._plain_count and not kwargs and all(map(is_array, args)):
+        if len(args) == self.plain_count and not kwargs and all(map(is_array, args)):
             arrays = list(args)
         else:
             arrays = self._matched(self.flatten(args, kwargs))

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "sunward/analysis/measure/timing.h"
 #include "sunward/compiler/compile/driver_source.h"
@@ -22,6 +23,8 @@ int64_t bytes_to_poison(int64_t arena_bytes, const Dims& sizes) {
 
 namespace {
 
+constexpr int kPoison = 0xff;  ///< As the bytes of a float, NaN.
+
 class LocalRunner final : public Runner {
  public:
   LocalRunner(const RunnerInputs& given, const Path& library);
@@ -40,6 +43,7 @@ class LocalRunner final : public Runner {
     int64_t tasks;
   };
 
+  void poison_workspace(int64_t bytes);
   std::byte* address(size_t program, const Slot& slot);
 
   std::vector<const Program*> programs_;
@@ -59,10 +63,9 @@ LocalRunner::LocalRunner(const RunnerInputs& given, const Path& library)
       library_(library),
       sizes_(given.sizes),
       pool_(std::make_unique<ThreadPool>(programs_[0]->threads)) {
-  constexpr int kAllOnes = 0xff;
   const Substitution values = values_of(programs_[0]->symbols, sizes_);
   for (const Port& port : ports_at(programs_[0]->outputs, values)) {
-    std::memset(outputs_.emplace_back(port.type, port.dims).data(), kAllOnes, port.byte_size());
+    std::memset(outputs_.emplace_back(port.type, port.dims).data(), kPoison, port.byte_size());
   }
   for (const Program* program : programs_) {
     arena_bytes_ = std::max(arena_bytes_, program->arena_bytes);
@@ -70,8 +73,26 @@ LocalRunner::LocalRunner(const RunnerInputs& given, const Path& library)
   }
   const int64_t bytes = arena_bytes_ + (programs_[0]->threads * scratch_bytes_);
   workspace_ = sizes_.empty() ? allocate(bytes) : reserve(bytes);
-  std::memset(workspace_.get(), kAllOnes, bytes_to_poison(bytes, sizes_));
+  poison_workspace(bytes);
   LocalRunner::restart(given.inputs);
+}
+
+/// Where it is laid out for far larger sizes, a call uses only the start of each buffer.
+void LocalRunner::poison_workspace(int64_t bytes) {
+  constexpr int64_t kOfEachBuffer = 1 << 21;
+  const int64_t most = bytes_to_poison(bytes, sizes_) == bytes ? bytes : kOfEachBuffer;
+  std::set<int64_t> starts{0, arena_bytes_};
+  for (const Step& step : programs_[0]->steps) {
+    for (const Slot& slot : step.arguments) {
+      if (slot.space == Slot::Space::arena) starts.insert(slot.place);
+    }
+  }
+  int64_t done = 0;
+  for (const int64_t start : starts) {
+    const int64_t from = std::max(start, done);
+    done = std::min(start + most, bytes);
+    std::memset(workspace_.get() + from, kPoison, done - from);
+  }
 }
 
 void LocalRunner::restart(const std::vector<Array>& inputs) {
