@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from sunward._compile_fx import Session
+from sunward._fx.dynamo import fix_settings
 from sunward._training.joint import trace_joint
 from sunward._training.rerun import for_pytorch
 from sunward._training.step import Step, leave_to_pytorch
@@ -16,6 +17,7 @@ def compile_training(
 ) -> Callable[..., Any]:
     """For one of Dynamo's graphs, while it can still add guards. `options` are the backend's."""
     session = Session(options)
+    fix_settings(graph_module.graph)
     in_pytorch = for_pytorch(graph_module)
     try:
         return Step(trace_joint(graph_module, example_inputs), in_pytorch, session)

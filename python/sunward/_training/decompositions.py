@@ -1,15 +1,21 @@
 """What the operators of a forward and a backward pass are decomposed into."""
 
 from functools import cache
+from operator import truediv
 from typing import Any
 
 import torch
+from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from sunward import _core
+from sunward._fx.values import value_of
 from sunward._trace.aten_operators import decompositions, operator_name
+from sunward._training.fx import call
 
 aten = torch.ops.aten
+
+_MEAN = 1  # Of a loss's reductions.
 
 
 def _even_window(x: Any, size: Any) -> list[int] | None:
@@ -33,6 +39,20 @@ def _adaptive_max_pool_backward(gradient: Any, x: Any, indices: Any) -> Any:
     )
 
 
+def _nll_loss_backward(
+    gradient: Any, x: Any, target: Any, weight: Any, reduction: int, ignored: int, total: Any
+) -> Any:
+    """A choice, which joins the softmax's backward pass, where PyTorch scatters into zeros."""
+    counts = target != ignored
+    share = -gradient / total if reduction == _MEAN else -gradient
+    if weight is not None:
+        share = share * weight[torch.where(counts, target, 0)]
+    dim = min(x.dim() - 1, 1)
+    classes = torch.arange(x.shape[dim], device=x.device).view(-1, *[1] * (x.dim() - 1 - dim))
+    is_target = classes == target.unsqueeze(dim)
+    return torch.where(is_target, torch.where(counts, share, 0).unsqueeze(dim), 0)
+
+
 @cache
 def training_decompositions() -> dict[Any, Any]:
     """Those of inference, and PyTorch's own for the backward operators that Sunward lacks."""
@@ -44,6 +64,8 @@ def training_decompositions() -> dict[Any, Any]:
         **decompositions(),
         # Sunward's own builder does not give the statistics.
         aten.native_group_norm.default: every[aten.native_group_norm.default],
+        aten.nll_loss_backward.default: _nll_loss_backward,
+        aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten.adaptive_max_pool2d.default: _adaptive_max_pool,
         aten.adaptive_max_pool2d_backward.default: _adaptive_max_pool_backward,
     }
@@ -53,3 +75,22 @@ def training_decompositions() -> dict[Any, Any]:
 
 def draws_numbers(op: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+
+
+def divide_by_sizes(graph: Graph) -> None:
+    """x * (c / n)  ->  x / n * c, for a size n. A kernel takes sizes, but no float that changes."""
+    for ratio in graph.find_nodes(op="call_function", target=truediv):
+        factor, size = ratio.args
+        while isinstance(size, Node) and size.target is torch.sym_float:
+            size = size.args[0]
+        if (
+            isinstance(factor, Node)
+            or not isinstance(size, Node)
+            or not isinstance(value_of(size), torch.SymInt)
+        ):
+            continue
+        for user in [
+            user for user in ratio.users if user.target in (aten.mul.Tensor, aten.mul.Scalar)
+        ]:
+            with graph.inserting_before(user):
+                user.args = call(graph, aten.div.Tensor, user.args[0], size), factor

@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sunward._arrays import is_cuda
 from sunward._errors import InputError
-from sunward._training.decompositions import training_decompositions
+from sunward._training.decompositions import divide_by_sizes, training_decompositions
 from sunward._training.draws import Draw, hoist_draws
 from sunward._training.fx import inputs_of
 from sunward._training.recomputed import cut_off_recomputed, recompute
@@ -86,6 +86,7 @@ def _partition(module: Any, metadata: Any, count: int, *, ends_at_break: bool) -
     }
     first_views = OutputType.alias_of_intermediate_save_as_output
     viewed_by = [i for i, y in enumerate(metadata.output_info) if y.output_type == first_views]
+    divide_by_sizes(graph)
     cut_off_recomputed(graph)
     draws = hoist_draws(graph, inputs_of(graph)[count - 1])
     differentiable = [results.index(tangent.output) for tangent in tangents]

@@ -7,6 +7,7 @@
 #include "sunward/compiler/compile/packing.h"
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/chain.h"
+#include "sunward/compiler/rewrite/permuted_outputs.h"
 #include "sunward/compiler/schedule/simt/library_call.h"
 #include "sunward/compiler/target/cuda/blas.h"
 #include "sunward/core/base/parallel.h"
@@ -68,6 +69,11 @@ const Requirement* sole_requirement(const Graph& graph, const Group& group) {
   for (const Stage& stage : group.stages)
     checks += std::ranges::count_if(loads_in(stage.node.body), is_checked);
   return checks == 1 ? &*own : nullptr;
+}
+
+bool is_stored(const Plan& plan, TensorId id) {
+  return std::ranges::any_of(
+      plan.groups, [&](const Group& group) { return std::ranges::count(group.outputs, id) > 0; });
 }
 
 bool is_weight(const Graph& graph, const Argument& argument) {
@@ -288,6 +294,11 @@ std::vector<std::vector<StepResult>> Compiler::results(const Build& build, const
       all[step].push_back({id, program.steps[step].arguments.at(argument - arguments.begin()),
                            plan_.layouts[id].strides(reference.tensor(id).shape),
                            argument->rounded_as});
+      // Later nodes may read the output in its place, and their checks must start from there too.
+      const auto behind = tensor_behind_output(reference, id);
+      if (behind && !is_stored(plan_, behind->tensor))
+        all[step].push_back(
+            {behind->tensor, all[step].back().slot, behind->strides, argument->rounded_as});
     }
   }
   return all;

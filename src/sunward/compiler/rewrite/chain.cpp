@@ -5,6 +5,7 @@
 
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/slabs.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/core/base/integers.h"
 
 namespace sunward {
@@ -122,6 +123,7 @@ class Chainer {
 
   /// Whether the chain is still short enough with this group.
   bool count(const Group& group, const SlabCut& cut, size_t end, Tally& tally) const {
+    if (has_variable_weights(plan_.graph, group.stages[0].node)) return false;
     int products = 0;
     for (const TensorId id : group.outputs) {
       products = std::max(products, tally.products_after[id]);

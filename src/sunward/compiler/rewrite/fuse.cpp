@@ -223,6 +223,11 @@ class Fuser {
     const Predicate& domain = node.reduce()->domain;
     const bool can_ignore_domain =
         domain.always() || where_not(domain, contraction.broadcast) == Expr();
+    // A few rows at a time would fetch such weights again and again, from beyond the L2 cache.
+    constexpr int64_t kMostWeights = 1 << 16;
+    if (is_input_matrix(contraction.panel) && has_variable_weights(graph_, node) &&
+        point_count(used_by(node.all_axes(), contraction.panel)) > kMostWeights)
+      return false;
     return !stage.row_dims.empty() && stage.row_dims == moving_dims(node, contraction.column_dim) &&
            !is_constant(graph_, contraction.panel) && can_ignore_domain &&
            node.reduce()->axes.size() == 1 && node.body.type() == DType::f32 &&

@@ -22,6 +22,13 @@ std::optional<Indices> permuted_place(const Node& map, const Indices& element) {
   return place;
 }
 
+bool only_permutes(const Graph& graph, const Node& node) {
+  if (!node.is_map() || !is_plain_load(node.body)) return false;
+  const Shape& shape = graph.tensor(node.body->source).shape;
+  return shape.size() == node.axes.size() && product(shape) == product(extents_of(node.axes)) &&
+         permuted_place(node, node.body->indices);
+}
+
 /// By tensor: the node of an output that is a permutation of it.
 std::map<TensorId, Node> find_permuted_outputs(const Graph& graph) {
   const std::vector<int> producers = producers_of(graph);
@@ -29,16 +36,11 @@ std::map<TensorId, Node> find_permuted_outputs(const Graph& graph) {
   std::map<TensorId, Node> found;
   for (const TensorId id : graph.outputs) {
     const Node& map = graph.nodes[producers[id]];
-    if (!map.is_map() || !is_plain_load(map.body) ||
-        std::ranges::count(graph.states, id, &State::output) > 0)
+    if (!only_permutes(graph, map) || std::ranges::count(graph.states, id, &State::output) > 0)
       continue;
     const TensorId source = map.body->source;
-    const Shape& shape = graph.tensor(source).shape;
-    if (producers[source] >= 0 && consumers[source].size() > 1 && !is_result(graph, source) &&
-        shape.size() == map.axes.size() && product(shape) == product(extents_of(map.axes)) &&
-        permuted_place(map, map.body->indices)) {
+    if (producers[source] >= 0 && consumers[source].size() > 1 && !is_result(graph, source))
       found.emplace(source, map);
-    }
   }
   return found;
 }
@@ -61,6 +63,27 @@ Graph read_permuted_outputs(Graph graph) {
     if (outputs.contains(node.output)) graph.nodes.push_back(outputs.at(node.output));
   }
   return graph;
+}
+
+std::optional<StridedTensor> tensor_behind_output(const Graph& graph, TensorId output) {
+  if (!graph.is_output(output)) return std::nullopt;
+  const std::vector<int> producers = producers_of(graph);
+  Node map = graph.nodes[producers[output]];
+  while (is_view(map) && map.body->is_load() && producers[map.body->source] >= 0) {
+    const Node& source = graph.nodes[producers[map.body->source]];
+    if (is_view(source)) {
+      map.body = substitute(source.body, assign(source.axes, map.body->indices));
+      continue;
+    }
+    if (!only_permutes(graph, map)) break;
+    const Axes axes = make_axes("i", graph.tensor(source.output).shape);
+    const Index offset =
+        flatten(permuted_place(map, indices_of(axes)).value(), extents_of(map.axes));
+    StridedTensor behind{source.output, {}};
+    for (const Axis& axis : axes) behind.strides.push_back(offset.stride_of(axis.name).value());
+    return behind;
+  }
+  return std::nullopt;
 }
 
 }  // namespace sunward

@@ -20,6 +20,14 @@ bool has_scattered_input_weights(const Graph& graph, const Node& node) {
 
 }  // namespace
 
+bool has_variable_weights(const Graph& graph, const Node& node) {
+  constexpr int64_t kFewestWeights = 1 << 13;
+  const auto product = find_contraction(graph, node);
+  return product && !is_constant(graph, product->panel) &&
+         used_by(used_by(node.axes, product->panel), product->broadcast).empty() &&
+         point_count(used_by(node.all_axes(), product->panel)) >= kFewestWeights;
+}
+
 std::optional<Expr> convolution_weights(const Node& node) {
   const Reduce* reduce = node.reduce();
   if (reduce == nullptr || reduce->reducer != Reducer::sum || reduce->axes.size() < 2 ||

@@ -8,6 +8,10 @@
 
 namespace sunward {
 
+/// Whether it is a product whose rows all meet one large matrix that is not constant. Each task
+/// copies what it reads of that, so a task needs many rows.
+bool has_variable_weights(const Graph& graph, const Node& node);
+
 /// If the node has the form that ops::convolution gives it: its load of the weights.
 std::optional<Expr> convolution_weights(const Node& node);
 

@@ -4,11 +4,15 @@
 // width. A task takes `task_tiles` row tiles by `task_panels` panels, and walks each panel in
 // blocks of about `depth` steps, `unroll` to a turn. Meanwhile `prefetch` fetches the next block.
 // `by_columns` gives each thread its own panels rather than its own rows.
+//
+// Weights that are not constant are copied by each task, one block of a panel at a time. With many
+// rows, `blocks_first` then takes each block of the depth through all of the task's panels.
 
 #include <algorithm>
 #include <cmath>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/compiler/schedule/families.h"
 #include "sunward/compiler/schedule/product.h"
 #include "sunward/compiler/schedule/product_kernel.h"
@@ -28,6 +32,7 @@ struct Sizes {
   int64_t fewest_rows;  ///< The other counts are for the largest sizes.
   bool copies_rows;
   bool is_grouped;
+  bool has_variable_weights;
 };
 
 Sizes sizes_of(const Problem& problem) {
@@ -48,11 +53,62 @@ Sizes sizes_of(const Problem& problem) {
           can_pack(builder, product) || product.group,
           std::max<int64_t>(product.row.extent.range().min, 1),
           !is_plain_load(product.broadcast) || has_scattered_depth(problem.hardware, product),
-          product.group.has_value()};
+          product.group.has_value(),
+          problem.group.family == Family::contraction &&
+              has_variable_weights(problem.plan.graph, problem.group.stages[0].node)};
+}
+
+bool takes_blocks_first(const Hardware& hardware, const Sizes& sizes) {
+  constexpr int64_t kFewestRows = 64;
+  return sizes.has_variable_weights && sizes.fewest_rows >= kFewestRows && !hardware.scalable;
+}
+
+/// The tiles and panels of a task that copies both. The longer each side is, the fewer copies of
+/// the other are made, until the threads would finish unevenly or its sums leave the cache.
+std::pair<int64_t, int64_t> task_with_copies(const Hardware& hardware, const Sizes& sizes,
+                                             TileShape shape) {
+  // What copying an element costs, or fetching one that is read in place, in multiplies by it.
+  constexpr double kCopy = 16;
+  constexpr double kFetch = 6;
+  constexpr double kStragglers = 0.3;  // In tasks.
+  constexpr int64_t kMostRows = 384;
+  const int64_t width = tile_width(hardware, shape.vectors);
+  const int64_t tiles = ceil_div(sizes.rows, shape.rows);
+  const int64_t panels = ceil_div(sizes.columns, width);
+  std::pair<int64_t, int64_t> best{1, 1};
+  double least = HUGE_VAL;
+  for (int64_t own_tiles = 1; own_tiles <= std::min(tiles, kMostRows / shape.rows); ++own_tiles) {
+    const int64_t rows = own_tiles * shape.rows;
+    for (int64_t own = 1; own <= panels && 8 * rows * own * width <= hardware.l2_bytes; ++own) {
+      const int64_t turns =
+          ceil_div(ceil_div(tiles, own_tiles) * ceil_div(panels, own), hardware.threads);
+      const double time = (static_cast<double>(turns) + (hardware.threads > 1 ? kStragglers : 0)) *
+                          (static_cast<double>(rows) + kCopy) *
+                          (static_cast<double>(own * width) + (sizes.copies_rows ? kCopy : kFetch));
+      if (time < least) std::tie(least, best) = std::pair(time, std::pair(own_tiles, own));
+    }
+  }
+  return best;
+}
+
+Schedule schedule_blocks_first(const Hardware& hardware, const Sizes& sizes, TileShape shape,
+                               bool by_columns) {
+  const auto [task_tiles, task_panels] = task_with_copies(hardware, sizes, shape);
+  return {{{"rows", shape.rows},
+           {"vectors", shape.vectors},
+           {"depth", std::max<int64_t>(hardware.l2_bytes / 4096, 64)},
+           {"unroll", hardware.registers > 16 ? 2 : 4},
+           {"task_tiles", task_tiles},
+           {"task_panels", task_panels},
+           {"by_columns", by_columns ? 1 : 0},
+           {"blocks_first", 1},
+           {"prefetch", 1}}};
 }
 
 Schedule schedule_for(const Hardware& hardware, const Sizes& sizes, TileShape shape,
                       bool by_columns) {
+  if (takes_blocks_first(hardware, sizes))
+    return schedule_blocks_first(hardware, sizes, shape, by_columns);
   constexpr int64_t kFewestTaskRows = 128;
   const int64_t width = tile_width(hardware, shape.vectors);
   const int64_t tiles = ceil_div(sizes.rows, shape.rows);

@@ -103,21 +103,27 @@ class ContractionKernel {
         panels_("panel", product_.column.extent, panel_width(), schedule["task_panels"]),
         blocks_(product_.nest.reduce_axes, schedule["depth"]),
         width_(padded_width(hardware_, panels_.size)),
-        packed_(can_pack(builder_, product_)) {}
+        packed_(can_pack(builder_, product_)),
+        blocks_first_(schedule.knobs.contains("blocks_first")) {}
 
   ScheduledKernel build() {
     Block body;
-    if (has_scattered_depth(hardware_, product_)) {
-      copy_tiles(body);
+    if (has_scattered_depth(hardware_, product_) && blocks_first_) {
+      block_rows_ = allocate_tiles(body, block_step());
+    } else if (has_scattered_depth(hardware_, product_)) {
+      const Expr element = allocate_tiles(body, depth()[0]);
+      append(body, copy_tiles(element, depth()[0], product_.broadcast));
+      product_.broadcast = element;
     } else if (!reads_in_place()) {
       copy_rows(body);
     }
     pad_panels();
     if (largest(blocks_.count()) > 1 || has_long_epilogue()) {
-      partial_ = builder_.allocate(body, "partial", sum_type(), {rows_.task_extent(), width_},
-                                   Scope::local);
+      Shape shape{rows_.task_extent(), width_};
+      if (blocks_first_) shape[0] = shape[0] * largest(panels_.per_task);
+      partial_ = builder_.allocate(body, "partial", sum_type(), shape, Scope::local);
     }
-    append(body, all_panels());
+    append(body, blocks_first_ ? all_blocks() : all_panels());
     Axes grid{rows_.task, panels_.task};
     if (schedule_["by_columns"] != 0) std::swap(grid[0], grid[1]);
     return builder_.finish(product_.with_batches(grid), body);
@@ -134,6 +140,7 @@ class ContractionKernel {
   const Axes& depth() const { return product_.nest.reduce_axes; }
   Axis panel_axis() const { return {"panel", panels_.tile_count()}; }
   Axis lane_axis() const { return {"n", width_}; }
+  Axis block_step() const { return {"step", blocks_.steps()}; }
   bool has_long_epilogue() const {
     // A compiler would keep the constants of a rounding in the tile's registers.
     return operation_count(product_.nest.epilogue) > kLongestUnrolledEpilogue ||
@@ -171,26 +178,26 @@ class ContractionKernel {
     product_.broadcast = element;
   }
 
-  /// The same with the rows of a tile side by side, as they lie in the operand.
-  void copy_tiles(Block& body) {
-    const Axis step = depth()[0];
+  /// Memory for such a copy with the rows of a tile side by side, as they lie in the operand.
+  Expr allocate_tiles(Block& body, const Axis& step) {
     const tile::BufferId copy = builder_.allocate(
         body, "rows", sum_type(),
         {largest(rows_.per_task), (largest(step.extent) * rows_.size) + kSkew}, Scope::local);
     const Index row = product_.row.index();
-    const Expr element = builder_.at(copy, {(row / rows_.size) - rows_.first_tile(),
-                                            (step.index() * rows_.size) + (row % rows_.size)});
-    append(body, loop(step.name, 0, step.extent, [&](const Index& current) {
-             return rows_.each_fixed_tile([&](const Index& row_tile, int64_t rows) {
-               const Axis lane{"m", rows};
-               const tile::Operation fill{
-                   .axes = vectorised({lane}), .target = element, .value = product_.broadcast};
-               return substitute(Block{fill},
-                                 {{step.name, current},
-                                  {product_.row.name, (row_tile * rows_.size) + lane.index()}});
-             });
-           }));
-    product_.broadcast = element;
+    return builder_.at(copy, {(row / rows_.size) - rows_.first_tile(),
+                              (step.index() * rows_.size) + (row % rows_.size)});
+  }
+
+  Block copy_tiles(const Expr& element, const Axis& step, const Expr& value) const {
+    return loop(step.name, 0, step.extent, [&](const Index& current) {
+      return rows_.each_fixed_tile([&](const Index& row_tile, int64_t rows) {
+        const Axis lane{"m", rows};
+        const tile::Operation fill{.axes = vectorised({lane}), .target = element, .value = value};
+        return substitute(
+            Block{fill},
+            {{step.name, current}, {product_.row.name, (row_tile * rows_.size) + lane.index()}});
+      });
+    });
   }
 
   /// Indexes the panel operand by panel and lane, with zeros past the last column.
@@ -238,6 +245,49 @@ class ContractionKernel {
     return {tile::If{has_many, multiply(true), multiply(false)}};
   }
 
+  /// A block of the rows stays in the cache while it meets every panel.
+  Block all_blocks() {
+    return loop("block", 0, blocks_.count(), [&](const Index& block) {
+      Block body;
+      if (block_rows_) {
+        const Index first = block * blocks_.steps();
+        const Axis step{block_step().name, min(blocks_.steps(), depth()[0].extent - first)};
+        body = copy_tiles(
+            *block_rows_, step,
+            substitute(product_.broadcast, {{depth()[0].name, first + block_step().index()}}));
+      }
+      append(body, panels_.each_tile([&](const Index& panel, const Size& columns) {
+        return panel_block(panel, columns, block, /*copies=*/true);
+      }));
+      return body;
+    });
+  }
+
+  /// Each tile of rows fetches its share of what the next panel's copy will read. The copy would
+  /// otherwise wait for memory, since its lines lie too far apart for the core to foresee.
+  Block fetch_next_panel(const Index& panel, const Index& block, const Index& row_tile) const {
+    const std::vector<Expr> reads = loads_in(product_.panel);
+    if (depth().size() > 1 || reads.empty() || !reads[0]->operands.empty()) return {};
+    const Index& address = reads[0]->indices[0];
+    const int64_t line = tile::kLine * size_of(DType::f32) / size_of(reads[0].type());
+    const bool is_transposed = address.stride_of(depth()[0].name) == 1;
+    const int64_t runs = is_transposed ? width_ : blocks_.steps();
+    const int64_t share = ceil_div(runs, largest(rows_.per_task));
+    return loop("run", 0, share, [&](const Index& own) {
+      return loop("line", 0, ceil_div(is_transposed ? blocks_.steps() : width_, line),
+                  [&](const Index& part) {
+                    Index lane = ((row_tile - rows_.first_tile()) * share) + own;
+                    Index step = part * line;
+                    if (!is_transposed) std::swap(lane, step);
+                    const Substitution place{{panel_axis().name, panel + 1},
+                                             {lane_axis().name, lane},
+                                             {depth()[0].name, (block * blocks_.steps()) + step}};
+                    return Block{tile::Prefetch{
+                        load(reads[0]->source, reads[0].type(), {address.substitute(place)})}};
+                  });
+    });
+  }
+
   /// One block of one panel, against all the task's rows.
   Block panel_block(const Index& panel, const Size& columns, const Index& block, bool copies) {
     const bool reads_once = packed_ && rows_.tile_count() == 1;
@@ -246,6 +296,7 @@ class ContractionKernel {
     const Axis lane{"n", padded_width(hardware_, largest(columns))};
     Substitution values = loops.depth;
     values["panel"] = panel;
+    if (block_rows_) values[block_step().name] = loops.step;
     values[lane.name] = lane.index();
     const Expr stored = substitute(product_.panel, values);
     Expr operand = stored;
@@ -256,11 +307,14 @@ class ContractionKernel {
     }
     append(body, rows_.each_fixed_tile([&](const Index& row_tile, int64_t rows) {
       Block code;
+      if (blocks_first_ && schedule_["prefetch"] != 0)
+        code = fetch_next_panel(panel, block, row_tile);
       const RegisterTile tile(builder_, code, rows, lane.extent.value(), product_.nest.identity());
       values[product_.row.name] = (row_tile * rows_.size) + tile.row.index();
       values[product_.column.name] = (panel * panels_.size) + lane.index();
       tile::Operation multiply =
-          tile.reduce(Reducer::sum, loops.axes, substitute(product_.broadcast, values) * operand);
+          tile.reduce(Reducer::sum, loops.axes,
+                      substitute(block_rows_.value_or(product_.broadcast), values) * operand);
       if (schedule_["prefetch"] != 0 && copies == copies_panels())
         multiply.prefetches = fetch_ahead(stored, loops, row_tile);
       append(code, product_.in_groups(multiply, row_tile * rows_.size));
@@ -292,8 +346,10 @@ class ContractionKernel {
     if (!partial_) return {finish};
 
     const int64_t width = tile.column.extent.value();
-    const Expr partial = builder_.at(
-        *partial_, {values.at(product_.row.name) - rows_.task_start(), tile.column.index()});
+    Index row = values.at(product_.row.name) - rows_.task_start();
+    if (blocks_first_)
+      row = row + ((values.at("panel") - panels_.first_tile()) * rows_.task_extent());
+    const Expr partial = builder_.at(*partial_, {row, tile.column.index()});
     const tile::Operation save = tile.map(partial, tile.element, width);
     const Predicate is_last = Predicate::at_least(block, blocks_.count() - 1);
     Block code{tile::If{Predicate::at_least(block, 1),
@@ -317,6 +373,9 @@ class ContractionKernel {
   DepthBlocks blocks_;
   int64_t width_;  ///< Of a panel, in whole vectors.
   bool packed_;
+  bool blocks_first_;
+  /// Set if each block copies its tiles of rows: the element of that, by row and `block_step()`.
+  std::optional<Expr> block_rows_;
   std::optional<tile::BufferId> partial_;
 };
 
