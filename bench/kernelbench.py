@@ -147,7 +147,12 @@ def attempt(path: Path, options: argparse.Namespace) -> dict[str, Any]:
     try:
         model, inputs, _ = files.load(str(path))
         fast = sunward.optimize(
-            model, *inputs, budget=options.budget, target=options.target, arch=options.arch
+            model,
+            *inputs,
+            budget=options.budget,
+            target=options.target,
+            arch=options.arch,
+            whole=True,
         )
         assert fast.report is not None
         found |= summary(fast.report) | {"optimize_seconds": time.perf_counter() - start}

@@ -20,7 +20,9 @@ def main() -> None:
     errors = []
     for name in options.names:
         path, inputs = prepare(name, options.folder), MODELS[name].make_inputs(1)
-        model = sunward.optimize(path, inputs, target=options.target, budget=options.budget)
+        model = sunward.optimize(
+            path, inputs, target=options.target, budget=options.budget, whole=True
+        )
         errors.append(relative_error(model(inputs), open_session(path).run(None, inputs)[0]))
         report = model.report or {}
         print(

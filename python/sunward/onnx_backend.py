@@ -87,7 +87,7 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
         )
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(model, path := Path(folder) / "model.onnx")
-            return optimize(path, self._free(feed), **self._options)
+            return optimize(path, self._free(feed), **{"whole": True} | self._options)
 
 
 class Backend(base.Backend):  # type: ignore[misc]

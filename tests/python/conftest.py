@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import sunward
 from support import DEMO, Built, build, classifier_model, embedding_model, save_model
 
 
@@ -21,6 +22,12 @@ def private_home(tmp_path_factory):
         if "SUNWARD_HOME" not in os.environ:
             patch.setenv("SUNWARD_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def whole_models(monkeypatch):
+    """No test of the compiler may pass because the source's runtime did the work."""
+    monkeypatch.setitem(sunward.optimize.__kwdefaults__, "whole", True)
 
 
 @pytest.fixture(scope="session")
@@ -81,13 +88,11 @@ def seeded_inference():
 @pytest.fixture
 def builds(monkeypatch):
     """The operator list of each artifact that is compiled."""
-    from sunward import _core
-
-    requests, optimize = [], _core.optimize
+    requests, optimize = [], sunward._core.optimize
 
     def noted(request, *rest):
         requests.append(request[4])
         return optimize(request, *rest)
 
-    monkeypatch.setattr(_core, "optimize", noted)
+    monkeypatch.setattr(sunward._core, "optimize", noted)
     return requests

@@ -39,7 +39,7 @@ def _sunward(model: core.Model, servers: core.Servers, folder: Path) -> Backend:
     else:
         dims = {"batch": (1, model.most_batch)}
         loaded = sunward.optimize(
-            path, budget=0, threads=servers.threads, target=servers.device, dims=dims
+            path, budget=0, threads=servers.threads, target=servers.device, dims=dims, whole=True
         )
     if loaded.states:
         raise InputError("it has a state, which robots cannot share")

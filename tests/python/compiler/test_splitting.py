@@ -26,6 +26,11 @@ def bump(x: torch.Tensor) -> None:
 halve.register_fake(torch.empty_like)
 
 
+@pytest.fixture
+def whole_models():
+    """Here `optimize` has its own default."""
+
+
 def one_warning(caught):
     (text,) = [str(w.message) for w in caught if str(w.message).startswith("Sunward")]
     return text

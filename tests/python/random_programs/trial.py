@@ -35,7 +35,7 @@ def _compiled(program, model):
         return torch.compile(model, backend="sunward")
     example = arguments(program, example_of(program))
     options = {"budget": 0, "knowledge": "none", "threads": 1 + program.SEED % 2}
-    return sunward.optimize(model, *example, dims=program.DIMS, **options)
+    return sunward.optimize(model, *example, dims=program.DIMS, whole=True, **options)
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def _setbacks(fast, caught, alarms):
         return "false alarm", (alarms + rebuilt)[0]
     for text in (str(warning.message) for warning in caught):
         if text.startswith("Sunward"):
-            is_stray_exception = re.search(r"to PyTorch: \w+\(", text)
+            is_stray_exception = re.search(r"(: |traced \()\w+(Error|Node)\(", text)
             return "crash" if is_stray_exception else "refused", text
     return None
 
