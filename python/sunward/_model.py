@@ -218,7 +218,7 @@ def optimize(
     Ctrl-C ends tuning with the best verified result, or raises KeyboardInterrupt if there is none.
     A model for hardware that this computer lacks can be saved, but not called.
     """
-    options = {
+    options: dict[str, Any] = {
         "budget": budget,
         "target": target,
         "threads": threads,
@@ -228,7 +228,7 @@ def optimize(
         "llm": llm,
         "llm_model": llm_model,
     }
-    of_one_artifact = {
+    of_one_artifact: dict[str, Any] = {
         "cpu": cpu,
         "prefix": prefix,
         "arch": arch,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.exc import RestartAnalysis
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from sunward._compile_fx import compile_fx
@@ -40,13 +41,7 @@ def _obstacle(graph: Any, inputs: Sequence[Any]) -> str | None:
     return None
 
 
-def compile_graph(graph: Any, inputs: Sequence[Any], session: Session) -> Callable[..., Any]:
-    """For one of Dynamo's graphs that wants no gradients."""
-    if reason := _obstacle(graph, inputs):
-        session.left.append(Left("a whole graph", "its top level", reason))
-        _LazyGraphModule.force_recompile(graph)
-        forward: Callable[..., Any] = graph.forward
-        return forward
+def _compile(graph: Any, inputs: Sequence[Any], session: Session) -> Callable[..., Any]:
     weights = [i for i, x in enumerate(inputs) if _is_weight(x)]
     placeholders = graph.graph.find_nodes(op="placeholder")
     foresee_lengths(graph.graph, {placeholders[i] for i in weights})
@@ -54,6 +49,22 @@ def compile_graph(graph: Any, inputs: Sequence[Any], session: Session) -> Callab
     # What follows a break may resize an output, which only PyTorch's own memory allows.
     ends_at_break = getattr(getattr(graph, "compile_subgraph_reason", None), "graph_break", False)
     return compile_fx(graph, session, weights, packs_weights=True, resizable=ends_at_break)
+
+
+def compile_graph(graph: Any, inputs: Sequence[Any], session: Session) -> Callable[..., Any]:
+    """For inference with one of Dynamo's graphs."""
+    reason = "it turns gradients on" if _wants_gradients(graph) else None
+    if not (reason := _obstacle(graph, inputs) or reason):
+        try:
+            return _compile(graph, inputs, session)
+        except RestartAnalysis:
+            raise
+        except Exception as error:  # PyTorch still runs whatever it holds.
+            reason = repr(error)
+    session.left.append(Left("a whole graph", "its top level", reason))
+    _LazyGraphModule.force_recompile(graph)
+    forward: Callable[..., Any] = graph.forward
+    return forward
 
 
 def backend(

@@ -11,7 +11,8 @@ from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from sunward._fx.piece import Piece, Section
+from sunward._fx.piece import Piece
+from sunward._fx.section import Section
 from sunward._fx.survey import Survey
 from sunward._fx.values import Form, element_count, expression, value_of
 

@@ -49,7 +49,7 @@ class Session:
         return str(self._target or device.type)
 
     def stop_tuning(self) -> None:
-        self._budget, self.tunes, self._options["llm"] = 0, False, None
+        self._budget, self.tunes = 0, False
 
     def warn(self) -> None:
         """Once, of all that has been left so far."""
@@ -62,6 +62,8 @@ class Session:
         if options["target"] == "cpu" and options["threads"] is None:
             options["threads"] = torch.get_num_threads()
         share = self._budget / max(self.waiting, 1)
+        if share == 0:  # A language model would have no time to work.
+            options["llm"] = None
         settings = settings_for(**options, budget=share, just_in_time=weight_count)
         start = time.monotonic()
         artifact, report, _ = _core.optimize(request, settings, False)

@@ -147,6 +147,8 @@ class Survey:
         value, operands = value_of(node), list(map(value_of, node.all_input_nodes))
         if node.op == "call_module" or any(x is UNKNOWN or callable(x) for x in operands):
             raise LeftError("it takes something other than tensors and numbers")
+        if node.kwargs.get("requires_grad"):
+            raise LeftError("it makes a tensor that requires gradients")
         if _is_list(node) and any(user.target is not getitem for user in node.users):
             raise LeftError("its results are used as one list")
         for x in tensors_in([*leaves(value), *operands]):

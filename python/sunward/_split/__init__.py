@@ -1,6 +1,7 @@
 """Splits a model that cannot be compiled whole: the rest runs in the runtime that it came from."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,9 @@ from sunward._errors import InputError, UnsupportedError
 from sunward._left import warning_text
 from sunward._split.model import SplitModel
 from sunward._trace import files, is_pytorch, runnable
+
+# A file that is damaged, past a limit or short of sizes is not handed to another runtime.
+_ONNX_GAP = re.compile("^node |not supported|not a tensor")
 
 
 def split_model(
@@ -23,7 +27,7 @@ def split_model(
     """Raises `refusal` if splitting is no cure for it."""
     name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else ""
     is_onnx = name.lower().endswith(".onnx")
-    if not is_onnx and not isinstance(refusal, UnsupportedError):
+    if not (_ONNX_GAP.search(str(refusal)) if is_onnx else isinstance(refusal, UnsupportedError)):
         raise refusal
     ranges = _arguments.ranges(dims)
     try:
@@ -34,7 +38,7 @@ def split_model(
         else:
             split = _split_traced(name or model, inputs, named, ranges, options)
     except ModuleNotFoundError as error:
-        if not is_onnx or "not supported" not in str(refusal):
+        if not is_onnx:
             raise refusal from None
         advice = "or let the rest run in ONNX Runtime, after pip install 'sunward[split]'"
         raise InputError(f"{refusal}; {advice}") from error

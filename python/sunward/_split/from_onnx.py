@@ -183,7 +183,7 @@ class _Splitter:
         types = dict(zip(cut.reads, map(type_of, inputs, shapes), strict=True))
         settings = settings_for(**self._options, just_in_time=0)
         with _as_file(self._source.model_of(cut, types)) as path:
-            request = path, dims, list(map(bits_of, inputs)), {}, "", []
+            request: Any = path, dims, list(map(bits_of, inputs)), {}, "", []
             artifact, report, _ = _core.optimize(request, settings, False)
         self.reports.append(json.loads(report))
         return Model(artifact)

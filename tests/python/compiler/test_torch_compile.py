@@ -145,6 +145,7 @@ def test_a_missing_compiler_is_no_error(monkeypatch):
         assert compiled(lambda x: x + 1)(torch.ones(2)).tolist() == [2, 2]
 
 
+@pytest.mark.filterwarnings("ignore:(?s)Sunward leaves.*create_graph")
 def test_gradients_through_views_later_writes_and_twice():
     def function(x):
         y = x.sin() + 1
