@@ -19,7 +19,7 @@ from sunward._layouts import storage_of
 from sunward._left import Left
 from sunward._trace.aten import source_of
 
-_ABOUT_SHAPES = {"size", "sym_size", "numel", "dim", "stride", "storage_offset", "getitem"}
+_ABOUT_SHAPES = {"Size", "size", "sym_size", "numel", "dim", "stride", "storage_offset", "getitem"}
 
 
 @cache
@@ -106,7 +106,9 @@ class Survey:
             isinstance(n, (int, *py_sym_types)) for n in numbers
         ):
             return False
-        is_pure = name_of(node) in _ABOUT_SHAPES or isinstance(value_of(node), py_sym_types)
+        is_pure = name_of(node) in _ABOUT_SHAPES or any(
+            isinstance(n, py_sym_types) for n in numbers
+        )
         return is_pure and symbols_in(numbers) <= self.sources.keys()
 
     def _note_sources(self, node: Node) -> None:
@@ -175,7 +177,7 @@ class Survey:
             return
         tensor = value_of(written)
         holders = self._holders[id(storage_of(tensor))] if torch.is_tensor(tensor) else []
-        if not holders or holders[0] not in self.compiled or not Form.of(tensor).is_dense:
+        if not holders or not holders[0].op.startswith("call") or not Form.of(tensor).is_dense:
             return
         if tensors_in(value_of(node)) and value_of(node) is not tensor:
             return

@@ -181,7 +181,7 @@ def test_autocast_comes_and_goes_and_holds_backwards(model):
 
 def test_integers_as_inputs_and_outputs_and_sizes_past_the_range(builds):
     def function(x, n):
-        y = (x * n + torch.arange(x.shape[1])).t()
+        y = ((x * n).flatten().view(x.size()[:1] + x.size()[1:]) + torch.arange(x.shape[1])).t()
         return y, y[1:], x.shape[1] * 2 + n, x[:, 1:]
 
     fast = compiled(function, dynamic=True)
