@@ -13,7 +13,7 @@ from sunward._split.model import SplitModel
 from sunward._trace import files, is_pytorch, runnable
 
 # A file that is damaged, past a limit or short of sizes is not handed to another runtime.
-_ONNX_GAP = re.compile("^node |not supported|not a tensor")
+_ONNX_GAP = re.compile("^node |not supported|not a tensor|^an input of type .* holds")
 
 
 def split_model(

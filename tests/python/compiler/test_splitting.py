@@ -69,6 +69,7 @@ def test_torch_compile_runs_the_rest_in_order_with_its_writes_and_errors(builds)
     assert len(builds) == 3  # The three sines share theirs.
 
 
+@pytest.mark.full
 def test_sizes_from_data_and_random_numbers_are_pytorchs(builds):
     def function(x):
         return (x[x > 0].exp() * 2).sum() + torch.rand(2)
@@ -97,6 +98,7 @@ class Whitening(nn.Module):
         return {"spectrum": torch.linalg.eigh(y.T @ y).eigenvalues * scale + self.calls}
 
 
+@pytest.mark.full
 def test_a_module_keeps_its_state_and_structure_and_cannot_be_saved(tmp_path):
     torch.manual_seed(0)
     model, x = Whitening(), torch.randn(6, 4)
@@ -132,6 +134,7 @@ def test_a_model_that_pytorch_refuses_too_is_refused():
         sunward.optimize(lambda x: halve(x), torch.full([2], torch.nan), budget=0)
 
 
+@pytest.mark.full
 def test_jax_runs_the_rest():
     jax = pytest.importorskip("jax")
 

@@ -145,7 +145,6 @@ def test_a_missing_compiler_is_no_error(monkeypatch):
         assert compiled(lambda x: x + 1)(torch.ones(2)).tolist() == [2, 2]
 
 
-@pytest.mark.filterwarnings("ignore:(?s)Sunward leaves.*create_graph")
 def test_gradients_through_views_later_writes_and_twice():
     def function(x):
         y = x.sin() + 1
@@ -160,7 +159,8 @@ def test_gradients_through_views_later_writes_and_twice():
         (first,) = torch.autograd.grad(loss + more.relu_().sum(), x, create_graph=True)
         return first, *torch.autograd.grad(first.sum(), x), given
 
-    assert_close(derivatives(compiled(function)), derivatives(function))
+    with pytest.warns(UserWarning, match="create_graph"):
+        assert_close(derivatives(compiled(function)), derivatives(function))
 
     x = torch.ones(2, requires_grad=True)
     y = compiled(lambda h: h * 2)(h := x + 1)
@@ -194,6 +194,7 @@ def test_integers_as_inputs_and_outputs_and_sizes_past_the_range(builds):
         assert len(builds) == count
 
 
+@pytest.mark.full
 def test_sizes_that_were_equal_may_part(builds):
     def marked(length):
         torch._dynamo.mark_dynamic(x := torch.randn(length), 0)
@@ -218,6 +219,7 @@ def test_writes_that_nothing_else_sees_stay_in_one_artifact(builds):
     assert len(builds) == 1
 
 
+@pytest.mark.full
 def test_a_shape_that_is_changed_in_place():
     def function(x):
         y = (x + 1).sum(0)
@@ -229,6 +231,7 @@ def test_a_shape_that_is_changed_in_place():
         assert_close(compiled(function)(x), function(x))
 
 
+@pytest.mark.full
 def test_autocast_inside_the_graph(model):
     def function(x):
         with torch.autocast("cpu", torch.bfloat16):
@@ -241,7 +244,20 @@ def test_autocast_inside_the_graph(model):
     assert not torch.is_autocast_enabled("cpu")
 
 
-@pytest.mark.parametrize("dynamic", [None, pytest.param(True, marks=pytest.mark.full)])
+def test_a_growing_cache_is_compiled_once(builds):
+    def step(keys, values, new):
+        return torch.cat([keys, new], -2), torch.cat([values, -new], dim=2)
+
+    fast, cache = compiled(step), (torch.randn(1, 2, 3, 4), torch.randn(1, 2, 3, 4))
+    for _ in range(3):
+        new = torch.randn(1, 2, 1, 4)
+        expected, cache = step(*cache, new), fast(*cache, new)
+        assert_close(cache, expected)
+    assert len(builds) == 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dynamic", [None, True])
 def test_generate_compiles_for_one_prompt_and_one_token(dynamic, builds):
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
