@@ -105,10 +105,8 @@ class Piece:
         if for_good:
             self._is_refused, self._weights.places = True, []
         first = self._section.nodes[0]
-        what = f"{name_of(first)} and what follows"
-        if (left := Left(what, source_of(first) or first.name, reason)) not in self._session.left[
-            -1:
-        ]:
+        left = Left(f"{name_of(first)} and what follows", source_of(first) or first.name, reason)
+        if left not in self._session.left:
             self._session.left.append(left)
         self._session.warn()
 

@@ -80,18 +80,14 @@ class Survey:
         for node in list(graph.nodes):
             if node.target is torch._C._log_api_usage_once:
                 graph.erase_node(node)
-            elif (
-                node.target is getitem
-                and _is_list(node.args[0])
-                and node.args[0].op != "placeholder"
-            ):
+            elif _is_item(node) and node.args[0].op != "placeholder":
                 node.args[0].append(node)  # So that no border falls between them.
 
     def _visit(self, node: Node) -> None:
         if self._is_formula(node):
             self.formulas.add(node)
             return
-        if node.target is getitem and _is_list(node.args[0]):
+        if _is_item(node):
             self._add_item(node)
         elif node.op in ("call_function", "call_method", "call_module"):
             self._add_call(node)
@@ -102,13 +98,10 @@ class Survey:
 
     def _is_formula(self, node: Node) -> bool:
         numbers = leaves(value_of(node))
-        if not node.op.startswith("call") or not all(
-            isinstance(n, (int, *py_sym_types)) for n in numbers
-        ):
-            return False
-        is_pure = name_of(node) in _ABOUT_SHAPES or any(
-            isinstance(n, py_sym_types) for n in numbers
-        )
+        are_numbers = all(isinstance(n, (int, *py_sym_types)) for n in numbers)
+        is_symbolic = any(isinstance(n, py_sym_types) for n in numbers)
+        is_call = are_numbers and node.op.startswith("call")
+        is_pure = is_call and (is_symbolic or name_of(node) in _ABOUT_SHAPES)
         return is_pure and symbols_in(numbers) <= self.sources.keys()
 
     def _note_sources(self, node: Node) -> None:
@@ -199,3 +192,7 @@ class Survey:
 
 def _is_list(node: Any) -> bool:
     return isinstance(node, Node) and isinstance(value_of(node), list | tuple)
+
+
+def _is_item(node: Node) -> bool:
+    return node.target is getitem and _is_list(node.args[0])

@@ -15,12 +15,13 @@ import onnx
 import onnxruntime
 
 from sunward import _arguments, _core
-from sunward._arrays import as_numpy, bits_of, converter_like
+from sunward._arrays import bits_of, converter_like
 from sunward._errors import Error, InputError
 from sunward._left import Left, warning_text
-from sunward._model import Model, Tensor, in_order, settings_for
+from sunward._model import Model, in_order, settings_for
 from sunward._split.model import SplitModel
 from sunward._split.onnx_cuts import Cut, Source, type_of
+from sunward._split.onnx_ports import checked, described, examples_for
 
 _RUNTIME = "ONNX Runtime"
 _GROWTH = 16
@@ -212,63 +213,15 @@ class _Splitter:
         return [values[port.name] for port in self._source.outputs]
 
 
-def _port(port: Any) -> Tensor:
-    tensor = port.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.STRING)
-    shape = (d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim)
-    return Tensor(port.name, dtype.name, tuple(shape))
-
-
-def _checked(port: Tensor, value: Any) -> Any:
-    array = as_numpy(value)
-    array = array.astype(object) if array.dtype.kind == "U" else array
-    fits = array.ndim == len(port.shape) and all(
-        wanted in (None, size) for wanted, size in zip(port.shape, array.shape, strict=True)
-    )
-    if array.dtype.name != port.dtype or (port.shape and not fits):
-        raise InputError(
-            f"{port.name!r} must be {port.dtype}{list(port.shape)}, "
-            f"and is {array.dtype.name}{list(array.shape)}"
-        )
-    return array
-
-
-def _dimensions(port: Any) -> list[int | str]:
-    """An open one has the name that `dims` knows it by."""
-    return [
-        dim.dim_value if dim.HasField("dim_value") else dim.dim_param or f"{port.name}.{i}"
-        for i, dim in enumerate(port.type.tensor_type.shape.dim)
-    ]
-
-
-def _examples(source: Source, given: Mapping[str, Any], ranges: Any) -> Iterator[dict[str, Any]]:
-    """One for the given or typical sizes. With ranges, a second shows which sizes follow those."""
-    shapes = {port.name: _dimensions(port) for port in source.inputs}
-    sizes = {name: round((least * most**2) ** (1 / 3)) for name, (least, most) in ranges.items()}
-    for name, array in given.items():
-        sizes.update(zip(shapes[name], array.shape, strict=False))
-
-    def made_up(port: Tensor) -> Any:
-        blank = np.array("", object) if port.dtype == "object" else np.ones((), port.dtype)
-        shape = [size if isinstance(size, int) else sizes[size] for size in shapes[port.name]]
-        return np.resize(given.get(port.name, blank), shape)
-
-    ports = list(map(_port, source.inputs))
-    yield {port.name: made_up(port) for port in ports} | dict(given)
-    if varying := {name: most for name, (least, most) in ranges.items() if least < most}:
-        sizes |= {n: sizes[n] + (1 if sizes[n] < most else -1) for n, most in varying.items()}
-        yield {port.name: made_up(port) for port in ports}
-
-
 def split(
     path: str, inputs: Any, named: Any, ranges: Any, options: Mapping[str, Any]
 ) -> SplitModel:
     source = Source(path)
-    ports = tuple(map(_port, source.inputs)), tuple(map(_port, source.outputs))
+    ports = tuple(map(described, source.inputs)), tuple(map(described, source.outputs))
     by_name = {port.name: port for port in ports[0]}
     given = dict(zip(list(by_name)[: len(inputs)], inputs, strict=True), **named)
-    given = {name: _checked(by_name[name], value) for name, value in given.items()}
-    examples = list(_examples(source, given, ranges))
+    given = {name: checked(by_name[name], value) for name, value in given.items()}
+    examples = list(examples_for(source, given, ranges))
     splitter = _Splitter(source, options)
     splitter.divide(dict(examples[0]))
     if splitter.left:
@@ -280,7 +233,7 @@ def split(
         inputs = in_order(list(by_name), *_arguments.split_inputs(inputs, named))
         if len(inputs) != len(by_name):
             raise InputError(f"the model takes {list(by_name)}, and was given {len(inputs)} arrays")
-        arrays = dict(zip(by_name, map(_checked, ports[0], inputs), strict=True))
+        arrays = dict(zip(by_name, map(checked, ports[0], inputs), strict=True))
         convert = converter_like(inputs)
         outputs = [
             convert(y) if isinstance(y, np.ndarray) and y.dtype != object else y
