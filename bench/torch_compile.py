@@ -118,7 +118,11 @@ def main() -> None:
     parser.add_argument("--dynamic", action="store_true", help="for generate: dynamic=True")
     parser.add_argument("--dtype", default="float32", help="for generate")
     parser.add_argument("--tokens", type=int, default=32, help="for generate")
+    parser.add_argument("--busy", action="store_true", help="one thread, in processor time")
     options = parser.parse_args()
+    if options.busy:  # On a machine that is shared with other work, the clock says little.
+        torch.set_num_threads(1)
+        time.perf_counter = lambda: time.process_time() + sum(os.times()[2:4])
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as home, torch.no_grad():
         os.environ["SUNWARD_HOME"] = home
