@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.source import AttrSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables import TensorVariable
 from torch._dynamo.variables.builder import record_automatic_dynamic
 from torch.fx import Graph, Node
 
@@ -14,10 +16,13 @@ from sunward._fx.values import element_count, typical, value_of
 _TOKENS = 2  # In a cache of the shape [batch, heads, tokens, width].
 
 
-def _source(node: Node, attribute: str) -> Any:
-    """Of an input. Older releases of PyTorch have methods for these."""
-    found = getattr(node.meta["grapharg"].source, attribute)
+def _got(found: Any) -> Any:
+    """Older releases of PyTorch have methods for a source's properties."""
     return found() if callable(found) else found
+
+
+def _source(node: Node, attribute: str) -> Any:
+    return _got(getattr(node.meta["grapharg"].source, attribute))
 
 
 def fix_settings(graph: Graph) -> None:
@@ -60,19 +65,34 @@ def _is_fixed(node: Node, dim: int) -> bool:
     return isinstance(value_of(node).shape[dim], int)
 
 
+def _kept_caches(graph: Graph, tracer: Any) -> Iterator[tuple[str, Node]]:
+    """The attributes that the model leaves its caches in, where the next call will find them."""
+    caches = dict(_caches(graph))
+    for holder, attributes in tracer.output.side_effects.store_attr_mutations.items():
+        for attribute, value in attributes.items() if holder.source else ():
+            if type(value) is TensorVariable and value.proxy.node in caches:
+                yield _got(AttrSource(holder.source, attribute).name), value.proxy.node
+
+
+def _show_growth(tracer: Any, name: str, node: Node, dim: int) -> bool:
+    """Whether Dynamo did not know that this size changes."""
+    shape = list(map(typical, value_of(node).shape))
+    now = torch.empty(shape, device="meta")
+    is_news = not record_automatic_dynamic(tracer, name, now).is_size_dynamic(dim)
+    shape[dim] += 1
+    record_automatic_dynamic(tracer, name, now.new_empty(shape))
+    return is_news
+
+
 def foresee_lengths(graph: Graph, weights: Collection[Node]) -> None:
     """Dynamo fixes a size until it has seen it change. A decoder's lengths change with the next
     token or prompt, so this shows it that call now, and has it trace the model again."""
-    if not torch._dynamo.config.automatic_dynamic_shapes:
+    lengths = list(_lengths(graph, weights))
+    if not lengths or not torch._dynamo.config.automatic_dynamic_shapes:
         return
-    is_news = False
-    for node, dim in _lengths(graph, weights):
-        tracer, name = InstructionTranslator.current_tx(), _source(node, "name")
-        shape = list(map(typical, value_of(node).shape))
-        now = torch.empty(shape, device="meta")
-        # If it knew already, the model itself fixes that size.
-        is_news |= not record_automatic_dynamic(tracer, name, now).is_size_dynamic(dim)
-        shape[dim] += 1
-        record_automatic_dynamic(tracer, name, now.new_empty(shape))
-    if is_news:
+    tracer = InstructionTranslator.current_tx()
+    news = [_show_growth(tracer, _source(node, "name"), node, dim) for node, dim in lengths]
+    for name, node in _kept_caches(graph, tracer):
+        _show_growth(tracer, name, node, _TOKENS)
+    if any(news):  # Otherwise the model itself fixes those sizes.
         raise TensorifyScalarRestartAnalysis  # The only such request that a backend may make.

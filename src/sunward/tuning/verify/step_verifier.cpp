@@ -34,7 +34,10 @@ std::vector<bool> first_repeats(const Program& program, int most_repeats, bool b
 
 void StepVerifier::check_example() const {
   constexpr int kMostTurnsOfALoop = 64;
-  check(workload_.inputs, first_repeats(program_, kMostTurnsOfALoop, true), std::nullopt);
+  // Weights that are inputs are not packed, so layers with the same code differ only in addresses.
+  constexpr int kMostEqualLayers = 4;
+  const int most = workload_.weight_inputs > 0 ? kMostEqualLayers : kMostTurnsOfALoop;
+  check(workload_.inputs, first_repeats(program_, most, true), std::nullopt);
 }
 
 void StepVerifier::look_for_trouble(double effort, bool is_emulated) const {
