@@ -16,6 +16,7 @@ struct Workload {
   /// How often each stage runs. A loop's turn, among the sizes, is the one that gets checked.
   std::vector<int64_t> visits;
   std::map<size_t, bool> forced;  ///< Branches that take this side, whatever the data says.
+  size_t weight_inputs = 0;       ///< The last so many are weights, whose values no check changes.
 
   /// That graph, or one rewritten from it, with the tables and the path that these inputs
   /// give: for a bound.

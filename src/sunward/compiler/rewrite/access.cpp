@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/core/graph/flow.h"
 
 namespace sunward {
@@ -221,7 +222,8 @@ std::optional<Contraction> find_contraction(const Graph& graph, const Node& node
   Exclusive columns = exclusive_axes(node.axes, panel, broadcast);
   const bool packed = is_constant(graph, panel) || is_constant(graph, broadcast);
   const bool swap =
-      packed ? !is_constant(graph, panel) : rows.last_dim > columns.last_dim && !slides(node);
+      packed ? !is_constant(graph, panel)
+             : rows.last_dim > columns.last_dim && !slides(node) && !convolution_weights(node);
   if (swap) {
     std::swap(broadcast, panel);
     std::swap(rows, columns);

@@ -8,6 +8,7 @@
 #include "sunward/compiler/rewrite/paged_attention.h"
 #include "sunward/compiler/rewrite/plan.h"
 #include "sunward/compiler/rewrite/softmax_attention.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/compiler/rewrite/winograd.h"
 #include "sunward/core/graph/flow.h"
 
@@ -83,8 +84,7 @@ class Fuser {
       return softmax_attention_from(node).value_or(with_epilogue(Family::contraction, node));
     }
     const bool has_weights = contraction && is_constant(graph_, contraction->panel);
-    if (has_weights && style_ == Style::cpu && allows_winograd_(node) &&
-        suits_winograd(graph_, node)) {
+    if (style_ == Style::cpu && allows_winograd_(node) && suits_winograd(graph_, node)) {
       return with_epilogue(Family::winograd, node);
     }
     if (style_ == Style::cpu && suits_planar(graph_, layouts_, node) &&
@@ -127,11 +127,12 @@ class Fuser {
   /// Whether a sum has too little work for each element to store them one by one, as the map
   /// would make it do. On its own, the map transposes whole vectors.
   bool is_better_transposed(Family family, const Node& node, const Node& map) const {
-    constexpr int64_t kShallow = 256;
+    // The rows of a convolution's weight gradient would not even share the lines that they write.
+    const int64_t shallow = slides(node) && !convolution_weights(node) ? 1 << 14 : 256;
     const auto read = family == Family::window ? main_load(graph_, node) : std::nullopt;
     const bool gathers = read && adds_gathered_rows(node, *read);
     const bool is_shallow =
-        family == Family::contraction && point_count(node.reduce()->axes) <= kShallow;
+        family == Family::contraction && point_count(node.reduce()->axes) <= shallow;
     if (style_ != Style::cpu || (family != Family::winograd && !is_shallow && !gathers))
       return false;
     const Indices position = invert_access(graph_, map, node.output, indices_of(node.axes)).value();
@@ -176,9 +177,20 @@ class Fuser {
       const auto product = find_contraction(graph_, stage.node);
       return product ? !product->broadcast->guard.always() : stage.node.reduce() != nullptr;
     };
-    const bool gains =
-        std::any_of(group.stages.begin() + 1, group.stages.end(), normalises_or_masks);
-    return gains ? std::optional(group) : std::nullopt;
+    const auto gain =
+        std::find_if(group.stages.begin() + 1, group.stages.end(), normalises_or_masks);
+    if (gain == group.stages.end()) return std::nullopt;
+    // A linear layer before a norm gains nothing, and each task would copy all its weights.
+    const bool is_linear_layer = is_input_matrix(contraction.panel) &&
+                                 gain->node.reduce()->reducer == Reducer::sum &&
+                                 !find_contraction(graph_, gain->node);
+    return is_linear_layer ? std::nullopt : std::optional(group);
+  }
+
+  bool is_input_matrix(const Expr& panel) const {
+    return std::ranges::all_of(loads_in(panel), [&](const Expr& read) {
+      return producers_[read->source] < 0 && read->indices.size() == 2;
+    });
   }
 
   /// The group runs in the place of its last node, so no other reader may come before that.
@@ -222,6 +234,11 @@ class Fuser {
     const Predicate& domain = node.reduce()->domain;
     const bool can_ignore_domain =
         domain.always() || where_not(domain, contraction.broadcast) == Expr();
+    // A few rows at a time would fetch such weights again and again, from beyond the L2 cache.
+    constexpr int64_t kMostWeights = 1 << 16;
+    if (is_input_matrix(contraction.panel) && has_variable_weights(graph_, node) &&
+        point_count(used_by(node.all_axes(), contraction.panel)) > kMostWeights)
+      return false;
     return !stage.row_dims.empty() && stage.row_dims == moving_dims(node, contraction.column_dim) &&
            !is_constant(graph_, contraction.panel) && can_ignore_domain &&
            node.reduce()->axes.size() == 1 && node.body.type() == DType::f32 &&

@@ -4,6 +4,7 @@
 #include "sunward/compiler/rewrite/access.h"
 #include "sunward/compiler/rewrite/grouped_product.h"
 #include "sunward/compiler/rewrite/passes.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/passes.h"
 
@@ -185,7 +186,8 @@ class MapInliner {
     if (const auto contraction = find_contraction(graph_, reader)) {
       // Without packed weights, a kernel copies its operands anyway.
       return !is_constant(graph_, contraction->panel) && !slides(reader) &&
-             !reads_of(reader, map.output).empty() && readers_[map.output].size() == 1;
+             !convolution_weights(reader) && !reads_of(reader, map.output).empty() &&
+             readers_[map.output].size() == 1;
     }
     return evaluations(reader, map.output) <= point_count(map.axes);
   }

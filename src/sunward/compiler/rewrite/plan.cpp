@@ -7,6 +7,8 @@
 #include "sunward/compiler/rewrite/causal_convolutions.h"
 #include "sunward/compiler/rewrite/masked_terms.h"
 #include "sunward/compiler/rewrite/passes.h"
+#include "sunward/compiler/rewrite/permuted_outputs.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/compiler/rewrite/winograd.h"
 #include "sunward/core/graph/flow.h"
 #include "sunward/core/graph/passes.h"
@@ -117,9 +119,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
     return may_change_algorithm(node, algorithms, direct);
   };
   const auto takes_winograd = [&](const Graph& own, const Node& node) {
-    const auto product = find_contraction(own, node);
-    return product && is_constant(own, product->panel) && may_change(node) &&
-           suits_winograd(own, node);
+    return may_change(node) && suits_winograd(own, node);
   };
   const auto merge = [&](Graph own) { return merge_phases(std::move(own), may_change); };
   const auto skip = [&](Graph own) {
@@ -144,7 +144,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                          {"check_ranges", check_ranges},
                          {"drop_empty_work", drop_empty_work},
                          {"pad_sorts", pad_sorts},
-                         {"isolate_hidden_terms", isolate_hidden_terms},
+                         {"isolate_hidden_terms", with(isolate_hidden_terms, takes_winograd)},
                          {"merge_phases", if_it_saves(merge, has_less_work)},
                          {"pad_convolutions", with(pad_convolutions, algorithms, direct)},
                          {"round_literals", round_literals},
@@ -155,6 +155,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                          {"fold_scales", fold_scales},
                          {"fold_constants", with(fold_constants, threads)},
                          {"skip_masked_work", if_it_saves(skip, has_less_work)},
+                         {"read_permuted_outputs", read_permuted_outputs},
                          {"refine_means", refine_means},
                          {"simplify_reductions", simplify_reductions},
                          {"inline_maps", with(inline_maps, SIZE_MAX)},
@@ -162,6 +163,7 @@ Plan make_plan(Graph graph, int threads, Algorithms algorithms, std::set<LayerId
                          {"cheapen_functions", cheapen_functions},
                          {"lay_out_group_weights", lay_out_group_weights},
                          {"copy_at_the_edges", if_it_saves(copy, has_less_work)},
+                         {"copy_variable_weights", copy_variable_weights},
                      });
   place_in_stages(graph);
   const std::vector<Layout> layouts =
@@ -184,7 +186,7 @@ Plan make_device_plan(Graph graph, int threads, int64_t units, DotProducts dot_p
                          {"drop_empty_work", drop_empty_work},
                          {"pad_sorts", pad_sorts},
                          {"inline_widenings", inline_widenings},
-                         {"isolate_hidden_terms", isolate_hidden_terms},
+                         {"isolate_hidden_terms", with(isolate_hidden_terms, {})},
                          {"round_literals", round_literals},
                          {"unmask_products", unmask_products},
                          {"inline_views", inline_views},

@@ -12,6 +12,7 @@
 #include "sunward/compiler/compile/proofs.h"
 #include "sunward/compiler/schedule/simt/cutlass_call.h"
 #include "sunward/core/base/topology.h"
+#include "sunward/core/machine/catalogue.h"
 #include "sunward/model.h"
 #include "sunward/tuning/optimize/built_bounds.h"
 #include "sunward/tuning/optimize/edits.h"
@@ -57,7 +58,7 @@ class Optimization {
         setup_(setup),
         folder_(std::move(folder)),
         ranges_(ranges_of(graph)),
-        workload_(make_workload(graph, sizes_of_given(graph, options.inputs), options.inputs)),
+        workload_(workload_at(sizes_of_given(graph, options.inputs), options.inputs)),
         plan_(options.description && options.target == Target::cuda
                   ? make_described_plan(*options.description)
                   : plan_for(graph, setup.hardware, plan_options_.algorithms,
@@ -115,6 +116,31 @@ class Optimization {
   }
 
  private:
+  /// This computer's ceilings may first have to be measured, which takes seconds.
+  Machine any_machine() const {
+    return options_.is_timed ? host_machine(default_threads()) : catalogue_machine("epyc-9654");
+  }
+
+  Workload workload_at(const Dims& sizes, const std::map<std::string, Array>& given) const {
+    Workload workload = make_workload(graph_, sizes, given);
+    workload.weight_inputs = options_.weight_inputs;
+    return workload;
+  }
+
+  std::map<std::string, Array> given_weights() const {
+    std::map<std::string, Array> weights;
+    for (const TensorId id : std::span(graph_.inputs).last(options_.weight_inputs))
+      weights[graph_.tensor(id).name] = options_.inputs.at(graph_.tensor(id).name);
+    return weights;
+  }
+
+  std::vector<Dims> sizes_to_check(const Dims& given) const {
+    std::vector<SizeRange> ranges = ranges_;
+    for (size_t i = 0; i < ranges.size() && !options_.checks_far_sizes; ++i)
+      ranges[i].range.max = ranges[i].typical = given[i];
+    return other_sizes(ranges, given);
+  }
+
   bool has_winograd() const {
     return std::ranges::count(plan_.groups, Family::winograd, &Group::family) > 0;
   }
@@ -135,7 +161,7 @@ class Optimization {
   void count_work() {
     // Without the target's ceilings, any machine serves to count the work.
     bounds_.emplace(workload_, values_of(graph_.symbols, workload_.sizes), plan_,
-                    setup_.machine ? *setup_.machine : host_machine(default_threads()),
+                    setup_.machine ? *setup_.machine : any_machine(),
                     result_.target == Target::cuda ? CacheState::cold : CacheState::warm);
   }
 
@@ -206,9 +232,10 @@ class Optimization {
     const double most =
         std::max(bounds_->flops(),
                  timing() == Timing::measured ? kMostCheckedFlops : kMostCheckedEmulatedFlops);
-    for (const Dims& sizes : other_sizes(ranges_, given)) {
+    for (const Dims& sizes : sizes_to_check(given)) {
       if (bounds_->flops() * volume(sizes) / std::max(volume(given), 1.0) > most) continue;
-      check_made_up(verifier, [&] { return make_workload(graph_, sizes); }, kCheckedTurn, stop);
+      check_made_up(
+          verifier, [&] { return workload_at(sizes, given_weights()); }, kCheckedTurn, stop);
     }
     return verified;
   }

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "sunward/analysis/measure/timing.h"
 #include "sunward/compiler/compile/driver_source.h"
+#include "sunward/core/base/address_space.h"
 #include "sunward/error.h"
 #include "sunward/runtime/embedded/thread_pool.h"
 #include "sunward/runtime/shared_library.h"
@@ -11,6 +13,8 @@
 
 namespace sunward {
 namespace {
+
+constexpr int kPoison = 0xff;  ///< As the bytes of a float, NaN.
 
 class LocalRunner final : public Runner {
  public:
@@ -36,6 +40,7 @@ class LocalRunner final : public Runner {
     std::memcpy(address(0, to), address(0, from), bytes);
   }
 
+  void poison_workspace(int64_t bytes);
   std::byte* address(size_t program, const Slot& slot);
 
   const std::vector<const Program*>& programs_ = given().programs;
@@ -51,17 +56,34 @@ class LocalRunner final : public Runner {
 
 LocalRunner::LocalRunner(const RunnerInputs& given, const Path& library)
     : Runner(given), library_(library), pool_(std::make_unique<ThreadPool>(programs_[0]->threads)) {
-  constexpr int kAllOnes = 0xff;
   for (const Port& port : output_ports())
-    std::memset(outputs_.emplace_back(port.type, port.dims).data(), kAllOnes, port.byte_size());
+    std::memset(outputs_.emplace_back(port.type, port.dims).data(), kPoison, port.byte_size());
   for (const Program* program : programs_) {
     arena_bytes_ = std::max(arena_bytes_, program->arena_bytes);
     scratch_bytes_ = std::max(scratch_bytes_, program->scratch_bytes());
   }
   const int64_t bytes = arena_bytes_ + (programs_[0]->threads * scratch_bytes_);
-  workspace_ = allocate(bytes);
-  std::memset(workspace_.get(), kAllOnes, bytes_to_poison(bytes, given.sizes));
+  workspace_ = given.sizes.empty() ? allocate(bytes) : reserve(bytes);
+  poison_workspace(bytes);
   LocalRunner::restart(given.inputs);
+}
+
+/// Where it is laid out for far larger sizes, a call uses only the start of each buffer.
+void LocalRunner::poison_workspace(int64_t bytes) {
+  constexpr int64_t kOfEachBuffer = 1 << 21;
+  const int64_t most = bytes_to_poison(bytes, given().sizes) == bytes ? bytes : kOfEachBuffer;
+  std::set<int64_t> starts{0, arena_bytes_};
+  for (const Step& step : programs_[0]->steps) {
+    for (const Slot& slot : step.arguments) {
+      if (slot.space == Slot::Space::arena) starts.insert(slot.place);
+    }
+  }
+  int64_t done = 0;
+  for (const int64_t start : starts) {
+    const int64_t from = std::max(start, done);
+    done = std::min(start + most, bytes);
+    std::memset(workspace_.get() + from, kPoison, done - from);
+  }
 }
 
 void LocalRunner::restart(const std::vector<Array>& inputs) {
