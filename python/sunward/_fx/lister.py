@@ -67,7 +67,7 @@ class Lister:
             if node.op == "get_attr":
                 known[node] = self.listing.add_constant("", node.meta["val"], frozen=True)
             elif node.target is getitem:
-                known[node] = known[node.args[0]][node.args[1]]
+                known[node] = known[node.args[0]].get(node.args[1])
             elif node.op == "call_function":
                 known[node] = self._add_call(node, known, labels)
         return {i: known[result] for i, result in lowered.output_node().args[0].items()}
@@ -78,14 +78,16 @@ class Lister:
         value = node.meta["val"]
         is_single = isinstance(value, torch.Tensor)
         used = {0} if is_single else {user.args[1] for user in node.users}
+        # A backward operator gives None for a gradient that is not wanted.
+        tensors = {i: x for i, x in enumerate(leaves(value)) if isinstance(x, torch.Tensor)}
         results = [
             self.listing.declare(x.dtype, self._plain(x.shape), used=i in used)
-            for i, x in enumerate(tensors_in(value))
+            for i, x in tensors.items()
         ]
         arguments = {name: self._plain(x, known) for name, x in named_arguments(node).items()}
         arguments |= implied_arguments(node)
         own = self.listing.add_operation(operator_name(node.target), arguments, results, **labels)
-        return own[0] if is_single else own
+        return own[0] if is_single else dict(zip(tensors, own, strict=True))
 
     def _view(self, name: str, own: Json, arguments: Json, dtype: Any, shape: Any) -> Json:
         plain = {"self": own} | {key: self._plain(x) for key, x in arguments.items()}
