@@ -40,7 +40,10 @@ std::vector<Step> steps_of(const Graph& graph, const Node& map) {
         const int64_t place = value_where(read->indices[from], name, middle);
         if (value_where(read->indices[from], name, middle + 1) != place + 1) continue;
         const int64_t added = length_of(extent) - length_of(graph.tensor(read->source).shape[from]);
-        steps.push_back({dim, read->source, from, 2 * (middle - place) == added});
+        // An enlargement takes such a step too, but not two in a row.
+        const bool enlarges = value_where(read->indices[from], name, middle + 2) == place + 1;
+        steps.push_back({dim, read->source, from,
+                         (enlarges && added >= middle) || 2 * (middle - place) == added});
       }
     }
   }

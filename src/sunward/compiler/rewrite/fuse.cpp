@@ -87,7 +87,8 @@ class Fuser {
     if (has_weights || (contraction && node.reduce()->domain.always())) {
       return attention_from(node, *contraction).value_or(with_epilogue(Family::contraction, node));
     }
-    if (!reduces_rows(node)) return with_epilogue(Family::window, node);
+    if (!reduces_rows(node) || is_flagged_convolution(node))
+      return with_epilogue(Family::window, node);
     Group group{Family::row, {{node, moving_dims(node)}}};
     grow(group);
     return group;

@@ -192,6 +192,8 @@ std::vector<Layout> choose_layouts(const Graph& graph,
     Layout& layout = layouts[node.output];
     if (const auto contraction = find_contraction(graph, node)) {
       move_innermost(layout, contraction->column_dim);
+    } else if (is_flagged_convolution(node)) {
+      move_innermost(layout, 1);
     } else if (const auto read = main_load(graph, node)) {
       layout = follow(node, address_of(graph, layouts, *read));
     }

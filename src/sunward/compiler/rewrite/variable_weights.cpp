@@ -39,6 +39,13 @@ std::optional<Expr> convolution_weights(const Node& node) {
   return matches ? std::optional(weights) : std::nullopt;
 }
 
+bool is_flagged_convolution(const Node& node) {
+  if (node.body->kind != ExprNode::Kind::select) return false;
+  Node plain = node;
+  plain.body = node.body->operands[1];
+  return convolution_weights(plain).has_value();
+}
+
 size_t output_channel_dim(const Node& convolution) {
   const Indices indices = convolution_weights(convolution).value()->indices;
   size_t dim = indices.size() - 1;

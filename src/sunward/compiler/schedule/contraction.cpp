@@ -73,7 +73,7 @@ std::pair<int64_t, int64_t> task_with_copies(const Hardware& hardware, const Siz
   constexpr double kStragglers = 0.3;  // In tasks.
   constexpr int64_t kMostRows = 384;
   const int64_t width = tile_width(hardware, shape.vectors);
-  const int64_t tiles = ceil_div(sizes.rows, shape.rows);
+  const int64_t tiles = ceil_div(std::min(sizes.rows, kUsualBatch * sizes.fewest_rows), shape.rows);
   const int64_t panels = ceil_div(sizes.columns, width);
   std::pair<int64_t, int64_t> best{1, 1};
   double least = HUGE_VAL;

@@ -15,6 +15,7 @@
 #include <cmath>
 
 #include "sunward/compiler/rewrite/access.h"
+#include "sunward/compiler/rewrite/variable_weights.h"
 #include "sunward/compiler/schedule/families.h"
 #include "sunward/compiler/schedule/nest.h"
 #include "sunward/compiler/schedule/tiling.h"
@@ -425,7 +426,7 @@ Schedule schedule_with_transforms(const Problem& problem, int64_t side, size_t s
   const Hardware& hardware = problem.hardware;
   const WinogradShape shape = shape_of(problem);
   const Size count = shape.patch_count(side);
-  const int64_t patches = std::max(patches_to_plan_for(count), largest(count) / 16);
+  const int64_t patches = std::min(largest(count), kUsualBatch * patches_to_plan_for(count));
   const auto [block_tasks, panel_tasks] =
       split_with_transforms(hardware, patches, shape.outputs(),
                             4 * shape.points(side) * shape.inputs() * shape.outputs());
