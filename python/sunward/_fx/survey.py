@@ -19,7 +19,7 @@ from sunward._layouts import storage_of
 from sunward._left import Left
 from sunward._trace.aten import source_of
 
-_ABOUT_SHAPES = {"size", "sym_size", "numel", "dim", "stride", "storage_offset", "getitem"}
+_ABOUT_SHAPES = {"Size", "size", "sym_size", "numel", "dim", "stride", "storage_offset", "getitem"}
 
 
 @cache
@@ -106,7 +106,9 @@ class Survey:
             isinstance(n, (int, *py_sym_types)) for n in numbers
         ):
             return False
-        is_pure = name_of(node) in _ABOUT_SHAPES or isinstance(value_of(node), py_sym_types)
+        is_pure = name_of(node) in _ABOUT_SHAPES or any(
+            isinstance(n, py_sym_types) for n in numbers
+        )
         return is_pure and symbols_in(numbers) <= self.sources.keys()
 
     def _note_sources(self, node: Node) -> None:
@@ -147,6 +149,8 @@ class Survey:
         value, operands = value_of(node), list(map(value_of, node.all_input_nodes))
         if node.op == "call_module" or any(x is UNKNOWN or callable(x) for x in operands):
             raise LeftError("it takes something other than tensors and numbers")
+        if node.kwargs.get("requires_grad"):
+            raise LeftError("it makes a tensor that requires gradients")
         if _is_list(node) and any(user.target is not getitem for user in node.users):
             raise LeftError("its results are used as one list")
         for x in tensors_in([*leaves(value), *operands]):
@@ -173,7 +177,7 @@ class Survey:
             return
         tensor = value_of(written)
         holders = self._holders[id(storage_of(tensor))] if torch.is_tensor(tensor) else []
-        if not holders or holders[0] not in self.compiled or not Form.of(tensor).is_dense:
+        if not holders or not holders[0].op.startswith("call") or not Form.of(tensor).is_dense:
             return
         if tensors_in(value_of(node)) and value_of(node) is not tensor:
             return

@@ -145,6 +145,7 @@ def test_a_missing_compiler_is_no_error(monkeypatch):
         assert compiled(lambda x: x + 1)(torch.ones(2)).tolist() == [2, 2]
 
 
+@pytest.mark.filterwarnings("ignore:(?s)Sunward leaves.*create_graph")
 def test_gradients_through_views_later_writes_and_twice():
     def function(x):
         y = x.sin() + 1
@@ -180,7 +181,7 @@ def test_autocast_comes_and_goes_and_holds_backwards(model):
 
 def test_integers_as_inputs_and_outputs_and_sizes_past_the_range(builds):
     def function(x, n):
-        y = (x * n + torch.arange(x.shape[1])).t()
+        y = ((x * n).flatten().view(x.size()[:1] + x.size()[1:]) + torch.arange(x.shape[1])).t()
         return y, y[1:], x.shape[1] * 2 + n, x[:, 1:]
 
     fast = compiled(function, dynamic=True)
