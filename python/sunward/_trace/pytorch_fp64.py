@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+aten = torch.ops.aten
+
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 # These read no values, so a weight need not be copied for them.
 _ABOUT_A_TENSOR = {"__get__", "__set__", "size", "dim", "numel", "stride", "untyped_storage"}
@@ -38,11 +40,52 @@ def _attention(
     return torch.cat(rows, -2)
 
 
+def _cpu_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> tuple[Any, None]:
+    """Only the backward kernel, which is replaced too, would read its second result."""
+    result = _attention(
+        query,
+        key,
+        value,
+        options.pop("attn_mask", None),
+        dropout_p,
+        is_causal,
+        enable_gqa=True,
+        **options,
+    )
+    return result, None
+
+
+def _cpu_attention_backward(
+    *args: Any, attn_mask: Any = None, scale: Any = None
+) -> tuple[Any, ...]:
+    """By the formula. What PyTorch's kernel makes of a NaN depends on its blocks."""
+    gradient, query, key, value, *_, is_causal = args
+    scale = query.size(-1) ** -0.5 if scale is None else scale
+    heads = key.size(1)
+    key, value = (x.repeat_interleave(query.size(1) // heads, 1) for x in (key, value))
+    scores = query @ key.mT * scale + (0 if attn_mask is None else attn_mask)
+    if is_causal:
+        scores = scores.where(torch.ones_like(scores, dtype=torch.bool).tril(), -torch.inf)
+    weights, of_weights = torch._safe_softmax(scores, -1), gradient @ value.mT
+    of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * scale
+    shared = of_scores.mT @ query, weights.mT @ gradient
+    return of_scores @ key, *(x.unflatten(1, (heads, -1)).sum(2) for x in shared)
+
+
 _REPLACEMENTS: dict[Any, Any] = {
     torch.Tensor.float: torch.Tensor.double,
     torch.Tensor.half: torch.Tensor.double,
     torch.Tensor.bfloat16: torch.Tensor.double,
     functional.scaled_dot_product_attention: _attention,
+    aten._scaled_dot_product_flash_attention_for_cpu.default: _cpu_attention,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _cpu_attention_backward,
 }
 
 

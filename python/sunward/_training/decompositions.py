@@ -1,6 +1,6 @@
 """What the operators of a forward and a backward pass are decomposed into."""
 
-from functools import cache
+from functools import cache, partial
 from operator import truediv
 from typing import Any
 
@@ -9,7 +9,6 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from sunward import _core
-from sunward._fx.values import value_of
 from sunward._trace.aten_operators import decompositions, operator_name
 from sunward._training.fx import call
 
@@ -53,6 +52,24 @@ def _nll_loss_backward(
     return torch.where(is_target, torch.where(counts, share, 0).unsqueeze(dim), 0)
 
 
+def _norm_in_fp32(op: Any, rule: Any, x: Any, *args: Any) -> Any:
+    """PyTorch's fake tensors round the statistics of short floats, which its kernels keep whole."""
+    if x.dtype not in (torch.float16, torch.bfloat16):
+        return rule(x, *args) if rule else NotImplemented
+    y, mean, factor, *running = op(
+        x.float(), *(a.float() if torch.is_tensor(a) else a for a in args)
+    )
+    return y.to(x.dtype), mean, factor, *(new.to(args[2].dtype) for new in running)
+
+
+_NORMS = (
+    aten.native_layer_norm.default,
+    aten.native_group_norm.default,
+    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit_functional.default,
+)
+
+
 @cache
 def training_decompositions() -> dict[Any, Any]:
     """Those of inference, and PyTorch's own for the backward operators that Sunward lacks."""
@@ -69,6 +86,7 @@ def training_decompositions() -> dict[Any, Any]:
         aten.adaptive_max_pool2d.default: _adaptive_max_pool,
         aten.adaptive_max_pool2d_backward.default: _adaptive_max_pool_backward,
     }
+    table |= {op: partial(_norm_in_fp32, op, table.get(op)) for op in _NORMS}
     # A decomposition would draw other numbers than PyTorch's kernel does.
     return {op: rule for op, rule in table.items() if not draws_numbers(op)}
 
@@ -78,19 +96,19 @@ def draws_numbers(op: Any) -> bool:
 
 
 def divide_by_sizes(graph: Graph) -> None:
-    """x * (c / n)  ->  x / n * c, for a size n. A kernel takes sizes, but no float that changes."""
-    for ratio in graph.find_nodes(op="call_function", target=truediv):
-        factor, size = ratio.args
-        while isinstance(size, Node) and size.target is torch.sym_float:
-            size = size.args[0]
-        if (
-            isinstance(factor, Node)
-            or not isinstance(size, Node)
-            or not isinstance(value_of(size), torch.SymInt)
-        ):
-            continue
-        for user in [
-            user for user in ratio.users if user.target in (aten.mul.Tensor, aten.mul.Scalar)
-        ]:
+    """x * (a / b)  ->  x / b * a, and so for a quotient. A kernel takes sizes, but no float that
+    changes from call to call, such as the reciprocal of a batch's size."""
+    for ratio in reversed(graph.find_nodes(op="call_function", target=truediv)):
+        for user in list(ratio.users):
+            is_product = user.target in (aten.mul.Tensor, aten.mul.Scalar)
+            if not is_product and user.target not in (aten.div.Tensor, aten.div.Scalar):
+                continue
+            first, second = map(_unconverted, reversed(ratio.args) if is_product else ratio.args)
             with graph.inserting_before(user):
-                user.args = call(graph, aten.div.Tensor, user.args[0], size), factor
+                user.args = call(graph, aten.div.Tensor, user.args[0], first), second
+            user.target = aten.mul.Tensor
+
+
+def _unconverted(number: Any) -> Any:
+    is_converted = isinstance(number, Node) and number.target is torch.sym_float
+    return _unconverted(number.args[0]) if is_converted else number

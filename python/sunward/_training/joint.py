@@ -71,6 +71,9 @@ def _refuse_effects(graph: Any, metadata: Any, count: int) -> None:
         raise InputError(
             "an input that it updates shares memory with another, or is of a subclass of Tensor"
         )
+    has_gradients = any(info.requires_grad for info in metadata.output_info)
+    if has_gradients and not any(info.requires_grad for info in metadata.input_info):
+        raise InputError("it makes a tensor that wants gradients")
     if metadata.grad_enabled_mutation is not None:
         raise InputError("it leaves gradients switched on or off")
 

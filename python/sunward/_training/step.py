@@ -44,7 +44,8 @@ class Step:
         except InputError as error:
             cause = error
         else:
-            return self._run(inputs)
+            with torch.enable_grad():  # The graph itself may turn them on.
+                return self._run(inputs)
         outputs = self._in_pytorch(*inputs)  # Unless it raises an error of its own.
         leave_to_pytorch(self.session, "a whole graph", cause)
         return outputs

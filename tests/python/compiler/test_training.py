@@ -54,7 +54,7 @@ def interpreted(_session, request, *_):
 def engine(request, monkeypatch):
     if request.param == "interpreted":
         monkeypatch.setattr(Session, "build", interpreted)
-        monkeypatch.setattr("sunward._fx.piece._add_examples", lambda *_: None)
+        monkeypatch.setattr("sunward._fx.piece.add_examples", lambda *_: None)
 
 
 @pytest.fixture
@@ -210,6 +210,23 @@ def test_compiled_kernels_follow_weights_that_winograd_cannot_take():
     check_module(model, x, run=run)
 
 
+@pytest.mark.full
+def test_strided_and_padded_convolutions_at_new_batches():
+    layers = nn.Conv2d(16, 32, 3, 1, 1), nn.Tanh(), nn.Conv2d(32, 32, 3, 2, 1), nn.AvgPool2d(2)
+    model = nn.Sequential(*layers)
+    run = compiled(model, dynamic=True)
+    for batch in (3, 2, 21):
+        check_module(model, leaf(batch, 16, 14, 14), run=run)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("rows", [70, 601])
+def test_products_whose_weights_each_task_copies(rows):
+    check_module(
+        nn.Sequential(nn.Linear(300, 277), nn.GELU(), nn.Linear(277, 530)), leaf(rows, 300)
+    )
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
@@ -250,11 +267,20 @@ def test_tied_frozen_and_hooked_weights_accumulate(engine):
 
 def test_an_unused_output_gives_no_gradient_and_no_nan(engine):
     def function(x, y):
-        return x * 3, (x * y).sqrt()
+        first, second = x.unbind()
+        return first * 3, (second * y).sqrt()
 
-    x, y = torch.zeros(3, requires_grad=True), leaf(3)
-    compiled(function)(x, y)[0].sum().backward()
-    assert x.grad.tolist() == [3] * 3 and y.grad is None
+    x, y = torch.zeros(2, 3, requires_grad=True), leaf(3)
+    compiled(function, dynamic=True)(x, y)[0].sum().backward()
+    assert x.grad.tolist() == [[3] * 3, [0] * 3] and y.grad is None
+
+
+@pytest.mark.full
+def test_a_graph_that_turns_gradients_on(engine):
+    x = leaf(3)
+    with torch.no_grad():
+        y = compiled(lambda x: torch.enable_grad()(torch.square)(x))(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * x)
 
 
 def test_writes_to_inputs_and_outputs_and_their_views(engine):
@@ -289,6 +315,22 @@ def test_dropout_draws_as_eager_does_under_checkpoints_and_twice(engine):
     assert_close(results(run, twice=False), results(function, twice=False))
     with pytest.warns(UserWarning, match="create_graph"):
         assert_close(results(run, twice=True), results(function, twice=True))
+
+
+@pytest.mark.full
+def test_graphs_that_take_other_kinds_of_input(engine):
+    def function(x, count, scale, table):
+        with torch.no_grad():
+            table.add_(1)
+        return (x * scale).var(0).sum() * count + (x @ table).relu().mean()
+
+    run = compiled(function, dynamic=True)
+    for x, count in [(leaf(4, 3), 2), (leaf(3, 5).t(), 3), (leaf(9, 6)[::2, ::2], 4)]:
+        table = torch.randn(3, 2)
+        exact = function(twin := doubled(x), count, 0.5, twin_table := table.double())
+        ours = run(x, count, 0.5, table)
+        gradients = torch.autograd.grad((ours, exact), (x, twin))
+        assert_near([ours, gradients[0], table], [exact, gradients[1], twin_table])
 
 
 def test_a_missing_backward_operator_is_named(engine):
