@@ -42,7 +42,7 @@ def resnet(batch: int, side: int) -> tuple[Any, Loss]:
     return torchvision.models.resnet18(), lambda model: loss(model(images), labels)
 
 
-MODELS = {"llama": (llama, 4, 256), "resnet": (resnet, 16, 224)}
+MODELS = {"llama": (llama, 4, 256), "resnet": (resnet, 8, 224)}
 
 
 def backward(run: Any, loss: Loss, *, autocast: bool) -> None:

@@ -24,5 +24,5 @@ def compile_training(
     except torch._dynamo.exc.RestartAnalysis:
         raise
     except Exception as error:
-        leave_to_pytorch(session, "a whole graph", error)
+        leave_to_pytorch(session, error)
         return in_pytorch

@@ -1,5 +1,6 @@
 """Joins the compiled passes to autograd, and sees to what a call writes."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,10 +19,10 @@ from sunward._training.rerun import Copy, Rerun
 from sunward._training.views import find_views
 
 
-def leave_to_pytorch(session: Session, what: str, cause: Exception) -> None:
+def leave_to_pytorch(session: Session, cause: Exception) -> None:
     if not session.is_quiet:
         reason = str(cause) if isinstance(cause, Error) else repr(cause)
-        session.left.append(Left(what, "its top level", reason))
+        session.left.append(Left("a whole graph", "its top level", reason))
         session.warn()
 
 
@@ -29,7 +30,7 @@ class Step:
     """Takes and gives what `in_pytorch` does."""
 
     def __init__(self, joint: Joint, in_pytorch: Callable[..., Any], session: Session) -> None:
-        self.joint, self.session, self._in_pytorch = joint, session, in_pytorch
+        self.joint, self._session, self._in_pytorch = joint, session, in_pytorch
         primals = inputs_of(joint.forward.graph)
         self._names = [node.name for node in primals[: len(primals) - len(joint.draws)]]
         self._find_symbols = SymbolFinder(primals[: len(self._names)])
@@ -37,6 +38,7 @@ class Step:
         self.places = [i for i in range(joint.result_count) if i not in self._views]
         self.forward = Forward(joint, self.places, session)
         self._backwards: dict[tuple[bool, ...], Backward] = {}
+        self._has_rerun = False
 
     def __call__(self, *inputs: Any) -> Any:
         try:
@@ -47,13 +49,19 @@ class Step:
             with torch.enable_grad():  # The graph itself may turn them on.
                 return self._run(inputs)
         outputs = self._in_pytorch(*inputs)  # Unless it raises an error of its own.
-        leave_to_pytorch(self.session, "a whole graph", cause)
+        leave_to_pytorch(self._session, cause)
         return outputs
 
     def backward_for(self, present: tuple[bool, ...]) -> Backward:
         if present not in self._backwards:
-            self._backwards[present] = Backward(self.joint, self.forward, present, self.session)
+            self._backwards[present] = Backward(self.joint, self.forward, present, self._session)
         return self._backwards[present]
+
+    def warn_of_rerun(self) -> None:
+        if not self._has_rerun:
+            self._has_rerun = True
+            text = "Under create_graph=True, Sunward has PyTorch run the graph again, and backwards"
+            warnings.warn(text, stacklevel=2)
 
     def _run(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         joint, symbols = self.joint, self._find_symbols(inputs)
@@ -127,8 +135,7 @@ def _input_gradients(context: Any, tangents: Sequence[Any]) -> dict[int, Any]:
     if torch.is_grad_enabled():
         if any(getattr(x, "_version", None) != then for x, then in context.unsaved.values()):
             raise RuntimeError("a parameter was modified in place before the backward pass")
-        cause = InputError("it is to be differentiated again (create_graph=True)")
-        leave_to_pytorch(step.session, "a backward pass", cause)
+        step.warn_of_rerun()
         rerun: Rerun = context.rerun
         return rerun.gradients(values[: context.input_count - len(step.joint.draws)], tangents)
     saved = dict(zip(step.forward.saved, values[context.input_count :], strict=True))

@@ -17,6 +17,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+import sunward
 from sunward import _core
 from sunward._arrays import bits_of, to_torch
 from sunward._fx.session import Session
@@ -211,6 +212,24 @@ def test_compiled_kernels_follow_weights_that_winograd_cannot_take():
 
 
 @pytest.mark.full
+def test_the_checker_finds_no_fault_in_kernels_with_weights_as_inputs():
+    def function(x, filters, rows, matrix):
+        return functional.conv2d(x, filters, padding=1), rows.T @ matrix
+
+    shapes = (1, 16, 12, 12), (20, 16, 3, 3), (300, 260), (300, 70)
+    inputs = list(map(torch.randn, shapes))
+    model = sunward.optimize(function, *inputs, budget=0, knowledge="none")
+    assert_near(model(*inputs), function(*map(doubled, inputs)))
+    kernels = model.report["kernels"]
+    print(
+        [(own["family"], own["schedule"], own.get("verdict")) for own in kernels],
+        model.report["warnings"],
+    )
+    assert "winograd" in [own["family"] for own in kernels]
+    assert any("blocks_first" in own["schedule"] for own in kernels)
+
+
+@pytest.mark.full
 def test_strided_and_padded_convolutions_at_new_batches():
     layers = nn.Conv2d(16, 32, 3, 1, 1), nn.Tanh(), nn.Conv2d(32, 32, 3, 2, 1), nn.AvgPool2d(2)
     model = nn.Sequential(*layers)
@@ -277,9 +296,13 @@ def test_an_unused_output_gives_no_gradient_and_no_nan(engine):
 
 @pytest.mark.full
 def test_a_graph_that_turns_gradients_on(engine):
+    def function(x):
+        with torch.enable_grad():
+            return x.square()
+
     x = leaf(3)
     with torch.no_grad():
-        y = compiled(lambda x: torch.enable_grad()(torch.square)(x))(x)
+        y = compiled(function)(x)
     assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * x)
 
 
