@@ -221,10 +221,7 @@ def test_the_checker_finds_no_fault_in_kernels_with_weights_as_inputs():
     model = sunward.optimize(function, *inputs, budget=0, knowledge="none")
     assert_near(model(*inputs), function(*map(doubled, inputs)))
     kernels = model.report["kernels"]
-    print(
-        [(own["family"], own["schedule"], own.get("verdict")) for own in kernels],
-        model.report["warnings"],
-    )
+    assert {own["verdict"] for own in kernels} == {"proved"}
     assert "winograd" in [own["family"] for own in kernels]
     assert any("blocks_first" in own["schedule"] for own in kernels)
 

@@ -117,6 +117,7 @@ class Deriver {
 
   std::vector<Placement> placements_of(TensorId tensor) const {
     const std::optional<Array>& data = plan_.graph.tensor(tensor).data;
+    if (!data && is_winograd_weight(tensor)) return {};
     std::vector<Placement> all;
     for (tile::BufferId id = 0; id < std::ssize(scheduled_.arguments); ++id) {
       const std::optional<Packing>& packing = scheduled_.arguments[id].packing;
@@ -300,6 +301,12 @@ class Deriver {
   }
   bool is_winograd_image(TensorId tensor) const {
     return group_.family == Family::winograd && winograd_image()->source == tensor;
+  }
+
+  /// Unless they are constant, the choice of each patch's algorithm depends on all of them.
+  bool is_winograd_weight(TensorId tensor) const {
+    return group_.family == Family::winograd &&
+           find_contraction(plan_.graph, group_.stages[0].node)->panel->source == tensor;
   }
 
   /// Each pixel of a Winograd patch is made from the inputs of all.
