@@ -108,7 +108,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         if is_random(node, named_arguments(node)):
             raise LeftError("it draws from PyTorch's random numbers")
         result = op(*args, **kwargs)
-        if any(x.is_complex() for x in tensors_in([args, list(kwargs.values()), result])):
+        if any(
+            x.is_complex() for own in (*args, *kwargs.values(), result) for x in tensors_in(own)
+        ):
             raise LeftError("it works on complex numbers")
         self._note(node, result)
         for i, item in enumerate(result if isinstance(result, list | tuple) else ()):
