@@ -1,6 +1,8 @@
 """Turns PyTorch and JAX models into operator lists. A framework is imported only for its models."""
 
+import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 from sunward._arrays import is_jax, is_torch
@@ -32,6 +34,11 @@ def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Re
             f"a model of type {type(model).__name__} is not supported; "
             "give a file's path, a PyTorch module, or a PyTorch or JAX function"
         )
+    # Capacities are for the importer, which numbers the counts.
+    dims = {
+        name: ends for name, ends in request.dims.items() if not re.fullmatch(r"count\d+", name)
+    }
+    request = replace(request, dims=dims)
     if _is_pytorch(model, _leaves([args, kwargs])):
         from sunward._trace import pytorch
 

@@ -9,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from sunward import _core
 from sunward._arrays import type_name
-from sunward._trace.aten_checks import reads_data
+from sunward._trace.aten_numbers import is_from_data, number_of
 from sunward._trace.aten_rules import corrected
 from sunward._trace.listing import Json
 
@@ -56,12 +56,22 @@ def decompositions() -> dict[Any, Any]:
     return {op: rule for op, rule in table.items() if operator_name(op) not in supported}
 
 
+def _is_about_layout(number: Any) -> bool:
+    """Export gives a symbol to the offset of a view too, which means nothing to an artifact."""
+    if torch.is_tensor(number.meta.get("val")):
+        return False
+    is_layout = operator_name(number.target).startswith(("sym_storage_offset", "sym_stride"))
+    return is_layout or any(map(_is_about_layout, number.all_input_nodes))
+
+
 def is_dropped(node: Any) -> bool:
     """Of a call that gives no tensor. A size is written as a formula where it is used, and the
-    ranges decide an assertion about sizes. One about data is kept, or else refused."""
+    ranges decide an assertion about sizes. One about data is kept."""
     name = operator_name(node.target).partition(".")[0]
     if name in _ASSERTIONS_ON_NUMBERS:
-        return not reads_data(node.args[0])
+        number = node.args[0]
+        is_known = not isinstance(number, torch.fx.Node) or not is_from_data(number_of(number))
+        return is_known or _is_about_layout(number)
     return name not in _ASSERTIONS_ON_TENSORS
 
 
@@ -90,6 +100,10 @@ def implied_arguments(node: Any) -> dict[str, Json]:
         return {"saturates": not torch.tensor(1e4).to(torch.float8_e4m3fn).float().isnan().item()}
     if name not in _COMPARISONS:
         return {}
-    operands = (a.meta["val"] if isinstance(a, torch.fx.Node) else a for a in node.args)
-    plain = (1 if isinstance(a, torch.SymInt) else a for a in operands)
+    first, second = node.args
+    if "number" in node.meta:  # Python compares two numbers at their full width.
+        operands = [first.meta["val"], second.meta["val"]]
+    else:
+        operands = [number_of(a) if isinstance(a, torch.fx.Node) else a for a in node.args]
+    plain = (a.node.pytype(1) if isinstance(a, torch.types.py_sym_types) else a for a in operands)
     return {"promoted": type_name(torch.result_type(*plain))}

@@ -9,10 +9,11 @@ import numpy as np
 
 from sunward import _core
 from sunward._arrays import Array, bits_of
-from sunward._trace.listing import Listing
+from sunward._trace.listing import Json, Listing
 
 _ORDINARY = "random values"
 _CALLS_IN_A_ROW = 3
+_OPEN_ENDED = ("bincount.default", "repeat_interleave.Tensor")
 
 
 class Oracle(Protocol):
@@ -27,6 +28,15 @@ class Oracle(Protocol):
     def run_in_fp64(self, inputs: Sequence[Array]) -> list[Array]: ...
 
 
+def _is_open_ended(part: Json) -> bool:
+    """Whether the data decides how long a call takes or how much memory, without any limit."""
+    if isinstance(part, dict):
+        if "goes_on" in part or "element" in part or part.get("op") in _OPEN_ENDED:
+            return True
+        part = list(part.values())
+    return isinstance(part, list) and any(map(_is_open_ended, part))
+
+
 class Examples:
     """Adds examples to a listing that is otherwise complete."""
 
@@ -37,12 +47,14 @@ class Examples:
         outputs = enumerate(listing.json["outputs"])
         self._updates = {own["updates"]: i for i, own in outputs if "updates" in own}
         self._runs_in_fp64 = True
+        # On drawn inputs, the framework might never return or might fill the memory.
+        self._takes_draws = not _is_open_ended(listing.json["operations"])
 
     def add_all(self, inputs: list[Array], held: list[Array]) -> None:
         """`held` is never drawn: the model's own state, which calls reach, and then its seed."""
         trials = _core.Trials(self._graph, list(map(bits_of, inputs)))
         outputs = self._add([*inputs, *held], "", trials)
-        troubles = trials.troubles()
+        troubles = trials.troubles() if self._takes_draws else []
         for call in range(1, _CALLS_IN_A_ROW if self._updates and troubles else 0):
             state = {place: outputs[i] for place, i in self._updates.items()}
             if (later := self._try(trials, _ORDINARY, call, held, state)) is None:
@@ -54,7 +66,11 @@ class Examples:
 
     def add_at_other_sizes(self, inputs: list[Array], held: list[Array]) -> None:
         trials = _core.Trials(self._graph, list(map(bits_of, inputs)))
-        self._try(trials, _ORDINARY, 0, held, {})
+        if self._takes_draws:
+            self._try(trials, _ORDINARY, 0, held, {})
+            return
+        with suppress(Exception):  # The example need not stretch to these sizes.
+            self._add([*inputs, *held], _ORDINARY, trials)
 
     def _try(
         self,

@@ -25,6 +25,8 @@ def _apply(equation: Any, operands: list[Any]) -> Sequence[Any]:
     name, parameters = equation.primitive.name, equation.params
     if name == "scan":
         return _scan(equation, operands)
+    if name == "while":
+        raise NotImplementedError("in fp64 a loop may take another number of turns")
     if name == "cond":
         branches = [lambda *xs, b=b: _in_fp64(b, xs) for b in parameters["branches"]]
         return list(jax.lax.switch(operands[0], branches, *operands[1:]))
@@ -46,6 +48,12 @@ def _scan(equation: Any, operands: list[Any]) -> list[Any]:
     start, stacks = operands[fixed : fixed + carried], operands[fixed + carried :]
     carry, stacked = jax.lax.scan(step, start, stacks, parameters["length"], parameters["reverse"])
     return [*carry, *stacked]
+
+
+def operands_of_while(loop: dict[str, Any], operands: list[Any]) -> tuple[Any, Any, Any]:
+    """The constants of its condition, those of its body, and what it carries."""
+    first, second = loop["cond_nconsts"], loop["cond_nconsts"] + loop["body_nconsts"]
+    return operands[:first], operands[first:second], operands[second:]
 
 
 def fixed_and_carried(scan: dict[str, Any]) -> tuple[int, int]:
@@ -77,7 +85,9 @@ class _Oracle:
 
     def __init__(self, function: Callable[..., list[Any]], closed: Any) -> None:
         # Outside jit, every call would compile its loops and branches again.
-        has_loops = any(equation.primitive.name in ("scan", "cond") for equation in closed.eqns)
+        has_loops = any(
+            equation.primitive.name in ("scan", "cond", "while") for equation in closed.eqns
+        )
         self._function = jax.jit(function) if has_loops else function
         # The constants are arguments, so that XLA does not fold and widen a whole model's weights.
         self._constants = closed.consts

@@ -1,4 +1,4 @@
-"""Traces a JAX function, and lists its primitives with calls inlined and scans unrolled."""
+"""Traces a JAX function, and lists its primitives with calls inlined."""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -10,13 +10,12 @@ from jax.extend import core, source_info_util
 
 from sunward._arrays import type_name
 from sunward._errors import InputError
-from sunward._trace.jax_oracle import add_examples, fixed_and_carried
+from sunward._trace.jax_oracle import add_examples, fixed_and_carried, operands_of_while
 from sunward._trace.jax_state import PythonState
-from sunward._trace.listing import Json, Listing, Request, Trace, number
+from sunward._trace.listing import Flow, Json, Listing, Request, Trace, number
 from sunward._trace.source import depends_on_data
 from sunward._trace.structure import Arguments, Flat
 
-MOST_STEPS = 4096  # As in graph/ops/recurrent.h.
 _CALLS = {
     "jit",
     "pjit",
@@ -92,6 +91,7 @@ class _Lister:
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
         self._constants: dict[int, tuple[Any, Json]] = {}
+        self._flows = {"cond": self._cond, "scan": self._scan, "while": self._while}
 
     def run(self, closed: Any, inputs: Sequence[Json], scope: str = "") -> list[Json]:
         jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
@@ -138,17 +138,10 @@ class _Lister:
             )
             return self.run(parameters.get("jaxpr") or parameters["call_jaxpr"], operands, inner)
         forms = [variable.aval for variable in equation.outvars]
-        if name == "scan":
-            return self._scan(equation, operands, labels)
-        if name == "cond":
-            branches = [
-                self.run(branch, operands[1:], labels["layer"]) for branch in parameters["branches"]
-            ]
-            choices = zip(zip(*branches, strict=True), forms, strict=True)
-            return [
-                self._add("select_n", [operands[0], *cases], [form], labels)[0]
-                for cases, form in choices
-            ]
+        if name in self._flows:
+            op, arguments, bodies = self._flows[name](parameters, operands, labels["layer"])
+            results = [self._listing.declare(form.dtype, form.shape) for form in forms]
+            return self._listing.add_operation(op, arguments, results, bodies=bodies, **labels)
         return self._add(name, operands, forms, labels, _parameters(equation))
 
     def _add(
@@ -158,28 +151,38 @@ class _Lister:
         results = [self._listing.declare(form.dtype, form.shape) for form in forms]
         return self._listing.add_operation(op, arguments | (named or {}), results, **labels)
 
-    def _scan(self, equation: Any, operands: list[Json], labels: Json) -> list[Json]:
-        body, steps = equation.params["jaxpr"], equation.params["length"]
-        if not 1 <= steps <= MOST_STEPS:
-            raise InputError(
-                f"the scan at {labels.get('source')} has {steps} steps, not 1 to {MOST_STEPS}"
-            )
-        fixed, carried = fixed_and_carried(equation.params)
-        carry, first = operands[fixed : fixed + carried], fixed + carried
-        sliced = [
-            self._add("unstack", [operand], [form] * steps, labels, {"axis": 0})
-            for operand, form in zip(operands[first:], body.in_avals[first:], strict=True)
-        ]
-        collected: list[list[Json]] = [[] for _ in range(steps)]
-        for step in reversed(range(steps)) if equation.params["reverse"] else range(steps):
-            results = self.run(
-                body, [*operands[:fixed], *carry, *(s[step] for s in sliced)], labels["layer"]
-            )
-            carry, collected[step] = results[:carried], results[carried:]
-        stacks = zip(zip(*collected, strict=True), equation.outvars[carried:], strict=True)
-        return carry + [
-            self._add("stack", list(parts), [v.aval], labels, {"axis": 0})[0] for parts, v in stacks
-        ]
+    def _cond(self, parameters: Any, operands: list[Json], scope: str) -> Flow:
+        def body(branch: Any) -> Json:
+            return self._listing.body(0, lambda _: self.run(branch, operands[1:], scope))
+
+        return Flow("branch", {"index": operands[0]}, list(map(body, parameters["branches"])))
+
+    def _scan(self, parameters: Any, operands: list[Json], scope: str) -> Flow:
+        fixed, carried = fixed_and_carried(parameters)
+        body = self._listing.body(
+            len(operands) - fixed,
+            lambda own: self.run(parameters["jaxpr"], [*operands[:fixed], *own], scope),
+        )
+        arguments = {
+            "carried": operands[fixed : fixed + carried],
+            "scanned": operands[fixed + carried :],
+            "turns": parameters["length"],
+            "reverse": parameters["reverse"],
+        }
+        return Flow("loop", arguments, [body])
+
+    def _while(self, parameters: Any, operands: list[Json], scope: str) -> Flow:
+        for_test, for_step, start = operands_of_while(parameters, operands)
+
+        def goes_on(state: list[Json]) -> Json:
+            return self.run(parameters["cond_jaxpr"], [*for_test, *state], scope)[0]
+
+        def turn(state: list[Json]) -> list[Json]:
+            state = self.run(parameters["body_jaxpr"], [*for_step, *state], scope)
+            return [*state, goes_on(state)]
+
+        arguments = {"carried": start, "goes_on": goes_on(start)}
+        return Flow("loop", arguments, [self._listing.body(len(start), turn)])
 
 
 def trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Request) -> Trace:

@@ -12,7 +12,7 @@ from sunward._arrays import Bits, bits_of, type_name
 
 Json: TypeAlias = Any
 
-VERSION = 1
+VERSION = 2
 # A bound needs the values only of tensors that may hold positions.
 LARGEST_COUNTED = 1 << 16
 
@@ -30,6 +30,14 @@ def number(value: float) -> Json:
     return value if math.isfinite(value) else {"real": repr(value)}
 
 
+class Flow(NamedTuple):
+    """An operation that has bodies: a branch or a loop."""
+
+    op: str
+    arguments: dict[str, Json]
+    bodies: list[Json]
+
+
 class Listing:
     def __init__(self, dialect: str, request: Request) -> None:
         self._only_counted = request.only_counted
@@ -38,11 +46,16 @@ class Listing:
         self.json: dict[str, Json] = {"version": VERSION, "dialect": dialect}
         for part in ("symbols", "inputs", "constants", "operations", "outputs", "examples"):
             self.json[part] = []
+        self._operations: list[Json] = self.json["operations"]  # Those of the open body, if any.
 
     def declare(self, dtype: Any, shape: Sequence[Json], *, used: bool = True) -> Json:
         """A tensor's description. Arguments refer to it by its "value"."""
         declared = {"type": type_name(dtype), "shape": list(shape)}
         return declared | {"value": next(self._values)} if used else declared
+
+    def declare_any(self) -> Json:
+        """A result that has whatever type and shape its operation gives it."""
+        return {"value": next(self._values)}
 
     def add_input(self, name: str, dtype: Any, shape: Sequence[Json]) -> Json:
         return self._add_named("inputs", name, self.declare(dtype, shape))
@@ -58,10 +71,16 @@ class Listing:
 
     def add_operation(self, op: str, arguments: Json, results: Json, **labels: Json) -> list[Json]:
         """Gives a reference to each result, or None where it is unused."""
-        self.json["operations"].append(
-            {"op": op, "arguments": arguments, "results": results, **labels}
-        )
+        self._operations.append({"op": op, "arguments": arguments, "results": results, **labels})
         return [{"tensor": result["value"]} if "value" in result else None for result in results]
+
+    def body(self, inputs: int, build: Callable[[list[Json]], list[Json]]) -> Json:
+        """Of a branch or a loop. `build` adds its operations, which may read any earlier value."""
+        values = [next(self._values) for _ in range(inputs)]
+        outer, self._operations = self._operations, []
+        outputs = [output["tensor"] for output in build([{"tensor": v} for v in values])]
+        operations, self._operations = self._operations, outer
+        return {"inputs": values, "operations": operations, "outputs": outputs}
 
     def add_output(self, name: str, reference: Json, **labels: Json) -> None:
         self.json["outputs"].append({"name": name, "value": reference["tensor"], **labels})

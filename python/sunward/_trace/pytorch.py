@@ -15,6 +15,7 @@ from sunward._errors import InputError
 from sunward._overlap import Extent
 from sunward._seeds import SEED_NAME
 from sunward._trace import aten, pytorch_export
+from sunward._trace.data_branches import Paths, Script, explore
 from sunward._trace.listing import Listing, Original, Request, Trace
 from sunward._trace.pytorch_caches import refuse_python_state
 from sunward._trace.pytorch_call import Caller
@@ -54,21 +55,34 @@ def without_traces(tensors: Sequence[Any]) -> Iterator[None]:
         torch.set_autocast_cache_enabled(caches)
 
 
-def _export(module: OnTensors, dimensions: Dimensions) -> pytorch_export.Exported:
+def _export(module: OnTensors, dimensions: Dimensions) -> Paths:
+    runner = module.runner
+
     def once(inputs: tuple[Any, ...], shapes: Any) -> tuple[Any, Any]:
-        inputs = tuple(module.runner.as_traced(inputs))
+        inputs = tuple(runner.as_traced(inputs))
         while True:
             try:
                 program = torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False)
-                return program, module.runner.last_plan.outline()
+                outline = None if runner.script.is_cut_short() else runner.last_plan.outline()
+                return program, (runner.script.places, outline)
             except TraceAgainError as again:
                 again.repair()
+            except GuardOnDataDependentSymNode as error:
+                if not runner.stand_ins.learn_from(error):
+                    raise
+
+    def along(script: Script) -> pytorch_export.Exported:
+        runner.script, is_first = script, runner.plan is None
+        exported = pytorch_export.export(module, dimensions, once)
+        if not (is_first or script.is_cut_short()):
+            runner.plan.join(runner.last_plan)
+        return exported
 
     try:
         with _quiet(), shapes_from_first_step():
-            return pytorch_export.export(module, dimensions, once)
+            return explore(along)
     except GuardOnDataDependentSymNode as error:
-        advice = "compute both sides and use torch.where, or use torch.compile(backend='sunward')"
+        advice = "use operators on tensors or torch.while_loop, or torch.compile(backend='sunward')"
         raise depends_on_data(error, torch, advice) from None
 
 
@@ -80,11 +94,11 @@ def _strides_to_trace(tensor: Any) -> tuple[int, ...]:
 
 def _list(module: OnTensors, dimensions: Dimensions, given: Any, listing: Listing) -> Caller:
     runner = module.runner
-    program, formula = _export(module, dimensions)
+    paths = _export(module, dimensions)
     listing.json["symbols"] = [
         {"name": n, "min": a, "max": b} for n, (a, b) in dimensions.varying.items()
     ]
-    lister = aten.ProgramLister(program, listing, formula, runner.holdings)
+    lister = aten.ProgramLister(paths, listing, runner.holdings)
     lister.add_all(list(given), runner.plan.output_names())
     if not runner.request.only_counted:
         if lister.is_random:

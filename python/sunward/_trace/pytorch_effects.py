@@ -67,6 +67,8 @@ class _Flow(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **kwargs)
         name = getattr(function, "__name__", "").partition(".")[0]
         with torch._C.DisableTorchFunction():
             operands = _tensors_in((args, kwargs))
@@ -203,6 +205,8 @@ class Effects(_Flow):
         self.depends_on_strides |= bool(lineage.written_sides - {lineage.side})
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # It reads the bodies of torch.cond and the like.
+            return function(*args, **kwargs or {})
         name = getattr(function, "__name__", "").partition(".")[0]
         if getattr(function, "__self__", None) is _DATA:
             if name == "__set__":

@@ -16,7 +16,6 @@ import sympy
 from sunward._errors import InputError
 from sunward._trace.aten_checks import decompose_with_checks
 from sunward._trace.aten_operators import decompositions
-from sunward._trace.listing import Json
 from sunward._trace.pytorch_ranges import Dimensions
 from sunward._trace.size_branches import Comparison, Junction, UnjoinableError
 from sunward._trace.size_formulas import Formulas
@@ -35,7 +34,7 @@ _MODELS_ERRORS = (AssertionError, IndexError, RuntimeError, ValueError, ZeroDivi
 
 class Exported(NamedTuple):
     program: Any
-    formula: Callable[[Any], Json]  # Writes one of the program's SymPy expressions.
+    formulas: Formulas  # Writes one of the program's SymPy expressions.
 
 
 class _ObstacleError(Exception):

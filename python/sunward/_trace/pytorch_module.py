@@ -15,6 +15,8 @@ from torch.utils import _pytree as pytree
 
 from sunward._errors import InputError
 from sunward._layouts import SharedMemory, formula, sharing_memory, storage_of
+from sunward._trace.aten_numbers import is_from_data
+from sunward._trace.data_branches import Script
 from sunward._trace.listing import Request
 from sunward._trace.python_state import Path, Snapshot, name_of, read, roots_of, unreproducible
 from sunward._trace.pytorch_effects import Effects, ViewStep
@@ -26,6 +28,7 @@ from sunward._trace.pytorch_state import (
     is_registered,
     like,
 )
+from sunward._trace.stand_ins import StandIns
 from sunward._trace.structure import Arguments, Flat
 
 
@@ -65,6 +68,7 @@ class Plan:
     symbols: dict[Any, tuple[int, int]] = field(default_factory=dict)
     depends_on_strides: bool = False
     depends_on_offsets: bool = False
+    left: dict[Path, Any] = field(default_factory=dict)  # Plain values or types, where it changes.
 
     def output_names(self) -> list[str]:
         names = [name or "output" for name in self.outputs.arrays]
@@ -77,6 +81,19 @@ class Plan:
         sources = {place: view.source for place, view in self.views.items()}
         others = {name: repr(value) for name, value in self.outputs.others.items()}
         return self.output_names(), others, self.replaced, self.written, sources
+
+    def join(self, other: "Plan") -> None:
+        """Makes it hold for another path that the data may take, too."""
+        if (self.outline()[:3], self.left) != (other.outline()[:3], other.left):
+            raise InputError(
+                "the model branches on a tensor's data, and the sides return other kinds of "
+                "things or leave other values in Python; make them alike, or use "
+                "torch.compile(backend='sunward')"
+            )
+        self.written |= other.written
+        self.views = {i: view for i, view in self.views.items() if other.views.get(i) == view}
+        self.shared = [memory for memory in self.shared if memory in other.shared]
+        self.depends_on_offsets |= other.depends_on_offsets
 
 
 def _have_one_form(a: Any, b: Any) -> bool:
@@ -107,6 +124,8 @@ class Runner:
         self.plan: Any = None  # That of the first export.
         self.last_plan: Any = None
         self.changes: list[Path] = []  # What a call changes besides its tensors of state.
+        self.script = Script()  # For the model's questions about its data.
+        self.stand_ins = StandIns()
         self._was_run = False
 
     def call(self, model: Any, tensors: Sequence[Any]) -> Flat:
@@ -149,7 +168,7 @@ class Runner:
         effects = Effects(list(sources.values()))
         with self.holdings.lent(owned):
             before = Snapshot(self.holdings.roots)
-            with effects:
+            with self.stand_ins.in_place(), effects:
                 outputs = self.call(model, tensors)
             after = Snapshot(self.holdings.roots)
             planner = _Planner(self, effects, sources, before, after)
@@ -213,6 +232,9 @@ class _Planner:
         """With the tensors of the outputs and stores, and the new values of replaced state."""
         self._refuse_varying_numbers(outputs)
         plan = Plan(outputs, written={self._keys[i] for i in self._effects.written})
+        for path in self.changes:
+            value = self._after.values.get(path)
+            plan.left[path] = repr(value) if isinstance(value, int | float | str) else type(value)
         new = self._find_replaced(plan)
         self._set_shared_state_apart(plan)
         if self._runner.request.keeps_stores:
@@ -316,6 +338,8 @@ class _Planner:
         first_new = len(results) - len(plan.replaced)
         rest = []
         for place, tensor in enumerate(results):
+            if is_from_data(tensor):  # Only the artifact knows where such a view would lie.
+                continue
             source = self._effects.viewed(tensor)
             key: Any = None if source is None else self._keys[source]
             # Weights are copied, and replaced state keeps no writes that came before.
@@ -351,5 +375,6 @@ class OnTensors(torch.nn.Module):  # type: ignore[misc]
         self.runner = Runner(model, arguments, request, self)
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        call = self.runner.trace if torch.compiler.is_exporting() else self.runner.run
-        return tuple(call(self.model, tensors))
+        if not torch.compiler.is_exporting():
+            return tuple(self.runner.run(self.model, tensors))
+        return tuple(self.runner.script.follow(lambda: self.runner.trace(self.model, tensors)))

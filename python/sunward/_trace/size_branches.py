@@ -12,6 +12,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from sunward._trace.aten_checks import MAY_FAIL
+from sunward._trace.aten_numbers import is_from_data, reads_an_element
 from sunward._trace.aten_operators import is_dropped
 from sunward._trace.listing import Json
 from sunward._trace.size_search import SizeSpace
@@ -93,7 +94,7 @@ class Comparison:
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 yield tuple(self._calls(getattr(module, node.target), {}))
-            elif node.op == "output" or _is_step(node):
+            elif node.op == "output" or _is_step(node) or reads_an_element(node):
                 yield self._call(node, names)
             elif node in names or node.op != "placeholder" or _is_number(node):
                 continue
@@ -101,6 +102,8 @@ class Comparison:
 
     def _results(self, program: Any) -> Hashable:
         names, checks = _sources(program), set()
+        for node in program.graph.find_nodes(op="get_attr"):
+            names[node] = tuple(self._calls(getattr(program.graph_module, node.target), {}))
         for node in filter(_is_step, program.graph.nodes):
             if self._is_copy(node):
                 names[node] = names[node.args[0]]
@@ -173,6 +176,9 @@ class Junction:
     def join(self) -> None:
         if _effects(self._program) != _effects(self._other):
             raise UnjoinableError("write to different tensors")
+        for node in (*self._graph.nodes, *self._other.graph.nodes):
+            if node.op == "get_attr" or (_is_step(node) and is_from_data(_value(node))):
+                raise UnjoinableError("have sizes, branches or loops that depend on data")
         self._share_placeholders()
         ours, theirs = (
             [n for n in p.graph.nodes if _is_step(n) and n.target is not operator.getitem]

@@ -1,6 +1,7 @@
 """Writes PyTorch's formulas of sizes in the operator list's form, as simply as the ranges allow."""
 
 import random
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from fractions import Fraction
 from functools import reduce
@@ -71,6 +72,14 @@ class Formulas:
             self._written[formula] = self._write(self._first_equal(simple) if is_size else simple)
         return self._written[formula]
 
+    def with_data(self, formula: Any, known: Mapping[Any, Json]) -> Json:
+        """`known` has the sizes from data that it may use."""
+        if formula in known:
+            return known[formula]
+        if formula.is_Symbol or self._space.knows(formula):
+            return self(formula)
+        return self._write(formula, lambda part: self.with_data(part, known))
+
     def _is_always(self, condition: Any) -> bool:
         with suppress(UndecidedError):
             return self._space.always(condition)
@@ -120,7 +129,8 @@ class Formulas:
                     return size
         return rounded
 
-    def _write(self, formula: Any) -> Json:
+    def _write(self, formula: Any, write_part: Callable[[Any], Json] | None = None) -> Json:
+        write = write_part or self._write
         if formula.is_Symbol:
             return {"symbol": self._space.symbols[formula]}
         if formula in (sympy.true, sympy.false):
@@ -128,19 +138,20 @@ class Formulas:
         if formula.is_Integer:
             return int(formula)
         if formula.is_Relational:
-            return self._write_comparison(formula)
+            return self._write_comparison(formula, write)
         if isinstance(formula, sympy.Not):
-            return _applied("add", 1, _applied("multiply", -1, self._write(formula.args[0])))
+            return _applied("add", 1, _applied("multiply", -1, write(formula.args[0])))
         if formula.is_Pow and formula.exp.is_Integer and formula.exp > 0:
-            return _applied("multiply", *[self._write(formula.base)] * int(formula.exp))
+            return _applied("multiply", *[write(formula.base)] * int(formula.exp))
         if function := _SIZE_FUNCTIONS.get(type(formula).__name__):
-            return _applied(function, *map(self._write, formula.args))
+            return _applied(function, *map(write, formula.args))
         raise InputError(
             f"the formula {self._space.text(formula)} is not supported; "
             "give its dimensions one size each"
         )
 
-    def _write_comparison(self, comparison: Any) -> Json:
+    @staticmethod
+    def _write_comparison(comparison: Any, write: Callable[[Any], Json]) -> Json:
         excess = comparison.lhs - comparison.rhs
         # The comparison holds where its margin is 1 or more.
         margin = {
@@ -151,4 +162,4 @@ class Formulas:
             "==": Min(excess + 1, 1 - excess, evaluate=False),
             "!=": Max(excess, -excess, evaluate=False),
         }[comparison.rel_op]
-        return _applied("min", _applied("max", self._write(margin), 0), 1)
+        return _applied("min", _applied("max", write(margin), 0), 1)

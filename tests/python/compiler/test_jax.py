@@ -136,10 +136,7 @@ def test_a_bound_needs_only_shapes():
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        (
-            lambda x: lax.while_loop(lambda v: v.sum() < 9, lambda v: v + 1, x),
-            r"'while' at .*test_jax.py:\d+",
-        ),
+        (lambda x: lax.map(lax.digamma, x), r"'digamma' at .*test_jax.py:\d+"),
         (lambda x: x if x.sum() > 0 else -x, r"test_jax.py:\d+ .* depends on a tensor's data"),
     ],
 )

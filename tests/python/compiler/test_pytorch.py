@@ -158,19 +158,16 @@ class Refused(nn.Module):
         self.kind = kind
 
     def forward(self, x):
-        if self.kind == "branch" and x.sum() > 0:
-            return x
         if self.kind == "missing":
             return x.lgamma() + x.digamma()
-        return x[x > 0]
+        return sum(element for element in x[x > 0])
 
 
 @pytest.mark.parametrize(
     ("kind", "words"),
     [
-        ("branch", r"test_pytorch.py:\d+ .*x.sum\(\) > 0.* depends on a tensor's data"),
         ("missing", r"'digamma.default' at .*test_pytorch.py:\d+\n.*'lgamma.default' at"),
-        ("mask", r"test_pytorch.py:\d+: .* depends on a tensor's data"),
+        ("loop", r"test_pytorch.py:\d+ .*for element in.* depends on a tensor's data"),
     ],
 )
 def test_what_is_refused_is_named_with_its_line(kind, words):

@@ -6,7 +6,10 @@
 #include <sstream>
 
 #include "sunward/compiler/import/capacities.h"
+#include "sunward/compiler/import/traced/counted.h"
 #include "sunward/compiler/import/traced/operators.h"
+#include "sunward/core/graph/flow.h"
+#include "sunward/core/graph/ops/counts.h"
 #include "sunward/core/graph/ops/views.h"
 #include "sunward/core/graph/passes.h"
 
@@ -17,7 +20,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 using OperatorTable = std::map<std::string, Operator>;
 
-constexpr int kListVersion = 1;
+constexpr int kListVersion = 2;
 
 OperatorTable table_of(const std::vector<OperatorRows>& families) {
   OperatorTable table;
@@ -34,10 +37,11 @@ const OperatorTable& operators_of(std::string_view dialect) {
   static const OperatorTable aten =
       table_of({aten_elementwise_operators(), aten_indexing_operators(), aten_layer_operators(),
                 aten_reduction_operators(), aten_resize_operators(), aten_view_operators(),
-                aten_window_operators(), aten_random_operators()});
+                aten_window_operators(), aten_random_operators(), aten_selection_operators(),
+                control_operators()});
   static const OperatorTable jaxpr =
       table_of({jaxpr_elementwise_operators(), jaxpr_indexing_operators(), jaxpr_linear_operators(),
-                jaxpr_view_operators()});
+                jaxpr_view_operators(), control_operators()});
   return dialect == "aten" ? aten : jaxpr;
 }
 
@@ -48,6 +52,11 @@ DType type_named(const std::string& name) {
 
 std::string origin_of(const Json& operation) {
   return printable(operation.value("source", operation.at("layer").get<std::string>()));
+}
+
+const Json& bodies_in(const Json& operation) {
+  static const Json kNone = Json::array();
+  return operation.contains("bodies") ? operation["bodies"] : kNone;
 }
 
 class ListImporter {
@@ -89,10 +98,7 @@ class ListImporter {
   /// Names every operator that is missing, with the first line that uses it.
   void check_operators() const {
     std::map<std::string, std::string> missing;
-    for (const Json& operation : json_.at("operations")) {
-      const std::string name = operation.at("op");
-      if (!operators_.contains(name)) missing.try_emplace(name, origin_of(operation));
-    }
+    find_missing(json_, missing);
     if (missing.empty()) return;
     std::string lines;
     for (const auto& [name, origin] : missing)
@@ -101,27 +107,56 @@ class ListImporter {
                      lines);
   }
 
-  Size size_of(const Json& json) const {
+  void find_missing(const Json& body, std::map<std::string, std::string>& missing) const {
+    for (const Json& operation : body.at("operations")) {
+      const std::string name = operation.at("op");
+      if (!operators_.contains(name)) missing.try_emplace(name, origin_of(operation));
+      for (const Json& inner : bodies_in(operation)) find_missing(inner, missing);
+    }
+  }
+
+  /// A number from data, as a count.
+  Size measured(const Json& json) {
+    const TensorId number = values_.at(json["element"]);
+    if (!json.contains("most") || ops::known_element(builder_, number, 0))
+      return ops::element_as_size(builder_, number, 0);
+    return builder_.remembered(fmt::format("limited number {}", number), [&] {
+      return ops::measure(builder_, builder_.at(number, {}), 0, json["most"].get<int64_t>());
+    });
+  }
+
+  Size size_of(const Json& json) {
     if (!json.is_object())
       return json.is_boolean() ? int64_t{json.get<bool>()} : json.get<int64_t>();
     if (json.contains("symbol")) return symbols_.at(json["symbol"]);
+    if (json.contains("element")) return measured(json);
+    if (json.contains("size_of"))
+      return builder_.shape(values_.at(json["size_of"])).at(json["dim"]);
     const std::string function = json.at("apply");
     const Size a = size_of(json.at("to").at(0));
     const Size b = size_of(json.at("to").at(1));
     if (function == "add") return a + b;
     if (function == "multiply") return a * b;
-    if (function == "divide") return a / b;
-    if (function == "remainder") return a % b;
+    // A count may be 0 for the prover, even where a check has ruled that out.
+    const Size divisor = ops::is_from_data(builder_, b) ? max(b, 1) : b;
+    if (function == "divide") return a / divisor;
+    if (function == "remainder") return a % divisor;
     return function == "min" ? min(a, b) : max(a, b);
   }
 
-  Declared declared(const Json& json) const {
+  Size extent_of(const Json& json) {
+    const Size size = json.is_null() ? 0 : size_of(json);
+    return ops::is_from_data(builder_, size) ? max(size, 0) : size;
+  }
+
+  Declared declared(const Json& json) {
+    if (!json.contains("type")) return {};
     Declared result{type_named(json.at("type")), {}, json.contains("value")};
-    for (const Json& size : json.at("shape")) result.shape.push_back(size_of(size));
+    for (const Json& size : json.at("shape")) result.shape.push_back(extent_of(size));
     return result;
   }
 
-  Array data_of(const Json& json) const {
+  Array data_of(const Json& json) {
     const auto [type, shape, used] = declared(json);
     const Dims dims = to_dims(shape);
     const int64_t bytes = element_count(dims) * sunward::size_of(type);
@@ -136,7 +171,7 @@ class ListImporter {
     return {type, dims, {std::make_shared<Array>(buffer), buffer.data()}};
   }
 
-  Argument argument_of(const Json& json) const {
+  Argument argument_of(const Json& json) {
     if (json.is_null()) return {};
     if (json.is_number_float()) return json.get<double>();
     if (json.is_string()) return json.get<std::string>();
@@ -150,30 +185,60 @@ class ListImporter {
     return size_of(json);
   }
 
+  /// The operators that one call of the framework was decomposed into are one layer.
+  void begin_layer(const Json& operation) {
+    const std::string name = operation.at("op");
+    const std::string own_call = operation.value("call", "");
+    if (own_call.empty() || std::exchange(call_, own_call) != own_call)
+      builder_.begin_layer(operation.at("layer"),
+                           operation.value("called", name.substr(0, name.find('.'))));
+  }
+
+  /// A body that is built again gives its values new tensors.
+  Body body_of(const Json& body, const Json& operation) {
+    return [this, &body, &operation](const std::vector<TensorId>& inputs) {
+      for (size_t i = 0; i < inputs.size(); ++i) values_[body.at("inputs").at(i)] = inputs[i];
+      call_.clear();
+      for (const Json& inner : body.at("operations")) run(inner);
+      call_.clear();
+      begin_layer(operation);
+      std::vector<TensorId> outputs;
+      for (const Json& output : body.at("outputs")) outputs.push_back(values_.at(output));
+      return outputs;
+    };
+  }
+
+  Call call_of(const Json& operation) {
+    Arguments arguments;
+    for (const auto& [key, value] : operation.at("arguments").items())
+      arguments.emplace_back(key, argument_of(value));
+    std::vector<Declared> results;
+    for (const Json& result : operation.at("results")) results.push_back(declared(result));
+    std::vector<Body> bodies;
+    for (const Json& body : bodies_in(operation)) bodies.push_back(body_of(body, operation));
+    return {builder_,           known_,           requirements_, draws_, std::move(arguments),
+            std::move(results), std::move(bodies)};
+  }
+
   void run(const Json& operation) {
     const std::string name = operation.at("op");
     try {
-      Arguments arguments;
-      for (const auto& [key, value] : operation.at("arguments").items()) {
-        arguments.emplace_back(key, argument_of(value));
-      }
-      std::vector<Declared> results;
-      for (const Json& result : operation.at("results")) results.push_back(declared(result));
-      // The operators that one call of the framework was decomposed into are one layer.
-      const std::string own_call = operation.value("call", "");
-      if (own_call.empty() || std::exchange(call_, own_call) != own_call)
-        builder_.begin_layer(operation.at("layer"),
-                             operation.value("called", name.substr(0, name.find('.'))));
-      Call call(builder_, known_, requirements_, draws_, std::move(arguments), results);
-      const Results built = operators_.at(name)(call);
-      for (size_t i = 0; i < results.size(); ++i) {
-        if (!results[i].used) continue;
+      begin_layer(operation);
+      Call call = call_of(operation);
+      const Results built =
+          with_equal_sizes(builder_, call.operands(), [&] { return operators_.at(name)(call); });
+      for (size_t i = 0; i < call.result_count(); ++i) {
+        if (!call.wants(i)) continue;
         if (i >= built.size()) throw InputError("its result number {} is not supported", i);
-        values_[operation["results"][i]["value"]] = conformed(built[i], results[i]);
+        const Json& result = operation["results"][i];
+        TensorId& id = values_[result["value"]] = built[i];
+        if (result.contains("type")) id = conformed(id, result);
         if (options_.only_counted &&
             (name == "stop_gradient" || operation.value("called", "") == "detach"))
-          stop_gradient(values_[operation["results"][i]["value"]]);
+          stop_gradient(id);
       }
+    } catch (const ops::ShapeError& error) {  // A branch tells these from the others.
+      throw ops::ShapeError("{} at {}: {}", quote(name), origin_of(operation), error.what());
     } catch (const InputError& error) {
       throw InputError("{} at {}: {}", quote(name), origin_of(operation), error.what());
     }
@@ -185,8 +250,12 @@ class ListImporter {
   }
 
   /// The framework's formulas for sizes are kept, so that equal sizes stay plainly equal.
-  TensorId conformed(TensorId id, const Declared& wanted) {
+  TensorId conformed(TensorId id, const Json& result) {
     const Shape shape = builder_.shape(id);
+    Declared wanted = declared(result);
+    for (size_t dim = 0; dim < std::min(shape.size(), wanted.shape.size()); ++dim) {
+      if (result["shape"][dim].is_null()) wanted.shape[dim] = shape[dim];
+    }
     const auto agrees = [](const Size& a, const Size& b) {
       return a == b || !a.is_constant() || !b.is_constant();
     };
@@ -194,7 +263,9 @@ class ListImporter {
       throw InputError("this use is not supported: it would give {}, not {}",
                        ops::text_of(builder_, shape), ops::text_of(builder_, wanted.shape));
     }
-    if (shape != wanted.shape) {
+    if (uses_counts(builder_.graph().symbols, ops::joined(shape, wanted.shape))) {
+      id = ops::with_shape(builder_, id, wanted.shape);
+    } else if (shape != wanted.shape) {
       id = builder_.map(wanted.shape, [&](const Indices& at) { return builder_.at(id, at); });
     }
     return known_.simplified(ops::cast_to(builder_, id, wanted.type));
@@ -218,7 +289,7 @@ class ListImporter {
     if (output.contains("updates")) builder_.update_in_place(output["updates"]);
   }
 
-  std::vector<Example> examples() const {
+  std::vector<Example> examples() {
     std::vector<Example> all;
     for (const Json& json : json_.at("examples")) {
       Example& example = all.emplace_back(Example{json.at("framework")});

@@ -158,7 +158,7 @@ TensorId zeros(Call& call) {
 TensorId arange(Call& call) {
   const DType type = is_float(call.type()) ? DType::f64 : DType::i64;
   return call.builder().map(call.shape(), [&](const Indices& at) {
-    if (type == DType::i64) {
+    if (type == DType::i64 && !call.is_tensor("start") && !call.is_tensor("step")) {
       return ops::number(call.type(), call.size("start") + (at[0] * call.size("step")));
     }
     const Expr offset = ops::number(type, at[0]) * call.scalar("step", type);

@@ -1,5 +1,7 @@
+#include "sunward/compiler/import/traced/counted.h"
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/indexing.h"
+#include "sunward/core/graph/ops/selection.h"
 #include "sunward/core/graph/ops/views.h"
 
 namespace sunward::traced {
@@ -15,19 +17,43 @@ TensorId checked_index(Call& call, ops::Negative negative = kStrict) {
   return call.tensor("index");
 }
 
+/// PyTorch takes bytes for a mask too.
+bool is_mask(const Builder& b, const std::optional<TensorId>& x) {
+  return x && (b.type(*x) == DType::boolean || b.type(*x) == DType::u8);
+}
+
+void expect_mask_fits(const Call& call, TensorId mask, size_t first) {
+  const Shape shape = call.builder().shape(mask);
+  ops::expect_shape(call.builder(), "indexing", "a mask", shape,
+                    ops::part(call.shape_of(0), first, first + shape.size()));
+}
+
+/// A mask becomes the positions that it selects, in each of its dimensions.
 ops::Subscripts checked_subscripts(Call& call) {
-  ops::Subscripts subscripts = call.optional_tensors("indices");
-  for (size_t dim = 0; dim < std::min(subscripts.size(), call.rank_of(0)); ++dim) {
-    const std::optional<TensorId> positions = subscripts[dim];
-    if (!positions) continue;
-    // PyTorch takes bytes for a mask.
-    if (call.builder().type(*positions) == DType::u8) {
-      subscripts[dim] = ops::cast_to(call.builder(), *positions, DType::boolean);
-    } else {
-      call.require().positions(*positions, call.shape_of(0)[dim], ops::Negative::from_the_end);
+  Builder& b = call.builder();
+  ops::Subscripts subscripts;
+  for (const std::optional<TensorId>& given : call.optional_tensors("indices")) {
+    const size_t dim = subscripts.size();
+    if (is_mask(b, given)) {
+      expect_mask_fits(call, *given, dim);
+      const TensorId columns = ops::transpose(b, ops::nonzero(b, *given), {1, 0});
+      for (int64_t i = 0; i < std::ssize(b.shape(*given)); ++i)
+        subscripts.emplace_back(ops::unstack(b, columns, i));
+      continue;
     }
+    if (given && dim < call.rank_of(0))
+      call.require().positions(*given, call.shape_of(0)[dim], ops::Negative::from_the_end);
+    subscripts.push_back(given);
   }
   return subscripts;
+}
+
+std::vector<TensorId*> positions_in(ops::Subscripts& subscripts) {
+  std::vector<TensorId*> all;
+  for (std::optional<TensorId>& positions : subscripts) {
+    if (positions) all.push_back(&*positions);
+  }
+  return all;
 }
 
 /// Operators along a dimension take a scalar for a vector of one.
@@ -56,8 +82,11 @@ TensorId gather(Call& call) {
                       call.shape());
 }
 
-TensorId subscript(Call& call) {
-  return ops::gather_subscripts(call.builder(), call.tensor(0), checked_subscripts(call));
+Results subscript(Call& call) {
+  ops::Subscripts subscripts = checked_subscripts(call);
+  return with_equal_sizes(call.builder(), positions_in(subscripts), [&] {
+    return ops::gather_subscripts(call.builder(), call.tensor(0), subscripts);
+  });
 }
 
 /// x[:, index] = values, or +=, with as many colons as the argument "dim" says.
@@ -89,22 +118,30 @@ TensorId index_fill(Call& call) {
                       std::nullopt);
 }
 
-TensorId index_put(Call& call) {
+/// x[mask] = value, which needs no count.
+TensorId fill_by_mask(Call& call, TensorId mask) {
   Builder& b = call.builder();
-  const ops::Subscripts indices = checked_subscripts(call);
-  const TensorId x = call.tensor(0);
-  const TensorId values = call.operand("values", call.type());
-  const bool accumulate = call.flag("accumulate");
-  const bool by_mask = indices.size() == 1 && b.type(indices[0].value()) == DType::boolean;
-  if (!by_mask || product(b.shape(values)) != 1) {
-    return ops::scatter_subscripts(b, x, indices, values,
-                                   accumulate ? std::optional(Reducer::sum) : std::nullopt);
-  }
-  const size_t mask_rank = b.shape(*indices[0]).size();
-  return b.map(call.shape(), [&](const Indices& at) {
+  expect_mask_fits(call, mask, 0);
+  return b.map(call.shape_of(0), [&](const Indices& at) {
     const Expr value = call.scalar("values", call.type());
-    return select(b.at(*indices[0], ops::part(at, 0, mask_rank)),
-                  accumulate ? b.at(x, at) + value : value, b.at(x, at));
+    const Expr old = b.at(call.tensor(0), at);
+    return select(cast(b.at(mask, ops::part(at, 0, b.shape(mask).size())), DType::boolean),
+                  call.flag("accumulate") ? old + value : value, old);
+  });
+}
+
+Results index_put(Call& call) {
+  Builder& b = call.builder();
+  const ops::Subscripts given = call.optional_tensors("indices");
+  if (given.size() == 1 && is_mask(b, given[0]) && product(call.shape_of("values")) == 1)
+    return fill_by_mask(call, given[0].value());
+  ops::Subscripts subscripts = checked_subscripts(call);
+  TensorId values = call.operand("values", call.type());
+  std::vector<TensorId*> operands = positions_in(subscripts);
+  operands.push_back(&values);
+  const auto combine = call.flag("accumulate") ? std::optional(Reducer::sum) : std::nullopt;
+  return with_equal_sizes(b, operands, [&] {
+    return ops::scatter_subscripts(b, call.tensor(0), subscripts, values, combine);
   });
 }
 
@@ -144,8 +181,10 @@ TensorId scatter_reduce(Call& call) {
 std::vector<TensorId> in_order(Call& call) {
   if (call.rank_of(0) == 0) return {call.tensor(0), ops::full(call.builder(), {}, index_value(0))};
   const size_t dim = call.dim("dim");
-  const ops::TopK top = ops::top_k(call.builder(), call.tensor(0), dim, call.shape().at(dim),
-                                   call.flag("largest") || call.flag("descending"));
+  const bool falls = call.flag("largest") || call.flag("descending");
+  const ops::TopK top = is_counted(call, {"k"}) ? counted_top_k(call, falls)
+                                                : ops::top_k(call.builder(), call.tensor(0), dim,
+                                                             call.shape().at(dim), falls);
   return {top.values, top.positions};
 }
 

@@ -1,3 +1,4 @@
+#include "sunward/compiler/import/traced/counted.h"
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/formulas.h"
 #include "sunward/core/graph/ops/normalization.h"
@@ -16,6 +17,8 @@ ops::Over reduced_dims(const Call& call) {
 Operator reduction(Reducer reducer) {
   return [reducer](Call& call) {
     Builder& b = call.builder();
+    if (reducer == Reducer::max || reducer == Reducer::min)
+      require_elements(call, reduced_dims(call).dims);
     const TensorId wide = ops::widened(b, converted(call));
     return ops::cast_to(b, ops::reduce_over(b, wide, reducer, reduced_dims(call)), call.type());
   };
@@ -32,6 +35,7 @@ Operator logical_reduction(Reducer reducer) {
 
 TensorId position_of_extreme(Call& call, Reducer reducer) {
   Builder& b = call.builder();
+  require_elements(call, reduced_dims(call).dims);
   const bool flat = !call.has("dim") || call.rank_of(0) == 0;
   const TensorId x =
       flat ? ops::reshape(b, call.tensor(0), {product(call.shape_of(0))}) : call.tensor(0);

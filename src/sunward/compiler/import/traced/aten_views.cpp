@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "sunward/compiler/import/traced/counted.h"
 #include "sunward/compiler/import/traced/operators.h"
 #include "sunward/core/graph/ops/views.h"
 
@@ -8,6 +9,18 @@ namespace {
 
 TensorId permute(Call& call) {
   return ops::transpose(call.builder(), call.tensor(0), call.dims("dims"));
+}
+
+/// Export takes a count for other than 1, and the rank must not change with the data.
+TensorId squeeze_ones(Call& call) {
+  const Shape shape = call.shape_of(0);
+  for (const Size& size : call.has("dim") ? ops::pick(shape, call.dims("dim")) : shape) {
+    if (size.is_constant() || !is_counted(call)) continue;
+    require_at_most(call, 1, max(size - 1, 1 - size),
+                    "squeeze would drop a size that is 1 only for these inputs; name the "
+                    "dimension to squeeze, or use flatten");
+  }
+  return reshaped(call);
 }
 
 TensorId expand(Call& call) { return ops::expand(call.builder(), call.tensor(0), call.shape()); }
@@ -33,21 +46,29 @@ ops::Stride covered(const Call& call, const Shape& part) {
   return stride;
 }
 
+bool has_counted_part(const Call& call) { return is_counted(call, {"index", "start", "end"}); }
+
 TensorId take_part(Call& call) {
   Builder& b = call.builder();
+  if (has_counted_part(call)) {
+    const TensorId part = guarded_slice(b, call.tensor(0), counted_stride(call));
+    return call.has("index") ? ops::squeeze(b, part, {call.dim("dim")}) : part;
+  }
   return ops::reshape(b, ops::slice(b, call.tensor(0), {covered(call, call.shape())}),
                       call.shape());
 }
 
 TensorId replace_part(Call& call) {
   Builder& b = call.builder();
-  const ops::Stride stride = covered(call, call.shape_of("src"));
+  const ops::Stride stride =
+      has_counted_part(call) ? counted_stride(call) : covered(call, call.shape_of("src"));
   const TensorId part = ops::reshape(b, call.operand("src", call.type()),
                                      ops::replaced(call.shape(), stride.dim, stride.count));
   return ops::overlay(b, call.tensor(0), part, {stride});
 }
 
 std::vector<TensorId> split_with_sizes(Call& call) {
+  if (is_counted(call, {"split_sizes"})) return counted_split(call);
   return ops::split(call.builder(), call.tensor(0), call.dim("dim"), call.sizes("split_sizes"));
 }
 
@@ -121,9 +142,8 @@ TensorId unfold(Call& call) {
 
 OperatorRows aten_view_operators() {
   return {
-      {"view.default _unsafe_view.default reshape.default squeeze.default squeeze.dim squeeze.dims "
-       "unsqueeze.default",
-       reshaped},
+      {"view.default _unsafe_view.default reshape.default unsqueeze.default", reshaped},
+      {"squeeze.default squeeze.dim squeeze.dims", squeeze_ones},
       {"permute.default", permute},
       {"expand.default", expand},
       {"repeat.default", repeat},

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sunward/core/graph/ops/counts.h"
+
 namespace sunward::traced {
 namespace {
 
@@ -13,7 +15,27 @@ void add_leaves(const Argument& argument, std::vector<Argument>& leaves) {
   }
 }
 
+void add_tensors(Argument& argument, std::vector<TensorId*>& tensors) {
+  if (auto* tensor = std::get_if<TensorArgument>(&argument)) tensors.push_back(&tensor->id);
+  if (auto* list = std::get_if<std::vector<Argument>>(&argument)) {
+    for (Argument& item : *list) add_tensors(item, tensors);
+  }
+}
+
 }  // namespace
+
+std::vector<TensorId*> Call::operands() {
+  std::vector<TensorId*> all;
+  for (auto& [name, argument] : arguments_) add_tensors(argument, all);
+  return all;
+}
+
+Size Call::as_size(const Argument& argument, Key key) const {
+  const auto* number = std::get_if<TensorArgument>(&argument);
+  if (number == nullptr) return as<Size>(argument, key);
+  if (!is_integer(builder_->type(number->id)) || !builder_->shape(number->id).empty()) refuse(key);
+  return ops::element_as_size(*builder_, number->id, 0);
+}
 
 const Argument& Call::find(Key key) const {
   static const Argument kNone;
@@ -91,7 +113,7 @@ double Call::real(Key key) const {
 
 Shape Call::sizes(Key key) const {
   Shape all;
-  for (const Argument& leaf : leaves(key)) all.push_back(as<Size>(leaf, key));
+  for (const Argument& leaf : leaves(key)) all.push_back(as_size(leaf, key));
   return all;
 }
 

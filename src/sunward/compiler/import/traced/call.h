@@ -30,9 +30,12 @@ using Arguments = std::vector<std::pair<std::string, Argument>>;
 /// What the framework says of one result.
 struct Declared {
   DType type = DType::f32;
-  Shape shape;
+  Shape shape;  ///< With 0 for a size that the operator itself decides from data.
   bool used = true;
 };
+
+/// Adds one run of a branch's side or a loop's body to the graph.
+using Body = std::function<std::vector<TensorId>(const std::vector<TensorId>& inputs)>;
 
 /// An argument's position, or its name in the operator's schema.
 using Key = std::variant<int, std::string_view>;
@@ -41,13 +44,14 @@ using Key = std::variant<int, std::string_view>;
 class Call {
  public:
   Call(Builder& builder, KnownValues& known, Requirements& requirements, int64_t& draws,
-       Arguments arguments, std::vector<Declared> results)
+       Arguments arguments, std::vector<Declared> results, std::vector<Body> bodies)
       : builder_(&builder),
         known_(&known),
         requirements_(&requirements),
         draws_(&draws),
         arguments_(std::move(arguments)),
-        results_(std::move(results)) {}
+        results_(std::move(results)),
+        bodies_(std::move(bodies)) {}
 
   Builder& builder() const { return *builder_; }
   Requirements& require() const { return *requirements_; }
@@ -60,6 +64,13 @@ class Call {
   bool wants(size_t result) const { return result < results_.size() && results_[result].used; }
   size_t result_count() const { return results_.size(); }
 
+  const Body& body(size_t place) const { return bodies_.at(place); }
+  size_t body_count() const { return bodies_.size(); }
+
+  /// The tensors among the arguments, for replacing them.
+  std::vector<TensorId*> operands();
+  /// Nested lists are flattened, one value is a list of one, and None is empty.
+  std::vector<Argument> leaves(Key key) const;
   bool has(Key key) const;
   bool is_tensor(Key key) const { return std::holds_alternative<TensorArgument>(find(key)); }
   TensorId tensor(Key key) const { return as<TensorArgument>(find(key), key).id; }
@@ -73,16 +84,17 @@ class Call {
   /// As a constant, where it can be evaluated.
   TensorId folded(TensorId id) const;
   std::optional<Array> known_values(Key key) const { return known_->array(tensor(key)); }
+  std::optional<Array> known_array(TensorId id) const { return known_->array(id); }
   Shape shape_of(Key key) const { return builder_->shape(tensor(key)); }
   size_t rank_of(Key key) const { return shape_of(key).size(); }
 
-  Size size(Key key) const { return as<Size>(find(key), key); }
+  /// A number from data, which comes as a tensor, is made a count.
+  Size size(Key key) const { return as_size(find(key), key); }
   int64_t integer(Key key) const { return size(key).value(); }
   /// False if it is None or absent.
   bool flag(Key key) const { return has(key) && size(key) != 0; }
   double real(Key key) const;
   std::string text(Key key) const { return as<std::string>(find(key), key); }
-  /// Nested lists are flattened, one number is a list of one, and None is empty.
   Shape sizes(Key key) const;
   Dims integers(Key key) const { return to_dims(sizes(key)); }
   std::vector<double> reals(Key key) const;
@@ -92,7 +104,7 @@ class Call {
 
  private:
   const Argument& find(Key key) const;
-  std::vector<Argument> leaves(Key key) const;
+  Size as_size(const Argument& argument, Key key) const;
   [[noreturn]] static void refuse(Key key);
 
   template <class T>
@@ -107,6 +119,7 @@ class Call {
   int64_t* draws_;  ///< How many the model has taken so far.
   Arguments arguments_;
   std::vector<Declared> results_;
+  std::vector<Body> bodies_;
 };
 
 /// What an operator gives, in order. It may leave out results at the end that nothing uses.
