@@ -44,8 +44,8 @@ MAY_FAIL = {
 @cache
 def _random_operators() -> set[Any]:
     """Verification pairs their draws with PyTorch's by number, so the unused ones count too."""
-    names = (name.split(".") for name in _core.supported_operators("aten"))
-    known = (getattr(getattr(aten, name[0], None), name[1], None) for name in names)
+    names = (name.partition(".") for name in _core.supported_operators("aten"))
+    known = (getattr(getattr(aten, name[0], None), name[2], None) for name in names)
     return {op for op in known if op and torch.Tag.nondeterministic_seeded in op.tags}
 
 

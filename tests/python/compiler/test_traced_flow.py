@@ -281,9 +281,10 @@ def test_the_command_takes_a_capacity(tmp_path):
         fast(torch.ones(4, 4))
 
 
+@pytest.mark.full
 def test_a_rank_that_the_data_would_change_is_refused_at_the_call():
-    run = interpreted(lambda x: x.nonzero().squeeze(), torch.ones(3))
-    assert run(torch.tensor([1.0, 0, 1]))[0].tolist() == [0, 2]
+    run = optimize(lambda x: x.nonzero().squeeze(), torch.ones(3))
+    assert run(torch.tensor([1.0, 0, 1])).tolist() == [0, 2]
     with pytest.raises(sunward.InputError, match="squeeze"):
         run(torch.tensor([1.0, 0, 0]))
 
@@ -344,7 +345,9 @@ def test_a_recurrent_layer_takes_a_range_of_lengths(kind):
         assert_close(fast(x), model(x), atol=1e-5, rtol=1e-4)
 
 
-def in_jax(x, n):
+def in_jax(*inputs):
+    x, n = inputs
+
     def step(total, row):
         total = lax.cond(row.sum() > 0, jnp.tanh, jnp.sin, total + row)
         return total, total * 2
