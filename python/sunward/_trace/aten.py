@@ -98,6 +98,7 @@ class ProgramLister:
         self.held: list[Any] = []  # Copies of the states, which a call of the module updates.
         self.updated: list[int] = []  # The positions of the inputs that it updates.
         self.is_random = False
+        self.sorts = False
 
     def add_all(self, input_names: list[str], output_names: list[str]) -> None:
         calls = [exported.program for exported in whole_calls(self._paths)]
@@ -237,6 +238,7 @@ class ProgramLister:
 
     def _add_operation(self, node: Any, results: Any) -> Any:
         op, named = operator_name(node.target), _named_arguments(node)
+        self.sorts |= op.startswith(("sort.", "topk.", "sunward.batched_nms"))
         labels: Json = {"layer": _layer(node)}
         labels["call"], labels["called"] = _call(node)
         if source := _source(node):
@@ -247,7 +249,7 @@ class ProgramLister:
             arguments = {name: self._argument(value) for name, value in named.items()}
             if op in FLOWS:
                 op, arguments, labels["bodies"] = FLOWS[op](self, *node.args)
-            shapes = [self._sizes.shape_of_result(node.target, y.shape) for y, _ in tensors]
+            shapes = [self._sizes.shape_of_result(op, y.shape) for y, _ in tensors]
         except InputError as error:
             raise InputError(f"{op!r} at {source or labels['layer']}: {error}") from None
         forms = [(y.dtype, shape, used) for (y, used), shape in zip(tensors, shapes, strict=True)]

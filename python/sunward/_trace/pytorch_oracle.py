@@ -15,6 +15,7 @@ from sunward._trace.listing import Listing
 from sunward._trace.pytorch_draws import with_our_draws
 from sunward._trace.pytorch_fp64 import InFp64
 from sunward._trace.pytorch_ranges import Dimensions
+from sunward._trace.pytorch_ties import StableSorts
 
 _EXAMPLE_SEED = 0x5EED_0123_4567_89AB
 
@@ -107,7 +108,7 @@ def add_examples(
     if lister.is_random:
         held.append(np.array(_EXAMPLE_SEED, np.int64))
     examples = Examples(listing, _Oracle(module, example, lister))
-    with as_traced():
+    with as_traced(), StableSorts() if lister.sorts else nullcontext():
         examples.add_all(list(map(as_numpy, example)), held)
         for inputs in dimensions.edge_inputs():
             examples.add_at_other_sizes(list(map(as_numpy, inputs)), held)

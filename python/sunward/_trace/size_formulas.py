@@ -65,7 +65,7 @@ class Formulas:
         if formula not in self._written:
             if not self._space.knows(formula):
                 raise InputError(
-                    "a size or a number here depends on a tensor's data, which is not supported"
+                    "a size here depends on a tensor's data in a way that is not supported"
                 )
             simple = self._simplified(formula)
             is_size = getattr(simple, "is_integer", False) and simple.free_symbols

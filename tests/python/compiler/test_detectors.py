@@ -30,15 +30,17 @@ def test_suppression_and_alignment(torchvision):
         crops = ops.roi_align(image, [boxes[kept[:9]]], 2, sampling_ratio=2)
         return ops.nms(boxes, scores, 1 / 3), kept, crops
 
-    # Whole corners give overlaps of exactly a third, and the scores have ties.
+    # Whole corners give overlaps of exactly a third.
     corners = torch.randint(-4, 20, (1200, 2)).float()
     boxes = torch.cat([corners, corners + torch.randint(0, 5, (1200, 2))], 1)
-    scores, image = torch.randint(100, (1200,)) / 100, torch.randn(1, 2, 24, 24)
+    scores, image = torch.randperm(1200) / 1200, torch.randn(1, 2, 24, 24)
     fast = optimize(model, boxes, scores, image, torch.tensor(0.5))
     for least in map(torch.tensor, (0.9, 0.5, -1.0, 2.0)):
         assert_close(fast(boxes, scores, image, least), model(boxes, scores, image, least))
-    scores[7] = torch.nan
-    assert_close(fast(boxes, scores, image, least), model(boxes, scores, image, least))
+    # With ties and a NaN. Among more boxes, batched_nms leaves the order of ties open.
+    scores = scores.round(decimals=1).index_fill(0, torch.tensor(7), torch.nan)
+    inputs = boxes, scores, image, torch.tensor(0.5)
+    assert_close(fast(*inputs), model(*inputs))
 
 
 def calibrated(model):
@@ -62,8 +64,10 @@ def test_detector(torchvision, name):
         assert len(want["scores"]) > 0
         assert_close(got["scores"], want["scores"], atol=1e-4, rtol=1e-3)
         # Two whose scores differ only by rounding may change places.
-        distances, twins = torch.cdist(want["boxes"], got["boxes"], p=1).add(
-            want["labels"][:, None] != got["labels"]
-        ).min(1)
+        distances, twins = (
+            torch.cdist(want["boxes"], got["boxes"], p=1)
+            .add(want["labels"][:, None] != got["labels"])
+            .min(1)
+        )
         assert distances.max() < 0.1
         assert twins.unique().numel() == len(twins)

@@ -260,6 +260,12 @@ def test_experts_with_a_range_are_one_artifact(tmp_path):
     compare(model, lambda x: [loaded(x)], calls, same_tensors)
 
 
+@pytest.mark.full
+def test_equal_keys_are_ordered_by_position():
+    fast = optimize(lambda x: x[x > 0].topk(min(30, (x > 0).sum().item())).indices, torch.randn(99))
+    assert fast(torch.ones(99)).tolist() == list(range(30))
+
+
 def test_a_capacity_can_be_set():
     fast = optimize(lambda n: torch.arange(n.item()), torch.tensor(3), dims={"count0": 5})
     assert fast.outputs[0].shape == (None,)

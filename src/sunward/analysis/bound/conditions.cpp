@@ -172,7 +172,7 @@ std::optional<int64_t> ConstantConditions::count_in_closed_form(const Expr& cond
   return std::nullopt;  // An index overflows, or the pieces tie together too many points.
 }
 
-int64_t ConstantConditions::count_by_evaluating(const Expr& condition, const Axes& axes) const {
+int64_t ConstantConditions::count_by_evaluating(const Expr& condition, const Axes& axes) const try {
   Node node{.axes = axes, .body = condition};
   const auto count_true = [](const Array& values) {
     return values.size() - std::ranges::count(values.bytes(), std::byte{0});
@@ -187,6 +187,8 @@ int64_t ConstantConditions::count_by_evaluating(const Expr& condition, const Axe
   graph.outputs = {node.output};
   graph.nodes.push_back(std::move(node));
   return count_true(interpret(remove_dead_nodes(std::move(graph)), {})[0]);
+} catch (const InputError&) {
+  return 0;  // Fixed counts, each from its own turn of a loop, can put an index out of range.
 }
 
 }  // namespace sunward::bound
