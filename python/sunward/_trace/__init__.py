@@ -1,6 +1,8 @@
 """Turns PyTorch and JAX models into operator lists. A framework is imported only for its models."""
 
+import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 from sunward._arrays import is_jax, is_torch
@@ -44,6 +46,11 @@ def trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], request: Re
 
         return problem.trace(model, args, kwargs, request)
     model, args, kwargs = runnable(model, args, kwargs)
+    # Capacities are for the importer, which numbers the counts.
+    dims = {
+        name: ends for name, ends in request.dims.items() if not re.fullmatch(r"count\d+", name)
+    }
+    request = replace(request, dims=dims)
     if is_pytorch(model, [args, kwargs]):
         from sunward._trace import pytorch
 

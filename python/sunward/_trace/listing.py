@@ -11,7 +11,7 @@ from sunward._arrays import Bits, bits_of, type_name
 
 Json: TypeAlias = Any
 
-VERSION = 1
+VERSION = 2
 # A bound needs the values only of tensors that may hold positions.
 LARGEST_COUNTED = 1 << 16
 
@@ -30,6 +30,14 @@ def number(value: float) -> Json:
     return value if math.isfinite(value) else {"real": repr(value)}
 
 
+class Flow(NamedTuple):
+    """An operation that has bodies: a branch or a loop."""
+
+    op: str
+    arguments: dict[str, Json]
+    bodies: list[Json]
+
+
 class Listing:
     def __init__(self, dialect: str, request: Request) -> None:
         self._only_counted = request.only_counted
@@ -38,6 +46,7 @@ class Listing:
         self.json: dict[str, Json] = {"version": VERSION, "dialect": dialect}
         for part in ("symbols", "inputs", "constants", "operations", "outputs", "examples"):
             self.json[part] = []
+        self._operations: list[Json] = self.json["operations"]  # Those of the open body, if any.
 
     def declare(self, dtype: Any, shape: Sequence[Json], *, used: bool = True) -> Json:
         """A tensor's description. Arguments refer to it by its "value"."""
@@ -46,6 +55,10 @@ class Listing:
             return declared
         self._types.append(type_name(dtype))
         return declared | {"value": len(self._types) - 1}
+
+    def declare_any(self) -> Json:
+        """A result that has whatever type and shape its operation gives it."""
+        return {"value": next(self._values)}
 
     def add_input(self, name: str, dtype: Any, shape: Sequence[Json]) -> Json:
         return self._add_named("inputs", name, self.declare(dtype, shape))
@@ -61,10 +74,16 @@ class Listing:
 
     def add_operation(self, op: str, arguments: Json, results: Json, **labels: Json) -> list[Json]:
         """Gives a reference to each result, or None where it is unused."""
-        self.json["operations"].append(
-            {"op": op, "arguments": arguments, "results": results, **labels}
-        )
+        self._operations.append({"op": op, "arguments": arguments, "results": results, **labels})
         return [{"tensor": result["value"]} if "value" in result else None for result in results]
+
+    def body(self, inputs: int, build: Callable[[list[Json]], list[Json]]) -> Json:
+        """Of a branch or a loop. `build` adds its operations, which may read any earlier value."""
+        values = [next(self._values) for _ in range(inputs)]
+        outer, self._operations = self._operations, []
+        outputs = [output["tensor"] for output in build([{"tensor": v} for v in values])]
+        operations, self._operations = self._operations, outer
+        return {"inputs": values, "operations": operations, "outputs": outputs}
 
     def add_output(self, name: str, reference: Json, **labels: Json) -> None:
         value = reference["tensor"]

@@ -158,19 +158,16 @@ class Refused(nn.Module):
         self.kind = kind
 
     def forward(self, x):
-        if self.kind == "branch" and x.sum() > 0:
-            return x
         if self.kind == "missing":
             return torch.special.bessel_j0(x) + torch.special.airy_ai(x)
-        return x[x > 0]
+        return sum(element for element in x[x > 0])
 
 
 @pytest.mark.parametrize(
     ("kind", "words"),
     [
-        ("branch", r"test_pytorch.py:\d+ .*x.sum\(\) > 0.* depends on a tensor's data"),
         ("missing", r"airy_ai.default' at .*test_pytorch.py:\d+\n.*bessel_j0.default' at"),
-        ("mask", r"test_pytorch.py:\d+: .* depends on a tensor's data"),
+        ("loop", r"test_pytorch.py:\d+ .*for element in.* depends on a tensor's data"),
     ],
 )
 def test_what_is_refused_is_named_with_its_line(kind, words):
