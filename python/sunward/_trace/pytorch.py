@@ -26,6 +26,7 @@ from sunward._trace.pytorch_ranges import Dimensions
 from sunward._trace.pytorch_state import TraceAgainError
 from sunward._trace.recurrent import shapes_from_first_step
 from sunward._trace.source import depends_on_data
+from sunward._trace.stand_ins import counts_from_zero
 from sunward._trace.structure import Arguments
 
 
@@ -79,7 +80,7 @@ def _export(module: OnTensors, dimensions: Dimensions) -> Paths:
         return exported
 
     try:
-        with _quiet(), shapes_from_first_step():
+        with _quiet(), shapes_from_first_step(), counts_from_zero():
             return explore(along)
     except GuardOnDataDependentSymNode as error:
         advice = "use operators on tensors or torch.while_loop, or torch.compile(backend='sunward')"

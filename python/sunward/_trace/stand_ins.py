@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from traceback import walk_tb
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -27,6 +28,12 @@ def _kept_boxes(boxes: Any, *_: Any) -> Any:
 def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
     """torchvision's own has a Python loop over the classes that the data holds."""
     return torch.ops.sunward.batched_nms(boxes, scores, idxs, iou_threshold)
+
+
+def counts_from_zero() -> Any:
+    """torchvision asks for the size of nms's result by a call that takes it for 2 or more."""
+    context = torch._library.fake_impl.FakeImplCtx
+    return patch.object(context, "create_unbacked_symint", context.new_dynamic_size)
 
 
 def _one_hot(tensor: Any, num_classes: Any = -1) -> Any:
