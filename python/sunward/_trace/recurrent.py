@@ -27,5 +27,8 @@ def shapes_from_first_step() -> Iterator[None]:
             rules = {key: _by_first_step(rule) for key, rule in operator.py_kernels.items()}
             stack.callback(operator._dispatch_cache.clear)
             stack.enter_context(patch.dict(operator.py_kernels, rules))
+            # A tensor whose sizes have ranges gets its shapes from this table instead.
+            table = torch._decomp.decomposition_table
+            stack.enter_context(patch.dict(table, {operator: _by_first_step(table[operator])}))
             operator._dispatch_cache.clear()
         yield
