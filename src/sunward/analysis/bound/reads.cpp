@@ -125,7 +125,7 @@ Footprint ReadFinder::footprint(const Access& access) {
 }
 
 /// Corrects the footprint of a gather whose positions are constants, with axes of their own.
-bool ReadFinder::place_known_positions(const Access& access, Footprint& footprint) {
+bool ReadFinder::place_known_positions(const Access& access, Footprint& footprint) try {
   const ExprNode& load = *access.load;
   if (load.operands.size() != 1 || footprint.count == 0 || !footprint.factors) return false;
   const Expr& position = load.operands[0];
@@ -153,6 +153,8 @@ bool ReadFinder::place_known_positions(const Access& access, Footprint& footprin
     if (factor.dims == uint64_t{1} << dim) factor.offsets = offsets;
   }
   return true;
+} catch (const InputError&) {
+  return false;  // Fixed counts, each from its own turn of a loop, can put an index out of range.
 }
 
 std::vector<Scalar> ReadFinder::evaluate(const Axes& axes, const Expr& constant) {
