@@ -141,7 +141,7 @@ class ProgramLister:
     def _constant(self, name: str, tensor: Any, *, frozen: bool, is_held: bool = False) -> Json:
         """Tied weights are one constant, and so are those that each path's trace makes anew."""
         if is_held or tensor.is_meta or not isinstance(self._paths, Fork):
-            contents = tensor.untyped_storage(), tensor.storage_offset(), tensor.stride()
+            contents: Any = tensor.untyped_storage(), tensor.storage_offset(), tensor.stride()
         else:
             contents = as_numpy(tensor).tobytes()
         key = (contents, tensor.shape, tensor.dtype)
@@ -179,7 +179,7 @@ class ProgramLister:
             if key in self._inputs:
                 self._references[node] = self._inputs[key]
             elif node.users:
-                self._references[node] = self._weight(program, key)
+                self._references[node] = self._weight(program, str(key))
         outputs = self._add_calls(program.graph)
         kinds = (spec.kind for spec in program.graph_signature.output_specs)
         results = [
