@@ -136,7 +136,7 @@ def test_a_bound_needs_only_shapes():
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        (lambda x: lax.map(lax.digamma, x), r"'digamma' at .*test_jax.py:\d+"),
+        (lambda x: lax.map(lambda v: lax.digamma(v + 1), x), r"'digamma' at .*test_jax.py:\d+"),
         (lambda x: x if x.sum() > 0 else -x, r"test_jax.py:\d+ .* depends on a tensor's data"),
     ],
 )
