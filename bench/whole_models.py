@@ -103,7 +103,7 @@ def whisper_in_pytorch(features: Any) -> Callable[[], Outputs]:
             scores.append(result.logits[0, -1].numpy())
         return [np.stack(scores)]
 
-    return transcribe
+    return transcribe  # type: ignore[no-any-return]
 
 
 def whisper(folder: Path) -> Task:
@@ -168,7 +168,8 @@ def assert_same_detections(ours: Outputs, theirs: Outputs) -> None:
     """Rounding may swap two of nearly equal score, and so decide which of them is the last."""
 
     def rows(outputs: Outputs) -> Any:
-        return np.column_stack(sorted(outputs, key=lambda x: (x.ndim, x.dtype.kind)))
+        columns = sorted(outputs, key=lambda x: (x.ndim, x.dtype.kind))
+        return np.column_stack(columns)
 
     got, wanted = rows(ours), rows(theirs)
     found = np.isclose(wanted[:, None], got, rtol=1e-3, atol=1e-2).all(-1).any(-1)
@@ -209,12 +210,12 @@ def in_sunward(part: Part, budget: float) -> Runner:
     )
     if len(model.outputs) == 1:
         return lambda inputs: [model(*inputs.values())]
-    return lambda inputs: model(*inputs.values())  # type: ignore[no-any-return]
+    return lambda inputs: model(*inputs.values())
 
 
 def in_onnx_runtime(part: Part) -> Runner:
     session = open_session(part.file, THREADS)
-    return lambda inputs: session.run(None, inputs)  # type: ignore[no-any-return]
+    return lambda inputs: session.run(None, inputs)
 
 
 def race(name: str, task: Task, options: argparse.Namespace) -> str:
@@ -222,7 +223,10 @@ def race(name: str, task: Task, options: argparse.Namespace) -> str:
     ours = [in_sunward(part, options.budget) for part in task.parts]
     compiling = time.perf_counter() - start
     theirs = [in_onnx_runtime(part) for part in task.parts]
-    calls = {"sunward": lambda: task.job(*ours), "onnxruntime": lambda: task.job(*theirs)}
+    calls: dict[str, Callable[[], Outputs]] = {
+        "sunward": lambda: task.job(*ours),
+        "onnxruntime": lambda: task.job(*theirs),
+    }
     if task.in_pytorch and not options.no_compile:
         calls["compile"] = task.in_pytorch()
     expected = calls["onnxruntime"]()

@@ -87,7 +87,8 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
         )
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(model, path := Path(folder) / "model.onnx")
-            return optimize(path, self._free(feed), **{"whole": True} | self._options)
+            options: dict[str, Any] = {"whole": True} | self._options
+            return optimize(path, self._free(feed), **options)
 
 
 class Backend(base.Backend):  # type: ignore[misc]

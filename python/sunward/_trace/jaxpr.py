@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core, source_info_util
 
 from sunward._arrays import type_name
-from sunward._errors import InputError, UnsupportedError
+from sunward._errors import InputError
 from sunward._trace.jax_oracle import add_examples, fixed_and_carried, is_key, operands_of_while
 from sunward._trace.jax_state import PythonState
 from sunward._trace.listing import Flow, Json, Listing, Request, Trace, number

@@ -41,7 +41,7 @@ class Flow(NamedTuple):
 class Listing:
     def __init__(self, dialect: str, request: Request) -> None:
         self._only_counted = request.only_counted
-        self._types: list[str] = []  # By value.
+        self._types: list[str] = []  # By value. Empty where the operation decides it.
         self.buffers: list[Bits] = []
         self.json: dict[str, Json] = {"version": VERSION, "dialect": dialect}
         for part in ("symbols", "inputs", "constants", "operations", "outputs", "examples"):
@@ -51,14 +51,11 @@ class Listing:
     def declare(self, dtype: Any, shape: Sequence[Json], *, used: bool = True) -> Json:
         """A tensor's description. Arguments refer to it by its "value"."""
         declared = {"type": type_name(dtype), "shape": list(shape)}
-        if not used:
-            return declared
-        self._types.append(type_name(dtype))
-        return declared | {"value": len(self._types) - 1}
+        return declared | {"value": self._new_value(type_name(dtype))} if used else declared
 
     def declare_any(self) -> Json:
         """A result that has whatever type and shape its operation gives it."""
-        return {"value": next(self._values)}
+        return {"value": self._new_value()}
 
     def add_input(self, name: str, dtype: Any, shape: Sequence[Json]) -> Json:
         return self._add_named("inputs", name, self.declare(dtype, shape))
@@ -79,7 +76,7 @@ class Listing:
 
     def body(self, inputs: int, build: Callable[[list[Json]], list[Json]]) -> Json:
         """Of a branch or a loop. `build` adds its operations, which may read any earlier value."""
-        values = [next(self._values) for _ in range(inputs)]
+        values = [self._new_value() for _ in range(inputs)]
         outer, self._operations = self._operations, []
         outputs = [output["tensor"] for output in build([{"tensor": v} for v in values])]
         operations, self._operations = self._operations, outer
@@ -114,6 +111,10 @@ class Listing:
         (folder / "operators.json").write_text(self.text(), encoding="utf-8")
         for position, (bits, _) in enumerate(self.buffers):
             bits.tofile(folder / str(position))
+
+    def _new_value(self, dtype: str = "") -> int:
+        self._types.append(dtype)
+        return len(self._types) - 1
 
     def _add_named(self, part: str, name: str, declared: Json) -> Json:
         self.json[part].append(declared | {"name": name})
