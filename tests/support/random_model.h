@@ -99,7 +99,7 @@ class RandomModel {
 /// A value within each of the graph's ranges, by name.
 inline std::map<std::string, int64_t> random_sizes(const Graph& graph, std::mt19937& random) {
   std::map<std::string, int64_t> sizes;
-  for (const auto& [name, variable, range] : graph.symbols) {
+  for (const auto& [name, variable, range, is_count] : graph.symbols) {
     sizes[name] = range.min + static_cast<int64_t>(random() % (range.max - range.min + 1));
   }
   return sizes;

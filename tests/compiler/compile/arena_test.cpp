@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "sunward/compiler/compile/program.h"
+#include "sunward/compiler/compile/arena.h"
 
 namespace sunward {
 namespace {

@@ -272,6 +272,11 @@ def with_constant_inputs(case):
     return model
 
 
+def image_rank(node, inputs):
+    """Col2Im's image is its result, whose spatial sizes are its second input."""
+    return 2 + inputs[1].dims[0] if node.op_type == "Col2Im" else len(inputs[0].dims)
+
+
 def test_default_attributes_may_be_written_out(in_sunward):
     """At each version of each operator, on ONNX's own cases."""
     by_operator = {}
@@ -288,7 +293,7 @@ def test_default_attributes_may_be_written_out(in_sunward):
             model = with_constant_inputs(case)
             model.opset_import[0].version = opset
             node = model.graph.node[0]
-            defaults = defaults_of(node, schema, len(model.graph.initializer[0].dims))
+            defaults = defaults_of(node, schema, image_rank(node, model.graph.initializer))
             try:
                 want = in_sunward(model, []) if defaults else None
             except sunward.InputError:
