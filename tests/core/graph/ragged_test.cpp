@@ -49,7 +49,7 @@ TEST(Tables, AreRefusedWhereTheyCouldLeadOutside) {
            {"y: f32[b < 2] = x[b, lengths[b]]", "may be outside"},
            {"y: f32[b < 2] = more[min(lengths[b], 3)]", "may be outside"},
            {"y: f32[b < 3] = x[0, min(lengths[b], 3)]", "outside the table"},
-           {"y: f32[b < lengths[0]] = x[0, 0]", "cannot come from data"},
+           {"y: f32[b < lengths[0]] = x[0, 0]", "cannot read a table"},
            {"y: f32[b < 2] = x[0, b / lengths[0]]", "divided by data"},
            {"input other: f32[2] in 0..1", "only i32 and i64"},
            {"input other: i32[2] in 3..1", "the lower first"},
