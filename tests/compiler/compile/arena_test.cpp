@@ -1,8 +1,8 @@
+#include "sunward/compiler/compile/arena.h"
+
 #include <gtest/gtest.h>
 
 #include <random>
-
-#include "sunward/compiler/compile/arena.h"
 
 namespace sunward {
 namespace {

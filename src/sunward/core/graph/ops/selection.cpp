@@ -124,7 +124,7 @@ TensorId nonzero(Builder& b, TensorId x) {
 
 Unique unique(Builder& b, TensorId x, size_t dim, UniqueOrder order) {
   const Shape shape = expect_min_rank(b, "unique", x, dim + 1);
-  const Size size = shape[dim];
+  const Size& size = shape[dim];
   DimList first = dims_between(0, shape.size());
   std::rotate(first.begin(), first.begin() + dim, first.begin() + dim + 1);
   const TensorId rows =
