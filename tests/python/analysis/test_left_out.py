@@ -133,10 +133,14 @@ def test_text_and_html_list_it_and_an_artifact_is_still_refused(tmp_path):
     assert "not supported" in refusal("optimize", file, "--dim=rows=4", "-o", tmp_path / "out")
 
 
-def test_a_refusal_prints_no_graph(capfd):
-    def model(x):
+def test_neither_a_branch_nor_a_refusal_prints_a_graph(capfd):
+    def branches(x):
         return x * 2 if float((x @ x).sum()) > 0 else x
 
+    def loops(x):
+        return sum(x * i for i in range(int(x.sum())))
+
+    sunward.bound(branches, torch.ones(2, 2), machine="l4")
     with pytest.raises(sunward.InputError, match="depends on a tensor's data"):
-        sunward.bound(model, torch.ones(2, 2), machine="l4")
+        sunward.bound(loops, torch.ones(2, 2), machine="l4")
     assert capfd.readouterr() == ("", "")
