@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 from torch.utils import _pytree as pytree
 
-from sunward._errors import InputError
+from sunward._errors import InputError, UnsupportedError
 from sunward._layouts import SharedMemory, formula, sharing_memory, storage_of
 from sunward._trace.aten_numbers import is_from_data
 from sunward._trace.data_branches import Script
@@ -90,9 +90,12 @@ class Plan:
                 "things or leave other values in Python; make them alike, or use "
                 "torch.compile(backend='sunward')"
             )
+        if (self.views, self.shared) != (other.views, other.shared):
+            raise UnsupportedError(
+                "the model branches on a tensor's data, and a result shares memory with another "
+                "tensor on one side only; clone it there, or use torch.compile(backend='sunward')"
+            )
         self.written |= other.written
-        self.views = {i: view for i, view in self.views.items() if other.views.get(i) == view}
-        self.shared = [memory for memory in self.shared if memory in other.shared]
         self.depends_on_offsets |= other.depends_on_offsets
 
 

@@ -191,6 +191,7 @@ def test_experts_count_for_their_own_tokens_and_take_no_memory(tmp_path):
     assert found["bytes_read"] == 4 * (3 * width**2 + 6 * width)
 
 
+@pytest.mark.full
 def test_routing_by_floats_is_counted_and_not_compiled(tmp_path):
     choice = "(x @ weights[0])[:, :8].argmax(1)"
     found = bound(experts(tmp_path, 1 << 12, choice))

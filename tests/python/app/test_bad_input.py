@@ -87,7 +87,7 @@ def test_cycle(tmp_path):
 def test_unsupported_operators_are_listed_together(tmp_path):
     nodes = [helper.make_node("Frob", ["x"], ["z"]), helper.make_node("Twiddle", ["z"], ["y"])]
     model = make_model(nodes, [tensor("x", [4])], [tensor("y", [4])])
-    message = refusal_of_model(save_model(model, tmp_path / "m.onnx"))
+    message = refusal("optimize", save_model(model, tmp_path / "m.onnx"), "-o", tmp_path / "out")
     assert "Frob" in message
     assert "Twiddle" in message
 
@@ -112,7 +112,7 @@ def test_limit_on_nesting(tmp_path):
 
 def test_unfixed_dimension(embedding_file, tmp_path):
     assert "--dim seq=" in refusal_of_model(embedding_file)
-    assert "start at 1" in refusal("optimize", embedding_file, "-o", tmp_path, "--dim", "seq=0:9")
+    assert "0 <= MIN" in refusal("optimize", embedding_file, "-o", tmp_path, "--dim", "seq=-1:9")
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,11 @@ def test_python(page, desk, seeded_inference):
     )
     names = {"sunward": sunward, "torch": torch, "model": model, "x": x, "w": w, "mask": mask}
     for block in blocks(page, "python"):
-        exec(re.sub(r"budget=\d+", "budget=0", block), names)
+        with torch.set_grad_enabled(page.name == "training.md"):
+            exec(re.sub(r"budget=\d+", "budget=0", block), names)
+    if page.name == "training.md":
+        assert all(weight.grad.any() for weight in names["net"].parameters())
+        return
     if page.name == "serve.md":
         assert [len(result.logprobs) for result in names["results"]] == [16, 16]
         return

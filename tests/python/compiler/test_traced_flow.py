@@ -331,8 +331,9 @@ def endless(x):
     ("model", "words"),
     [
         (endless, r"branches on a tensor's data at .*test_traced_flow.py:\d+"),
-        (lambda x: x if x.sum() > 0 else x.long(), "type and rank must be fixed"),
-        (lambda x: x if x.sum() > 0 else torch.rand(3), "random numbers are not supported"),
+        (lambda x: -x if x.sum() > 0 else x.long(), "type and rank must be fixed"),
+        (lambda x: -x if x.sum() > 0 else torch.rand(3), "random numbers are not supported"),
+        (lambda x: x if x.sum() > 0 else -x, "shares memory with another tensor on one side"),
     ],
 )
 def test_refusals(model, words):
