@@ -77,12 +77,11 @@ def _evaluated(case: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _is_closer_to_exact(name: str, inputs: list[Any], found: list[Any], wanted: list[Any]) -> bool:
-    """Exact is the operator in fp64, also for a case that spells it out."""
+    """For a case in fp16 that spells an operator out: exact is that operator in fp64."""
     whole = numeric_cases().get(name.removesuffix("_expanded"))
-    narrow = (np.float16, np.float32)
-    if not whole or any(y.dtype not in narrow for y in wanted):
+    if not name.endswith("_expanded") or not whole or any(y.dtype != np.float16 for y in wanted):
         return False
-    exact = _evaluated(whole, [x.astype(float) if x.dtype in narrow else x for x in inputs])
+    exact = _evaluated(whole, [x.astype(float) if x.dtype == np.float16 else x for x in inputs])
     return all(
         ours.shape == y.shape and np.abs(ours - y).max() <= np.abs(stored - y).max()
         for ours, stored, y in zip(found, wanted, exact, strict=True)
